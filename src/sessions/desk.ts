@@ -1,0 +1,87 @@
+// What a front asks of whoever keeps the sessions. All of it is plain data, so it can cross between processes.
+import type { Refusal } from './refusals.js';
+import type { Destination } from './worker.js';
+
+/**
+ * `follow` goes to the worker that owns a key, and `coordinated` would need all workers at once.
+ * A request that ignores sessions is a `use` with no ID.
+ */
+export type Role = 'seed' | 'use' | 'end' | 'close' | 'follow' | 'coordinated';
+
+/** What a request means for sessions. */
+export interface Intent {
+  role: Role;
+  id: string | undefined;
+  /** A second ID beside the one in the body. It must not name another session. */
+  otherId?: string;
+  /** IDs in cookies, while the session cookie's name is unknown. One counts only if it has an owner. */
+  maybeIds?: string[];
+  /** An ID with no owner is acquired rather than lost. */
+  firstSight?: boolean;
+  /** The session is over when this request is. */
+  lastsAsStream?: boolean;
+  /** The worker that the client asked for. */
+  worker?: string;
+  /** A further key: the one to follow, or the one that the worker will own. */
+  key?: string;
+  /** What a call that changes state looks like. Set only where an interruption loses the session. */
+  call?: number;
+  /** The hash of a close's Authorization. */
+  caller?: string;
+  /** What the app's close will need from this seed. */
+  carried?: string;
+  /** The front cannot hold this request's body for as long as a queue may take. */
+  cannotWait?: boolean;
+  /** The front has refused the request already; its session may have to know. */
+  refused?: Refusal;
+}
+
+export interface SavedReply {
+  readonly status: number;
+  readonly headers: string[];
+  /** Base64. */
+  readonly body: string;
+  readonly caller: string;
+}
+
+export type Admission =
+  { readonly to: Destination } | { readonly refusal: Refusal } | { readonly saved: SavedReply; readonly owner: string };
+
+/** What a reply, or a part of one, means for sessions. */
+export interface Outcome {
+  readonly succeeded: boolean;
+  /** IDs that the reply names, other than the request's own. */
+  readonly ids: string[];
+  readonly firstSight?: boolean;
+  readonly carried?: string;
+  readonly saved?: SavedReply;
+}
+
+/** `client_left` and `worker_dropped`: before the whole reply had passed. `unseen`: the client saw none of it. */
+export type Ending = 'done' | 'unseen' | 'client_left' | 'worker_dropped' | 'front_killed' | 'gateway_stopped';
+
+/** The front's side of one request. Either call may come before the call that caused it returns. */
+export interface Holder {
+  onAdmission(admission: Admission): void;
+  /** The request must stop now. */
+  onCut(refusal: Refusal): void;
+}
+
+/** One request's place with the sessions, from `admit` to `finish`. */
+export interface Ticket {
+  admit(): void;
+  /** The request provably never left: admit it anew. */
+  retry(reason: string): void;
+  /** The request never left, and the front gives up on it. A refusal comes back as its admission. */
+  withdraw(refusal?: Refusal): void;
+  /** Records an outcome. The reply may pass once `done` is called with no refusal. */
+  settle(outcome: Outcome, done: (refusal: Refusal | undefined) => void): void;
+  /** The request is a WebSocket whose client has just been heard: from now on, only that keeps it from idling. */
+  touch(): void;
+  /** Gives back all that the ticket holds. Only the first call counts. `done` says that the ending is recorded. */
+  finish(ending: Ending, done?: () => void): void;
+}
+
+export interface Desk {
+  ticket(intent: Intent, holder: Holder): Ticket;
+}

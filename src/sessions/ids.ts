@@ -1,0 +1,26 @@
+import { hash, randomBytes } from 'node:crypto';
+
+export const OWNER_HEADER = 'x-ng-session-owner';
+export const ERROR_HEADER = 'x-ng-gateway-error';
+
+/** The name of an ID's owner file, and its key in every table. */
+export function hashId(id: string): string {
+  return hash('sha256', id);
+}
+
+/** What logs show of a session, since the ID itself can be a credential. */
+export function shortHash(idHash: string): string {
+  return idHash.slice(0, 12);
+}
+
+export function randomId(): string {
+  return randomBytes(16).toString('hex');
+}
+
+export function isWorkerId(text: string): boolean {
+  return /^[0-9a-f]{32}$/.test(text);
+}
+
+export function isIdHash(text: string): boolean {
+  return /^[0-9a-f]{64}$/.test(text);
+}

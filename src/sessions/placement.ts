@@ -1,0 +1,47 @@
+import type { Load, Worker } from './worker.js';
+
+export function seats(load: Load): number {
+  return load.sessions.open + load.reserved;
+}
+
+export function takesSessions(worker: Worker, maxSessions: number): boolean {
+  return worker.state === 'ready' && seats(worker.load) < maxSessions;
+}
+
+/** For a new session: the ready worker with the fewest open sessions, counting seeds under way. */
+export function placeSession(workers: Iterable<Worker>, maxSessions: number): Worker | undefined {
+  return least(workers, (worker) => (takesSessions(worker, maxSessions) ? seats(worker.load) : Infinity));
+}
+
+const LAST_RESORT = 1e9;
+
+/** For a request without a session: the fewest in flight. A worker that is not ready beats having none. */
+export function placeRequest(workers: Iterable<Worker>): Worker | undefined {
+  return least(workers, ({ state, load }) => {
+    if (state === 'ready') return load.inFlight;
+    return state === 'starting' || state === 'stopping' ? Infinity : LAST_RESORT + load.inFlight;
+  });
+}
+
+function least(workers: Iterable<Worker>, cost: (worker: Worker) => number): Worker | undefined {
+  let best: Worker | undefined;
+  let bestCost = Infinity;
+  let lastTurn = 0;
+  for (const worker of workers) {
+    lastTurn = Math.max(lastTurn, worker.load.turn);
+    const own = cost(worker);
+    if (own < bestCost || (best && own === bestCost && worker.load.turn < best.load.turn)) {
+      best = worker;
+      bestCost = own;
+    }
+  }
+  if (best) best.load.turn = lastTurn + 1;
+  return best;
+}
+
+/** Whether a draining worker can stop without taking anything from anyone. */
+export function isDrained(load: Load, nowMs: number, closeRetryWindowMs: number): boolean {
+  if (seats(load) + load.inFlight > 0) return false;
+  const lingering = load.sessions.ended + load.sessions.unseeded;
+  return lingering === 0 || nowMs - load.lingeringActiveAtMs >= closeRetryWindowMs;
+}

@@ -1,0 +1,12 @@
+import type { Policy } from './lifecycle.js';
+
+export interface LedgerPolicy extends Policy {
+  readonly serialize: boolean;
+  readonly lockTimeoutMs: number;
+  readonly queueTimeoutMs: number;
+  readonly queueLimit: number;
+  /** Open sessions on one worker. */
+  readonly maxSessions: number;
+  /** Sessions in any state, over all workers. */
+  readonly sessionLimit: number;
+}

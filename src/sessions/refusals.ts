@@ -1,0 +1,87 @@
+import type { Cause, Session } from './lifecycle.js';
+
+export const REFUSALS = {
+  bad_request: { status: 400, retryable: false },
+  bad_signature: { status: 403, retryable: false },
+  session_lost: { status: 404, retryable: false },
+  session_expired: { status: 404, retryable: false },
+  session_owned: { status: 409, retryable: true },
+  session_closed: { status: 409, retryable: false },
+  session_mismatch: { status: 409, retryable: false },
+  owner_gone: { status: 410, retryable: false },
+  too_large: { status: 413, retryable: false },
+  misconfigured: { status: 500, retryable: false },
+  needs_one_worker: { status: 501, retryable: false },
+  worker_failed: { status: 502, retryable: false },
+  no_capacity: { status: 503, retryable: true },
+  unavailable: { status: 503, retryable: true },
+} as const;
+
+export type FailureKind = keyof typeof REFUSALS;
+
+export interface Refusal {
+  readonly kind: FailureKind;
+  readonly message: string;
+}
+
+export function refusal(kind: FailureKind, message: string): Refusal {
+  return { kind, message };
+}
+
+/** Thrown where a request turns out to be unacceptable. */
+export class RefusalError extends Error {
+  readonly refusal: Refusal;
+
+  constructor(kind: FailureKind, message: string) {
+    super(message);
+    this.refusal = refusal(kind, message);
+  }
+}
+
+const UNTRUSTED = 'so nobody knows whether that call ran';
+
+export const CAUSE_TEXT: Record<Cause, string> = {
+  owner_exited: 'the worker that held it exited',
+  worker_dropped_call: `its worker dropped a call without a whole reply, ${UNTRUSTED}`,
+  call_refused: 'the gateway had to refuse one of its calls, so its state lacks that call',
+  front_killed: `a front of the gateway was killed during one of its calls, ${UNTRUSTED}`,
+  gateway_killed: `the gateway was killed or stopped during one of its calls, ${UNTRUSTED}`,
+  call_resent: 'a call whose connection broke was followed by one that looks the same, which could apply it twice',
+  lock_timeout: 'a seed or close got no reply within sessions.lock_timeout',
+  broken_owner_file: "its owner file is broken (the gateway's log names the file)",
+  idle_timeout: 'it was idle for too long (sessions.idle_timeout)',
+  max_lifetime: 'it reached sessions.max_lifetime',
+  abandoned_seed: "its seed's client left before it could learn the ID",
+};
+
+function fate(session: Session | undefined): string {
+  const because = session?.cause ? `: ${CAUSE_TEXT[session.cause]}` : '';
+  switch (session?.state) {
+    case undefined:
+      return 'No worker owns this session: it was never seeded here, or it is long over';
+    case 'fenced':
+      return 'This session was closed';
+    case 'expired':
+      return `This session expired${because}`;
+    case 'lost':
+      return `This session is lost${because}`;
+    default:
+      return 'This session has ended';
+  }
+}
+
+/** The refusal of a request because of its session's state: why, and what to do. */
+export function refusalFor(kind: FailureKind, session: Session | undefined): Refusal {
+  if (kind === 'session_owned') {
+    return refusal(kind, `Worker ${session?.owner} already owns this session ID. Use a new ID, or try again later.`);
+  }
+  return refusal(kind, `${fate(session)}. Start a new session under a new ID.`);
+}
+
+export const NO_SUCH_WORKER = refusal('owner_gone', 'x-ng-session-owner names no running worker.');
+export const NO_WORKER = refusal('unavailable', 'No worker is ready. Nothing was sent; try again.');
+export const NO_SUCH_KEY = refusal('session_lost', 'No worker is running the work that this request names.');
+export const MISMATCH = refusal(
+  'session_mismatch',
+  "The request's body names one session and its cookie or headers another. Send only this session's cookie.",
+);

@@ -1,0 +1,48 @@
+import { noSessions } from './lifecycle.js';
+
+export type Address = { readonly path: string } | { readonly host: string; readonly port: number };
+
+export function formatAddress(address: Address): string {
+  if ('path' in address) return `unix:${address.path}`;
+  return `${address.host.includes(':') ? `[${address.host}]` : address.host}:${address.port}`;
+}
+
+export function isLoopback(address: Address): boolean {
+  return 'path' in address || /^(localhost|::1|127(\.\d+){3})$/.test(address.host);
+}
+
+export type WorkerState = 'starting' | 'ready' | 'unhealthy' | 'draining' | 'stopping';
+
+/** All that a front needs to reach a worker. */
+export interface Destination {
+  readonly id: string;
+  readonly address: Address;
+}
+
+/** What a worker is holding and doing. Only the keeper of the sessions writes it. */
+export class Load {
+  readonly sessions = noSessions();
+  /** Seeds under way that are not yet counted as open. */
+  reserved = 0;
+  inFlight = 0;
+  /** When one of its ended or unseeded sessions was last used. */
+  lingeringActiveAtMs = 0;
+  /** Sessions opened over the worker's whole life. */
+  opened = 0;
+  /** When it was last picked, as a count of picks, so that ties go round. */
+  turn = 0;
+}
+
+export interface Worker extends Destination {
+  readonly name: string;
+  readonly state: WorkerState;
+  readonly load: Load;
+}
+
+/** The living workers, as those who route see them. */
+export interface Workers {
+  get(id: string): Worker | undefined;
+  all(): Iterable<Worker>;
+  /** A connection failed: find out whether the worker is gone, and then call back. */
+  verify(id: string, done: () => void): void;
+}
