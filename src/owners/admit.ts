@@ -1,0 +1,171 @@
+// Decides where a request goes. Undefined means that it waits, and will be admitted again.
+import type { Admission } from '../sessions/desk.js';
+import { hashId } from '../sessions/ids.js';
+import { type Session, verdict } from '../sessions/lifecycle.js';
+import { placeRequest, placeSession, seats, takesSessions } from '../sessions/placement.js';
+import {
+  type FailureKind,
+  MISMATCH,
+  NO_SUCH_KEY,
+  NO_SUCH_WORKER,
+  NO_WORKER,
+  refusal,
+  refusalFor,
+} from '../sessions/refusals.js';
+import type { Worker } from '../sessions/worker.js';
+import type { Entry } from './entry.js';
+import type { LedgerTicket } from './ticket.js';
+
+export const TOO_MANY_SESSIONS = refusal(
+  'no_capacity',
+  'The gateway holds as many sessions as limits.sessions allows.',
+);
+
+const NEEDS_ONE_WORKER = refusal(
+  'needs_one_worker',
+  'This route needs all workers to act together, and one of several would do only its share. ' +
+    'Use attach mode (workers.socket_dir), where the workers coordinate themselves, or run one worker.',
+);
+
+export function admit(ticket: LedgerTicket): Admission | undefined {
+  const { ledger, intent } = ticket;
+  const { workers } = ledger.context;
+  if (intent.refused) return { refusal: intent.refused };
+  if (intent.role === 'follow') {
+    const owner = workers.get(ledger.keys.ownerOf(intent.key ?? '') ?? '');
+    return owner ? send(ticket, owner) : { refusal: NO_SUCH_KEY };
+  }
+  if (intent.role === 'coordinated' && [...workers.all()].length > 1) return { refusal: NEEDS_ONE_WORKER };
+  ticket.hash ??= intent.maybeIds?.map(hashId).find((hash) => ledger.lookup(hash));
+  if (ticket.hash === undefined) return intent.role === 'seed' ? acquire(ticket) : anyWorker(ticket);
+
+  const entry = ledger.lookup(ticket.hash);
+  if (intent.otherId !== undefined) {
+    const other = ledger.lookup(hashId(intent.otherId));
+    if (other?.session && other !== entry) return { refusal: MISMATCH };
+  }
+  if (entry && ticket.mustWait(entry)) {
+    ticket.waitOn(entry);
+    return undefined;
+  }
+  if (entry?.session) return toSession(ticket, entry, entry.session);
+  if (intent.role === 'close') return anyWorker(ticket);
+  return intent.role === 'seed' || intent.firstSight ? acquire(ticket) : refuseFor('session_lost', undefined);
+}
+
+function toSession(ticket: LedgerTicket, entry: Entry, session: Session): Admission | undefined {
+  const { ledger, intent } = ticket;
+  const { policy, workers, now } = ledger.context;
+  if (entry.brokenCall !== undefined) {
+    const resent = entry.brokenCall === intent.call;
+    entry.brokenCall = undefined;
+    if (resent) ledger.table.apply(entry, { type: 'lose', cause: 'call_resent' });
+    else ledger.table.rewrite(entry);
+    return toSession(ticket, entry, entry.session ?? session);
+  }
+  if (session.state === 'lost') entry.activeAtMs = now();
+  const asking = intent.role === 'seed' || intent.role === 'close' ? intent.role : 'other';
+  const answer = verdict(session, asking, policy);
+  const owner = workers.get(session.owner);
+  switch (answer) {
+    case 'saved_reply':
+    case 'owner_if_alive': {
+      const saved = answer === 'saved_reply' ? ledger.table.savedReply(entry) : undefined;
+      if (saved && saved.caller === intent.caller) return { saved, owner: session.owner };
+      return owner ? send(ticket, owner, entry) : refuseFor('owner_gone', session);
+    }
+    case 'owner':
+    case 'acquire':
+    case 'any_worker':
+      if (!owner) return refuseFor('session_lost', session);
+      return asking === 'seed' ? seedAgain(ticket, entry, session, owner) : send(ticket, owner, entry);
+    default:
+      return refuseFor(answer, session);
+  }
+}
+
+function seedAgain(ticket: LedgerTicket, entry: Entry, session: Session, owner: Worker): Admission | undefined {
+  const { context } = ticket.ledger;
+  if ((ticket.intent.worker ?? owner.id) !== owner.id) return refuseFor('session_owned', session);
+  if (session.state === 'open') return send(ticket, owner, entry);
+  const hasSeat = () => seats(owner.load) < context.policy.maxSessions;
+  if (hasSeat()) return send(ticket, owner, entry, true);
+  return enqueue(ticket, () => hasSeat() || !context.workers.get(owner.id));
+}
+
+function anyWorker(ticket: LedgerTicket): Admission {
+  const { ledger, intent, hash } = ticket;
+  const { workers } = ledger.context;
+  // A close of an unknown ID names a session, so it cannot pick its worker.
+  const picked = hash === undefined ? intent.worker : undefined;
+  const worker = picked === undefined ? placeRequest(workers.all()) : running(ticket, picked);
+  if (!worker) return { refusal: picked === undefined ? NO_WORKER : NO_SUCH_WORKER };
+  if (hash === undefined || ticket.refusalToTry(worker)) return send(ticket, worker);
+  if (!ledger.reaper.makeRoom(0)) return { refusal: TOO_MANY_SESSIONS };
+  return send(ticket, worker, ledger.table.blank(hash, intent.id ?? ''));
+}
+
+function acquire(ticket: LedgerTicket): Admission | undefined {
+  const { ledger, intent, hash } = ticket;
+  const { workers, policy } = ledger.context;
+  let worker: Worker | undefined;
+  if (intent.worker === undefined) {
+    // Work that shares a key stays together, so that one stop reaches all of it.
+    const holder = intent.key === undefined ? undefined : workers.get(ledger.keys.ownerOf(intent.key) ?? '');
+    worker =
+      holder && takesSessions(holder, policy.maxSessions) ? holder : placeSession(workers.all(), policy.maxSessions);
+    if (!worker) return [...workers.all()].length === 0 ? { refusal: NO_WORKER } : enqueue(ticket);
+  } else {
+    const picked = running(ticket, intent.worker);
+    if (!picked) return { refusal: NO_SUCH_WORKER };
+    if (picked.state !== 'ready') {
+      return { refusal: refusal('no_capacity', `${picked.name} is ${picked.state}, and takes no new sessions.`) };
+    }
+    const canGoOn = () =>
+      picked.state !== 'ready' || !workers.get(picked.id) || seats(picked.load) < ledger.context.policy.maxSessions;
+    if (!canGoOn()) return enqueue(ticket, canGoOn);
+    worker = picked;
+  }
+  if (!ledger.reaper.makeRoom(hash === undefined ? ledger.underWay.size : 0)) return { refusal: TOO_MANY_SESSIONS };
+  if (hash === undefined || ticket.refusalToTry(worker)) return send(ticket, worker, undefined, true);
+
+  const entry = ledger.table.blank(hash, intent.id ?? '');
+  entry.stream = intent.role === 'seed' && intent.lastsAsStream === true;
+  entry.key = intent.role === 'seed' ? intent.key : undefined;
+  entry.carried = intent.carried;
+  try {
+    ledger.table.apply(entry, { type: 'seed', owner: worker.id, firstSight: intent.firstSight });
+  } finally {
+    ledger.table.dropIfBlank(entry);
+  }
+  ticket.first = true;
+  return send(ticket, worker, entry);
+}
+
+function enqueue(ticket: LedgerTicket, waitsFor?: () => boolean): Admission | undefined {
+  const { queue, context } = ticket.ledger;
+  let full: string | undefined;
+  if (context.policy.queueTimeoutMs === 0) full = 'sessions.queue_timeout is 0';
+  else if (queue.size >= context.policy.queueLimit) full = 'the queue is full (sessions.queue_limit)';
+  else if (ticket.intent.cannotWait) full = 'waiting seeds hold half of limits.body_budget';
+  if (full) return { refusal: refusal('no_capacity', `No worker has room, and ${full}. Nothing was sent; try again.`) };
+  ticket.waitsFor = waitsFor;
+  queue.add(ticket);
+  return undefined;
+}
+
+function running(ticket: LedgerTicket, id: string): Worker | undefined {
+  const worker = ticket.ledger.context.workers.get(id);
+  return worker?.state === 'starting' || worker?.state === 'stopping' ? undefined : worker;
+}
+
+function send(ticket: LedgerTicket, worker: Worker, entry?: Entry, reserve = false): Admission {
+  const unreachable = ticket.refusalToTry(worker);
+  if (unreachable) return { refusal: unreachable };
+  ticket.take(worker, entry, reserve);
+  return { to: worker };
+}
+
+function refuseFor(kind: FailureKind, session: Session | undefined): Admission {
+  return { refusal: refusalFor(kind, session) };
+}

@@ -1,0 +1,92 @@
+import type { Holder, SavedReply } from '../sessions/desk.js';
+import type { Session } from '../sessions/lifecycle.js';
+import type { Scheduled } from './deadlines.js';
+import { OWNER_FILE_VERSION, type OwnerFile } from './owner-file.js';
+
+export interface Name {
+  readonly hash: string;
+  readonly id: string | null;
+}
+
+export interface Waiter {
+  mustWait(entry: Entry): boolean;
+  admit(): void;
+}
+
+/** A session in memory: what its owner file says, and the requests that concern it now. */
+export class Entry implements Name, Scheduled {
+  readonly hash: string;
+  readonly id: string | null;
+  /** Undefined before the first write, and after the release. */
+  session: Session | undefined = undefined;
+  aliases: Name[] | undefined = undefined;
+  stream = false;
+  key: string | undefined = undefined;
+  carried: string | undefined = undefined;
+  brokenCall: number | undefined = undefined;
+  appClosed = false;
+
+  activeAtMs = 0;
+  /** Requests in progress, WebSockets aside. */
+  busy = 0;
+  lock: 'seed' | 'close' | undefined = undefined;
+  /** The app's close for an expired session is under way. */
+  closingApp = false;
+  waiters: Set<Waiter> | undefined = undefined;
+  tunnels: Set<Holder> | undefined = undefined;
+  /** How many requests it has admitted, and what the last one looked like. */
+  requests = 0;
+  lastCall: number | undefined = undefined;
+  dueAtMs = 0;
+  heapIndex = -1;
+
+  constructor(hash: string, id: string | null) {
+    this.hash = hash;
+    this.id = id;
+  }
+
+  static fromFile(hash: string, file: OwnerFile): Entry {
+    const entry = new Entry(hash, file.session_id);
+    entry.stream = file.stream === true;
+    entry.key = file.key;
+    entry.carried = file.carried;
+    entry.brokenCall = file.broken_call;
+    entry.appClosed = file.app_closed === true;
+    return entry;
+  }
+
+  toFile(session: Session, name: Name, saved?: SavedReply): OwnerFile {
+    const file: OwnerFile = {
+      version: OWNER_FILE_VERSION,
+      session_id: name.id,
+      owner: session.owner,
+      state: session.state,
+      acquired_at: new Date(session.acquiredAtMs).toISOString(),
+      changed_at: new Date(session.changedAtMs).toISOString(),
+      cause: session.cause,
+    };
+    if (name !== this) {
+      file.alias_of = this.hash;
+      return file;
+    }
+    file.first_sight = session.firstSight || undefined;
+    file.stream = this.stream || undefined;
+    file.key = this.key;
+    file.carried = this.carried;
+    file.broken_call = this.brokenCall;
+    file.app_closed = this.appClosed || undefined;
+    file.saved_reply = saved;
+    return file;
+  }
+}
+
+export function sessionOf(file: OwnerFile): Session {
+  return {
+    state: file.state,
+    owner: file.owner,
+    acquiredAtMs: Date.parse(file.acquired_at),
+    changedAtMs: Date.parse(file.changed_at ?? file.acquired_at),
+    cause: file.cause,
+    firstSight: file.first_sight === true,
+  };
+}

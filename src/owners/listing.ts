@@ -1,0 +1,83 @@
+import { hashId, isIdHash } from '../sessions/ids.js';
+import { type Cause, isLive, type State } from '../sessions/lifecycle.js';
+import { BrokenOwnerFile, type OwnerFile } from './owner-file.js';
+import { DiskStore } from './store.js';
+
+/** One session, as its owner files tell it. */
+export interface OwnerRecord {
+  /** Null if the file holds just a worker ID. */
+  session_id: string | null;
+  /** The SHA-256 of the ID, which is the file's name. */
+  hash: string;
+  /** The session's further names. */
+  aliases: string[];
+  owner: string;
+  state: State;
+  cause: Cause | null;
+  acquired_at: string;
+  changed_at: string;
+}
+
+export interface ReadOptions {
+  /** Without it, the first broken file throws. */
+  onBroken?: (path: string, problem: string) => void;
+}
+
+function toRecord(hash: string, file: OwnerFile): OwnerRecord {
+  const { session_id, owner, state, acquired_at } = file;
+  const changed_at = file.changed_at ?? acquired_at;
+  return { session_id, hash, aliases: [], owner, state, cause: file.cause ?? null, acquired_at, changed_at };
+}
+
+function read(store: DiskStore, hash: string, { onBroken }: ReadOptions): OwnerFile | undefined {
+  try {
+    return store.read(hash);
+  } catch (error) {
+    if (!(error instanceof BrokenOwnerFile)) throw error;
+    if (!onBroken) throw new BrokenOwnerFile(`the owner file ${store.pathOf(hash)} cannot be used: ${error.message}`);
+    onBroken(store.pathOf(hash), error.message);
+    return undefined;
+  }
+}
+
+/** All sessions, oldest first. `directory` is the one that holds `session-owners/`. */
+export function readOwners(directory: string, options: ReadOptions = {}): OwnerRecord[] {
+  const store = new DiskStore(directory);
+  const records = new Map<string, OwnerRecord>();
+  const aliases: OwnerFile[] = [];
+  for (const name of store.names()) {
+    const file = isIdHash(name) ? read(store, name, options) : undefined;
+    if (file?.alias_of) aliases.push(file);
+    else if (file) records.set(name, toRecord(name, file));
+  }
+  for (const alias of aliases) records.get(alias.alias_of ?? '')?.aliases.push(alias.session_id ?? '');
+  return [...records.values()].sort((a, b) => Date.parse(a.acquired_at) - Date.parse(b.acquired_at));
+}
+
+/** The session that goes by this ID. To be quick, it lists no further name but the one asked for. */
+export function readOwner(directory: string, id: string, options: ReadOptions = {}): OwnerRecord | undefined {
+  return readByHash(new DiskStore(directory), hashId(id), id, options);
+}
+
+function readByHash(store: DiskStore, hash: string, id: string | null, options: ReadOptions): OwnerRecord | undefined {
+  const file = read(store, hash, options);
+  if (!file?.alias_of) return file && { ...toRecord(hash, file), session_id: file.session_id ?? id };
+  const first = read(store, file.alias_of, options);
+  return first && { ...toRecord(file.alias_of, first), aliases: [file.session_id ?? ''] };
+}
+
+/** Takes an ID, or the start of an ID's hash as logs show it. */
+export function findOwner(directory: string, idOrHash: string): OwnerRecord | undefined {
+  const exact = readOwner(directory, idOrHash);
+  if (exact || !/^[0-9a-f]{6,64}$/.test(idOrHash)) return exact;
+  const store = new DiskStore(directory);
+  const matches = [...store.names()].filter((name) => name.startsWith(idOrHash) && isIdHash(name));
+  if (matches.length > 1)
+    throw new Error(`${matches.length} sessions' hashes start with ${idOrHash}. Give more digits.`);
+  return matches[0] === undefined ? undefined : readByHash(store, matches[0], null, {});
+}
+
+/** A file cannot know that its owner exited while no gateway was running. */
+export function judgeRecord(record: OwnerRecord, isAlive: (owner: string) => boolean): OwnerRecord {
+  return isLive(record.state) && !isAlive(record.owner) ? { ...record, state: 'lost', cause: 'owner_exited' } : record;
+}

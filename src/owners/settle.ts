@@ -1,0 +1,118 @@
+// Records what a reply means, before the client may see it. A refusal withholds the reply.
+import type { Outcome } from '../sessions/desk.js';
+import { hashId } from '../sessions/ids.js';
+import { isLive } from '../sessions/lifecycle.js';
+import { type Refusal, refusal, refusalFor } from '../sessions/refusals.js';
+import type { Worker } from '../sessions/worker.js';
+import { TOO_MANY_SESSIONS } from './admit.js';
+import type { Entry } from './entry.js';
+import type { LedgerTicket } from './ticket.js';
+
+const OWNED = refusal(
+  'session_owned',
+  "The worker's reply names a session ID that another worker owns or owned, so it was withheld. " +
+    'Try again, and make sure that workers choose IDs that differ from one another.',
+);
+
+interface NewName {
+  readonly id: string;
+  readonly hash: string;
+}
+
+export function settle(ticket: LedgerTicket, worker: Worker, outcome: Outcome): Refusal | undefined {
+  const { ledger, intent, entry } = ticket;
+  const { table } = ledger;
+  const closed = intent.role === 'close' && outcome.succeeded && entry !== undefined;
+  // What the worker has done to the request's own session stands, whatever becomes of the reply.
+  if (closed) table.apply(entry, { type: 'close', owner: worker.id }, outcome.saved);
+  if (entry && intent.role === 'end' && !intent.lastsAsStream) table.apply(entry, { type: 'end' });
+  // An interruption came to light while this call ran, so its verdict on the session cannot be trusted.
+  if (intent.role === 'end' && entry?.session?.state === 'lost' && entry.session.cause !== 'owner_exited') {
+    return refusalFor('session_lost', entry.session);
+  }
+
+  const names: NewName[] = [];
+  let known: Entry | undefined;
+  for (const id of outcome.ids) {
+    const hash = hashId(id);
+    const found = ledger.lookup(hash);
+    if (!found) names.push({ id, hash });
+    else if (found.session?.owner !== worker.id) return unrecorded(ticket, worker, outcome, OWNED);
+    else known ??= found;
+    // The worker has taken up a cookie whose session has no record, and has none of its state.
+    if (!found && intent.role !== 'seed' && intent.maybeIds?.includes(id)) return refusalFor('session_lost', undefined);
+  }
+
+  if (intent.role === 'seed') return settleSeed(ticket, worker, outcome, names, known);
+  for (const name of names) {
+    // A close sent without a cookie gets a fresh one, which must not look like a session to use.
+    if (closed) table.addName(entry, name);
+    else if (!ledger.reaper.makeRoom(0)) return TOO_MANY_SESSIONS;
+    else begin(ticket, worker, outcome, name, 'appear');
+  }
+  return undefined;
+}
+
+function settleSeed(
+  ticket: LedgerTicket,
+  worker: Worker,
+  outcome: Outcome,
+  names: NewName[],
+  known: Entry | undefined,
+): Refusal | undefined {
+  const { table } = ticket.ledger;
+  if (!ticket.entry && known) {
+    if (!isLive(known.session?.state) || known.lock === 'close') return refusalFor('session_closed', known.session);
+    ticket.join(known);
+  }
+  let { entry } = ticket;
+  if (entry) {
+    if (outcome.succeeded) table.apply(entry, { type: 'seed', owner: worker.id });
+    else if (ticket.first) table.apply(entry, { type: 'seed_failed', owner: worker.id });
+  } else {
+    const name = names.shift();
+    if (!name) return undefined;
+    try {
+      entry = begin(ticket, worker, outcome, name, outcome.succeeded ? 'seed' : 'seed_failed');
+    } catch (error) {
+      unrecorded(ticket, worker, outcome, OWNED);
+      throw error;
+    }
+    ticket.first = true;
+    ticket.join(entry);
+  }
+  for (const name of names) table.addName(entry, name);
+  return undefined;
+}
+
+function begin(
+  { ledger, intent }: LedgerTicket,
+  worker: Worker,
+  outcome: Outcome,
+  name: NewName,
+  type: 'seed' | 'seed_failed' | 'appear',
+): Entry {
+  const entry = ledger.table.blank(name.hash, name.id);
+  entry.carried = outcome.carried;
+  if (type !== 'appear') {
+    entry.stream = intent.lastsAsStream === true;
+    entry.key = intent.key;
+  }
+  try {
+    ledger.table.apply(entry, { type, owner: worker.id, firstSight: outcome.firstSight });
+  } finally {
+    ledger.table.dropIfBlank(entry);
+  }
+  return entry;
+}
+
+/** The worker has made a session that will have no record, so nobody else would ever close it. */
+function unrecorded(ticket: LedgerTicket, worker: Worker, outcome: Outcome, problem: Refusal): Refusal {
+  const { context, table } = ticket.ledger;
+  const [id] = outcome.ids;
+  const isNew = ticket.intent.role === 'seed' && outcome.succeeded && !ticket.entry;
+  if (isNew && id !== undefined && context.closer.available && table.peek(hashId(id))?.session?.owner !== worker.id) {
+    context.closer.close(worker, id, outcome.carried, () => {});
+  }
+  return problem;
+}

@@ -1,0 +1,98 @@
+import fs from 'node:fs';
+import { join } from 'node:path';
+import { codeOf, messageOf } from '../system/log.js';
+import { BrokenOwnerFile, formatOwnerFile, type OwnerFile, parseOwnerFile } from './owner-file.js';
+
+export const OWNERS_DIR = 'session-owners';
+
+export interface OwnerReader {
+  names(): Iterable<string>;
+  /** Throws BrokenOwnerFile. */
+  read(name: string): OwnerFile | undefined;
+  pathOf(name: string): string;
+}
+
+/** Each write happens whole or not at all. */
+export interface OwnerStore extends OwnerReader {
+  /** Fails if the name is taken. */
+  create(name: string, file: OwnerFile): void;
+  replace(name: string, file: OwnerFile): void;
+  remove(name: string): void;
+}
+
+/**
+ * Calls are synchronous: that is several times cheaper than the thread pool, and no request can slip in
+ * between a decision and its record. Nothing is fsynced, since a power cut takes the workers' memory too.
+ */
+export class DiskStore implements OwnerStore {
+  readonly directory: string;
+  readonly #scratch: string;
+
+  constructor(parent: string) {
+    this.directory = join(parent, OWNERS_DIR);
+    this.#scratch = join(parent, 'owner.tmp');
+  }
+
+  /** For the writer, before its first write. */
+  prepare(): void {
+    fs.mkdirSync(this.directory, { recursive: true, mode: 0o700 });
+    // A crash may have left it linked to an owner file, which writing through it would overwrite.
+    fs.rmSync(this.#scratch, { force: true });
+  }
+
+  pathOf(name: string): string {
+    return `${this.directory}/${name}`;
+  }
+
+  *names(): Iterable<string> {
+    if (!fs.existsSync(this.directory)) return;
+    const directory = fs.opendirSync(this.directory, { bufferSize: 1024 });
+    try {
+      for (let entry = directory.readSync(); entry; entry = directory.readSync()) yield entry.name;
+    } finally {
+      directory.closeSync();
+    }
+  }
+
+  read(name: string): OwnerFile | undefined {
+    const path = this.pathOf(name);
+    // Asking first is cheaper than the exception, and most reads are of new IDs.
+    if (!fs.existsSync(path)) return undefined;
+    try {
+      return parseOwnerFile(fs.readFileSync(path, 'utf8'), () => fs.statSync(path).mtimeMs);
+    } catch (error) {
+      const code = codeOf(error);
+      if (code === 'ENOENT') return undefined;
+      // Running out of descriptors or memory says nothing about the file.
+      if (code === 'EISDIR' || code === 'EACCES' || code === 'EIO') throw new BrokenOwnerFile(messageOf(error));
+      throw error;
+    }
+  }
+
+  create(name: string, file: OwnerFile): void {
+    this.#publish(name, file, fs.linkSync);
+    fs.unlinkSync(this.#scratch);
+  }
+
+  replace(name: string, file: OwnerFile): void {
+    this.#publish(name, file, fs.renameSync);
+  }
+
+  remove(name: string): void {
+    try {
+      fs.unlinkSync(this.pathOf(name));
+    } catch (error) {
+      if (codeOf(error) !== 'ENOENT') throw error;
+    }
+  }
+
+  #publish(name: string, file: OwnerFile, move: (from: string, to: string) => void): void {
+    try {
+      fs.writeFileSync(this.#scratch, formatOwnerFile(file), { encoding: 'utf8', mode: 0o600, flag: 'wx' });
+      move(this.#scratch, this.pathOf(name));
+    } catch (error) {
+      fs.rmSync(this.#scratch, { force: true });
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,308 @@
+import type { Ending, Holder, Intent, Outcome, Ticket } from '../sessions/desk.js';
+import { hashId, shortHash } from '../sessions/ids.js';
+import { isLive, type LossCause } from '../sessions/lifecycle.js';
+import { type Refusal, refusal } from '../sessions/refusals.js';
+import type { Worker } from '../sessions/worker.js';
+import { messageOf } from '../system/log.js';
+import { admit } from './admit.js';
+import type { Entry, Waiter } from './entry.js';
+import type { Ledger } from './ledger.js';
+import type { Queued } from './queue.js';
+import { settle } from './settle.js';
+
+const MAX_TRIES = 8;
+
+const INTERRUPTIONS: Partial<Record<Ending, LossCause>> = {
+  worker_dropped: 'worker_dropped_call',
+  front_killed: 'front_killed',
+  gateway_stopped: 'gateway_killed',
+};
+
+/** What one request holds: a place in a queue, a lock, a reservation, a slot. Every way out gives it all back. */
+export class LedgerTicket implements Ticket, Waiter, Queued {
+  readonly ledger: Ledger;
+  readonly intent: Intent;
+  readonly arrivedAtMs: number;
+  hash: string | undefined;
+  /** The session that it was admitted to, or that its reply started. */
+  entry: Entry | undefined = undefined;
+  worker: Worker | undefined = undefined;
+  sentAtMs = 0;
+  /** This request brought the session into being. */
+  first = false;
+  /** In the queue, for a seed that only one worker can take: whether it can go on. */
+  waitsFor: (() => boolean) | undefined = undefined;
+  readonly #holder: Holder;
+  #waitingOn: Entry | undefined = undefined;
+  #locked = false;
+  #reserved = false;
+  #tunnel = false;
+  #slot = -1;
+  #turn = 0;
+  #tries = 0;
+  #unreachable: { id: string; refusal: Refusal } | undefined = undefined;
+  #finished = false;
+
+  constructor(ledger: Ledger, intent: Intent, holder: Holder) {
+    this.ledger = ledger;
+    this.intent = intent;
+    this.#holder = holder;
+    this.arrivedAtMs = ledger.context.now();
+    this.hash = intent.id === undefined ? undefined : hashId(intent.id);
+  }
+
+  admit(): void {
+    if (this.#finished) return;
+    this.#waitingOn = undefined;
+    const admission = this.#guard(
+      () => admit(this),
+      (problem) => ({ refusal: problem }),
+    );
+    if (admission && 'refusal' in admission) this.refuse(admission.refusal);
+    else if (admission) this.#holder.onAdmission(admission);
+    this.ledger.wake();
+  }
+
+  refuse(problem: Refusal): void {
+    const { kind } = problem;
+    if (this.intent.call !== undefined && (kind === 'unavailable' || kind === 'no_capacity' || kind === 'too_large')) {
+      this.#loseOwnSession('call_refused');
+    }
+    this.#holder.onAdmission({ refusal: problem });
+  }
+
+  retry(reason: string): void {
+    const { worker } = this;
+    if (this.#finished || !worker) return;
+    const problem = refusal(
+      'unavailable',
+      `${worker.name} cannot be reached (${reason}). Nothing was sent; try again.`,
+    );
+    this.#unreachable = { id: worker.id, refusal: problem };
+    this.#undo();
+    this.ledger.context.workers.verify(worker.id, () => {
+      if (++this.#tries < MAX_TRIES) this.admit();
+      else if (!this.#finished) this.refuse(problem);
+    });
+    this.ledger.wake();
+  }
+
+  withdraw(problem?: Refusal): void {
+    if (this.#finished) return;
+    this.#undo();
+    if (problem) this.refuse(problem);
+    this.ledger.wake();
+  }
+
+  settle(outcome: Outcome, done: (refusal: Refusal | undefined) => void): void {
+    const { worker } = this;
+    if (!worker) {
+      done(refusal('worker_failed', 'The reply came after the gateway had given up on it.'));
+      return;
+    }
+    this.#unreserve();
+    const problem = this.#guard(
+      () => settle(this, worker, outcome),
+      (failure) => failure,
+    );
+    if (problem) this.#seedFailed();
+    if (problem && this.intent.call !== undefined) this.#lose('call_refused');
+    this.#unlock();
+    done(problem);
+    this.ledger.wake();
+  }
+
+  touch(): void {
+    const { entry } = this;
+    if (!entry) return;
+    this.#use(entry);
+    if (this.#tunnel) return;
+    this.#tunnel = true;
+    entry.busy--;
+    entry.tunnels ??= new Set();
+    entry.tunnels.add(this.#holder);
+    this.ledger.stir(entry);
+    this.ledger.wake();
+  }
+
+  finish(ending: Ending, done?: () => void): void {
+    if (!this.#finished) this.#end(ending);
+    done?.();
+  }
+
+  #end(ending: Ending): void {
+    this.#finished = true;
+    this.#waitingOn?.waiters?.delete(this);
+    if (this.#waitingOn) this.ledger.stir(this.#waitingOn);
+    this.ledger.queue.delete(this);
+    const { entry } = this;
+    if (entry && (ending !== 'done' || this.#locked || this.intent.lastsAsStream)) {
+      this.#guard(
+        () => this.#conclude(entry, ending),
+        () => {},
+      );
+    }
+    this.#giveBack();
+    this.ledger.wake();
+  }
+
+  timeOut(): void {
+    this.#lose('lock_timeout');
+    this.finish('done');
+    this.#holder.onCut(
+      refusal('worker_failed', 'The worker did not reply within sessions.lock_timeout. It may have run.'),
+    );
+  }
+
+  mustWait(entry: Entry): boolean {
+    const { role } = this.intent;
+    if (entry.lock && (entry.lock === 'close' || role === 'seed' || role === 'close')) return true;
+    return entry.busy > 0 && this.ledger.context.policy.serialize && isLive(entry.session?.state);
+  }
+
+  waitOn(entry: Entry): void {
+    this.#waitingOn = entry;
+    entry.waiters ??= new Set();
+    entry.waiters.add(this);
+  }
+
+  /** The refusal to give rather than trying again a worker that has just been out of reach. */
+  refusalToTry(worker: Worker): Refusal | undefined {
+    return this.#unreachable?.id === worker.id ? this.#unreachable.refusal : undefined;
+  }
+
+  /** Takes all that the request needs before it leaves. `reserve` holds a seat that no open session holds yet. */
+  take(worker: Worker, entry: Entry | undefined, reserve: boolean): void {
+    const { role, key, call } = this.intent;
+    const { context, keys, underWay } = this.ledger;
+    // First, as it alone can fail.
+    if (entry && call !== undefined) this.#slot = context.slots.mark(entry.hash);
+    this.worker = worker;
+    worker.load.inFlight++;
+    this.#reserved = reserve;
+    if (reserve) worker.load.reserved++;
+    if (key !== undefined && role !== 'follow') keys.hold(key, worker.id);
+    if (entry) this.join(entry);
+    if (role !== 'seed' && role !== 'close') return;
+    this.sentAtMs = context.now();
+    underWay.add(this);
+    if (entry) entry.lock = role;
+    this.#locked = entry !== undefined;
+  }
+
+  join(entry: Entry): void {
+    this.entry = entry;
+    entry.busy++;
+    entry.lastCall = this.intent.call;
+    this.#turn = ++entry.requests;
+    this.#use(entry);
+  }
+
+  #conclude(entry: Entry, ending: Ending): void {
+    const { table } = this.ledger;
+    const { call, lastsAsStream, role } = this.intent;
+    const interruption = INTERRUPTIONS[ending];
+    if (lastsAsStream && entry.stream && this.first) {
+      if (ending === 'worker_dropped') this.#lose('worker_dropped_call');
+      else if (isLive(entry.session?.state)) table.apply(entry, { type: 'release' });
+      return;
+    }
+    if (lastsAsStream && role === 'end') table.apply(entry, { type: 'end' });
+    this.#seedFailed();
+    if (ending === 'unseen' && this.first && this.hash === undefined) {
+      table.apply(entry, { type: 'expire', cause: 'abandoned_seed' });
+    }
+    if (call === undefined || ending === 'done' || !isLive(entry.session?.state)) return;
+    if (interruption) this.#lose(interruption);
+    // The resend can overtake the news that the first connection broke.
+    else if (entry.requests !== this.#turn && entry.lastCall === call) this.#lose('call_resent');
+    else {
+      entry.brokenCall = call;
+      table.rewrite(entry);
+    }
+  }
+
+  /** A first seed that still holds the lock has not succeeded. */
+  #seedFailed(): void {
+    const { entry, worker } = this;
+    if (entry && worker && this.#locked && this.first && this.intent.role === 'seed') {
+      this.ledger.table.apply(entry, { type: 'seed_failed', owner: worker.id });
+    }
+  }
+
+  /** Nothing was sent, so an ID acquired for this request alone is free again. */
+  #undo(): void {
+    const { entry } = this;
+    if (entry && this.first && entry.requests === 1) {
+      this.#guard(
+        () => this.ledger.table.apply(entry, { type: 'release' }),
+        () => {},
+      );
+    }
+    this.first = false;
+    this.#giveBack();
+  }
+
+  #giveBack(): void {
+    const { entry, worker, intent, ledger } = this;
+    if (!worker) return;
+    this.#unreserve();
+    this.#unlock();
+    worker.load.inFlight--;
+    if (intent.key !== undefined && intent.role !== 'follow') ledger.keys.drop(intent.key, worker.id);
+    if (this.#slot >= 0) ledger.context.slots.clear(this.#slot);
+    this.#slot = -1;
+    this.worker = this.entry = undefined;
+    if (!entry) return;
+    if (this.#tunnel) {
+      entry.tunnels?.delete(this.#holder);
+      if (entry.tunnels?.size === 0) entry.tunnels = undefined;
+    } else entry.busy--;
+    this.#use(entry, worker);
+    ledger.stir(entry);
+  }
+
+  #unreserve(): void {
+    if (this.#reserved && this.worker) this.worker.load.reserved--;
+    this.#reserved = false;
+  }
+
+  #unlock(): void {
+    if (this.sentAtMs === 0) return;
+    this.sentAtMs = 0;
+    this.ledger.underWay.delete(this);
+    if (!this.#locked || !this.entry) return;
+    this.#locked = false;
+    this.entry.lock = undefined;
+    this.ledger.table.dropIfBlank(this.entry);
+    this.ledger.stir(this.entry);
+  }
+
+  #use(entry: Entry, worker = this.worker): void {
+    entry.activeAtMs = this.ledger.context.now();
+    const state = entry.session?.state;
+    if (worker && (state === 'ended' || state === 'unseeded')) worker.load.lingeringActiveAtMs = entry.activeAtMs;
+  }
+
+  #lose(cause: LossCause): void {
+    if (this.entry) this.ledger.table.apply(this.entry, { type: 'lose', cause });
+  }
+
+  #loseOwnSession(cause: LossCause): void {
+    const entry = this.hash === undefined ? undefined : this.ledger.table.peek(this.hash);
+    if (entry) this.ledger.table.apply(entry, { type: 'lose', cause });
+  }
+
+  /** A failing disk refuses one request; it does not stop the gateway. */
+  #guard<Result>(work: () => Result, failed: (problem: Refusal) => Result): Result {
+    try {
+      return work();
+    } catch (error) {
+      const session = this.hash === undefined ? undefined : shortHash(this.hash);
+      this.ledger.context.log.error({ session }, `cannot record a session: ${messageOf(error)}`);
+      // What follows the comma in a system error is a path, which is not for clients.
+      const cause = messageOf(error).split(',')[0];
+      return failed(refusal('unavailable', `The gateway cannot record this session on disk (${cause}).`));
+    }
+  }
+}
