@@ -1,0 +1,54 @@
+// The app's own close, built from what the seed carried.
+import { RefusalError } from '../sessions/refusals.js';
+import type { Cookie } from './cookies.js';
+import type { Facts } from './facts.js';
+import type { Rules } from './rules.js';
+import type { CloseSpec } from './schema.js';
+import { fillHeaders, fillJson, fillText } from './templates.js';
+
+const MAX_CARRIED_BYTES = 64 * 1024;
+
+export interface CloseRequest {
+  readonly method: string;
+  readonly target: string;
+  readonly fields: string[];
+  readonly body: string;
+}
+
+/** The values that the close needs, as one JSON text. `isSeed` allows holding the body for them. */
+export function carry(rules: Rules, facts: Facts, isSeed: boolean): string | undefined {
+  if (rules.carries.length === 0) return undefined;
+  const values: Record<string, unknown> = {};
+  for (const name of rules.carries) if (isSeed || !name.startsWith('json.')) values[name] = facts.lookup(name);
+  const text = JSON.stringify(values);
+  if (text.length <= MAX_CARRIED_BYTES) return text;
+  throw new RefusalError(
+    'too_large',
+    "The values that this session's close needs from its seed take more than 64 KiB.",
+  );
+}
+
+/** The cookie that a reply sets is the one that the close must send. */
+export function withCookie(rules: Rules, carried: string | undefined, cookie: Cookie | undefined): string | undefined {
+  if (!cookie || !rules.carries.includes('cookie')) return carried;
+  return JSON.stringify({ ...JSON.parse(carried ?? '{}'), cookie: `${cookie.name}=${cookie.value}` });
+}
+
+/** Throws if the path needs a value that the seed did not carry. */
+export function buildClose(spec: CloseSpec, id: string, carried: string | undefined): CloseRequest {
+  const values: Record<string, unknown> = { ...JSON.parse(carried ?? '{}'), id };
+  const lookup = (name: string) => values[name];
+  const [method = '', path = ''] = spec.request.split(' ');
+  const target = fillText(path, lookup, (text, name) => (name === 'path' ? text : encodeSegment(text)));
+  if (target === undefined) throw new Error(`its seed did not carry all that "${spec.request}" needs`);
+  const fields = fillHeaders(spec.headers, lookup);
+  if (spec.json === undefined) return { method, target, fields, body: '' };
+  fields.unshift('content-type', 'application/json');
+  return { method, target, fields, body: JSON.stringify(fillJson(spec.json, lookup)) ?? 'null' };
+}
+
+function encodeSegment(text: string): string {
+  // The round trip mends lone surrogates, on which encoding would throw.
+  const encoded = encodeURIComponent(Buffer.from(text).toString());
+  return /^\.+$/.test(encoded) ? encoded.replaceAll('.', '%2E') : encoded;
+}

@@ -1,0 +1,29 @@
+import type { Facts } from './facts.js';
+import type { Condition, Test } from './schema.js';
+
+/** Values are compared as text, since a header cannot say whether it holds 1 or "1". */
+function passes(value: unknown, test: Test): boolean {
+  const present = value !== undefined && value !== null;
+  const equals = (wanted: unknown) =>
+    wanted === null ? !present : present && typeof value !== 'object' && String(value) === String(wanted);
+  if (Array.isArray(test)) return test.some(equals);
+  if (typeof test !== 'object' || test === null) return equals(test);
+  if (test.present !== undefined && test.present !== present) return false;
+  if (test.not !== undefined && equals(test.not)) return false;
+  return test.contains === undefined || (typeof value === 'string' && value.includes(test.contains));
+}
+
+export function allPass(tests: Record<string, Test> | undefined, lookup: (name: string) => unknown): boolean {
+  for (const name in tests) if (!passes(lookup(name), tests[name] as Test)) return false;
+  return true;
+}
+
+/** The body is tested last, so that it is held only when all else holds. */
+export function holds(condition: Condition, facts: Facts): boolean {
+  return (
+    (condition.websocket ?? facts.head.websocket) === facts.head.websocket &&
+    allPass(condition.header, (name) => facts.head.header(name.toLowerCase())) &&
+    allPass(condition.query, (name) => facts.query(name).at(-1)) &&
+    allPass(condition.json, (path) => facts.json()?.at(path))
+  );
+}

@@ -1,0 +1,46 @@
+export interface Cookie {
+  readonly name: string;
+  /** As it was sent, quotes and all. */
+  readonly value: string;
+}
+
+function pair(text: string): Cookie | undefined {
+  const equals = text.indexOf('=');
+  return equals < 0 ? undefined : { name: text.slice(0, equals).trim(), value: text.slice(equals + 1).trim() };
+}
+
+export function requestCookies(header: string | undefined): Cookie[] {
+  return (header?.split(/[;\n]/) ?? []).flatMap((text) => pair(text) ?? []);
+}
+
+/** The last cookie of a name wins, as it does in Starlette. */
+export function requestCookie(header: string | undefined, name: string): Cookie | undefined {
+  if (header === undefined) return undefined;
+  const alone = header.indexOf(';') < 0 && header.indexOf('\n') < 0;
+  if (alone && header.charCodeAt(name.length) === 61 && header.startsWith(name)) {
+    return { name, value: header.slice(name.length + 1).trim() };
+  }
+  return requestCookies(header).findLast((cookie) => cookie.name === name);
+}
+
+/** The cookies that a reply sets, without those that it deletes. */
+export function replyCookies(header: string | undefined): Cookie[] {
+  const cookies: Cookie[] = [];
+  for (const line of header?.split('\n') ?? []) {
+    const end = line.indexOf(';');
+    const cookie = pair(end < 0 ? line : line.slice(0, end));
+    if (cookie && !/;\s*(max-age=(0|-\d+)\s*(;|$)|expires=[^;]{0,16}1970)/i.test(line)) cookies.push(cookie);
+  }
+  return cookies;
+}
+
+/** Python quotes a value that holds `=`, and writes odd characters in it as octal escapes. */
+export function unquote(value: string): string {
+  if (value.length < 2 || value[0] !== '"' || value.at(-1) !== '"') return value;
+  return value
+    .slice(1, -1)
+    .replace(
+      /\\(?:([0-3][0-7]{2})|(.))/g,
+      (_, octal, other) => other ?? String.fromCharCode(Number.parseInt(octal, 8)),
+    );
+}

@@ -1,0 +1,100 @@
+import { brotliDecompressSync, unzipSync } from 'node:zlib';
+
+/** Throws on an unknown coding, on damage, and as soon as the output passes the limit. */
+export function decompress(body: Buffer, contentEncoding: string | undefined, maxOutputLength: number): Buffer {
+  const coding = contentEncoding?.trim().toLowerCase() || 'identity';
+  if (coding === 'identity' || body.length === 0) return body;
+  if (coding === 'br') return brotliDecompressSync(body, { maxOutputLength });
+  if (coding === 'gzip' || coding === 'x-gzip' || coding === 'deflate') return unzipSync(body, { maxOutputLength });
+  throw new Error(`the content encoding "${coding.slice(0, 40)}" is not gzip, deflate or br`);
+}
+
+/** Reads the encodings that Python's json does, UTF-32 aside: UTF-8 and UTF-16, with or without a BOM. */
+export function decodeText(body: Buffer): string {
+  const [first, second] = body;
+  let text: string;
+  if ((first === 0xff && second === 0xfe) || (first !== 0 && second === 0)) text = body.toString('utf16le');
+  else if ((first === 0xfe && second === 0xff) || (first === 0 && second !== undefined)) {
+    text = Buffer.from(body.subarray(0, body.length & ~1))
+      .swap16()
+      .toString('utf16le');
+  } else text = body.toString();
+  return text.charCodeAt(0) === 0xfeff ? text.slice(1) : text;
+}
+
+/**
+ * Also takes what Python writes and JSON lacks: NaN and Infinity become null. With `exactIntegers`, an integer
+ * too long for a double becomes a string, so that two such IDs stay different.
+ */
+export function parseJson(text: string, exactIntegers = false): unknown {
+  if (!exactIntegers) {
+    try {
+      return JSON.parse(text);
+    } catch (error) {
+      if (!/NaN|Infinity/.test(text)) throw error;
+    }
+  }
+  const token = /"|NaN|-?Infinity|-?\d[\d.eE+-]*/g;
+  const parts: string[] = [];
+  let copied = 0;
+  for (let match = token.exec(text); match; match = token.exec(text)) {
+    const [found] = match;
+    if (found === '"') token.lastIndex = endOfString(text, token.lastIndex);
+    else if (/[Ny]$/.test(found) || (exactIntegers && /^-?\d{16,}$/.test(found))) {
+      parts.push(text.slice(copied, match.index), /\d$/.test(found) ? `"${found}"` : 'null');
+      copied = token.lastIndex;
+    }
+  }
+  return JSON.parse(parts.join('') + text.slice(copied));
+}
+
+function endOfString(text: string, from: number): number {
+  let index = from;
+  while (index < text.length && text[index] !== '"') index += text[index] === '\\' ? 2 : 1;
+  return index + 1;
+}
+
+export function fieldAt(value: unknown, path: string): unknown {
+  let current = value;
+  for (const name of path.split('.')) {
+    if (typeof current !== 'object' || current === null || !Object.hasOwn(current, name)) return undefined;
+    current = (current as Record<string, unknown>)[name];
+  }
+  return current;
+}
+
+/** A JSON text, parsed once. */
+export class JsonText {
+  readonly text: string;
+  readonly value: unknown;
+
+  constructor(text: string) {
+    this.text = text;
+    this.value = parseJson(text);
+  }
+
+  static tryParse(text: string): JsonText | undefined {
+    try {
+      return new JsonText(text);
+    } catch {
+      return undefined;
+    }
+  }
+
+  at(path: string): unknown {
+    const value = fieldAt(this.value, path);
+    const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
+    return rounded ? fieldAt(parseJson(this.text, true), path) : value;
+  }
+}
+
+/** A JSON value as an ID: equal values give equal text, whatever the order of their fields. */
+export function idText(value: unknown): string | undefined {
+  if (value === undefined || value === null || value === '') return undefined;
+  if (typeof value !== 'object') return String(value);
+  return JSON.stringify(value, (_, item) =>
+    typeof item === 'object' && item !== null && !Array.isArray(item)
+      ? Object.fromEntries(Object.entries(item).sort(([a], [b]) => (a < b ? -1 : 1)))
+      : item,
+  );
+}

@@ -1,0 +1,130 @@
+// Reply to outcome.
+import { RefusalError } from '../sessions/refusals.js';
+import { allPass } from './conditions.js';
+import { type Cookie, replyCookies, unquote } from './cookies.js';
+import { type Facts, fromBytes, type Message } from './facts.js';
+import { idText, JsonText } from './json.js';
+import { isTooLong, type Reading } from './read-request.js';
+import type { Learner, Route, Rules } from './rules.js';
+import { decodeSignedCookie } from './signed.js';
+import { signedCandidates } from './sources.js';
+
+/** What has been found in one reply so far. */
+export class Findings {
+  readonly ids: string[] = [];
+  /** The reply named a session, if only the request's own. */
+  named = false;
+  firstSight = false;
+  /** The session cookie that the reply sets. */
+  cookie: Cookie | undefined = undefined;
+  /** The session cookie's name, if this reply is the first to show it. */
+  cookieName: string | undefined = undefined;
+  /** What the route's `success.json` made of the body. */
+  bodySucceeded: boolean | undefined = undefined;
+  readonly #rules: Rules;
+  readonly #reading: Reading;
+
+  constructor(rules: Rules, reading: Reading) {
+    this.#rules = rules;
+    this.#reading = reading;
+  }
+
+  readHead(reply: Message, facts: Facts, cookieName: string | undefined): void {
+    for (const learner of this.#reading.route.headLearners) {
+      if (learner.header !== undefined) {
+        for (const value of reply.header(learner.header)?.split('\n') ?? []) this.#add(learner, fromBytes(value));
+        continue;
+      }
+      const header = reply.header('set-cookie');
+      if (header === undefined || this.#repeatsOwnCookie(header, facts)) continue;
+      const cookies = replyCookies(header);
+      const cookie = cookies.findLast(({ name }) => name === (learner.cookie ?? cookieName));
+      const field = learner.signed_cookie;
+      if (cookie) {
+        const value = unquote(cookie.value);
+        this.cookie = cookie;
+        this.#add(learner, field === undefined ? fromBytes(value) : idText(decodeSignedCookie(value)?.at(field)));
+      } else if (field !== undefined) this.#otherCookies(learner, field, cookies, cookieName);
+    }
+  }
+
+  /** Takes a whole body, or the data of one server-sent event. */
+  readText(text: string, event?: string): void {
+    const { route } = this.#reading;
+    let parsed: JsonText | undefined | null = null;
+    const json = () => {
+      if (parsed === null) parsed = JsonText.tryParse(text);
+      return parsed;
+    };
+    for (const learner of route.bodyLearners) {
+      if (learner.event !== undefined && learner.event !== event) continue;
+      if (learner.json !== undefined) this.#add(learner, idText(json()?.at(learner.json)));
+      else if (learner.query === undefined) this.#add(learner, text);
+      else this.#add(learner, new URLSearchParams(text.slice(text.indexOf('?') + 1)).get(learner.query) ?? undefined);
+    }
+    const tests = route.spec.success?.json;
+    if (tests) this.bodySucceeded = json() !== undefined && allPass(tests, (path) => json()?.at(path));
+  }
+
+  /** The usual reply of a session signs the same payload anew, and need not be decoded. */
+  #repeatsOwnCookie(header: string, facts: Facts): boolean {
+    const own = facts.cookies?.[0];
+    if (!own || this.#reading.source?.spec.signed_cookie === undefined || header.includes('\n')) return false;
+    const payload = own.value.slice(own.value[0] === '"' ? 1 : 0, own.value.indexOf('.') + 1);
+    const valueAt = own.name.length + 1;
+    const at = header[valueAt] === '"' ? valueAt + 1 : valueAt;
+    const same = header.startsWith(own.name) && header[valueAt - 1] === '=' && header.startsWith(payload, at);
+    this.named ||= same;
+    return same;
+  }
+
+  /** The reply sets no cookie by the known name, or no name is known. */
+  #otherCookies(learner: Learner, field: string, cookies: Cookie[], cookieName: string | undefined): void {
+    const { intent } = this.#reading;
+    const isSeed = intent.role === 'seed';
+    if (!isSeed && (cookieName !== undefined || intent.id !== undefined)) return;
+    const all = signedCandidates(cookies, field);
+    const matching = all.filter(({ id }) => id === intent.id);
+    const [found, ...others] = matching.length > 0 ? matching : all;
+    if (!found) return;
+    const names = all.map(({ cookie }) => cookie.name).join(', ');
+    if (cookieName !== undefined) {
+      const problem = `The session cookie is taken to be ${cookieName}, but the worker sets ${names}. Correct sessions.cookie.`;
+      throw new RefusalError('misconfigured', problem);
+    }
+    if (others.length > 0) {
+      throw new RefusalError(
+        'misconfigured',
+        `The worker sets several session cookies (${names}). Name one in sessions.cookie.`,
+      );
+    }
+    this.cookie = found.cookie;
+    this.cookieName = found.cookie.name;
+    this.#add(learner, found.id);
+  }
+
+  #add(learner: Learner, value: string | undefined): void {
+    const id = learner.cut(value);
+    if (id === undefined) return;
+    if (isTooLong(this.#rules, id)) {
+      throw new RefusalError(
+        'worker_failed',
+        "The worker's reply names a session ID longer than limits.id, so it was withheld.",
+      );
+    }
+    this.named = true;
+    if (id === this.#reading.intent.id || this.ids.includes(id)) return;
+    this.ids.push(id);
+    this.firstSight ||= learner.first_sight !== undefined;
+  }
+}
+
+export function statusSucceeds(route: Route, status: number): boolean {
+  return route.spec.success?.status?.includes(status) ?? (status === 101 || (status >= 200 && status < 300));
+}
+
+/** The name of the one Starlette session cookie that a probe's reply sets. */
+export function probedCookieName(setCookie: string | undefined): string | undefined {
+  const signed = replyCookies(setCookie).filter(({ value }) => decodeSignedCookie(unquote(value)));
+  return signed.length === 1 ? signed[0]?.name : undefined;
+}

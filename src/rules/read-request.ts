@@ -1,0 +1,145 @@
+// Request to intent.
+import type { Intent, Role } from '../sessions/desk.js';
+import { hashId, OWNER_HEADER, randomId } from '../sessions/ids.js';
+import { RefusalError, refusal } from '../sessions/refusals.js';
+import { carry } from './app-close.js';
+import { holds } from './conditions.js';
+import type { Facts } from './facts.js';
+import { NO_CAPTURES } from './paths.js';
+import type { Route, Rules } from './rules.js';
+import { candidateIds, type Source } from './sources.js';
+import { fillText } from './templates.js';
+
+export interface Reading {
+  route: Route;
+  /** Where the ID was found. */
+  source: Source | undefined;
+  readonly intent: Intent;
+}
+
+const ROLES: Record<Route['spec']['role'], Role> = {
+  seed: 'seed',
+  use: 'use',
+  end: 'end',
+  close: 'close',
+  follow: 'follow',
+  coordinated: 'coordinated',
+  stateless: 'use',
+  health: 'use',
+  live: 'use',
+};
+
+/** The result counts only if `facts.wantsBody` is false afterwards. */
+export function readRequest(rules: Rules, facts: Facts, cookieName: string | undefined): Reading {
+  const intent: Intent = {
+    role: 'use',
+    id: undefined,
+    call: undefined,
+    worker: facts.head.header(OWNER_HEADER) || undefined,
+  };
+  const reading: Reading = { route: rules.fallback, source: undefined, intent };
+  try {
+    reading.route = matchRoute(rules, facts);
+    if (facts.wantsBody) return reading;
+    intent.role = ROLES[reading.route.spec.role];
+    findId(rules, reading, facts, cookieName);
+    if (!facts.wantsBody) describe(rules, reading, facts);
+  } catch (error) {
+    if (error instanceof RefusalError) intent.refused = error.refusal;
+    else if (error instanceof RangeError) intent.refused = refusal('bad_request', 'The JSON is nested too deeply.');
+    else throw error;
+  }
+  return reading;
+}
+
+function matchRoute(rules: Rules, facts: Facts): Route {
+  let inPrefixes = NO_CAPTURES;
+  for (const prefix of rules.prefixes) {
+    const match = prefix.exec(facts.path);
+    if (!match) continue;
+    facts.path = facts.path.slice(match[0].length) || '/';
+    inPrefixes = { ...inPrefixes, ...match.groups };
+  }
+  facts.captures = inPrefixes;
+  const { method } = facts.head;
+  for (const route of rules.routes) {
+    for (const match of route.matches) {
+      const captures = match.methods && !match.methods.includes(method) ? undefined : match.path(facts.path);
+      if (!captures || (route.spec.when && !holds(route.spec.when, facts))) continue;
+      if (captures !== NO_CAPTURES) facts.captures = { ...inPrefixes, ...captures };
+      return route;
+    }
+  }
+  return rules.fallback;
+}
+
+function findId(rules: Rules, reading: Reading, facts: Facts, cookieName: string | undefined): void {
+  const { intent, route } = reading;
+  for (const source of route.sources) {
+    const field = source.spec.signed_cookie;
+    if (field !== undefined && cookieName === undefined) {
+      const ids = intent.id === undefined ? candidateIds(facts, field) : [];
+      if (ids.length > 0) intent.maybeIds = ids;
+      continue;
+    }
+    if (intent.id !== undefined && source.spec.json !== undefined) continue;
+    const id = source.read(facts, cookieName);
+    if (id === undefined) continue;
+    checkLength(rules, id, `session ID (${source.label})`);
+    if (intent.id !== undefined) {
+      if (id !== intent.id) intent.otherId = id;
+      return;
+    }
+    intent.id = id;
+    reading.source = source;
+    if (source.spec.first_sight) intent.firstSight = true;
+    // Only a seed's or close's body is held against the rest of the request.
+    if (source.spec.json === undefined || (intent.role !== 'seed' && intent.role !== 'close')) return;
+  }
+}
+
+function describe(rules: Rules, { route, intent }: Reading, facts: Facts): void {
+  const { head } = facts;
+  const { spec } = route;
+  if (spec.lasts) {
+    intent.lastsAsStream = true;
+    const isNameless = intent.role === 'seed' && intent.id === undefined && head.websocket;
+    if (isNameless) intent.id = `stream:${randomId()}`;
+  }
+  if (spec.key !== undefined || spec.owns) intent.key = keyOf(rules, route, facts);
+  if (intent.role === 'close') intent.caller = hashId(head.header('authorization') ?? '');
+  else if (intent.role === 'seed') intent.carried = carry(rules, facts, true);
+  else {
+    if (intent.firstSight) intent.carried = carry(rules, facts, false);
+    const safe = spec.safe ?? (head.method === 'GET' || head.method === 'HEAD' || head.method === 'OPTIONS');
+    if (rules.loseInterrupted && !safe) intent.call = callSignature(head.method, head.target, head.bodyBytes);
+  }
+}
+
+/** A number rather than the text, which could be long, or keep the whole request in memory. */
+function callSignature(method: string, target: string, bodyBytes: number): number {
+  let hash = Math.imul(0x811c9dc5 ^ bodyBytes, 0x01000193);
+  for (let index = 0; index < method.length; index++) hash = Math.imul(hash ^ method.charCodeAt(index), 0x01000193);
+  for (let index = 0; index < target.length; index++) hash = Math.imul(hash ^ target.charCodeAt(index), 0x01000193);
+  return hash >>> 2;
+}
+
+function keyOf(rules: Rules, { spec }: Route, facts: Facts): string | undefined {
+  for (const choice of spec.owns ?? [spec.key ?? '']) {
+    if (typeof choice !== 'string' && !holds(choice.when, facts)) continue;
+    const key = fillText(typeof choice === 'string' ? choice : choice.key, (name) => facts.lookup(name));
+    if (key === undefined) continue;
+    checkLength(rules, key, 'key');
+    return key;
+  }
+  return undefined;
+}
+
+function checkLength(rules: Rules, id: string, what: string): void {
+  if (isTooLong(rules, id))
+    throw new RefusalError('bad_request', `The ${what} is longer than limits.id, ${rules.idBytes} bytes.`);
+}
+
+export function isTooLong(rules: Rules, id: string): boolean {
+  return id.length * 3 > rules.idBytes && Buffer.byteLength(id) > rules.idBytes;
+}

@@ -1,0 +1,147 @@
+// The rule language, as users and presets write it. Released syntax is kept.
+import { z } from 'zod';
+import { type FailureKind, REFUSALS } from '../sessions/refusals.js';
+import { compileMatch, compilePath } from './paths.js';
+import { placeholdersIn } from './templates.js';
+
+/** One value, or a list of them. */
+function oneOrMore<Item extends z.ZodType>(item: Item) {
+  return z
+    .union([item, z.array(item)])
+    .transform((value) => (Array.isArray(value) ? value : [value]) as z.output<Item>[]);
+}
+
+/** Reports what `compile` throws as an error at this value. */
+function compiles<Value>(compile: (value: Value) => unknown) {
+  return (value: Value, context: z.RefinementCtx) => {
+    try {
+      compile(value);
+    } catch (error) {
+      context.addIssue({ code: 'custom', message: (error as Error).message });
+    }
+  };
+}
+
+export const fieldName = z.string().regex(/^[\w!#$%&'*+.^`|~-]+$/, 'is not a valid header or cookie name');
+const headerName = fieldName.transform((name) => name.toLowerCase());
+const word = z.string().min(1);
+const pathPattern = z.string().superRefine(compiles(compilePath));
+const template = z.string().superRefine(compiles(placeholdersIn));
+const jsonTemplate = z.unknown().superRefine(compiles(placeholdersIn));
+const scalar = z.union([z.string(), z.number(), z.boolean(), z.null()]);
+const regex = z.string().superRefine(
+  compiles((source: string) => {
+    new RegExp(source);
+    if (new RegExp(`${source}|`).exec('')?.length !== 2) throw new Error('needs exactly one (group), which is the ID');
+  }),
+);
+
+function exactlyOne(kinds: string[]) {
+  return (source: Record<string, unknown>, context: z.RefinementCtx) => {
+    if (kinds.filter((kind) => source[kind] !== undefined).length === 1) return;
+    context.addIssue({
+      code: 'custom',
+      message: `needs exactly one of ${kinds.join(', ')}. Give each its own list item`,
+    });
+  };
+}
+
+const anySource = {
+  header: headerName.optional().describe('A header'),
+  cookie: fieldName.optional().describe("A cookie's whole value"),
+  signed_cookie: word.optional().describe('A field of the Starlette session cookie that sessions.cookie names'),
+  json: word.optional().describe('A field of the JSON body, such as session.id or items.0.id'),
+  query: word.optional().describe('A query parameter'),
+  pattern: regex.optional().describe('A regular expression whose one group cuts the ID out of the value'),
+  first_sight: z.literal('seed').optional().describe('An ID with no owner starts a session'),
+};
+
+const requestSource = z
+  .strictObject({
+    ...anySource,
+    path: pathPattern.refine((path) => path.includes('{id}'), 'needs {id} where the ID stands').optional(),
+    token: z
+      .strictObject({ header: headerName, field: word, salt: word.default('itsdangerous') })
+      .optional()
+      .describe('A field of an itsdangerous URL-safe token in a header'),
+    hash: z.boolean().optional().describe("Use the value's SHA-256, for values as long as a prompt"),
+  })
+  .superRefine(exactlyOne(['header', 'cookie', 'signed_cookie', 'token', 'query', 'path', 'json']));
+
+const replySource = z
+  .strictObject({
+    ...anySource,
+    text: regex.optional().describe('A regular expression over the body, whose one group is the ID'),
+    event: word.optional().describe('Read only server-sent events of this name'),
+  })
+  .superRefine(exactlyOne(['header', 'cookie', 'signed_cookie', 'json', 'query', 'text']))
+  .refine((source) => source.query === undefined || source.event !== undefined, 'a reply has a query only in an event');
+
+const test = z.union([
+  scalar,
+  z.array(scalar),
+  z.strictObject({ present: z.boolean().optional(), not: scalar.optional(), contains: z.string().optional() }),
+]);
+const tests = z.record(z.string(), test).optional();
+const condition = z.strictObject({ websocket: z.boolean().optional(), header: tests, query: tests, json: tests });
+const status = z.int().min(100).max(599);
+const headers = z.record(fieldName, template).optional();
+
+const spelling = z.strictObject({
+  status: status.min(200).optional(),
+  headers,
+  json: jsonTemplate.optional(),
+  echo: z.boolean().optional().describe("Start from the request's JSON fields"),
+});
+const refusals = z.partialRecord(z.enum(Object.keys(REFUSALS) as [FailureKind]), spelling);
+
+export const ROLES = ['seed', 'use', 'end', 'close', 'stateless', 'follow', 'coordinated', 'health', 'live'] as const;
+
+const route = z
+  .strictObject({
+    match: oneOrMore(z.string().superRefine(compiles(compileMatch))).describe('Such as POST /sessions/{id}/*'),
+    when: condition.optional(),
+    role: z.enum(ROLES).default('use'),
+    id: oneOrMore(requestSource).optional(),
+    learn: oneOrMore(replySource).optional(),
+    success: z.strictObject({ status: oneOrMore(status).optional(), json: tests }).optional(),
+    lasts: z.literal('stream').optional().describe('The session is over when this request is'),
+    safe: z.boolean().optional().describe('Whether it changes no state; by default GET, HEAD and OPTIONS'),
+    key: template.optional().describe('For role follow: the key whose owner gets the request'),
+    owns: oneOrMore(z.union([template, z.strictObject({ key: template, when: condition })])).optional(),
+    refusals: refusals.optional(),
+  })
+  .refine((rule) => (rule.role === 'follow') === (rule.key !== undefined), 'role follow and key go together')
+  .refine((rule) => !rule.lasts || rule.role === 'seed' || rule.role === 'end', 'lasts needs the role seed or end');
+
+const close = z.strictObject({
+  request: template.regex(/^[A-Z]+ (\/|\{path\})\S*$/, 'must be a method and a path, such as DELETE /sessions/{id}'),
+  headers,
+  json: jsonTemplate.optional(),
+  done: oneOrMore(status).optional().describe('Statuses besides 2xx and 404 that count as done'),
+});
+
+export const ruleFields = {
+  id: oneOrMore(requestSource).optional().describe('Where a request names its session; the first present wins'),
+  learn: oneOrMore(replySource).optional().describe('Where a reply names a new session'),
+  routes: z.array(route).optional().describe("The first match wins; these come before the preset's"),
+  prefixes: z.array(pathPattern).optional().describe('Path prefixes that routes ignore, each optional, in order'),
+  refusals: refusals.optional().describe('How the app spells each refusal'),
+  refusal_cookie: z
+    .enum(['repeat', 'clear', 'none'])
+    .optional()
+    .describe("What a refusal does with the session's cookie"),
+  close: z
+    .union([close, z.literal(false)])
+    .optional()
+    .describe("The app's close, sent for abandoned sessions"),
+};
+
+export type RuleSpec = z.output<z.ZodObject<typeof ruleFields>>;
+export type RouteSpec = z.output<typeof route>;
+export type RequestSource = z.output<typeof requestSource>;
+export type ReplySource = z.output<typeof replySource>;
+export type Condition = z.output<typeof condition>;
+export type Test = z.output<typeof test>;
+export type Spelling = z.output<typeof spelling>;
+export type CloseSpec = z.output<typeof close>;

@@ -1,0 +1,121 @@
+// The places where a request can name its session.
+import { hashId } from '../sessions/ids.js';
+import { RefusalError } from '../sessions/refusals.js';
+import { type Cookie, requestCookie, requestCookies, unquote } from './cookies.js';
+import { type Facts, fromBytes } from './facts.js';
+import { idText, type JsonText } from './json.js';
+import { compilePath } from './paths.js';
+import type { RequestSource } from './schema.js';
+import { COOKIE_SALT, decodeSignedCookie, decodeToken, hasValidSignature, signingKey } from './signed.js';
+
+export interface Source {
+  readonly spec: RequestSource;
+  /** Such as `header x-session-id`. */
+  readonly label: string;
+  read(facts: Facts, cookieName: string | undefined): string | undefined;
+}
+
+export function cutter(pattern: string | undefined): (value: string | undefined) => string | undefined {
+  if (pattern === undefined) return (value) => value || undefined;
+  const regex = new RegExp(pattern);
+  return (value) => (value && regex.exec(value)?.[1]) || undefined;
+}
+
+export function compileSource(spec: RequestSource, secret: string | undefined): Source {
+  const [label, read] = reader(spec, secret);
+  const cut = cutter(spec.pattern);
+  return {
+    spec,
+    label,
+    read(facts, cookieName) {
+      const id = cut(read(facts, cookieName));
+      return spec.hash && id !== undefined ? hashId(id) : id;
+    },
+  };
+}
+
+function reader(spec: RequestSource, secret: string | undefined): [string, Source['read']] {
+  const { header, cookie, signed_cookie: field, token, query, path, json = '' } = spec;
+  if (header !== undefined) return [`header ${header}`, (facts) => headerValue(facts, header)];
+  if (query !== undefined) return [`query ${query}`, (facts) => theOne(facts.query(query), `query parameter ${query}`)];
+  if (path !== undefined) {
+    const match = compilePath(path);
+    return [`path ${path}`, (facts) => facts.capture('id', match(facts.path) ?? {})];
+  }
+  if (cookie !== undefined) return [`cookie ${cookie}`, (facts) => cookieValue(facts, cookie)];
+  if (field !== undefined) {
+    const key = secret === undefined ? undefined : signingKey(secret, COOKIE_SALT);
+    return [
+      `signed cookie, field ${field}`,
+      (facts, name) => {
+        const value = name === undefined ? undefined : cookieValue(facts, name);
+        // A client that ignores expiry sends back the value with which Starlette deletes its cookie.
+        if (!value || value === 'null') return undefined;
+        return signedField(value, decodeSignedCookie(value), field, key, `cookie ${name}`);
+      },
+    ];
+  }
+  if (token !== undefined) {
+    const key = secret === undefined ? undefined : signingKey(secret, token.salt);
+    return [
+      `token in ${token.header}, field ${token.field}`,
+      (facts) => {
+        const value = headerValue(facts, token.header);
+        return value ? signedField(value, decodeToken(value), token.field, key, `token in ${token.header}`) : undefined;
+      },
+    ];
+  }
+  return [`JSON field ${json}`, (facts) => idText(facts.json()?.at(json))];
+}
+
+/** While the session cookie's name is unknown: every signed cookie that has the field. */
+export function signedCandidates(cookies: Cookie[], field: string): { cookie: Cookie; id: string }[] {
+  return cookies.flatMap((cookie) => {
+    const id = idText(decodeSignedCookie(unquote(cookie.value))?.at(field));
+    return id === undefined ? [] : [{ cookie, id }];
+  });
+}
+
+export function candidateIds(facts: Facts, field: string): string[] {
+  const candidates = signedCandidates(requestCookies(facts.head.header('cookie')).slice(0, 32), field);
+  facts.cookies = candidates.map(({ cookie }) => cookie);
+  return candidates.map(({ id }) => id);
+}
+
+function cookieValue(facts: Facts, name: string): string | undefined {
+  const cookie = requestCookie(facts.head.header('cookie'), name);
+  if (!cookie) return undefined;
+  facts.cookies = [cookie];
+  return fromBytes(unquote(cookie.value));
+}
+
+function headerValue(facts: Facts, name: string): string | undefined {
+  const value = facts.head.header(name);
+  if (value === undefined) return undefined;
+  return fromBytes(value.includes('\n') ? (theOne(value.split('\n'), `header ${name}`) ?? '') : value);
+}
+
+/** Servers differ on which of several values counts, so a guess could reach the wrong worker. */
+function theOne(values: string[], what: string): string | undefined {
+  if (values.every((value) => value === values[0])) return values[0];
+  throw new RefusalError('bad_request', `The ${what} is given more than once, with different values.`);
+}
+
+/** The worker would take a damaged value for no session, and silently start an empty one. */
+function signedField(
+  value: string,
+  fields: JsonText | undefined,
+  field: string,
+  key: Buffer | undefined,
+  what: string,
+): string | undefined {
+  if (!fields)
+    throw new RefusalError('bad_request', `The ${what} is damaged: it is not signed JSON. Send it as it was given.`);
+  if (key && !hasValidSignature(value, key)) {
+    throw new RefusalError(
+      'bad_signature',
+      `The ${what} has a bad signature: it was altered, or sessions.secret is not the app's.`,
+    );
+  }
+  return idText(fields.at(field));
+}

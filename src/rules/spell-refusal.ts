@@ -1,0 +1,89 @@
+// Refusal to reply.
+import { ERROR_HEADER } from '../sessions/ids.js';
+import { type FailureKind, REFUSALS, type Refusal } from '../sessions/refusals.js';
+import { requestCookie } from './cookies.js';
+import type { Facts } from './facts.js';
+import type { JsonText } from './json.js';
+import type { Reading } from './read-request.js';
+import type { Route, Rules } from './rules.js';
+import type { Spelling } from './schema.js';
+import { fillHeaders, fillJson } from './templates.js';
+
+export interface Answer {
+  readonly status: number;
+  readonly fields: string[];
+  readonly body: string;
+}
+
+const USELESS_COOKIE: FailureKind[] = [
+  'session_lost',
+  'session_expired',
+  'session_closed',
+  'owner_gone',
+  'bad_signature',
+  'bad_request',
+];
+
+function spellingOf(rules: Rules, { spec }: Route, kind: FailureKind): Spelling | undefined {
+  for (const refusals of [spec.refusals, rules.spec.refusals]) {
+    const spelling = refusals?.[kind] ?? (kind === 'session_expired' ? refusals?.session_lost : undefined);
+    const masks = (spelling?.status ?? 400) < 300 && spec.role !== 'close';
+    if (spelling && (rules.maskLost || !masks)) return spelling;
+  }
+  return undefined;
+}
+
+/** The result is better for a second try if `facts.wantsBody` is true afterwards. */
+export function spellRefusal(
+  rules: Rules,
+  { route, intent }: Reading,
+  facts: Facts,
+  { kind, message }: Refusal,
+  cookieName: string | undefined,
+): Answer {
+  const { status, retryable } = REFUSALS[kind];
+  const spelling = spellingOf(rules, route, kind);
+  const request = () => {
+    try {
+      return facts.json();
+    } catch {
+      return undefined;
+    }
+  };
+  const own: Record<string, unknown> = { kind, message, id: intent.id };
+  const lookup = (name: string) => {
+    if (name.startsWith('json.')) return request()?.at(name.slice('json.'.length));
+    return Object.hasOwn(own, name) ? own[name] : facts.lookup(name);
+  };
+  const json =
+    spelling?.json === undefined
+      ? { detail: { failure_kind: kind, message, retryable } }
+      : fillJson(spelling.json, lookup);
+  const fields = fillHeaders(spelling?.headers, lookup);
+  if (!fields.includes('content-type')) fields.push('content-type', 'application/json');
+  fields.push(ERROR_HEADER, kind, 'cache-control', 'no-store', ...cookieFields(rules, facts, kind, cookieName));
+  if (status === 503 && !fields.includes('retry-after')) fields.push('retry-after', '1');
+  let body = JSON.stringify(json) ?? 'null';
+  if (spelling?.echo) body = afterRequestFields(request(), body);
+  return { status: spelling?.status ?? status, fields, body };
+}
+
+/** Joins texts, since parsing and writing would change long integers, 1.0 and NaN. A repeated field's last value counts. */
+function afterRequestFields(request: JsonText | undefined, own: string): string {
+  const text = request?.text.trim() ?? '';
+  if (text[0] !== '{' || /^\{\s*\}$/.test(text) || own[0] !== '{') return own;
+  return own === '{}' ? text : `${text.slice(0, -1)},${own.slice(1)}`;
+}
+
+function cookieFields(rules: Rules, facts: Facts, kind: FailureKind, cookieName: string | undefined): string[] {
+  const mode = rules.spec.refusal_cookie;
+  const named = cookieName === undefined ? undefined : requestCookie(facts.head.header('cookie'), cookieName);
+  const cookies = facts.cookies ?? (named ? [named] : []);
+  if (mode === 'repeat')
+    return cookies.flatMap(({ name, value }) => ['set-cookie', `${name}=${value}; path=/; httponly`]);
+  if (mode !== 'clear' || !USELESS_COOKIE.includes(kind)) return [];
+  return cookies.flatMap(({ name }) => {
+    const secure = /^__(Host|Secure)-/.test(name) ? '; secure' : '';
+    return ['set-cookie', `${name}=; path=/; max-age=0; expires=Thu, 01 Jan 1970 00:00:00 GMT${secure}`];
+  });
+}
