@@ -1,0 +1,132 @@
+import fs from 'node:fs';
+import { delimiter, resolve } from 'node:path';
+import type { HealthSettings, PoolSettings, StartedSettings } from '../sessions/pool-settings.js';
+import { type Address, formatAddress } from '../sessions/worker.js';
+import { MAX_SOCKET_PATH_BYTES } from '../system/paths.js';
+import { splitCommand } from './command.js';
+import { problemAt } from './problems.js';
+import type { ConfigFile } from './schema.js';
+import { attempt } from './yaml-file.js';
+
+type Section = NonNullable<ConfigFile['workers']>;
+
+const ONLY_WITH_COMMAND = [
+  'count',
+  'env',
+  'cwd',
+  'min',
+  'max',
+  'shrink_after',
+  'recycle_after',
+  'kill_unhealthy_after',
+] as const;
+
+export function checkSocketPath(key: string, path: string): void {
+  const bytes = Buffer.byteLength(path);
+  if (bytes <= MAX_SOCKET_PATH_BYTES) return;
+  const cause = `gives a socket path that is too long: ${path} has ${bytes} bytes, and the system allows ${MAX_SOCKET_PATH_BYTES}`;
+  throw problemAt(key, `${cause}. Choose a shorter directory`);
+}
+
+export function resolveAddress(key: string, address: Address, baseDir: string): Address {
+  if (!('path' in address)) return address;
+  const path = resolve(baseDir, address.path);
+  checkSocketPath(key, path);
+  return { path };
+}
+
+export function resolveWorkers(workers: Section, baseDir: string): PoolSettings {
+  const kinds = (['command', 'addresses', 'socket_dir'] as const).filter((key) => workers[key] !== undefined);
+  if (kinds.length !== 1) {
+    const found =
+      kinds.length > 0 ? `, but has ${kinds.join(' and ')}` : ', such as "command: uvicorn app:app --uds {socket}"';
+    throw problemAt('workers', `needs exactly one of command, addresses and socket_dir${found}`);
+  }
+  const health: HealthSettings = {
+    healthPath: workers.health_path,
+    startTimeoutMs: workers.start_timeout ?? 300_000,
+    probeIntervalMs: workers.probe_interval ?? 5000,
+    probeFailures: workers.probe_failures ?? 3,
+  };
+  if (workers.command !== undefined) return started(workers, workers.command, health, baseDir);
+  const misplaced = ONLY_WITH_COMMAND.find((key) => workers[key] !== undefined);
+  if (misplaced)
+    throw problemAt(`workers.${misplaced}`, `goes with workers.command, not workers.${kinds[0]}. Remove it`);
+  if (workers.addresses) {
+    const addresses = workers.addresses.map((address) => resolveAddress('workers.addresses', address, baseDir));
+    const twice = addresses.map(formatAddress).find((text, index, all) => all.indexOf(text) !== index);
+    if (twice) throw problemAt('workers.addresses', `lists ${twice} twice. Each worker needs an address of its own`);
+    return { kind: 'listed', addresses, ...health };
+  }
+  if (workers.max_sessions !== undefined) {
+    throw problemAt(
+      'workers.max_sessions',
+      'cannot be held in attach mode, where the workers acquire sessions. Remove it',
+    );
+  }
+  const socketDir = resolve(baseDir, workers.socket_dir ?? '');
+  checkSocketPath('workers.socket_dir', `${socketDir}/${'0'.repeat(32)}.sock`);
+  return { kind: 'attached', socketDir, ...health };
+}
+
+function started(workers: Section, given: string | string[], health: HealthSettings, baseDir: string): StartedSettings {
+  const command = typeof given === 'string' ? attempt(['workers', 'command'], () => splitCommand(given)) : given;
+  const env = workers.env ?? {};
+  const uses = (placeholder: string) => [...command, ...Object.values(env)].some((text) => text.includes(placeholder));
+  const fail = (message: string) => problemAt('workers.command', message);
+  if (!command[0]) throw fail('is empty');
+  if (/^\w+=/.test(command[0])) throw fail(`starts with ${command[0]}, but no shell is run. Move that to workers.env`);
+  if (uses('{socket}') === uses('{port}')) {
+    throw fail(
+      'needs either {socket} or {port}, there or in workers.env, so that each worker has an address of its own',
+    );
+  }
+  const ownWorkers = / (?:--workers[ =]|-w ?)(\d+)/.exec(command.join(' '))?.[1];
+  if (Number(ownWorkers) > 1 && command.some((text) => /(uvi|guni|hyper)corn|granian|fastapi/.test(text))) {
+    throw fail(
+      `starts ${ownWorkers} workers of its own, between which sessions would be lost. Use workers.count instead`,
+    );
+  }
+  if (Number(env.WEB_CONCURRENCY) > 1) {
+    throw problemAt('workers.env.WEB_CONCURRENCY', 'would turn each worker into several. Use workers.count instead');
+  }
+  const elastic = elasticRange(workers);
+  return {
+    kind: 'started',
+    command,
+    env,
+    cwd: resolve(baseDir, workers.cwd ?? '.'),
+    listensOn: uses('{socket}') ? 'socket' : 'port',
+    count: workers.count ?? elastic?.min ?? 1,
+    elastic,
+    recycleAfter: workers.recycle_after ?? Infinity,
+    stopTimeoutMs: workers.stop_timeout ?? 10_000,
+    orphanTimeoutMs: workers.orphan_timeout ?? 60_000,
+    killUnhealthyAfterMs: workers.kill_unhealthy_after ?? Infinity,
+    ...health,
+  };
+}
+
+function elasticRange({ min, max, count, max_sessions, shrink_after }: Section): StartedSettings['elastic'] {
+  if (max === undefined && min === undefined) return undefined;
+  if (max === undefined) throw problemAt('workers.min', 'needs workers.max. For a pool of one size, use workers.count');
+  if (max_sessions === undefined)
+    throw problemAt('workers.max', 'needs workers.max_sessions, by which the pool knows when to grow');
+  const least = min ?? 1;
+  if (least > max) throw problemAt('workers.min', `is above workers.max, ${max}`);
+  if (count !== undefined && (count < least || count > max))
+    throw problemAt('workers.count', `must be from ${least} to ${max}, as workers.min and workers.max say`);
+  return { min: least, max, shrinkAfterMs: shrink_after ?? 300_000 };
+}
+
+/** Only warnings: a file is often checked on another machine than the one that runs it. */
+export function workerWarnings(workers: PoolSettings): string[] {
+  if (workers.kind !== 'started') return [];
+  if (!fs.existsSync(workers.cwd)) return [`workers.cwd: there is no directory ${workers.cwd}`];
+  const [program = ''] = workers.command;
+  const directories = program.includes('/') ? ['.'] : (workers.env.PATH ?? process.env.PATH ?? '').split(delimiter);
+  const found = directories.some((directory) => fs.existsSync(resolve(workers.cwd, directory, program)));
+  return found
+    ? []
+    : [`workers.command: the program "${program}" was not found${program.includes('/') ? '' : ' on PATH'}`];
+}

@@ -1,0 +1,121 @@
+// A validated file to a Config.
+import fs from 'node:fs';
+import { resolve } from 'node:path';
+import { createSecureContext } from 'node:tls';
+import { compileRules, type RuleOptions } from '../rules/rules.js';
+import type { RuleSpec } from '../rules/schema.js';
+import type { LedgerPolicy } from '../sessions/policy.js';
+import { formatAddress, isLoopback } from '../sessions/worker.js';
+import { messageOf } from '../system/log.js';
+import { controlSocket, DEFAULT_RUNTIME_DIR, workerSocket } from '../system/paths.js';
+import type { Environment } from './command.js';
+import type { Config } from './config.js';
+import { DEFAULT_PRESET, withPreset } from './presets.js';
+import { problemAt } from './problems.js';
+import { checkSocketPath, resolveAddress, resolveWorkers, workerWarnings } from './resolve-workers.js';
+import type { ConfigFile, SessionSettings } from './schema.js';
+
+const MIB = 1024 * 1024;
+const MINUTE_MS = 60_000;
+
+export function resolveConfig(file: ConfigFile, baseDir: string, env: Environment): Config {
+  const { limits = {} } = file;
+  const workers = resolveWorkers(file.workers ?? {}, baseDir);
+  const preset = file.sessions?.preset ?? DEFAULT_PRESET;
+  const sessions = withPreset({ ...file.sessions, preset }, baseDir, env);
+  const runtimeDir = resolve(baseDir, file.runtime_dir ?? DEFAULT_RUNTIME_DIR);
+  const onSockets = workers.kind === 'started' && workers.listensOn === 'socket';
+  checkSocketPath('runtime_dir', onSockets ? workerSocket(runtimeDir, '0'.repeat(32)) : controlSocket(runtimeDir));
+  const listen = resolveAddress('listen', file.listen ?? { host: '127.0.0.1', port: 8000 }, baseDir);
+  if (workers.kind === 'listed' && workers.addresses.map(formatAddress).includes(formatAddress(listen))) {
+    throw problemAt('workers.addresses', `lists the gateway's own address, ${formatAddress(listen)}`);
+  }
+  const { id, learn, routes, prefixes, refusals, refusal_cookie, close } = sessions;
+  const rules: RuleSpec = { id, learn, routes, prefixes, refusals, refusal_cookie, close };
+  const ruleOptions: RuleOptions = {
+    secret: sessions.secret,
+    loseInterrupted: sessions.interrupted === 'lose',
+    maskLost: sessions.lost_verify !== 'error',
+    idBytes: limits.id ?? 4096,
+    bodyBytes: limits.body ?? Math.min(64 * MIB, limits.body_budget ?? Infinity),
+  };
+  const bodyBudgetBytes = limits.body_budget ?? 512 * MIB;
+  if (bodyBudgetBytes < ruleOptions.bodyBytes) throw problemAt('limits.body_budget', 'must be at least limits.body');
+  const warnings = workerWarnings(workers);
+  if (file.sessions?.cookie !== undefined && !compileRules(rules, ruleOptions).readsSignedCookie) {
+    warnings.push('sessions.cookie: no rule reads a signed cookie, so it has no effect. Is sessions.preset right?');
+  }
+  return deepFreeze({
+    listen,
+    runtimeDir,
+    fronts: file.fronts ?? 1,
+    tls: file.tls && readCertificate('tls', file.tls, baseDir),
+    trustedProxies: file.trusted_proxies ?? [],
+    stopTimeoutMs: file.stop_timeout ?? 10_000,
+    workers,
+    preset,
+    cookieName: sessions.cookie,
+    policy: policyOf(file, sessions),
+    rules,
+    ruleOptions,
+    limits: {
+      headerBytes: limits.headers ?? 64 * 1024,
+      bodyBudgetBytes,
+      connections: limits.connections ?? 16_384,
+      headerTimeoutMs: limits.header_timeout ?? MINUTE_MS,
+      clientIdleMs: limits.client_idle_timeout ?? 75_000,
+      workerIdleMs: file.workers?.keep_alive ?? 500,
+      replyTimeoutMs: limits.reply_timeout ?? Infinity,
+    },
+    log: { level: file.log?.level ?? 'info', access: file.log?.access ?? false },
+    admin: adminOf(file, baseDir),
+    warnings,
+  });
+}
+
+function policyOf(file: ConfigFile, sessions: SessionSettings): LedgerPolicy {
+  return {
+    closeRetryWindowMs: sessions.close_retry_window ?? 5 * MINUTE_MS,
+    lingerMs: sessions.linger ?? 30 * MINUTE_MS,
+    idleTimeoutMs: sessions.idle_timeout ?? 120 * MINUTE_MS,
+    maxLifetimeMs: sessions.max_lifetime ?? Infinity,
+    afterEnd: sessions.after_end ?? 'owner',
+    repeatedSeed: sessions.repeated_seed ?? 'owner',
+    serialize: sessions.serialize ?? false,
+    lockTimeoutMs: sessions.lock_timeout ?? 30 * MINUTE_MS,
+    queueTimeoutMs: sessions.queue_timeout ?? 5 * MINUTE_MS,
+    queueLimit: sessions.queue_limit ?? 512,
+    maxSessions: file.workers?.max_sessions ?? Infinity,
+    sessionLimit: file.limits?.sessions ?? 1_000_000,
+  };
+}
+
+function adminOf({ admin }: ConfigFile, baseDir: string): Config['admin'] {
+  if (!admin?.listen) return undefined;
+  if (!isLoopback(admin.listen) && admin.token === undefined) {
+    throw problemAt('admin.listen', 'is not on loopback, so it needs admin.token');
+  }
+  const hosts = (admin.hosts ?? []).map((host) => host.toLowerCase());
+  return { listen: resolveAddress('admin.listen', admin.listen, baseDir), token: admin.token, hosts };
+}
+
+function readCertificate(
+  key: string,
+  paths: { cert: string; key: string },
+  baseDir: string,
+): { cert: string; key: string } {
+  try {
+    const read = (path: string) => fs.readFileSync(resolve(baseDir, path), 'utf8');
+    const pems = { cert: read(paths.cert), key: read(paths.key) };
+    createSecureContext(pems);
+    return pems;
+  } catch (error) {
+    throw problemAt(key, `needs a PEM certificate and its key: ${messageOf(error)}`);
+  }
+}
+
+function deepFreeze<Value>(value: Value): Value {
+  if (typeof value === 'object' && value !== null)
+    for (const item of Object.values(Object.freeze(value))) deepFreeze(item);
+  return value;
+}

@@ -1,0 +1,118 @@
+// The keys of the config file. Defaults are applied in resolve.ts, after the preset has had its say.
+import { z } from 'zod';
+import { fieldName, ruleFields } from '../rules/schema.js';
+import {
+  address,
+  count,
+  duration,
+  durationOrOff,
+  flag,
+  network,
+  positiveDuration,
+  size,
+  text,
+  timerOrOff,
+  word,
+} from './values.js';
+
+export const MAX_WORKERS = 1024;
+const MIB = 1024 * 1024;
+
+function section<Shape extends z.ZodRawShape>(shape: Shape) {
+  return z.strictObject(shape).partial();
+}
+
+const workers = section({
+  command: z
+    .union([z.string(), z.array(text).min(1)])
+    .describe('Starts one worker, which listens on {socket} or {port}'),
+  addresses: z.array(address).min(1).describe('Workers that someone else starts'),
+  socket_dir: word.describe('Attach mode: the workers put their sockets and owner files here'),
+  count: count(1, MAX_WORKERS).describe('How many workers to start. Default: workers.min, or 1'),
+  env: z.record(z.string().regex(/^[^=\0]+$/), text).describe("Added to the workers' environment"),
+  cwd: word.describe("The workers' directory. Default: this file's"),
+  health_path: z
+    .string()
+    .regex(/^\/[\x21-\x7e]*$/, 'must be a path that starts with /')
+    .describe('Must answer below 400. If unset, any reply to GET / will do'),
+  max_sessions: count(1).describe('Open sessions on each worker. Default: no cap'),
+  min: count(1, MAX_WORKERS).describe('The smallest size of an elastic pool. Default: 1'),
+  max: count(1, MAX_WORKERS).describe('The largest size of an elastic pool'),
+  shrink_after: duration.describe('How long an elastic pool must be too large before it shrinks. Default: 5m'),
+  recycle_after: count(1).describe('Replace a worker after this many sessions. Default: never'),
+  start_timeout: positiveDuration.describe('Default: 5m'),
+  stop_timeout: duration.describe('From SIGTERM to SIGKILL. Default: 10s'),
+  orphan_timeout: duration.describe('How long workers wait for a new gateway. Default: 60s'),
+  probe_interval: positiveDuration.describe('Also how long a probe may take. Default: 5s'),
+  probe_failures: count(1).describe('Failures in a row that make a worker unhealthy. Default: 3'),
+  kill_unhealthy_after: durationOrOff.describe('Default: off'),
+  keep_alive: duration.describe(
+    "How long an idle connection is used again; below the workers' own limit. Default: 500ms",
+  ),
+});
+
+export const sessionsSchema = section({
+  preset: word.describe("A preset's name, the path of a YAML file, or none. Default: header"),
+  cookie: fieldName.describe("The signed session cookie's name. If unset, it is learned from replies"),
+  secret: word.describe('If set, signatures are checked'),
+  close_retry_window: duration.describe('Default: 300s'),
+  idle_timeout: durationOrOff.describe('Default: 2h'),
+  max_lifetime: durationOrOff.describe('Default: off'),
+  linger: duration.describe('How long an ended or unseeded session outlasts its last request. Default: 30m'),
+  lock_timeout: positiveDuration.describe('How long a seed or close may take. Default: 30m'),
+  queue_timeout: duration.describe('Default: 5m'),
+  queue_limit: count(0).describe('Default: 512'),
+  repeated_seed: z.enum(['owner', 'refuse']).describe('Default: owner'),
+  after_end: z.enum(['owner', 'lost']).describe('Default: owner'),
+  interrupted: z.enum(['keep', 'lose']).describe('Default: keep; lose in the NeMo Gym presets'),
+  lost_verify: z
+    .enum(['mask', 'error'])
+    .describe('Whether rules may answer a lost session with a success. Default: mask'),
+  serialize: flag.describe("Run a session's requests one at a time. Default: false"),
+  ...ruleFields,
+});
+
+const limits = section({
+  headers: size(1024, 16 * MIB).describe('Default: 64KiB'),
+  body: size(1, 256 * MIB).describe('A body that a rule reads. Default: 64MiB'),
+  body_budget: size(2, 2 ** 40).describe('All such bodies together. Default: 512MiB'),
+  id: size(64, MIB).describe('Default: 4KiB'),
+  sessions: count(1).describe('In any state. Default: 1000000'),
+  connections: count(1).describe('From clients, for each front. Default: 16384'),
+  header_timeout: positiveDuration.describe('Default: 60s'),
+  client_idle_timeout: positiveDuration.describe('Default: 75s'),
+  reply_timeout: timerOrOff.describe("Until a reply's head. Default: off"),
+});
+
+export const fileSchema = section({
+  $schema: z.string(),
+  listen: address.describe('Default: 127.0.0.1:8000'),
+  runtime_dir: word.describe('Default: .session-gateway'),
+  fronts: count(1, 64).describe('Processes that accept requests. Default: 1'),
+  tls: z.strictObject({ cert: word, key: word }).describe('PEM files for the public port'),
+  trusted_proxies: z.array(network).describe('Clients whose X-Forwarded-* headers are kept'),
+  stop_timeout: duration.describe('How long a stopping gateway waits for requests. Default: 10s'),
+  workers,
+  sessions: sessionsSchema,
+  limits,
+  log: section({
+    level: z.enum(['debug', 'info', 'warn', 'error', 'silent']).describe('Default: info'),
+    access: flag.describe('A line for each request. Default: false'),
+  }),
+  admin: section({
+    listen: address.describe('Metrics and the status page. Default: off'),
+    token: word.describe('Needed off loopback'),
+    hosts: z.array(word).describe('Names, besides IP addresses and localhost, by which it may be reached'),
+  }),
+});
+
+export const presetSchema = z.strictObject({ sessions: sessionsSchema });
+
+/** A configuration as a file holds it. */
+export type ConfigInput = z.input<typeof fileSchema>;
+export type ConfigFile = z.output<typeof fileSchema>;
+export type SessionSettings = z.output<typeof sessionsSchema>;
+
+export function jsonSchema(): object {
+  return { title: 'session-gateway', ...z.toJSONSchema(fileSchema, { io: 'input', target: 'draft-7' }) };
+}

@@ -1,0 +1,142 @@
+import fs from 'node:fs';
+import { type Document, isMap, isNode, isScalar, isSeq, LineCounter, parseDocument, Scalar, visit } from 'yaml';
+import { decodeText } from '../rules/json.js';
+import { codeOf, messageOf } from '../system/log.js';
+import { type Environment, expand, splitCommand } from './command.js';
+import { ConfigError, type KeyPath, keyName, type Problem, ProblemError } from './problems.js';
+
+const MAX_FILE_BYTES = 1024 * 1024;
+/** Where 007 or 1.10 must stay as it was typed. */
+const LITERAL_TEXT = /^(workers\.(env|command)|.*\.(secret|token|cookie)$|runtime_dir)/;
+const HINTS: Record<string, string> = {
+  TAB_AS_INDENT: 'Indent with spaces.',
+  DUPLICATE_KEY: 'Keep one of them.',
+  MULTIPLE_DOCS: 'Keep one document.',
+  BLOCK_AS_IMPLICIT_KEY: 'Check the indentation, and put quotes around a value that holds ": ".',
+  UNEXPECTED_TOKEN: 'Inside [ ] or { }, put quotes around a value that holds braces.',
+  MISSING_CHAR: 'Inside [ ] or { }, put quotes around a value that holds braces.',
+};
+
+/** A YAML file that can say on which line a key stands. */
+export class YamlFile {
+  readonly path: string;
+  readonly #document: Document;
+  readonly #lines = new LineCounter();
+
+  constructor(path: string) {
+    this.path = path;
+    // Text copied from a web page is often indented with no-break spaces.
+    const text = decodeText(read(path))
+      .replace(/\r\n?/g, '\n')
+      .replace(/^[ \u00a0]+/gm, (indent) => ' '.repeat(indent.length));
+    this.#document = parseDocument(text.replace(/:\u00a0/g, ': '), {
+      lineCounter: this.#lines,
+      merge: true,
+      prettyErrors: false,
+      logLevel: 'error',
+    });
+  }
+
+  /** One top-level or nested text, even if the rest of the file is broken. */
+  peek(path: string[], env: Environment): string | undefined {
+    const node = this.#document.getIn(path, true);
+    if (!isScalar(node) || node.value === null) return undefined;
+    return this.explaining(() => attempt(path, () => expand(node.source ?? String(node.value), env)));
+  }
+
+  /** The contents, with variables filled in. */
+  value(env: Environment): unknown {
+    const [error] = this.#document.errors;
+    if (error) {
+      const cause = error.message.replace(/; please use .*/, '');
+      throw new ConfigError(
+        `${this.path}:${this.#lines.linePos(error.pos[0]).line}: ${cause}. ${HINTS[error.code] ?? ''}`.trim(),
+      );
+    }
+    const document = this.#document.clone();
+    visit(document, {
+      // YAML reads a bare {port} as a map.
+      Map: (_, node) => {
+        const [pair] = node.items;
+        const isPlaceholder = node.flow && node.items.length === 1 && pair?.value === null && isScalar(pair.key);
+        return isPlaceholder ? new Scalar(`{${pair.key}}`) : undefined;
+      },
+    });
+    let plain: unknown;
+    try {
+      plain = document.toJS() ?? {};
+    } catch (failure) {
+      throw new ConfigError(
+        `${this.path}:1: ${messageOf(failure)}. Put quotes around a value that starts with * or &.`,
+      );
+    }
+    return this.explaining(() => this.#fill(plain, [], env));
+  }
+
+  /** Gives each problem that `work` throws its file and line. */
+  explaining<Result>(work: () => Result, overridden: (path: KeyPath) => boolean = () => false): Result {
+    return explaining(work, (path) => (overridden(path) ? 'the command line' : `${this.path}:${this.#lineOf(path)}`));
+  }
+
+  #fill(value: unknown, path: KeyPath, env: Environment): unknown {
+    const key = keyName(path);
+    if (path.length > 64)
+      throw new ProblemError({ path: path.slice(0, 3), message: 'contains itself, or is nested too deeply' });
+    if (typeof value === 'string') {
+      const substitute = (text: string) => expand(text, env);
+      return attempt(path, () => (key === 'workers.command' ? splitCommand(value, substitute) : substitute(value)));
+    }
+    if (Array.isArray(value)) return value.map((item, index) => this.#fill(item, [...path, index], env));
+    if (typeof value === 'object' && value !== null) {
+      // A section whose keys are all commented out, or a key with no value, is as good as absent.
+      const entries = Object.entries(value).filter(([, item]) => item !== null || path.length > 1);
+      return Object.fromEntries(entries.map(([name, item]) => [name, this.#fill(item, [...path, name], env)]));
+    }
+    const node = LITERAL_TEXT.test(key) ? this.#document.getIn(path, true) : undefined;
+    return isScalar(node) ? (node.source ?? value) : value;
+  }
+
+  #lineOf(path: KeyPath): number {
+    let node: unknown = this.#document.contents;
+    let offset = 0;
+    for (const key of path) {
+      const pair = isMap(node) ? node.items.find((item) => String(item.key) === key) : undefined;
+      node = isSeq(node) ? node.items[key as number] : pair?.value;
+      const place = pair?.key ?? node;
+      if (!isNode(place)) break;
+      offset = place.range?.[0] ?? offset;
+    }
+    return Math.max(1, this.#lines.linePos(offset).line);
+  }
+}
+
+export function explaining<Result>(work: () => Result, place: (path: KeyPath) => string): Result {
+  try {
+    return work();
+  } catch (error) {
+    if (!(error instanceof ProblemError)) throw error;
+    const line = ({ path, message }: Problem) => `${place(path)}: ${keyName(path) || 'the configuration'} ${message}`;
+    throw new ConfigError(error.problems.map(line).join('\n'));
+  }
+}
+
+export function attempt<Result>(path: KeyPath, work: () => Result): Result {
+  try {
+    return work();
+  } catch (error) {
+    throw new ProblemError({ path, message: messageOf(error) });
+  }
+}
+
+function read(path: string): Buffer {
+  try {
+    const stats = fs.statSync(path);
+    if (stats.size > MAX_FILE_BYTES) throw new Error('it is larger than the limit of 1 MiB');
+    if (stats.isCharacterDevice()) throw new Error('it is a device');
+    return fs.readFileSync(path);
+  } catch (error) {
+    const cause =
+      codeOf(error) === 'ENOENT' ? 'there is no such file. Name one with -c, or see --help' : messageOf(error);
+    throw new ConfigError(`cannot read ${path}: ${cause}`);
+  }
+}
