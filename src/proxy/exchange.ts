@@ -1,0 +1,80 @@
+// All that an engine offers the phases of a request. Engines move bytes, and know nothing of sessions.
+
+export type Address = { readonly path: string } | { readonly host: string; readonly port: number };
+
+export interface Upstream {
+  /** Connections are shared only under one ID, never merely under one address. */
+  readonly id: string;
+  readonly address: Address;
+}
+
+export interface Head {
+  /** Takes a lowercase name. The values of a repeated header are joined by a line feed. */
+  header(name: string): string | undefined;
+  /** Names and values in turn, as they came. */
+  readonly fields: string[];
+}
+
+export interface RequestHead extends Head {
+  readonly method: string;
+  readonly target: string;
+  readonly websocket: boolean;
+  /** -1 if it is chunked. */
+  readonly bodyBytes: number;
+}
+
+export interface ReplyHead extends Head {
+  readonly status: number;
+}
+
+export interface ExchangeListener {
+  /** No byte left the gateway, and the request can be forwarded again. */
+  onUnsent(error: Error): void;
+  /** The whole request has left. */
+  onSent(): void;
+  /** The reply waits until it is read, relayed or replaced by an answer. */
+  onReply(reply: ReplyHead): void;
+  /** The request may have run, and its reply is missing or cut short. */
+  onWorkerFailed(error: Error): void;
+  /** The worker's side stays as it is until `abort`. */
+  onClientLeft(): void;
+  /** The client sent something through a WebSocket. */
+  onClientData(): void;
+  /** The whole reply has been handed to the system, or the WebSocket is over. */
+  onDone(): void;
+}
+
+/** One request and its reply. */
+export interface Exchange {
+  readonly request: RequestHead;
+  readonly clientAddress: string;
+  /** Whether the request can still reach a worker whole, should its client leave. */
+  readonly selfContained: boolean;
+  /** Whether any of the request has left. */
+  readonly sent: boolean;
+  listen(listener: ExchangeListener): void;
+  /** Reads the whole body, which `forward` then sends. Gives undefined once `accept` refuses a piece. */
+  holdBody(accept: (bytes: number) => boolean, done: (body: Buffer | undefined) => void): void;
+  /** `stamp` holds lowercase names and values, which replace those fields in the request and in its reply. */
+  forward(to: Upstream, stamp: string[]): void;
+  /** The next piece of the reply's body, or undefined at its end. */
+  readReply(next: (piece: Buffer | undefined) => void): void;
+  /** Sends the reply's head, if it has not gone yet, and pieces that were read. */
+  relayPart(pieces: Buffer[], flushed: () => void): void;
+  /** Sends the head, the pieces that were read and all the rest. */
+  relay(pieces?: Buffer[]): void;
+  /** Replies in the worker's stead, and drops the worker's side. If a reply has begun, it aborts. */
+  answer(status: number, fields: string[], body: Buffer): void;
+  /** Breaks both sides, so that neither sees a clean end. The listener hears nothing more. */
+  abort(): void;
+}
+
+export interface EngineOptions {
+  readonly headerBytes: number;
+  readonly headerTimeoutMs: number;
+  readonly clientIdleMs: number;
+  /** How long an idle connection to a worker may be used again. */
+  readonly workerIdleMs: number;
+  readonly isTrustedProxy: (address: string) => boolean;
+  readonly onExchange: (exchange: Exchange) => void;
+}

@@ -1,0 +1,307 @@
+import type { ClientRequest, IncomingMessage, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import { clientOf } from './client.js';
+import { connect, ignore, mayReuseAfter } from './connections.js';
+import type { Exchange, ExchangeListener, RequestHead, Upstream } from './exchange.js';
+import { type Client, endToEnd, fieldValue, headText, requestFields } from './fields.js';
+import type { GeneralEngine } from './general-engine.js';
+import { sendThrough } from './http-proxy-adapter.js';
+import { pairs, readPiece, replyHead, tunnel } from './streams.js';
+
+const WEBSOCKET = ['Connection', 'Upgrade', 'Upgrade', 'websocket'];
+
+export class GeneralExchange implements Exchange {
+  readonly request: RequestHead;
+  sent = false;
+  readonly #engine: GeneralEngine;
+  readonly #incoming: IncomingMessage;
+  readonly #response: ServerResponse;
+  readonly #socket: Socket;
+  readonly #client: Client;
+  #listener: ExchangeListener | undefined;
+  #held: Buffer | undefined;
+  #uploaded: boolean;
+  #continued = false;
+  #stamp: string[] = [];
+  #reply: IncomingMessage | undefined;
+  #workerSocket: Socket | undefined;
+  /** Set while there is a worker's side. */
+  #dropWorker: (() => void) | undefined;
+
+  constructor(engine: GeneralEngine, incoming: IncomingMessage, response: ServerResponse, websocket: boolean) {
+    this.#engine = engine;
+    this.#incoming = incoming;
+    this.#response = response;
+    this.#socket = incoming.socket;
+    this.#client = clientOf(incoming.socket, engine.options);
+    const { rawHeaders: fields, headers } = incoming;
+    this.request = {
+      method: incoming.method ?? '',
+      target: incoming.url ?? '',
+      websocket,
+      bodyBytes: headers['transfer-encoding'] === undefined ? Number(headers['content-length'] ?? 0) : -1,
+      fields,
+      header: (name) => fieldValue(fields, name),
+    };
+    this.#uploaded = this.request.bodyBytes === 0;
+    incoming.on('error', ignore);
+    response.on('error', ignore);
+    response.once('finish', () => this.#done());
+    response.once('close', () => this.#listener?.onClientLeft());
+    if (websocket) this.#socket.once('end', this.#hangUp);
+  }
+
+  get clientAddress(): string {
+    return this.#client.address;
+  }
+
+  get selfContained(): boolean {
+    return this.#uploaded || this.#held !== undefined;
+  }
+
+  listen(listener: ExchangeListener): void {
+    this.#listener = listener;
+  }
+
+  holdBody(accept: (bytes: number) => boolean, done: (body: Buffer | undefined) => void): void {
+    const incoming = this.#incoming;
+    const pieces: Buffer[] = [];
+    const onEnd = () => {
+      incoming.off('data', onData);
+      this.#held = pieces.length === 1 ? pieces[0] : Buffer.concat(pieces);
+      pieces.length = 0;
+      done(this.#held);
+    };
+    const onData = (piece: Buffer) => {
+      if (accept(piece.length)) {
+        pieces.push(piece);
+        return;
+      }
+      incoming.off('data', onData).off('end', onEnd);
+      done(undefined);
+    };
+    this.#continue();
+    incoming.on('data', onData).once('end', onEnd);
+  }
+
+  forward(to: Upstream, stamp: string[]): void {
+    this.#stamp = stamp;
+    const idle = this.#engine.idle.take(to.id);
+    if (idle) {
+      this.#send(to, idle.off('data', destroyIdle));
+      return;
+    }
+    this.#dropWorker = connect(to.address, (result) => {
+      this.#dropWorker = undefined;
+      if (result instanceof Error) this.#listener?.onUnsent(result);
+      else this.#send(to, result);
+    });
+  }
+
+  readReply(next: (piece: Buffer | undefined) => void): void {
+    if (this.#reply) readPiece(this.#reply, next);
+  }
+
+  relayPart(pieces: Buffer[], flushed: () => void): void {
+    if (!this.#writeHead()) return;
+    const response = this.#response;
+    if (pieces.every((piece) => piece.length === 0) || response.write(Buffer.concat(pieces))) flushed();
+    else response.once('drain', flushed);
+  }
+
+  relay(pieces: Buffer[] = []): void {
+    const reply = this.#reply;
+    if (reply?.statusCode === 101) {
+      this.#tunnel(reply);
+      return;
+    }
+    if (!reply || !this.#writeHead()) return;
+    const response = this.#response;
+    for (const piece of pieces) response.write(piece);
+    const end = () => {
+      if (reply.rawTrailers.length > 0) response.addTrailers(pairs(reply.rawTrailers));
+      response.end();
+    };
+    if (reply.readableEnded) end();
+    else reply.once('end', end).pipe(response, { end: false });
+    // A stream's head must not wait for its first event.
+    process.nextTick(() => reply.complete || reply.readableDidRead || response.flushHeaders());
+  }
+
+  answer(status: number, fields: string[], body: Buffer): void {
+    const response = this.#response;
+    if (response.headersSent) {
+      this.#socket.destroy();
+      return;
+    }
+    this.#dropWorkerSide();
+    if (this.#engine.closing) response.shouldKeepAlive = false;
+    const length = status === 204 || status === 304 ? [] : ['content-length', String(body.length)];
+    response.writeHead(status, [...fields, ...length]).end(body);
+  }
+
+  abort(): void {
+    this.#listener = undefined;
+    this.#dropWorkerSide();
+    // Without framing, only a reset tells a cut reply from a whole one.
+    const unframed = this.#incoming.httpVersion === '1.0' && this.#response.headersSent;
+    if (unframed && !this.#client.secure && this.#client.address && !this.#socket.destroyed)
+      this.#socket.resetAndDestroy();
+    else this.#socket.destroy();
+  }
+
+  readonly #hangUp = () => this.#socket.destroy();
+
+  #send(to: Upstream, socket: Socket): void {
+    const { request } = this;
+    const chunked = request.bodyBytes < 0;
+    const fields = requestFields(request.fields, this.#stamp, this.#client);
+    if (request.websocket) fields.push(...WEBSOCKET);
+    if (chunked) fields.push('Transfer-Encoding', 'chunked');
+    const outgoing = {
+      method: request.method,
+      target: request.target,
+      fields: chunked ? fields : withoutTrailerField(fields),
+      body: { pipe: <Target>(target: Target) => this.#upload(target as ClientRequest) as Target },
+      headerBytes: this.#engine.options.headerBytes,
+    };
+    let current = true;
+    let repliedAtMs = 0;
+    const failed = (error: Error) => {
+      if (!current || this.#reply?.complete) return;
+      this.#dropWorkerSide();
+      this.#listener?.onWorkerFailed(error);
+    };
+    const free = () => {
+      this.#dropWorker = undefined;
+      const clean = mayReuseAfter(this.#reply?.statusCode ?? 500) && socket.readableLength === 0;
+      if (clean) this.#engine.idle.give(to.id, socket.on('data', destroyIdle).resume(), repliedAtMs);
+      else socket.destroy();
+    };
+    const replied = (reply: IncomingMessage) => {
+      repliedAtMs = performance.now();
+      this.#reply = reply.on('error', failed);
+      if (current) this.#listener?.onReply(replyHead(reply));
+    };
+    this.sent = true;
+    this.#workerSocket = socket.once('free', free);
+    this.#dropWorker = () => {
+      current = false;
+      socket.off('free', free).destroy();
+    };
+    let sending: ClientRequest;
+    try {
+      sending = sendThrough(socket, outgoing, failed);
+    } catch (error) {
+      failed(error as Error);
+      return;
+    }
+    sending.once('finish', () => this.#listener?.onSent());
+    sending.on('information', ({ statusCode, statusMessage, rawHeaders }) => {
+      if (statusCode === 100) this.#continue();
+      else if (this.#incoming.httpVersion === '1.1' && !this.#response.headersSent) {
+        this.#socket.write(headText(`HTTP/1.1 ${statusCode} ${statusMessage}`, endToEnd(rawHeaders, [])), 'latin1');
+      }
+    });
+    const unasked = () => {
+      this.#dropWorkerSide();
+      this.#listener?.onWorkerFailed(new Error('it switched protocols unasked'));
+    };
+    sending.once('response', (reply) => (reply.statusCode === 101 ? unasked() : replied(reply)));
+    sending.once('upgrade', (reply, _, head) => {
+      if (head.length > 0) socket.unshift(head);
+      if (request.websocket) replied(reply);
+      else unasked();
+    });
+  }
+
+  #upload(sending: ClientRequest): ClientRequest {
+    const incoming = this.#incoming;
+    const end = (last?: Buffer) => {
+      this.#uploaded = true;
+      this.#held = undefined;
+      if (incoming.rawTrailers.length > 0) sending.addTrailers(pairs(endToEnd(incoming.rawTrailers, [])));
+      sending.end(last);
+    };
+    if (this.selfContained) end(this.#held);
+    else {
+      incoming.once('end', () => end()).pipe(sending, { end: false });
+      if (incoming.readableLength === 0) sending.flushHeaders();
+    }
+    return sending;
+  }
+
+  #continue(): void {
+    if (this.#continued || this.#response.headersSent) return;
+    this.#continued = true;
+    if (/100-continue/i.test(this.#incoming.headers.expect ?? '') && this.#incoming.httpVersion === '1.1') {
+      this.#response.writeContinue();
+    }
+  }
+
+  #writeHead(): boolean {
+    const reply = this.#reply;
+    const response = this.#response;
+    if (response.headersSent || !reply) return response.headersSent;
+    const fields = endToEnd(reply.rawHeaders, this.#stamp);
+    const hasBody = this.request.method !== 'HEAD' && reply.statusCode !== 204 && reply.statusCode !== 304;
+    const chunked = hasBody && reply.headers['content-length'] === undefined && this.#incoming.httpVersion === '1.1';
+    if (this.#engine.closing) response.shouldKeepAlive = false;
+    response.sendDate = false;
+    try {
+      response.writeHead(reply.statusCode ?? 502, reply.statusMessage, chunked ? fields : withoutTrailerField(fields));
+      return true;
+    } catch (error) {
+      response.statusMessage = '';
+      this.#dropWorkerSide();
+      this.#listener?.onWorkerFailed(error as Error);
+      return false;
+    }
+  }
+
+  #tunnel(reply: IncomingMessage): void {
+    const client = this.#socket.off('end', this.#hangUp);
+    this.#response.detachSocket(client);
+    const fields = [...endToEnd(reply.rawHeaders, this.#stamp), ...WEBSOCKET];
+    client.write(headText(`HTTP/1.1 101 ${reply.statusMessage}`, fields), 'latin1');
+    tunnel(
+      client,
+      this.#workerSocket as Socket,
+      () => this.#listener?.onClientData(),
+      () => this.#takeListener()?.onDone(),
+    );
+  }
+
+  #done(): void {
+    // The worker answered without waiting for the rest of the upload, which has nowhere to go now.
+    if (!this.#uploaded) {
+      this.#dropWorkerSide();
+      this.#incoming.unpipe().resume();
+    }
+    this.#takeListener()?.onDone();
+  }
+
+  #takeListener(): ExchangeListener | undefined {
+    const listener = this.#listener;
+    this.#listener = undefined;
+    return listener;
+  }
+
+  #dropWorkerSide(): void {
+    this.#dropWorker?.();
+    this.#dropWorker = undefined;
+  }
+}
+
+/** Bytes on an idle connection belong to no request. */
+function destroyIdle(this: Socket): void {
+  this.destroy();
+}
+
+/** Node throws on a message that announces trailers and is not chunked. */
+function withoutTrailerField(fields: string[]): string[] {
+  if (fieldValue(fields, 'trailer') === undefined) return fields;
+  return pairs(fields)
+    .filter(([name]) => name.toLowerCase() !== 'trailer')
+    .flat();
+}

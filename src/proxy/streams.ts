@@ -1,0 +1,43 @@
+// Small pieces of work on Node's streams that both engines need.
+import type { IncomingMessage } from 'node:http';
+import type { Socket } from 'node:net';
+import type { Readable } from 'node:stream';
+import type { ReplyHead } from './exchange.js';
+import { fieldValue } from './fields.js';
+
+export function pairs(fields: string[]): [string, string][] {
+  return Array.from(
+    { length: fields.length / 2 },
+    (_, index) => fields.slice(index * 2, index * 2 + 2) as [string, string],
+  );
+}
+
+export function replyHead({ statusCode = 0, rawHeaders: fields }: IncomingMessage): ReplyHead {
+  return { status: statusCode, fields, header: (name) => fieldValue(fields, name) };
+}
+
+/** Never calls back if the stream breaks: its error says so. */
+export function readPiece(stream: Readable, next: (piece: Buffer | undefined) => void): void {
+  if (stream.readableEnded) {
+    next(undefined);
+    return;
+  }
+  const finish = (piece?: Buffer) => {
+    stream.pause().off('data', finish).off('end', finish);
+    next(piece);
+  };
+  stream.on('data', finish).on('end', finish).resume();
+}
+
+/** Joins two sockets until one closes. What the other still has to send is sent first. */
+export function tunnel(client: Socket, worker: Socket, onClientData: () => void, onOver: () => void): void {
+  const over = (other: Socket) => {
+    other.unpipe().resume();
+    other.destroySoon();
+    onOver();
+  };
+  client.pipe(worker).pipe(client);
+  client.on('data', onClientData).once('close', () => over(worker));
+  worker.once('close', () => over(client));
+  if (worker.destroyed) over(client);
+}
