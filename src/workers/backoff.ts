@@ -1,0 +1,27 @@
+const QUICK_EXIT_MS = 5000;
+
+/** When the next worker may start. Failing to boot is unlikely to mend itself soon; a crash often does. */
+export class Backoff {
+  /** Rounds of failed boots since a worker last came up. Workers that started together fail as one round. */
+  bootFailures = 0;
+  notBeforeMs = 0;
+  #quickExits = 0;
+  #failedAtMs = 0;
+
+  booted(): void {
+    if (this.bootFailures > 0) this.notBeforeMs = 0;
+    this.bootFailures = 0;
+  }
+
+  failedToBoot(launchedAtMs: number, nowMs: number): void {
+    if (launchedAtMs <= this.#failedAtMs && this.bootFailures > 0) return;
+    this.#failedAtMs = nowMs;
+    this.notBeforeMs = nowMs + Math.min(30_000, 500 * 2 ** this.bootFailures++);
+  }
+
+  crashed(readyForMs: number, nowMs: number): void {
+    this.#quickExits = readyForMs < QUICK_EXIT_MS ? this.#quickExits + 1 : 0;
+    if (this.#quickExits > 1)
+      this.notBeforeMs = Math.max(this.notBeforeMs, nowMs + Math.min(1000, 25 * 2 ** this.#quickExits));
+  }
+}

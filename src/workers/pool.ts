@@ -1,0 +1,31 @@
+import type { PoolSettings } from '../sessions/pool-settings.js';
+import type { Log } from '../system/log.js';
+import type { Member, Roster } from './roster.js';
+
+export interface PoolContext {
+  readonly roster: Roster;
+  readonly runtimeDir: string;
+  readonly log: Log;
+  /** Read afresh each time, as a reload replaces them. */
+  readonly policy: () => { readonly closeRetryWindowMs: number; readonly maxSessions: number };
+  readonly queuedSeeds: () => number;
+  /** Sees the cookies that a new worker's first reply sets, and throws if they contradict the configuration. */
+  readonly onFirstReply: (setCookie: string | undefined) => void;
+  readonly onRestart: (reason: RestartReason) => void;
+}
+
+export const RESTART_REASONS = ['exited', 'boot_failed', 'unhealthy', 'recycled', 'asked'] as const;
+export type RestartReason = (typeof RESTART_REASONS)[number];
+
+/** The three kinds of worker, behind one interface. */
+export interface Pool {
+  /** Puts into the roster the workers of an earlier gateway whose identity can be proved. */
+  adopt(): void;
+  /** Resolves when there are workers to serve. */
+  start(): Promise<void>;
+  configure(settings: PoolSettings): void;
+  /** The worker takes no new sessions from now on. */
+  drain(member: Member, deadlineMs: number): void;
+  /** With `keep`, workers that the gateway started go on running. */
+  stop(keep: boolean): Promise<void>;
+}
