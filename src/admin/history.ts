@@ -1,0 +1,61 @@
+import { shortHash } from '../sessions/ids.js';
+import { type Cause, EXPIRY_CAUSES, LOSS_CAUSES, type Session } from '../sessions/lifecycle.js';
+import type { Log } from '../system/log.js';
+import { RESTART_REASONS, type RestartReason } from '../workers/pool.js';
+import type { Loss } from './status.js';
+
+const RECENT_LOSSES = 50;
+const SAME_LOSS_MS = 2000;
+const REMEMBERED_NAMES = 256;
+
+function zeroes<Key extends string>(keys: readonly Key[]): Record<Key, number> {
+  return Object.fromEntries(keys.map((key) => [key, 0])) as Record<Key, number>;
+}
+
+/** What has happened to sessions and workers since the gateway started. */
+export class History {
+  readonly lost = zeroes(LOSS_CAUSES);
+  readonly expired = zeroes(EXPIRY_CAUSES);
+  readonly restarts: Record<RestartReason, number> = zeroes(RESTART_REASONS);
+  /** Newest first. */
+  readonly losses: Loss[] = [];
+  readonly #names = new Map<string, string>();
+  readonly #log: Log;
+
+  constructor(log: Log) {
+    this.#log = log;
+  }
+
+  /** A loss is often recorded after its worker has left. */
+  rememberWorker(id: string, name: string): void {
+    this.#names.set(id, name);
+    if (this.#names.size > REMEMBERED_NAMES) this.#names.delete(this.#names.keys().next().value ?? '');
+  }
+
+  sessionChanged(hash: string, before: Session | undefined, after: Session | undefined): void {
+    if (!before || !after?.cause) return;
+    // A session that was over already, or that nobody seeded, is no loss when its worker goes.
+    if (after.cause === 'owner_exited' && before.state !== 'open') return;
+    const counts: Partial<Record<Cause, number>> = after.state === 'lost' ? this.lost : this.expired;
+    counts[after.cause] = (counts[after.cause] ?? 0) + 1;
+    const worker = this.#names.get(after.owner) ?? after.owner.slice(0, 8);
+    const session = shortHash(hash);
+    const same = this.losses.find(
+      ({ cause, at, worker: name }) =>
+        cause === after.cause && name === worker && after.changedAtMs - Date.parse(at) < SAME_LOSS_MS,
+    );
+    if (same) same.count++;
+    else
+      this.losses.unshift({
+        at: new Date(after.changedAtMs).toISOString(),
+        cause: after.cause,
+        worker,
+        count: 1,
+        session,
+      });
+    this.losses.length = Math.min(this.losses.length, RECENT_LOSSES);
+    // A worker's exit is logged once, with the number of its sessions.
+    const level = after.cause === 'owner_exited' || same ? 'debug' : after.state === 'lost' ? 'warn' : 'info';
+    this.#log[level]({ session, worker, cause: after.cause }, `session ${after.state}`);
+  }
+}

@@ -1,0 +1,43 @@
+// What `status --json` prints, and the status page reads. Fields are only ever added.
+import type { Cause, State } from '../sessions/lifecycle.js';
+import type { WorkerState } from '../sessions/worker.js';
+
+export interface WorkerStatus {
+  id: string;
+  name: string;
+  /** Null for a worker that someone else started. */
+  pid: number | null;
+  state: WorkerState;
+  /** Open sessions. */
+  sessions: number;
+  in_flight: number;
+  address: string;
+}
+
+/** Sessions that were lost together. */
+export interface Loss {
+  at: string;
+  cause: Cause;
+  worker: string;
+  count: number;
+  /** The start of the hash of one of them. */
+  session: string;
+}
+
+export interface Status {
+  pid: number;
+  version: string;
+  listen: string;
+  admin: string | null;
+  preset: string;
+  started_at: string;
+  ready: boolean;
+  fronts: { pid: number }[];
+  workers: WorkerStatus[];
+  /** The cap on each worker. */
+  max_sessions: number | null;
+  sessions: Record<State, number>;
+  queued: number;
+  requests: number;
+  recent_losses: Loss[];
+}

@@ -1,0 +1,31 @@
+import { formatAddress } from '../sessions/worker.js';
+import { messageOf } from '../system/log.js';
+import { plural } from '../system/text.js';
+import { configFlags, configSource } from './config-flags.js';
+import { command, JSON_OPTION } from './options.js';
+import { note, print, printJson } from './output.js';
+
+export const check = command({
+  command: 'check',
+  describe: 'Validate the configuration, and start nothing',
+  builder: (yargs) => configFlags(yargs).option('json', JSON_OPTION).example('$0 check -c staging.yaml', ''),
+  handler(flags) {
+    const source = configSource(flags);
+    try {
+      const { warnings, workers, preset, listen } = source.load();
+      for (const warning of warnings) note(`warning: ${warning}`);
+      const pool =
+        workers.kind === 'attached'
+          ? `the workers in ${workers.socketDir}`
+          : plural(workers.kind === 'started' ? workers.count : workers.addresses.length, 'worker');
+      if (flags.json) printJson({ ok: true, errors: [], warnings });
+      else
+        print(
+          `${source.path ?? 'The configuration'} is valid: ${pool} behind ${formatAddress(listen)}, preset ${preset}.`,
+        );
+    } catch (error) {
+      if (flags.json) printJson({ ok: false, errors: messageOf(error).split('\n'), warnings: [] });
+      throw error;
+    }
+  },
+});

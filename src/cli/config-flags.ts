@@ -1,0 +1,48 @@
+// The flags that can stand in for a file.
+import { resolve } from 'node:path';
+import type { Argv } from 'yargs';
+import type { Config } from '../config/config.js';
+import { chooseFile, DEFAULT_FILE, loadConfig } from '../config/load.js';
+import { presetNames } from '../config/presets.js';
+import type { GlobalOptions } from './options.js';
+
+export interface ConfigFlags extends GlobalOptions {
+  listen?: string;
+  workers?: string;
+  preset?: string;
+  fronts?: string;
+  'max-sessions'?: string;
+  '--'?: unknown;
+}
+
+export function configFlags(yargs: Argv<GlobalOptions>): Argv<ConfigFlags> {
+  const flag = (describe: string) => ({ type: 'string', requiresArg: true, describe }) as const;
+  return yargs
+    .option('listen', flag('PORT, HOST:PORT or unix:PATH'))
+    .option('workers', flag('How many workers to start'))
+    .option('preset', flag(`One of ${presetNames().join(', ')}`))
+    .option('fronts', flag('How many processes accept requests'))
+    .option('max-sessions', flag('Open sessions on each worker'));
+}
+
+export interface ConfigSource {
+  /** Undefined if the flags are all there is. */
+  readonly path: string | undefined;
+  load(): Config;
+}
+
+export function configSource(flags: ConfigFlags): ConfigSource {
+  const words = Array.isArray(flags['--']) && flags['--'].length > 0 ? flags['--'].map(String) : undefined;
+  const path = chooseFile(flags.config) ?? (words ? undefined : DEFAULT_FILE);
+  const overrides = {
+    listen: flags.listen,
+    fronts: flags.fronts,
+    runtime_dir: flags['runtime-dir'] && resolve(flags['runtime-dir']),
+    'workers.count': flags.workers,
+    'workers.max_sessions': flags['max-sessions'],
+    // One quoted word is a whole command line.
+    'workers.command': words?.length === 1 ? words[0] : words,
+    'sessions.preset': flags.preset,
+  };
+  return { path, load: () => loadConfig(path, overrides) };
+}

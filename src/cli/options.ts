@@ -1,0 +1,31 @@
+import { resolve } from 'node:path';
+import type { Argv, CommandModule } from 'yargs';
+import { chooseFile, type Location, locate } from '../config/load.js';
+import { parseDurationMs } from '../config/values.js';
+
+export interface GlobalOptions {
+  config: string | undefined;
+  'runtime-dir': string | undefined;
+}
+
+/** Lets a command's handler take its types from its builder. */
+export function command<Options>(module: {
+  command: string;
+  describe: string;
+  builder: (yargs: Argv<GlobalOptions>) => Argv<Options>;
+  handler: (options: Options) => Promise<void> | void;
+}): CommandModule<GlobalOptions, GlobalOptions> {
+  return module as unknown as CommandModule<GlobalOptions, GlobalOptions>;
+}
+
+export const JSON_OPTION = { type: 'boolean', describe: 'Print JSON' } as const;
+
+export function durationOption(describe: string) {
+  return { type: 'string', requiresArg: true, describe, coerce: parseDurationMs } as const;
+}
+
+export function locationOf(options: GlobalOptions): Location {
+  const location = locate(chooseFile(options.config));
+  const given = options['runtime-dir'];
+  return given === undefined ? location : { ...location, runtimeDir: resolve(given) };
+}

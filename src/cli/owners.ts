@@ -1,0 +1,70 @@
+import { join } from 'node:path';
+import type { Location } from '../config/load.js';
+import { readOwners } from '../owners/listing.js';
+import { OWNERS_DIR } from '../owners/store.js';
+import { STATES } from '../sessions/lifecycle.js';
+import { CAUSE_TEXT } from '../sessions/refusals.js';
+import { command, JSON_OPTION, locationOf } from './options.js';
+import { age, note, print, printJson, table } from './output.js';
+import { findOrFail, HEADINGS, type Listed, row, withWorkers } from './owner-rows.js';
+import { watchOwners } from './owners-watch.js';
+import { release } from './release.js';
+
+function show(location: Location, record: Listed): string {
+  return table([
+    ['ID', record.session_id ?? '(not in the file)'],
+    ...record.aliases.map((alias) => ['Also named', alias]),
+    ['Worker', `${record.worker ?? '(gone)'} ${record.owner}`],
+    ['State', `${record.state} for ${age(record.changed_at)}${record.cause ? `: ${CAUSE_TEXT[record.cause]}` : ''}`],
+    ['Acquired', `${record.acquired_at} (${age(record.acquired_at)} ago)`],
+    ['File', join(location.socketDir ?? location.runtimeDir, OWNERS_DIR, record.hash)],
+  ]);
+}
+
+export const owners = command({
+  command: 'owners [id]',
+  describe: 'List or show sessions from their owner files',
+  builder: (yargs) =>
+    yargs
+      .command(release)
+      .positional('id', { type: 'string', describe: "A session's ID, or the start of its hash as logs show it" })
+      .option('worker', {
+        type: 'string',
+        requiresArg: true,
+        describe: "Only this worker's: a name, or the start of an ID",
+      })
+      .option('state', { choices: STATES, describe: 'Only sessions in this state' })
+      .option('watch', { type: 'boolean', describe: 'Go on printing changes' })
+      .option('json', JSON_OPTION)
+      .example('$0 owners --worker worker-2 --state open', '')
+      .example('$0 owners 3f2a9c1b04de', 'Show the session of a log line'),
+  async handler(options) {
+    const location = locationOf(options);
+    const directory = location.socketDir ?? location.runtimeDir;
+    const id = options.id ?? (options as { '--'?: string[] })['--']?.[0];
+    const { worker, state } = options;
+    const wanted = (record: Listed) =>
+      (worker === undefined || record.worker === worker || record.owner.startsWith(worker)) &&
+      (state === undefined || record.state === state);
+    if (options.watch) {
+      const isIt = ({ session_id, aliases, hash }: Listed) =>
+        id === undefined || [session_id, ...aliases].includes(id) || hash.startsWith(id);
+      await watchOwners(location, (record) => wanted(record) && isIt(record), options.json === true);
+    } else if (id !== undefined) {
+      const [record] = withWorkers(location, [findOrFail(location, id)]) as [Listed];
+      if (options.json) printJson(record);
+      else print(show(location, record));
+    } else {
+      const onBroken = (path: string, problem: string) =>
+        note(`warning: the owner file ${path} cannot be used: ${problem}`);
+      const records = withWorkers(location, readOwners(directory, { onBroken })).filter(wanted);
+      if (options.json) printJson(records);
+      else
+        print(
+          records.length > 0
+            ? table([HEADINGS, ...records.map(row)])
+            : `No sessions in ${join(directory, OWNERS_DIR)}.`,
+        );
+    }
+  },
+});

@@ -1,0 +1,31 @@
+import { Gateway } from '../gateway/gateway.js';
+import { standardOutput } from '../gateway/logger.js';
+import { configFlags, configSource } from './config-flags.js';
+import { command } from './options.js';
+
+export const run = command({
+  command: 'run',
+  describe: 'Run the gateway and its workers in the foreground',
+  builder: (yargs) =>
+    configFlags(yargs)
+      .example('$0 run', 'Use gateway.yaml')
+      .example('$0 run --workers 4 --preset starlette -- uvicorn app:app --uds {socket}', 'Use no file'),
+  async handler(flags) {
+    const source = configSource(flags);
+    const output = standardOutput();
+    const gateway = new Gateway(source.load(), output);
+    for (const signal of ['SIGTERM', 'SIGINT']) {
+      let firstAtMs: number | undefined;
+      process.on(signal, () => {
+        // npm passes on a Ctrl-C that the terminal has sent already, and that is not a second one.
+        firstAtMs ??= performance.now();
+        if (performance.now() - firstAtMs > 500) gateway.hurry();
+        void gateway.stop();
+      });
+    }
+    await gateway.start().catch(() => {});
+    const failure = await gateway.stopped;
+    await output.flush();
+    if (failure) throw failure;
+  },
+});

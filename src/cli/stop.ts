@@ -1,0 +1,40 @@
+import { ask, NotRunning } from '../admin/control.js';
+import { stopOffline } from '../gateway/offline.js';
+import { directoryHolder } from '../owners/directory-lock.js';
+import { isRunning } from '../system/process-identity.js';
+import { plural } from '../system/text.js';
+import { until } from '../system/wait.js';
+import { command, durationOption, JSON_OPTION, locationOf } from './options.js';
+import { note, print, printJson } from './output.js';
+
+export const stop = command({
+  command: 'stop',
+  describe: 'Stop the gateway and its workers',
+  builder: (yargs) =>
+    yargs
+      .option('keep-workers', {
+        type: 'boolean',
+        describe: 'Leave the workers and their sessions for the next run to adopt',
+      })
+      .option('timeout', durationOption('How long requests in progress may take'))
+      .option('json', JSON_OPTION)
+      .example('$0 stop --keep-workers && $0 run', 'Upgrade the gateway, and lose no session'),
+  async handler(options) {
+    const { runtimeDir } = locationOf(options);
+    const keepWorkers = options['keep-workers'] === true;
+    let message = keepWorkers ? 'Stopped. The workers wait for the next run.' : 'Stopped.';
+    try {
+      const holder = directoryHolder(runtimeDir);
+      await ask(runtimeDir, { command: 'stop', keepWorkers, timeoutMs: options.timeout }, note);
+      await until(() => !holder || directoryHolder(runtimeDir)?.pid !== holder.pid);
+      // Its exit follows the lock's release at once, unless it is a program that uses the library.
+      await until(() => !holder || !isRunning(holder), 2000);
+    } catch (error) {
+      const orphans = error instanceof NotRunning && !keepWorkers ? await stopOffline(runtimeDir) : 0;
+      if (orphans === 0) throw error;
+      message = `No gateway was running. Stopped ${plural(orphans, 'worker')} that it had left.`;
+    }
+    if (options.json) printJson({ stopped: true, workers_kept: keepWorkers });
+    else print(message);
+  },
+});

@@ -1,0 +1,22 @@
+import type { Command, Progress } from '../admin/control.js';
+import { plural } from '../system/text.js';
+import type { Gateway } from './gateway.js';
+
+/** Carries out a command from the control socket, and resolves when its effect is complete. */
+export async function obey(gateway: Gateway, command: Command, progress: Progress): Promise<unknown> {
+  switch (command.command) {
+    case 'status':
+      return gateway.status();
+    case 'stop': {
+      const inFlight = gateway.roster.list().reduce((sum, { load }) => sum + load.inFlight, 0);
+      if (inFlight > 0) progress(`waiting for ${plural(inFlight, 'request')} in progress`);
+      // The answer goes first, as the process will not be there afterwards. The caller waits for its exit.
+      setImmediate(() => void gateway.stop(command));
+      return { pid: process.pid };
+    }
+    case 'release':
+      return gateway.keeper?.release(command.hash, command.fence);
+    default:
+      throw new Error('the running gateway does not know this command. Is it an older release?');
+  }
+}

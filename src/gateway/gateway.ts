@@ -1,0 +1,243 @@
+import { type ControlServer, serveControl } from '../admin/control.js';
+import { History } from '../admin/history.js';
+import type { Status } from '../admin/status.js';
+import type { Config } from '../config/config.js';
+import type { FrontNews } from '../front/front.js';
+import { Tally } from '../front/tally.js';
+import type { DirectoryLock } from '../owners/directory-lock.js';
+import { compileRules } from '../rules/rules.js';
+import { noSessions } from '../sessions/lifecycle.js';
+import { type Address, formatAddress } from '../sessions/worker.js';
+import { messageOf } from '../system/log.js';
+import { VERSION } from '../system/version.js';
+import { until } from '../system/wait.js';
+import { AttachedPool } from '../workers/attached-pool.js';
+import { ListedPool } from '../workers/listed-pool.js';
+import type { Pool, PoolContext } from '../workers/pool.js';
+import { Roster } from '../workers/roster.js';
+import { StartedPool } from '../workers/started-pool.js';
+import { obey } from './commands.js';
+import { CookieName } from './cookie-name.js';
+import { FrontCluster } from './front-cluster.js';
+import type { Fronts, Primary } from './fronts.js';
+import { AttachedKeeper, type Keeper, LedgerKeeper } from './keeper.js';
+import { LocalFront } from './local-front.js';
+import { createLogger, type LogSink } from './logger.js';
+import { checkAddress, listenError, takeDirectory } from './premises.js';
+import { Warden } from './warden.js';
+
+export interface StopOptions {
+  /** Leave the workers and their sessions for the next gateway to adopt. */
+  readonly keepWorkers?: boolean;
+  /** How long requests in progress may take. By default `stop_timeout`, or with `keepWorkers` as long as they need. */
+  readonly timeoutMs?: number;
+}
+
+/** The primary: wires the parts together, and knows the order in which they start and stop. */
+export class Gateway {
+  config: Config;
+  /** Where it listens, with a real port in place of 0. */
+  address: Address;
+  readonly log;
+  readonly roster = new Roster();
+  readonly history: History;
+  readonly tally = new Tally();
+  readonly pool: Pool;
+  /** Resolves when it has stopped, with the error if that is why. */
+  readonly stopped: Promise<Error | undefined>;
+  /** Undefined until it has its directory. */
+  keeper: Keeper | undefined;
+  readonly #sink: LogSink;
+  readonly #cookieName: CookieName;
+  readonly #warden: Warden;
+  readonly #startedAt = new Date().toISOString();
+  #lock: DirectoryLock | undefined;
+  #control: ControlServer | undefined;
+  #fronts: Fronts | undefined;
+  #listening = false;
+  #starting: Promise<void> | undefined;
+  #stopping: Promise<void> | undefined;
+  #hurry = false;
+  #onStopped: (error?: Error) => void = () => {};
+
+  constructor(config: Config, sink: LogSink) {
+    this.config = config;
+    this.address = config.listen;
+    this.#sink = sink;
+    this.log = createLogger(config.log.level, sink);
+    this.history = new History(this.log);
+    this.#warden = new Warden(config.runtimeDir);
+    this.#cookieName = new CookieName(config.cookieName, config.runtimeDir, this.log, () => this.#tellFronts());
+    this.stopped = new Promise((resolve) => {
+      this.#onStopped = resolve;
+    });
+    this.roster.onChange((_, { id, name }) => {
+      this.history.rememberWorker(id, name);
+      this.#tellFronts();
+    });
+    this.pool = this.#createPool();
+  }
+
+  get isStopping(): boolean {
+    return this.#stopping !== undefined;
+  }
+
+  get isReady(): boolean {
+    return this.#listening && !this.isStopping && this.roster.ready;
+  }
+
+  /** Resolves once it listens, or was stopped meanwhile. If it fails, all that it started is stopped first. */
+  async start(): Promise<void> {
+    let adopted = false;
+    try {
+      this.#starting = this.#takeOver();
+      await this.#starting;
+      adopted = this.roster.ready;
+      if (!this.isStopping) await this.pool.start();
+      if (this.isStopping) return;
+      this.#starting = this.#listen();
+      await this.#starting;
+    } catch (error) {
+      // A mistake in the new gateway's file must not cost the sessions that it was to take over.
+      await this.stop({ keepWorkers: adopted || (this.roster.ready && !this.keeper), timeoutMs: 0 }, error as Error);
+      throw error;
+    }
+  }
+
+  stop(options: StopOptions = {}, reason?: Error): Promise<void> {
+    this.#stopping ??= this.#shutDown(options).then(
+      () => this.#onStopped(reason),
+      (error) => this.#onStopped(reason ?? error),
+    );
+    return this.#stopping;
+  }
+
+  /** Stops waiting for requests, and for workers to end by themselves. */
+  hurry(): void {
+    this.#hurry = true;
+    if (this.pool instanceof StartedPool) this.pool.kill();
+  }
+
+  async status(): Promise<Status> {
+    await Promise.all([this.#fronts?.report(), this.keeper?.recount()]);
+    const { maxSessions } = this.config.policy;
+    return {
+      pid: process.pid,
+      version: VERSION,
+      listen: formatAddress(this.address),
+      admin: null,
+      preset: this.config.preset,
+      started_at: this.#startedAt,
+      ready: this.isReady,
+      fronts: (this.#fronts?.pids() ?? []).map((pid) => ({ pid })),
+      workers: this.roster.list().map(({ id, name, pid, state, load, address }) => ({
+        id,
+        name,
+        pid: pid ?? null,
+        state,
+        sessions: load.sessions.open,
+        in_flight: load.inFlight,
+        address: formatAddress(address),
+      })),
+      max_sessions: maxSessions === Infinity ? null : maxSessions,
+      sessions: this.keeper?.totals() ?? noSessions(),
+      queued: this.keeper?.queued() ?? 0,
+      requests: this.tally.counts.statuses.reduce((sum, count) => sum + count),
+      recent_losses: this.history.losses,
+    };
+  }
+
+  #createPool(): Pool {
+    const { workers, runtimeDir } = this.config;
+    const context: PoolContext = {
+      roster: this.roster,
+      runtimeDir,
+      log: this.log,
+      policy: () => this.config.policy,
+      queuedSeeds: () => this.keeper?.queued() ?? 0,
+      onFirstReply: (setCookie) => {
+        if (compileRules(this.config.rules, this.config.ruleOptions).readsSignedCookie)
+          this.#cookieName.checkProbe(setCookie);
+      },
+      onRestart: (reason) => this.history.restarts[reason]++,
+    };
+    if (workers.kind === 'started') return new StartedPool(workers, context);
+    return workers.kind === 'listed' ? new ListedPool(workers, context) : new AttachedPool(workers, context);
+  }
+
+  async #takeOver(): Promise<void> {
+    const { config, pool, roster, log } = this;
+    const { workers, runtimeDir } = config;
+    for (const warning of config.warnings) log.warn({}, warning);
+    this.#lock = await takeDirectory(runtimeDir, () => {
+      const error = new Error(`${runtimeDir} was removed, or another gateway has taken it over`);
+      void this.stop({ keepWorkers: true, timeoutMs: 0 }, error);
+    });
+    this.address = await checkAddress('listen', config.listen);
+    if (workers.kind === 'started') this.#warden.post(workers);
+    pool.adopt();
+    this.#cookieName.restore(roster.ready);
+    this.keeper =
+      workers.kind === 'attached' && pool instanceof AttachedPool
+        ? new AttachedKeeper(config, workers.socketDir, roster, log, (id) => pool.discover(id))
+        : new LedgerKeeper(config, roster, log, this.history);
+    this.keeper.start();
+    this.#control = await serveControl(runtimeDir, (command, progress) => obey(this, command, progress));
+  }
+
+  async #listen(): Promise<void> {
+    const { config, keeper, log } = this;
+    if (!keeper) return;
+    const primary: Primary = {
+      desk: keeper.desk,
+      log,
+      onCookieName: (name) => this.#cookieName.learn(name),
+      onCounts: (counts) => this.tally.merge(counts),
+    };
+    await keeper.recount();
+    this.#fronts = config.fronts > 1 ? new FrontCluster(primary, this.#sink) : new LocalFront(primary);
+    await this.#fronts.listen(config, this.address, this.#news()).catch((error) => {
+      throw listenError('listen', this.address, error);
+    });
+    this.#listening = true;
+    const fields = { listen: formatAddress(this.address), workers: this.roster.list().length, preset: config.preset };
+    log.info(fields, 'listening');
+  }
+
+  async #shutDown({ keepWorkers = false, timeoutMs }: StopOptions): Promise<void> {
+    await this.#starting?.catch(() => {});
+    const { log } = this;
+    try {
+      if (this.#listening) log.info({}, keepWorkers ? 'stopping, and leaving the workers running' : 'stopping');
+      // Now that no close can arrive, seeds would wait for room in vain.
+      this.keeper?.configure({ ...this.config, policy: { ...this.config.policy, queueTimeoutMs: 0 } });
+      let drained = false;
+      void (this.#fronts?.drain() ?? Promise.resolve()).then(() => {
+        drained = true;
+      });
+      const patienceMs = timeoutMs ?? (keepWorkers ? Infinity : this.config.stopTimeoutMs);
+      await until(() => drained || this.#hurry, patienceMs, 5);
+      await this.#fronts?.close();
+      const stopping = this.pool.stop(keepWorkers);
+      if (this.#hurry) this.hurry();
+      await stopping;
+      if (!keepWorkers) this.#warden.dismiss();
+      this.keeper?.stop();
+    } catch (error) {
+      log.error({}, `while stopping: ${messageOf(error)}`);
+      throw error;
+    } finally {
+      this.#control?.close();
+      this.#lock?.release();
+      this.#warden.alert();
+    }
+  }
+
+  #news(): FrontNews {
+    return { ready: this.roster.ready, cookieName: this.#cookieName.value };
+  }
+
+  #tellFronts(): void {
+    this.#fronts?.tell(this.#news());
+  }
+}

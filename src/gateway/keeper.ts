@@ -1,0 +1,195 @@
+// Whoever keeps the sessions: the ledger, or in attach mode the workers' own files.
+import { join } from 'node:path';
+import type { History } from '../admin/history.js';
+import type { Config } from '../config/config.js';
+import { AttachedDesk } from '../owners/attached-desk.js';
+import { Ledger } from '../owners/ledger.js';
+import { SlotFile } from '../owners/slots.js';
+import { DiskStore } from '../owners/store.js';
+import { compileRules } from '../rules/rules.js';
+import type { Desk } from '../sessions/desk.js';
+import { noSessions, type State } from '../sessions/lifecycle.js';
+import type { Worker } from '../sessions/worker.js';
+import { nowMs } from '../system/clock.js';
+import { type Log, messageOf } from '../system/log.js';
+import { sleep } from '../system/wait.js';
+import type { Roster } from '../workers/roster.js';
+import { HttpAppCloser } from './app-closer.js';
+
+const TICK_MS = 100;
+const LAST_WRITES_MS = 300;
+
+export interface Keeper {
+  readonly desk: Desk;
+  /** The directory that holds `session-owners/`. */
+  readonly directory: string;
+  start(): void;
+  configure(config: Config): void;
+  totals(): Record<State, number>;
+  queued(): number;
+  failedCloses(): number;
+  /** Brings the workers' counts up to date, where they can lag. */
+  recount(): Promise<void>;
+  release(hash: string, fence: boolean): Promise<void>;
+  stop(): void;
+}
+
+export class LedgerKeeper implements Keeper {
+  readonly desk: Ledger;
+  readonly directory: string;
+  readonly #slots: SlotFile;
+  readonly #closer: HttpAppCloser;
+  #close;
+  #timer: NodeJS.Timeout | undefined;
+  #soon: NodeJS.Immediate | undefined;
+  #stopped = false;
+
+  constructor(config: Config, roster: Roster, log: Log, history?: History) {
+    this.directory = config.runtimeDir;
+    const store = new DiskStore(config.runtimeDir);
+    store.prepare();
+    this.#slots = new SlotFile(join(config.runtimeDir, 'in-flight'));
+    this.#close = compileRules(config.rules, config.ruleOptions).close;
+    this.#closer = new HttpAppCloser(() => this.#close, roster, log);
+    const { policy } = config;
+    this.desk = new Ledger({
+      policy,
+      store,
+      slots: this.#slots,
+      workers: roster,
+      closer: this.#closer,
+      log,
+      now: nowMs,
+    });
+    this.desk.table.onChange((entry, before) => history?.sessionChanged(entry.hash, before, entry.session));
+    roster.onChange((event) => {
+      if (event === 'removed') this.desk.reaper.sweepAll();
+      this.#tickSoon();
+    });
+    this.desk.adopt();
+  }
+
+  start(): void {
+    this.#timer = setInterval(() => this.#tickSoon(), TICK_MS);
+    this.#tickSoon();
+  }
+
+  configure(config: Config): void {
+    this.desk.context.policy = config.policy;
+    this.#close = compileRules(config.rules, config.ruleOptions).close;
+    this.desk.reaper.sweepAll();
+    this.#tickSoon();
+  }
+
+  totals(): Record<State, number> {
+    return { ...this.desk.table.totals };
+  }
+
+  queued(): number {
+    return this.desk.queue.size;
+  }
+
+  failedCloses(): number {
+    return this.#closer.failures;
+  }
+
+  async recount(): Promise<void> {}
+
+  release(hash: string, fence: boolean): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const entry = this.desk.lookup(hash);
+      if (!entry) throw new Error('there is no such session');
+      this.desk.reaper.releaseByHand(entry, fence, (failure) =>
+        failure === undefined ? resolve() : reject(new Error(`the session was not released: ${failure}`)),
+      );
+    });
+  }
+
+  /** What is not written in a moment is worked out by the next gateway, and by `owners`. */
+  stop(): void {
+    this.#stopped = true;
+    clearInterval(this.#timer);
+    clearImmediate(this.#soon);
+    this.#closer.stop();
+    const deadlineMs = nowMs() + LAST_WRITES_MS;
+    while (this.#timer && this.desk.tick() && nowMs() < deadlineMs);
+    this.#slots.close();
+  }
+
+  #tickSoon(): void {
+    if (!this.#timer || this.#stopped) return;
+    this.#soon ??= setImmediate(() => {
+      this.#soon = undefined;
+      if (this.desk.tick()) this.#tickSoon();
+    });
+  }
+}
+
+export class AttachedKeeper implements Keeper {
+  readonly desk: AttachedDesk;
+  readonly directory: string;
+  readonly #roster: Roster;
+  #stopped = false;
+
+  constructor(
+    config: Config,
+    socketDir: string,
+    roster: Roster,
+    log: Log,
+    discover: (id: string) => Worker | undefined,
+  ) {
+    this.directory = socketDir;
+    this.#roster = roster;
+    this.desk = new AttachedDesk({
+      policy: config.policy,
+      store: new DiskStore(socketDir),
+      workers: roster,
+      log,
+      discover,
+    });
+  }
+
+  start(): void {
+    void (async () => {
+      while (!this.#stopped) {
+        const startedAtMs = nowMs();
+        await this.recount();
+        // However many files there are, counting takes a twentieth of the time at most.
+        await sleep(Math.max(1000, (nowMs() - startedAtMs) * 20), undefined, { ref: false });
+      }
+    })();
+  }
+
+  configure(config: Config): void {
+    this.desk.context.policy = config.policy;
+  }
+
+  totals(): Record<State, number> {
+    return { ...noSessions(), open: this.#roster.list().reduce((sum, { load }) => sum + load.sessions.open, 0) };
+  }
+
+  queued(): number {
+    return 0;
+  }
+
+  failedCloses(): number {
+    return 0;
+  }
+
+  recount(): Promise<void> {
+    return this.desk
+      .count()
+      .catch((error) => this.desk.context.log.error({}, `cannot count sessions: ${messageOf(error)}`));
+  }
+
+  async release(): Promise<void> {
+    throw new Error(RELEASE_WHILE_ATTACHED);
+  }
+
+  stop(): void {
+    this.#stopped = true;
+  }
+}
+
+export const RELEASE_WHILE_ATTACHED =
+  'in attach mode the workers release sessions, and the gateway writes no owner file';

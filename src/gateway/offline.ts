@@ -1,0 +1,55 @@
+// What the commands do while no gateway runs. Each takes the directory's lock, as a gateway would.
+import fs from 'node:fs';
+import type { Config } from '../config/config.js';
+import { directoryHolder, lockDirectory } from '../owners/directory-lock.js';
+import type { Log } from '../system/log.js';
+import { isRunning } from '../system/process-identity.js';
+import { fingerprint } from '../workers/fingerprint.js';
+import { disown, startedRecords, stopOrphans } from '../workers/processes.js';
+import { readRecords, type WorkerRecord } from '../workers/records.js';
+import { Member, Roster } from '../workers/roster.js';
+import { LedgerKeeper } from './keeper.js';
+
+const ORPHAN_STOP_TIMEOUT_MS = 10_000;
+const QUIET: Log = { debug() {}, info() {}, warn() {}, error() {} };
+
+/** The workers that a gateway has now, or would adopt. */
+export function livingWorkers(runtimeDir: string): WorkerRecord[] {
+  const records = readRecords(runtimeDir);
+  if (directoryHolder(runtimeDir)) return records;
+  return records.filter((record) =>
+    record.process
+      ? isRunning(record.process)
+      : record.fingerprint && record.fingerprint === fingerprint(record.address),
+  );
+}
+
+export async function releaseOffline(config: Config, hash: string, fence: boolean): Promise<void> {
+  const roster = new Roster();
+  for (const { id, name, address } of livingWorkers(config.runtimeDir)) roster.add(new Member(id, name, address));
+  const lock = lockDirectory(config.runtimeDir, () => {});
+  // The closer's pauses between tries do not hold a process open by themselves.
+  const keepAlive = setInterval(() => {}, 1000);
+  try {
+    const keeper = new LedgerKeeper(config, roster, QUIET);
+    await keeper.release(hash, fence).finally(() => keeper.stop());
+  } finally {
+    clearInterval(keepAlive);
+    lock.release();
+  }
+}
+
+/** Stops the workers that a gateway left behind, and gives their number. */
+export async function stopOffline(runtimeDir: string): Promise<number> {
+  if (!fs.existsSync(runtimeDir)) return 0;
+  const lock = lockDirectory(runtimeDir, () => {});
+  const records = startedRecords(runtimeDir);
+  const running = records.filter((record) => record.process && isRunning(record.process)).length;
+  try {
+    disown(runtimeDir, records);
+  } finally {
+    lock.release();
+  }
+  await stopOrphans(runtimeDir, records, ORPHAN_STOP_TIMEOUT_MS);
+  return running;
+}

@@ -1,0 +1,114 @@
+// Both ends of a desk that is in another process than its front.
+import type { Desk, Ending, Holder, Intent, Ticket } from '../sessions/desk.js';
+import type { Refusal } from '../sessions/refusals.js';
+import type { TicketAnswer, TicketMessage } from './messages.js';
+
+interface Pending {
+  readonly holder: Holder;
+  settled?: (refusal: Refusal | undefined) => void;
+  /** Set once it is finished, until the primary has confirmed that. */
+  finished?: (() => void)[];
+}
+
+export class RemoteDesk implements Desk {
+  readonly #post: (message: TicketMessage) => void;
+  readonly #pending = new Map<number, Pending>();
+  #count = 0;
+
+  constructor(post: (message: TicketMessage) => void) {
+    this.#post = post;
+  }
+
+  ticket(intent: Intent, holder: Holder): Ticket {
+    const number = ++this.#count;
+    const pending: Pending = { holder };
+    const post = this.#post;
+    this.#pending.set(number, pending);
+    return {
+      admit: () => post(['admit', number, intent]),
+      retry: (reason) => post(['retry', number, reason]),
+      withdraw: (refusal) => post(['withdraw', number, refusal ?? null]),
+      settle: (outcome, done) => {
+        pending.settled = done;
+        post(['settle', number, outcome]);
+      },
+      touch: () => post(['touch', number]),
+      finish: (ending, done) => {
+        if (!this.#pending.has(number)) done?.();
+        else if (pending.finished) pending.finished.push(done ?? (() => {}));
+        else {
+          post(['finish', number, ending, done !== undefined]);
+          if (done) pending.finished = [done];
+          else this.#pending.delete(number);
+        }
+      },
+    };
+  }
+
+  receive(answer: TicketAnswer): void {
+    const pending = this.#pending.get(answer[1]);
+    if (answer[0] === 'admission') pending?.holder.onAdmission(answer[2]);
+    else if (answer[0] === 'settled') pending?.settled?.(answer[2] ?? undefined);
+    else if (answer[0] === 'cut') pending?.holder.onCut(answer[2]);
+    else {
+      this.#pending.delete(answer[1]);
+      for (const done of pending?.finished ?? []) done();
+    }
+  }
+}
+
+/** The primary's tickets for one front. */
+export class DeskServer {
+  readonly #desk: Desk;
+  readonly #post: (answer: TicketAnswer) => void;
+  readonly #tickets = new Map<number, Ticket>();
+
+  constructor(desk: Desk, post: (answer: TicketAnswer) => void) {
+    this.#desk = desk;
+    this.#post = post;
+  }
+
+  receive(message: TicketMessage): void {
+    const number = message[1];
+    const post = this.#post;
+    if (message[0] === 'admit') {
+      const holder: Holder = {
+        onAdmission: (admission) =>
+          post([
+            'admission',
+            number,
+            'to' in admission ? { to: { id: admission.to.id, address: admission.to.address } } : admission,
+          ]),
+        onCut: (refusal) => post(['cut', number, refusal]),
+      };
+      this.#tickets.set(number, this.#desk.ticket(message[2], holder));
+    }
+    const ticket = this.#tickets.get(number);
+    switch (message[0]) {
+      case 'admit':
+        ticket?.admit();
+        break;
+      case 'retry':
+        ticket?.retry(message[2]);
+        break;
+      case 'withdraw':
+        ticket?.withdraw(message[2] ?? undefined);
+        break;
+      case 'settle':
+        ticket?.settle(message[2], (refusal) => post(['settled', number, refusal ?? null]));
+        break;
+      case 'touch':
+        ticket?.touch();
+        break;
+      case 'finish':
+        this.#tickets.delete(number);
+        ticket?.finish(message[2], message[3] ? () => post(['finished', number]) : undefined);
+    }
+  }
+
+  /** The front is gone. Newest first, so that its waiters leave before its lock holders could let them on. */
+  finishAll(ending: Ending): void {
+    for (const ticket of [...this.#tickets.values()].reverse()) ticket.finish(ending);
+    this.#tickets.clear();
+  }
+}
