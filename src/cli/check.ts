@@ -9,8 +9,8 @@ export const check = command({
   command: 'check',
   describe: 'Validate the configuration, and start nothing',
   builder: (yargs) => configFlags(yargs).option('json', JSON_OPTION).example('$0 check -c staging.yaml', ''),
-  handler(flags) {
-    const source = configSource(flags);
+  async handler(flags) {
+    const source = await configSource(flags);
     try {
       const { warnings, workers, preset, listen } = source.load();
       for (const warning of warnings) note(`warning: ${warning}`);

@@ -2,8 +2,8 @@
 import { resolve } from 'node:path';
 import type { Argv } from 'yargs';
 import type { Config } from '../config/config.js';
-import { chooseFile, DEFAULT_FILE, loadConfig } from '../config/load.js';
-import { presetNames } from '../config/presets.js';
+import { chooseFile, DEFAULT_FILE } from '../config/locate.js';
+import { presetNames } from '../config/preset-files.js';
 import type { GlobalOptions } from './options.js';
 
 export interface ConfigFlags extends GlobalOptions {
@@ -31,7 +31,9 @@ export interface ConfigSource {
   load(): Config;
 }
 
-export function configSource(flags: ConfigFlags): ConfigSource {
+export async function configSource(flags: ConfigFlags): Promise<ConfigSource> {
+  // The schema is slow to load, and most commands do without it.
+  const { loadConfig } = await import('../config/load.js');
   const words = Array.isArray(flags['--']) && flags['--'].length > 0 ? flags['--'].map(String) : undefined;
   const path = chooseFile(flags.config) ?? (words ? undefined : DEFAULT_FILE);
   const overrides = {

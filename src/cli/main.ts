@@ -1,5 +1,5 @@
 import yargs from 'yargs';
-import { DEFAULT_FILE } from '../config/load.js';
+import { DEFAULT_FILE } from '../config/locate.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { VERSION } from '../system/version.js';
 import { check } from './check.js';

@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import type { Argv, CommandModule } from 'yargs';
-import { chooseFile, type Location, locate } from '../config/load.js';
-import { parseDurationMs } from '../config/values.js';
+import { parseDurationMs } from '../config/duration.js';
+import { chooseFile, type Location, locate } from '../config/locate.js';
 
 export interface GlobalOptions {
   config: string | undefined;

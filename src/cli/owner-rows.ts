@@ -1,7 +1,7 @@
 // Owner files as the commands show them.
 import fs from 'node:fs';
 import { join } from 'node:path';
-import type { Location } from '../config/load.js';
+import type { Location } from '../config/locate.js';
 import { livingWorkers } from '../gateway/offline.js';
 import { findOwner, judgeRecord, type OwnerRecord } from '../owners/listing.js';
 import { OWNERS_DIR } from '../owners/store.js';

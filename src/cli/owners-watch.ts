@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { watch } from 'chokidar';
-import type { Location } from '../config/load.js';
+import type { Location } from '../config/locate.js';
 import { readOwners } from '../owners/listing.js';
 import { OWNERS_DIR } from '../owners/store.js';
 import { sleep, until } from '../system/wait.js';

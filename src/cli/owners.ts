@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import type { Location } from '../config/load.js';
+import type { Location } from '../config/locate.js';
 import { readOwners } from '../owners/listing.js';
 import { OWNERS_DIR } from '../owners/store.js';
 import { STATES } from '../sessions/lifecycle.js';

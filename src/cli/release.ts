@@ -29,7 +29,7 @@ export const release = command({
       await ask(location.runtimeDir, { command: 'release', hash, fence });
     } catch (error) {
       if (!(error instanceof NotRunning)) throw error;
-      await releaseOffline(configSource(options).load(), hash, fence);
+      await releaseOffline((await configSource(options)).load(), hash, fence);
     }
     if (options.json) printJson({ released: hash, fenced: fence });
     else print(`Released ${shortHash(hash)}. ${fence ? 'Its ID is fenced.' : 'Its ID can be seeded again.'}`);

@@ -1,5 +1,3 @@
-import { Gateway } from '../gateway/gateway.js';
-import { standardOutput } from '../gateway/logger.js';
 import { configFlags, configSource } from './config-flags.js';
 import { command } from './options.js';
 
@@ -11,7 +9,9 @@ export const run = command({
       .example('$0 run', 'Use gateway.yaml')
       .example('$0 run --workers 4 --preset starlette -- uvicorn app:app --uds {socket}', 'Use no file'),
   async handler(flags) {
-    const source = configSource(flags);
+    const source = await configSource(flags);
+    const { Gateway } = await import('../gateway/gateway.js');
+    const { standardOutput } = await import('../gateway/logger.js');
     const output = standardOutput();
     const gateway = new Gateway(source.load(), output);
     for (const signal of ['SIGTERM', 'SIGINT']) {

@@ -1,15 +1,11 @@
-import fs from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { z } from 'zod';
-import { DEFAULT_RUNTIME_DIR } from '../system/paths.js';
 import type { Environment } from './command.js';
 import type { Config } from './config.js';
 import { type KeyPath, keyName, validate } from './problems.js';
 import { resolveConfig } from './resolve.js';
 import { type ConfigInput, fileSchema } from './schema.js';
 import { explaining, YamlFile } from './yaml-file.js';
-
-export const DEFAULT_FILE = 'gateway.yaml';
 
 /** Values by dotted key, such as `workers.count`, that take the place of the file's. */
 export type Overrides = Readonly<Record<string, unknown>>;
@@ -60,26 +56,4 @@ function override(input: unknown, overrides: Overrides): unknown {
     if (isSection(section)) section[second ?? first] = value;
   }
   return input;
-}
-
-export interface Location {
-  readonly runtimeDir: string;
-  /** Set in attach mode, where the owner files are the workers'. */
-  readonly socketDir: string | undefined;
-}
-
-/** Finds a gateway's files. It needs neither the secrets in its environment nor the rest of its file to be right. */
-export function locate(path: string | undefined, env: Environment = process.env): Location {
-  if (path === undefined) return { runtimeDir: resolve(DEFAULT_RUNTIME_DIR), socketDir: undefined };
-  const file = new YamlFile(path);
-  const socketDir = file.peek(['workers', 'socket_dir'], env);
-  return {
-    runtimeDir: resolve(dirname(path), file.peek(['runtime_dir'], env) ?? DEFAULT_RUNTIME_DIR),
-    socketDir: socketDir && resolve(dirname(path), socketDir),
-  };
-}
-
-/** The file that was asked for, or the default one if it exists. */
-export function chooseFile(given: string | undefined): string | undefined {
-  return given ?? (fs.existsSync(DEFAULT_FILE) ? DEFAULT_FILE : undefined);
 }

@@ -2,6 +2,7 @@
 import { isIP } from 'node:net';
 import { z } from 'zod';
 import type { Address } from '../sessions/worker.js';
+import { parseDurationMs } from './duration.js';
 
 /** Takes a number or text, since `${VAR}` always gives text. What `parse` throws becomes the error at this value. */
 function parsed<Value>(parse: (text: string) => Value) {
@@ -15,28 +16,9 @@ function parsed<Value>(parse: (text: string) => Value) {
   });
 }
 
-const TIME_UNITS: [RegExp, number][] = [
-  [/^(ms|msecs?|milliseconds?)$/, 1],
-  [/^(s|secs?|seconds?)$/, 1000],
-  [/^(m|mins?|minutes?)$/, 60_000],
-  [/^(h|hrs?|hours?)$/, 3_600_000],
-  [/^(d|days?)$/, 86_400_000],
-];
 const OFF = /^(off|false|no|none|never)$/i;
 /** Node's timers overflow at 24.8 days. */
 const MAX_TIMER_MS = 24 * 86_400_000;
-
-export function parseDurationMs(text: string): number {
-  const lower = text.toLowerCase();
-  if (/^\d+(\.\d+)?$/.test(lower)) return Number(lower) * 1000;
-  let totalMs = 0;
-  const rest = lower.replace(/(\d+(?:\.\d+)?) ?([a-z]+) ?/gy, (_, amount: string, unit: string) => {
-    totalMs += Number(amount) * (TIME_UNITS.find(([names]) => names.test(unit))?.[1] ?? Number.NaN);
-    return '';
-  });
-  if (rest === '' && text !== '' && Number.isFinite(totalMs)) return totalMs;
-  throw new Error(`"${text}" is not a duration. Write it like 500ms, 30s, 5m, 2h or 1d`);
-}
 
 function timerMs(text: string): number {
   const ms = parseDurationMs(text);

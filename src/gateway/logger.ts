@@ -1,5 +1,6 @@
+import { createRequire } from 'node:module';
 import { type DestinationStream, destination, type Logger, pino, stdTimeFunctions } from 'pino';
-import { prettyFactory } from 'pino-pretty';
+import type { PrettyOptions } from 'pino-pretty';
 import type { LogLevel } from '../config/config.js';
 import { printable } from '../system/text.js';
 import { until } from '../system/wait.js';
@@ -22,17 +23,20 @@ export function standardOutput(): LogSink & { flush(): Promise<void> } {
   out.on('drain', () => {
     drained = true;
   });
-  const pretty = prettyFactory({
+  const options: PrettyOptions = {
     singleLine: true,
     translateTime: 'SYS:HH:MM:ss',
     ignore: 'worker,output',
     messageFormat: ({ worker, output, msg }) =>
       `${worker ? `${worker}${output ? ' |' : ''} ` : ''}${printable(String(msg))}`,
-  });
+  };
+  const pretty = process.stdout.isTTY
+    ? createRequire(import.meta.url)('pino-pretty').prettyFactory(options)
+    : undefined;
   return {
     write(line) {
       drained = false;
-      out.write(process.stdout.isTTY ? pretty(line) : line);
+      out.write(pretty ? pretty(line) : line);
     },
     flush: async () => void (await until(() => drained, 1000, 5)),
   };

@@ -1,5 +1,6 @@
 import fs from 'node:fs';
 import { join } from 'node:path';
+import { removeQuietly } from '../system/files.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { BrokenOwnerFile, formatOwnerFile, type OwnerFile, parseOwnerFile } from './owner-file.js';
 
@@ -91,7 +92,7 @@ export class DiskStore implements OwnerStore {
       fs.writeFileSync(this.#scratch, formatOwnerFile(file), { encoding: 'utf8', mode: 0o600, flag: 'wx' });
       move(this.#scratch, this.pathOf(name));
     } catch (error) {
-      fs.rmSync(this.#scratch, { force: true });
+      removeQuietly(this.#scratch);
       throw error;
     }
   }

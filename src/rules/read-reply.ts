@@ -1,7 +1,7 @@
 // Reply to outcome.
 import { RefusalError } from '../sessions/refusals.js';
 import { allPass } from './conditions.js';
-import { type Cookie, replyCookies, unquote } from './cookies.js';
+import { type Cookie, replyCookies, requestCookie, unquote } from './cookies.js';
 import { type Facts, fromBytes, type Message } from './facts.js';
 import { idText, JsonText } from './json.js';
 import { isTooLong, type Reading } from './read-request.js';
@@ -41,9 +41,13 @@ export class Findings {
       const cookie = cookies.findLast(({ name }) => name === (learner.cookie ?? cookieName));
       const field = learner.signed_cookie;
       if (cookie) {
-        const value = unquote(cookie.value);
+        const id = idIn(cookie, field);
+        // A cookie that came with the request is nothing new, even where something else named the session.
+        const sent =
+          this.#reading.intent.role === 'seed' ? undefined : requestCookie(facts.head.header('cookie'), cookie.name);
+        if (sent && idIn(sent, field) === id) continue;
         this.cookie = cookie;
-        this.#add(learner, field === undefined ? fromBytes(value) : idText(decodeSignedCookie(value)?.at(field)));
+        this.#add(learner, id);
       } else if (field !== undefined) this.#otherCookies(learner, field, cookies, cookieName);
     }
   }
@@ -117,6 +121,11 @@ export class Findings {
     this.ids.push(id);
     this.firstSight ||= learner.first_sight !== undefined;
   }
+}
+
+function idIn(cookie: Cookie, field: string | undefined): string | undefined {
+  const value = unquote(cookie.value);
+  return field === undefined ? fromBytes(value) : idText(decodeSignedCookie(value)?.at(field));
 }
 
 export function statusSucceeds(route: Route, status: number): boolean {

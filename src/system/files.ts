@@ -7,8 +7,17 @@ export function replaceFile(path: string, text: string): void {
     fs.writeFileSync(scratch, text, { mode: 0o600 });
     fs.renameSync(scratch, path);
   } catch (error) {
-    fs.rmSync(scratch, { force: true });
+    removeQuietly(scratch);
     throw error;
+  }
+}
+
+/** For clearing up, where a failure must not hide the error that came before it. */
+export function removeQuietly(path: string): void {
+  try {
+    fs.unlinkSync(path);
+  } catch {
+    // It is gone already, or the next gateway clears it away.
   }
 }
 

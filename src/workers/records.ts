@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import { join } from 'node:path';
 import { isWorkerId } from '../sessions/ids.js';
 import type { Address, WorkerState } from '../sessions/worker.js';
-import { readIfPresent, replaceFile } from '../system/files.js';
+import { readIfPresent, removeQuietly, replaceFile } from '../system/files.js';
 import { workersDir } from '../system/paths.js';
 import type { ProcessIdentity } from '../system/process-identity.js';
 
@@ -48,11 +48,5 @@ export function readRecords(runtimeDir: string): WorkerRecord[] {
 export function removeRecord(runtimeDir: string, { id, address, fingerprint }: WorkerRecord): void {
   const paths = (['log', 'offset', 'json'] as const).map((extension) => workerFile(runtimeDir, id, extension));
   const ownsSocket = fingerprint === undefined && 'path' in address && address.path.startsWith(workersDir(runtimeDir));
-  for (const path of ownsSocket ? [address.path, ...paths] : paths) {
-    try {
-      fs.unlinkSync(path);
-    } catch {
-      // What is left is cleared away by the next gateway.
-    }
-  }
+  for (const path of ownsSocket ? [address.path, ...paths] : paths) removeQuietly(path);
 }

@@ -36,7 +36,8 @@ export class StartedPool implements Pool {
   readonly #elastic = new Elastic();
   readonly #health: HealthWatch;
   #timer: NodeJS.Timeout | undefined;
-  #launching = 0;
+  /** Boots under way, each counted until its failure has been taken into account. */
+  #filling = 0;
   #recycleNotBeforeMs = 0;
   #hopeless = false;
   #stopped = false;
@@ -65,7 +66,7 @@ export class StartedPool implements Pool {
     for (const record of living) {
       const child = this.#enrol(record);
       log.info({ worker: child.name, worker_id: child.id, worker_pid: child.pid }, 'adopted');
-      if (child.state === 'starting') this.#boot(child).catch(() => {});
+      if (child.state === 'starting') void this.#fill(child);
     }
     // A pool that was scaled keeps its size, rather than draining workers that nobody asked it to.
     this.size = Math.max(this.size, this.#active().length);
@@ -168,22 +169,25 @@ export class StartedPool implements Pool {
     const cost = ({ state, load }: Member) => (state === 'starting' ? -2 : state === 'unhealthy' ? -1 : seats(load));
     const surplus = active.length > this.size ? active.reverse().sort((a, b) => cost(a) - cost(b)) : [];
     for (const child of surplus.slice(0, active.length - this.size)) this.drain(child, Infinity);
-    let missing = now < this.#backoff.notBeforeMs ? 0 : this.size - active.length - this.#launching;
+    if (now < this.#backoff.notBeforeMs) return;
     // While boots fail, one at a time finds out whether they still do.
-    if (this.#backoff.bootFailures > 0)
-      missing = Math.min(missing, 1 - (active.length - this.readyCount) - this.#launching);
-    for (; missing > 0; missing--) void this.#fill(now);
+    const atOnce = Math.min(this.size - this.readyCount, this.#backoff.bootFailures > 0 ? 1 : Infinity);
+    while (this.#filling < atOnce) void this.#fill();
   }
 
-  async #fill(launchedAtMs: number): Promise<void> {
+  async #fill(adopted?: Child): Promise<void> {
+    const launchedAtMs = nowMs();
+    this.#filling++;
     try {
-      await this.#boot(await this.#launch());
+      await this.#boot(adopted ?? (await this.#launch()));
     } catch (error) {
       if (this.#stopped || error instanceof Dismissed) return;
       this.bootError = error as Error;
       this.#backoff.failedToBoot(launchedAtMs, nowMs());
       this.#context.onRestart('boot_failed');
       this.#context.log.error({}, messageOf(error).split('\n')[0]?.replace(' Its last output:', '') ?? '');
+    } finally {
+      this.#filling--;
     }
   }
 
@@ -204,8 +208,7 @@ export class StartedPool implements Pool {
 
   async #launch(): Promise<Child> {
     const id = randomId();
-    this.#launching++;
-    const address = await this.#newAddress(id).finally(() => this.#launching--);
+    const address = await this.#newAddress(id);
     if (this.#stopped) throw new Dismissed('the gateway is stopping');
     const names = [...this.#children].map(({ name }) => name);
     let number = 1;
