@@ -1,0 +1,53 @@
+// Finds or installs the programs that tests and benchmarks run: what is installed, else micromamba, else a venv.
+import { execFileSync, spawnSync } from 'node:child_process';
+import fs from 'node:fs';
+import { delimiter, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+const HOME = fileURLToPath(new URL('../.tools', import.meta.url));
+
+/** By module: its package on conda-forge, and on PyPI where that differs. */
+const PYTHON_PACKAGES = {
+  uvicorn: ['uvicorn'],
+  fastapi: ['fastapi-core', 'fastapi'],
+  itsdangerous: ['itsdangerous'],
+  websockets: ['websockets'],
+  httptools: ['httptools'],
+  uvloop: ['uvloop'],
+  aiohttp: ['aiohttp'],
+};
+
+function run(program, args) {
+  console.error(`$ ${program} ${args.join(' ')}`);
+  execFileSync(program, args, { stdio: ['ignore', 2, 2] });
+}
+
+export function findProgram(name) {
+  const directories = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin'];
+  return directories.map((directory) => join(directory, name)).find((path) => fs.existsSync(path));
+}
+
+function conda(prefix, packages) {
+  fs.rmSync(prefix, { recursive: true, force: true });
+  run('micromamba', ['create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', ...packages]);
+}
+
+function hasModules(program) {
+  const check = 'import sys, importlib.util as u; sys.exit(not all(map(u.find_spec, sys.argv[1:])))';
+  return spawnSync(program, ['-c', check, ...Object.keys(PYTHON_PACKAGES)]).status === 0;
+}
+
+/** The path of a Python that has the packages above. */
+export function python() {
+  const prefix = join(HOME, 'python');
+  const own = join(prefix, 'bin', 'python');
+  const found = [process.env.PYTHON, own, findProgram('python3')].find((program) => program && hasModules(program));
+  if (found) return found;
+  const packages = Object.values(PYTHON_PACKAGES);
+  if (findProgram('micromamba')) conda(prefix, ['python=3.12', ...packages.map((names) => names[0])]);
+  else {
+    run('python3', ['-m', 'venv', '--clear', prefix]);
+    run(own, ['-m', 'pip', 'install', '--quiet', ...packages.map((names) => names.at(-1))]);
+  }
+  return own;
+}

@@ -1,0 +1,239 @@
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import fs from 'node:fs';
+import http from 'node:http';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { describe, expect, test } from 'vitest';
+import { WebSocket } from 'ws';
+import { connect, stream } from './support/client.js';
+import { sha256 } from './support/site.js';
+import { sharedSite, start } from './support/sites.js';
+
+const raw = (...pieces) => ({ 'x-raw': JSON.stringify(pieces) });
+const descriptors = (site) => fs.readdirSync(`/proc/${site.gateway.pid}/fd`).length;
+
+describe('the proxy', () => {
+  const site = sharedSite();
+  const exchange = async (text, until) => {
+    const socket = await connect(site.port, text);
+    await expect.poll(() => socket.text).toMatch(until);
+    socket.destroy();
+    return socket.text;
+  };
+  const inspected = async (text) => JSON.parse(/\{.*\}/s.exec(await exchange(text, /"digest".*\}\}/s))[0]);
+
+  test('leaves the target, Host and end-to-end fields alone, and removes hop-by-hop ones', async () => {
+    const target = '/inspect?a=//b/../%2F&c=http://d';
+    const seen = await inspected(
+      `GET ${target} HTTP/1.1\r\nHost: app.test:1\r\nX-Twice: 1\r\nX-Twice: 2\r\nConnection: x-hop\r\nX-Hop: 1\r\nTE: trailers\r\n` +
+        'X-Forwarded-For: 192.0.2.1\r\nX-Forwarded-Port: 1\r\nForwarded: for=x\r\n\r\n',
+    );
+    expect(seen.url).toBe(target);
+    expect(seen.fields.slice(0, 6)).toEqual(['Host', 'app.test:1', 'X-Twice', '1', 'X-Twice', '2']);
+    expect(seen.headers).toMatchObject({
+      'x-forwarded-for': '127.0.0.1',
+      'x-forwarded-proto': 'http',
+      via: '1.1 session-gateway',
+    });
+    for (const name of ['x-hop', 'te', 'x-forwarded-port', 'forwarded', 'transfer-encoding'])
+      expect(seen.headers).not.toHaveProperty(name);
+    await site.send('//a//b/../c');
+    expect(site.events({ path: '//a//b/../c' })).toHaveLength(1);
+  });
+
+  test.each(['POST', 'DELETE', 'GET'])('passes a %s body whole, with a length or in chunks', async (method) => {
+    const body = randomBytes(3 << 20);
+    for (const headers of [{ 'content-length': body.length }, { 'transfer-encoding': 'chunked' }]) {
+      expect((await site.send('/inspect', { method, body, headers })).json).toMatchObject({
+        method,
+        digest: sha256(body),
+      });
+    }
+  });
+
+  test('streams a body larger than any that it would hold, both ways at once', async () => {
+    const body = randomBytes(80 << 20);
+    expect((await site.send('/echo', { body })).bytes.equals(body)).toBe(true);
+  });
+
+  test("keeps a reply's fields, informational replies and trailers", async () => {
+    const pieces = raw(
+      'HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n',
+      'HTTP/1.1 299 Odd\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2\r\nx-ng-session-owner: forged\r\nTransfer-Encoding: chunked\r\nTrailer: X-Sum\r\n\r\n',
+      '2\r\nhi\r\n0\r\nX-Sum: 9\r\n\r\n',
+      null,
+    );
+    const text = await exchange(`GET / HTTP/1.1\r\nHost: a\r\nx-raw: ${pieces['x-raw']}\r\n\r\n`, /X-Sum: 9\r\n\r\n$/);
+    expect(text).toMatch(
+      /^HTTP\/1.1 103 Early Hints\r\nLink: <\/a>\r\n\r\nHTTP\/1.1 299 Odd\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2\r\n/,
+    );
+    expect(text).not.toContain('forged');
+    const seen = await inspected(
+      'POST /inspect HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nX-Sum: 1\r\n\r\n',
+    );
+    expect(seen.trailers).toEqual({ 'x-sum': '1' });
+  });
+
+  test('passes replies that have no body, or end with their connection', async () => {
+    const head = await site.send('/', {
+      method: 'HEAD',
+      headers: raw('HTTP/1.1 200 OK\r\ncontent-length: 5\r\nconnection: close\r\n\r\n', null),
+    });
+    expect(head).toMatchObject({ status: 200, text: '', headers: { 'content-length': '5' } });
+    expect((await site.send('/', { headers: { 'x-status': 204 } })).status).toBe(204);
+    expect((await site.send('/', { headers: raw('HTTP/1.0 200 OK\r\n\r\nto the ', 'end', null) })).text).toBe(
+      'to the end',
+    );
+    expect(await exchange('GET /inspect HTTP/1.0\r\n\r\n', /\}\}$/)).not.toContain('chunked');
+  });
+
+  test('passes on Expect: 100-continue', async () => {
+    const socket = await connect(
+      site.port,
+      'POST /inspect HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n',
+    );
+    await expect.poll(() => socket.text).toBe('HTTP/1.1 100 Continue\r\n\r\n');
+    socket.write('hi');
+    await expect.poll(() => socket.text).toContain(sha256('hi'));
+    expect(socket.text).toMatch(/"x-ng-session-owner":"\w{32}"/);
+    socket.destroy();
+  });
+
+  test('answers pipelined requests in order', async () => {
+    const request = (body) => `POST / HTTP/1.1\r\nHost: a\r\nx-body: <${body}>\r\nContent-Length: 1\r\n\r\nx`;
+    expect((await exchange([1, 2, 3].map(request).join(''), /<3>/)).match(/<\d>/g)).toEqual(['<1>', '<2>', '<3>']);
+  });
+
+  test('serves a request that offers another upgrade than WebSocket', async () => {
+    const seen = await inspected(
+      'POST /inspect HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: h2c\r\nContent-Length: 2\r\n\r\nhi',
+    );
+    expect(seen.digest).toBe(sha256('hi'));
+    expect(seen.headers).not.toHaveProperty('upgrade');
+  });
+
+  test.each([
+    'Content-Length: 1\r\nTransfer-Encoding: chunked',
+    'Content-Length: 1\r\nContent-Length: 2',
+    'Content-Length: +1',
+    'Transfer-Encoding: gzip, chunked',
+    'Host: b',
+    'Bad Name: 1',
+  ])('refuses ambiguous framing: %j', async (fields) => {
+    expect(await exchange(`POST /ambiguous HTTP/1.1\r\nHost: a\r\n${fields}\r\n\r\n0\r\n\r\n`, /\r\n\r\n/)).toMatch(
+      /^HTTP\/1.1 400/,
+    );
+    expect(site.events({ path: '/ambiguous' })).toEqual([]);
+  });
+
+  test('takes 60 KiB of headers, and refuses 70', async () => {
+    const big = (kib) => `GET / HTTP/1.1\r\nHost: a\r\nx-big: ${'x'.repeat(kib * 1024)}\r\n\r\n`;
+    expect(await exchange(big(60), /\r\n\r\n/)).toMatch(/^HTTP\/1.1 200/);
+    expect(await exchange(big(70), /\r\n\r\n/)).toMatch(/^HTTP\/1.1 431/);
+  });
+
+  test('passes on a reply that comes before the upload is over', async () => {
+    expect(
+      await exchange('POST /early HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000\r\n\r\nstart', /too much/),
+    ).toMatch(/^HTTP\/1.1 413/);
+  });
+
+  test.each([
+    ['drops the call', { 'x-drop': '1' }],
+    ['talks nonsense', raw('nonsense\r\n\r\n')],
+    ['frames its reply two ways', raw('HTTP/1.1 200 OK\r\ncontent-length: 1\r\ncontent-length: 2\r\n\r\nab')],
+  ])('gives 502, and does not resend, when the worker %s', async (name, headers) => {
+    const path = `/${encodeURIComponent(name)}`;
+    expect(await site.send(path, { body: 'x', headers })).toMatchObject({ status: 502, kind: 'worker_failed' });
+    expect(site.events({ event: 'request', path })).toHaveLength(1);
+  });
+
+  test.each(['content-length: 9\r\n\r\nhalf', 'transfer-encoding: chunked\r\n\r\n4\r\nhalf\r\n'])(
+    'aborts the client when a reply is cut short: %j',
+    async (rest) => {
+      await expect(site.send('/', { headers: raw(`HTTP/1.1 200 OK\r\n${rest}`, null) })).rejects.toThrow();
+    },
+  );
+
+  test("sends a stream's head before its first event", async () => {
+    const headers = raw('HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n');
+    const reply = await stream(site.url, '/', { headers });
+    expect(reply.statusCode).toBe(200);
+    reply.destroy();
+  });
+
+  test('passes on the leaving of 500 streams, and of a client that awaits its reply', async () => {
+    const before = descriptors(site);
+    const replies = await Promise.all(Array.from({ length: 500 }, () => stream(site.url, '/events')));
+    await expect.poll(() => replies.every(({ text }) => text === 'data: first\n\n')).toBe(true);
+    for (const reply of replies) reply.destroy();
+    await expect.poll(() => site.events({ event: 'left', path: '/events' })).toHaveLength(500);
+    const waiting = site.send('/waiting', { body: 'x', headers: { 'x-gate': 'never' } });
+    await expect.poll(() => site.events({ path: '/waiting' })).toHaveLength(1);
+    waiting.abort();
+    await expect.poll(() => site.events({ event: 'left', path: '/waiting' })).toHaveLength(1);
+    await expect.poll(() => descriptors(site)).toBeLessThanOrEqual(before);
+    expect((await site.workers()).map(({ in_flight }) => in_flight)).toEqual([0, 0]);
+  });
+
+  test("tunnels a WebSocket to its session's owner, and passes on a refused handshake", async () => {
+    const headers = { 'x-session-id': 'socket' };
+    const { owner } = await site.send('/', { headers });
+    const socket = new WebSocket(`ws://${site.address}/ws`, { headers });
+    const [[handshake]] = await Promise.all([once(socket, 'upgrade'), once(socket, 'open')]);
+    expect(handshake.headers['x-ng-session-owner']).toBe(owner);
+    const message = randomBytes(8 << 20);
+    socket.send(message);
+    expect((await once(socket, 'message'))[0].equals(message)).toBe(true);
+    socket.terminate();
+    await expect.poll(() => site.events({ event: 'websocket closed', worker: owner })).toHaveLength(1);
+    await expect(once(new WebSocket(`ws://${site.address}/refuse`), 'open')).rejects.toThrow('403');
+    await expect.poll(async () => (await site.workers()).map(({ in_flight }) => in_flight)).toEqual([0, 0]);
+  });
+
+  test("keeps an idle client's connection for 75 s", async () => {
+    expect((await site.send('/', { headers: { connection: 'keep-alive' } })).headers['keep-alive']).toBe('timeout=75');
+  });
+
+  test('aborts a stream and a WebSocket whose worker dies', async () => {
+    const headers = { 'x-session-id': 'dying' };
+    const reply = await stream(site.url, '/events', { headers });
+    const socket = new WebSocket(`ws://${site.address}/ws`, { headers });
+    await once(socket, 'open');
+    const closed = once(socket, 'close');
+    await site.killWorker(reply.headers['x-ng-session-owner']);
+    await expect.poll(() => reply.destroyed).toBe(true);
+    expect(reply.complete).toBe(false);
+    expect((await closed)[0]).toBe(1006);
+    expect(site.stderr).toBe('');
+  });
+});
+
+test('no request meets a worker that is closing an idle connection', async () => {
+  const site = await start({ workers: { count: 8, env: { KEEP_ALIVE_MS: '1000' } } });
+  const agent = new http.Agent({ keepAlive: true });
+  const session = async (_, index) => {
+    const statuses = [];
+    for (let turn = 0; turn < 4; turn++) {
+      // The gaps are what is being tried.
+      if (turn > 0) await sleep(992 + index + turn * 2);
+      statuses.push((await site.send('/race', { agent, body: 'x', headers: { 'x-session-id': `s${index}` } })).status);
+    }
+    return statuses;
+  };
+  expect((await Promise.all(Array.from({ length: 8 }, session))).flat()).toEqual(Array(32).fill(200));
+  expect(site.events({ path: '/race' })).toHaveLength(32);
+  agent.destroy();
+});
+
+test("a trusted proxy's X-Forwarded-* are kept, and reply_timeout ends a wait", async () => {
+  const site = await start({ trusted_proxies: ['127.0.0.0/8'], limits: { reply_timeout: '2s' } });
+  const { json } = await site.send('/inspect', {
+    headers: { 'x-forwarded-for': '192.0.2.1', 'x-forwarded-proto': 'https' },
+  });
+  expect(json.headers).toMatchObject({ 'x-forwarded-for': '192.0.2.1, 127.0.0.1', 'x-forwarded-proto': 'https' });
+  expect(await site.send('/', { headers: { 'x-gate': 'never' } })).toMatchObject({
+    status: 502,
+    text: expect.stringContaining('reply_timeout'),
+  });
+});

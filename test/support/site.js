@@ -1,0 +1,190 @@
+// A directory with a config file, and the real CLI run on it. Tests and benchmarks share it.
+import { execFile, spawn } from 'node:child_process';
+import { createHash } from 'node:crypto';
+import { once } from 'node:events';
+import fs from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { stringify } from 'yaml';
+import { ask } from '../../dist/admin/control.js';
+import { tryPort } from '../../dist/system/ports.js';
+import { identify } from '../../dist/system/process-identity.js';
+import { send } from './client.js';
+
+export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
+export const BIN = join(ROOT, 'bin/session-gateway.js');
+export const FIXTURES = join(ROOT, 'test/fixtures');
+export const NODE_WORKER = [process.execPath, join(FIXTURES, 'worker.js'), '{socket}'];
+
+export const sha256 = (text) => createHash('sha256').update(text).digest('hex');
+export const isAlive = (pid) => identify(pid) !== undefined;
+
+/** Below the range from which the system picks, so that no outgoing connection takes it before it is bound. */
+export async function freePort() {
+  for (;;) {
+    const port = await tryPort('127.0.0.1', 10_000 + Math.floor(Math.random() * 22_000)).catch(() => undefined);
+    if (port) return port;
+  }
+}
+
+export function uvicorn(app, ...flags) {
+  const quiet = ['--log-level', 'warning'];
+  return [process.env.PYTHON, '-m', 'uvicorn', '--app-dir', FIXTURES, app, '--uds', '{socket}', ...quiet, ...flags];
+}
+
+export async function waitFor(condition, timeoutMs = 60_000) {
+  for (const deadline = Date.now() + timeoutMs; ; await sleep(20)) {
+    const value = await condition();
+    if (value) return value;
+    if (Date.now() > deadline) throw new Error(`timed out waiting for ${condition}`);
+  }
+}
+
+function merge(base, changes) {
+  const isSection = (value) => typeof value === 'object' && value !== null && !Array.isArray(value);
+  const merged = { ...base };
+  for (const [key, value] of Object.entries(changes)) {
+    merged[key] = isSection(value) && isSection(base[key]) ? merge(base[key], value) : value;
+  }
+  return merged;
+}
+
+export class Site {
+  dir = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), 'sg-')));
+  file = join(this.dir, 'gateway.yaml');
+  runtimeDir = join(this.dir, '.session-gateway');
+  config = {};
+  /** The log lines of every run, parsed. */
+  logs = [];
+  stderr = '';
+  /** Put before the CLI, to run it in a network namespace, say. */
+  wrapper = [];
+  env = { ...process.env, FIXTURE_DIR: this.dir };
+  #processes = [];
+
+  configure(changes) {
+    this.config = merge(this.config, changes);
+    fs.writeFileSync(`${this.file}.new`, stringify(this.config));
+    fs.renameSync(`${this.file}.new`, this.file);
+    return this;
+  }
+
+  /** Starts any program, to be ended with the site. */
+  spawn([program, ...args], options = {}) {
+    const child = spawn(program, args, { cwd: this.dir, env: this.env, stdio: 'ignore', ...options });
+    child.exited = once(child, 'exit');
+    this.#processes.push(child);
+    return child;
+  }
+
+  launch(args = []) {
+    const child = this.spawn([...this.wrapper, process.execPath, BIN, 'run', ...args], {
+      stdio: ['ignore', 'pipe', 'pipe'],
+    });
+    child.stderr.on('data', (data) => {
+      this.stderr += data;
+    });
+    child.listening = new Promise((resolve) => {
+      createInterface({ input: child.stdout }).on('line', (text) => {
+        const line = JSON.parse(text);
+        this.logs.push(line);
+        if (line.msg === 'listening') resolve(line.listen);
+      });
+      child.on('close', () => resolve(undefined));
+    });
+    return child;
+  }
+
+  async start(args) {
+    if (!args && this.config.listen === undefined) this.configure({ listen: await freePort() });
+    this.gateway = this.launch(args);
+    this.address = await this.gateway.listening;
+    if (!this.address) throw new Error(`the gateway did not start: ${this.stderr}`);
+    this.url = `http://${this.address}`;
+    this.port = Number(this.address.split(':').at(-1));
+    return this;
+  }
+
+  async kill() {
+    this.gateway.kill('SIGKILL');
+    await this.gateway.exited;
+  }
+
+  cli(...args) {
+    return new Promise((resolve) => {
+      const options = { cwd: this.dir, env: this.env, maxBuffer: 1 << 28 };
+      const child = execFile(process.execPath, [BIN, ...args], options, (error, stdout, stderr) =>
+        resolve({ code: error?.code ?? 0, stdout, stderr, json: () => JSON.parse(stdout) }),
+      );
+      child.exited = once(child, 'exit');
+      this.#processes.push(child);
+    });
+  }
+
+  send(path, options) {
+    return send(this.url, path, options);
+  }
+
+  status() {
+    return ask(this.runtimeDir, { command: 'status' });
+  }
+
+  async workers() {
+    return (await this.status()).workers;
+  }
+
+  async killWorker(id) {
+    process.kill((await this.workers()).find((worker) => worker.id === id).pid, 'SIGKILL');
+    await waitFor(async () => (await this.workers()).every((worker) => worker.id !== id));
+  }
+
+  ownerPath(id) {
+    return join(this.runtimeDir, 'session-owners', sha256(id));
+  }
+
+  owner(id) {
+    try {
+      return JSON.parse(fs.readFileSync(this.ownerPath(id), 'utf8'));
+    } catch {
+      return undefined;
+    }
+  }
+
+  ownerFiles() {
+    return fs.readdirSync(join(this.runtimeDir, 'session-owners'));
+  }
+
+  logged(pattern) {
+    return this.logs.filter(({ msg }) => pattern.test(msg));
+  }
+
+  /** What the fixture workers have seen. */
+  events(filter = {}) {
+    const path = join(this.dir, 'events');
+    const lines = fs.existsSync(path) ? fs.readFileSync(path, 'utf8').split('\n').slice(0, -1) : [];
+    return lines
+      .map((line) => JSON.parse(line))
+      .filter((event) => Object.entries(filter).every(([key, value]) => event[key] === value));
+  }
+
+  /** Lets on the fixture's requests that wait with `x-gate: NAME`. */
+  openGate(name) {
+    fs.writeFileSync(join(this.dir, `gate-${name}`), '');
+  }
+
+  async dispose() {
+    const running = this.#processes.filter((child) => child.exitCode === null && child.signalCode === null);
+    await ask(this.runtimeDir, { command: 'stop', keepWorkers: false, timeoutMs: 0 }).catch(() => {});
+    for (const child of running) child.kill('SIGCONT') && child.kill('SIGTERM');
+    const stubborn = setTimeout(() => running.map((child) => child.kill('SIGKILL')), 15_000);
+    await Promise.allSettled(running.map((child) => child.exited));
+    clearTimeout(stubborn);
+    const records = join(this.runtimeDir, 'workers');
+    if (fs.existsSync(records) && fs.readdirSync(records).length > 0)
+      await this.cli('stop', '--runtime-dir', this.runtimeDir, '-c', join(FIXTURES, 'empty.yaml'));
+    fs.rmSync(this.dir, { recursive: true, force: true, maxRetries: 5 });
+  }
+}
