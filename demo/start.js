@@ -5,7 +5,7 @@ import { join, relative } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { ask } from '../dist/admin/control.js';
-import { locate } from '../dist/config/load.js';
+import { locate } from '../dist/config/locate.js';
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 const file = here('gateway.yaml');
