@@ -143,6 +143,10 @@ export class Ledger implements Desk {
       if (session && isLive(session.state)) this.keys.hold(key, session.owner);
       else if (before) this.keys.drop(key, before.owner);
     }
+    // A repeated seed that is under way may open it again, so its seat is not free yet.
+    if (entry.lock === 'seed' && before?.state === 'open' && session?.state === 'ended') {
+      for (const ticket of this.underWay) if (ticket.entry === entry) ticket.reserve();
+    }
     // Once an ID has an owner or a fence, its other seeds in the queue need no room.
     if (this.queue.size > 0) {
       for (const seed of [...this.queue.seedsOf(entry.hash)]) {

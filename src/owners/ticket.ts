@@ -100,7 +100,6 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
       done(refusal('worker_failed', 'The reply came after the gateway had given up on it.'));
       return;
     }
-    this.#unreserve();
     const problem = this.#guard(
       () => settle(this, worker, outcome),
       (failure) => failure,
@@ -179,8 +178,7 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
     if (entry && call !== undefined) this.#slot = context.slots.mark(entry.hash);
     this.worker = worker;
     worker.load.inFlight++;
-    this.#reserved = reserve;
-    if (reserve) worker.load.reserved++;
+    if (reserve) this.reserve();
     if (key !== undefined && role !== 'follow') keys.hold(key, worker.id);
     if (entry) this.join(entry);
     if (role !== 'seed' && role !== 'close') return;
@@ -188,6 +186,11 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
     underWay.add(this);
     if (entry) entry.lock = role;
     this.#locked = entry !== undefined;
+  }
+
+  reserve(): void {
+    if (!this.#reserved && this.worker) this.worker.load.reserved++;
+    this.#reserved = true;
   }
 
   join(entry: Entry): void {
@@ -246,7 +249,6 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
   #giveBack(): void {
     const { entry, worker, intent, ledger } = this;
     if (!worker) return;
-    this.#unreserve();
     this.#unlock();
     worker.load.inFlight--;
     if (intent.key !== undefined && intent.role !== 'follow') ledger.keys.drop(intent.key, worker.id);
@@ -262,12 +264,9 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
     ledger.stir(entry);
   }
 
-  #unreserve(): void {
+  #unlock(): void {
     if (this.#reserved && this.worker) this.worker.load.reserved--;
     this.#reserved = false;
-  }
-
-  #unlock(): void {
     if (this.sentAtMs === 0) return;
     this.sentAtMs = 0;
     this.ledger.underWay.delete(this);
