@@ -51,3 +51,23 @@ export function python() {
   }
   return own;
 }
+
+/** The path of a program from Debian's packages. It is installed if it is missing and this is root. */
+export function debianProgram(name, debianPackage = name) {
+  if (!findProgram(name) && process.getuid() === 0 && findProgram('apt-get')) {
+    run('apt-get', ['update', '-qq']);
+    run('env', [
+      'DEBIAN_FRONTEND=noninteractive',
+      'apt-get',
+      'install',
+      '-y',
+      '-qq',
+      '--no-install-recommends',
+      debianPackage,
+    ]);
+  }
+  const path = findProgram(name);
+  if (!path)
+    throw new Error(`${name} is not on PATH. Install it, on Debian with: sudo apt-get install ${debianPackage}`);
+  return path;
+}

@@ -1,0 +1,41 @@
+// The proxies that benchmarks run beside the gateway.
+import fs from 'node:fs';
+import { debianProgram } from '../scripts/tools.js';
+import { send } from '../test/support/client.js';
+import { waitFor } from '../test/support/site.js';
+
+export const COOKIE = 'Counter___counter';
+
+export async function answers(port) {
+  await waitFor(() => send(`http://127.0.0.1:${port}`, '/held').catch(() => false));
+}
+
+/** HAProxy at its best for this job: one thread, a stick table on the ID in the signed cookie, no redispatch. */
+export function haproxyCommand(site, port, sockets) {
+  const id = "regsub(\\\",,g),word(1,.),b64dec,json_query('$.session_id')";
+  const config = `
+global
+  nbthread 1
+  maxconn 9900
+defaults
+  mode http
+  retries 0
+  timeout connect 5s
+  timeout client 1h
+  timeout server 1h
+  http-reuse always
+listen sessions
+  bind 127.0.0.1:${port}
+  balance roundrobin
+  stick-table type string len 64 size 2m expire 2h
+  acl names_in_body path /seed_session /close_session
+  http-request wait-for-body time 5s if names_in_body
+  http-request set-var(txn.id) req.body,json_query('$.resources_session_id') if names_in_body
+  http-request set-var(txn.id) req.cook(${COOKIE}),${id} unless { var(txn.id) -m found }
+  stick on var(txn.id)
+  stick store-response res.cook(${COOKIE}),${id}
+${sockets.map((path, index) => `  server w${index} unix@${path} pool-purge-delay 1s`).join('\n')}
+`;
+  fs.writeFileSync(`${site.dir}/haproxy.cfg`, config);
+  return [debianProgram('haproxy'), '-db', '-q', '-f', `${site.dir}/haproxy.cfg`];
+}

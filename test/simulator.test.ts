@@ -1,0 +1,80 @@
+import fs from 'node:fs';
+import { expect, test } from 'vitest';
+import { STATES, step, TRANSITIONS } from '../src/sessions/lifecycle.js';
+import { REFUSALS } from '../src/sessions/refusals.js';
+import { loadBuild, simulate } from './support/simulator.js';
+import { ROOT } from './support/site.js';
+import { newSite } from './support/sites.js';
+
+const seeds = Number(process.env.SEEDS ?? 4000);
+
+test('the promise holds through thousands of interleavings', async () => {
+  const seen = simulate(await loadBuild(`${ROOT}/dist`), { seeds });
+  const refusals = [
+    'session_lost',
+    'session_expired',
+    'session_closed',
+    'session_owned',
+    'owner_gone',
+    'no_capacity',
+    'unavailable',
+  ];
+  expect([...seen]).toEqual(expect.arrayContaining(['to', 'saved', 'crash', ...refusals]));
+});
+
+test.each([
+  [
+    'a fence that lets a seed by',
+    'sessions/lifecycle.js',
+    "fenced: { seed: 'session_closed'",
+    "fenced: { seed: 'owner'",
+    'past a fence',
+  ],
+  [
+    'a further name kept only in memory',
+    'owners/table.js',
+    'this.#context.store.create(name.hash,',
+    'void (name.hash,',
+    'recorded first',
+  ],
+  [
+    'a reservation that is never returned',
+    'owners/ticket.js',
+    'this.worker.load.reserved--',
+    'void 0',
+    'return to zero',
+  ],
+  ['calls in flight forgotten at a restart', 'owners/ledger.js', 'slots.leftOver()', '[]', /interrupted|freed/],
+  [
+    'a call sent to the least busy worker',
+    'owners/admit.js',
+    'session, owner) : send(ticket, owner,',
+    'session, owner) : send(ticket, placeRequest(workers.all()),',
+    'other than its owner',
+  ],
+])('the simulator catches %s', async (_, file, right, wrong, promise) => {
+  const dist = `${newSite().dir}/dist`;
+  fs.cpSync(`${ROOT}/dist`, dist, { recursive: true });
+  fs.writeFileSync(`${dist}/package.json`, '{"type": "module"}');
+  const source = fs.readFileSync(`${dist}/${file}`, 'utf8');
+  expect(source).toContain(right);
+  fs.writeFileSync(`${dist}/${file}`, source.replace(right, wrong));
+  const build = await loadBuild(dist);
+  expect(() => simulate(build, { seeds })).toThrow(promise);
+});
+
+test('an event that a state does not take leaves the session alone', () => {
+  const fenced = step(undefined, { type: 'close', owner: 'w' }, 1);
+  expect(step(fenced, { type: 'seed', owner: 'other' }, 2)).toBe(fenced);
+  expect(step(fenced, { type: 'close', owner: 'other' }, 2)).toBe(fenced);
+});
+
+test("the manual's diagram is the table of transitions, and it lists every refusal", () => {
+  const page = fs.readFileSync(`${ROOT}/docs/guarantees.md`, 'utf8');
+  const node = (state) => (state === 'none' ? '[*]' : state);
+  const edges = ['none', ...STATES].flatMap((from) =>
+    Object.entries(TRANSITIONS[from]).map(([event, to]) => `${node(from)} --> ${node(to)}: ${event}`),
+  );
+  expect(page.match(/\S+ --> .*/g)).toEqual(edges);
+  for (const [kind, { status }] of Object.entries(REFUSALS)) expect(page).toContain(`| ${status} | \`${kind}\``);
+});

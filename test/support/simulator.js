@@ -1,0 +1,311 @@
+// Drives the production ledger through one seeded interleaving, and checks the promise after every step.
+import { Disk, random, Violation } from './world.js';
+
+const IDS = ['a', 'b', 'c', 'd'];
+const QUIET = { debug() {}, info() {}, warn() {}, error() {} };
+
+/** Loads a build of the gateway: the real one, or a copy with a fault planted in it. */
+export async function loadBuild(dist) {
+  const modules = ['owners/ledger.js', 'sessions/worker.js', 'sessions/ids.js'];
+  return Object.assign({}, ...(await Promise.all(modules.map((path) => import(`${dist}/${path}`)))));
+}
+
+export class Simulation {
+  now = 1_000_000;
+  disk = new Disk();
+  /** The truth about each worker: whether it lives, and whose state it holds. */
+  processes = [];
+  requests = new Set();
+  appCloses = [];
+  violations = [];
+  /** By ID: until when a close that its client saw must hold. */
+  fences = new Map();
+  /** IDs whose state the gateway has had freed, and records that an interrupted call has spoilt. */
+  freed = new Set();
+  spoilt = new Set();
+  known = [...IDS];
+  seen = new Set();
+
+  constructor(build, seed) {
+    this.build = build;
+    this.dice = random(seed);
+    const { pick, chance } = this.dice;
+    this.policy = {
+      closeRetryWindowMs: 1000,
+      lingerMs: pick([500, 3000]),
+      idleTimeoutMs: pick([800, 5000]),
+      maxLifetimeMs: pick([Infinity, 4000]),
+      afterEnd: pick(['owner', 'lost']),
+      repeatedSeed: chance(0.1) ? 'refuse' : 'owner',
+      serialize: chance(0.2),
+      lockTimeoutMs: 3000,
+      queueTimeoutMs: 2000,
+      queueLimit: 4,
+      maxSessions: pick([1, 2, Infinity]),
+      sessionLimit: Infinity,
+    };
+    this.spawn();
+    this.spawn();
+    this.boot();
+  }
+
+  check = (holds, promise) => holds || this.run?.dead || this.violations.push(promise);
+
+  spawn() {
+    const process = { id: String(this.processes.length).padStart(32, '0'), alive: true, holds: new Set() };
+    this.processes.push(process);
+    if (this.run) this.enrol(process);
+  }
+
+  enrol({ id }) {
+    this.run.roster.set(id, { id, name: id, address: { path: id }, state: 'ready', load: new this.build.Load() });
+  }
+
+  boot() {
+    const run = { dead: false, roster: new Map() };
+    this.run = run;
+    for (const process of this.processes) if (process.alive) this.enrol(process);
+    const verify = (id, done) => {
+      this.notice(id);
+      done();
+    };
+    run.ledger = new this.build.Ledger({
+      ...this.disk.mount(run, this.check),
+      policy: this.policy,
+      workers: { get: (id) => run.roster.get(id), all: () => run.roster.values(), verify },
+      closer: { available: true, close: (to, id, _, done) => run.dead || this.appCloses.push({ to, id, done, run }) },
+      log: QUIET,
+      now: () => this.now,
+    });
+    run.desk = run.ledger;
+    run.ledger.adopt();
+  }
+
+  notice(id) {
+    if (!this.process(id).alive && this.run.roster.delete(id)) this.run.ledger.reaper.sweepAll();
+  }
+
+  process(id) {
+    return this.processes.find((process) => process.id === id);
+  }
+
+  record(id) {
+    return this.disk.record(this.build.hashId(id));
+  }
+
+  incarnation(id) {
+    const record = this.record(id);
+    return record && `${record.session_id} ${record.acquired_at}`;
+  }
+
+  begin() {
+    const { pick, chance } = this.dice;
+    const role = pick(['seed', 'seed', 'use', 'use', 'use', 'end', 'close']);
+    const id = role !== 'close' && chance(0.2) ? undefined : pick(role === 'seed' ? IDS : this.known);
+    const call = (role === 'use' || role === 'end') && chance(0.7) ? pick([1, 2]) : undefined;
+    const request = { role, id, call, phase: 'waiting' };
+    const { run } = this;
+    this.requests.add(request);
+    request.ticket = run.desk.ticket(
+      { role, id, call, caller: pick(['x', 'x', 'y']), key: role === 'seed' && chance(0.2) ? 'key' : undefined },
+      {
+        onAdmission: (admission) => run.dead || this.admitted(request, admission),
+        onCut: () => run.dead || this.end(request, 'done'),
+      },
+    );
+    request.ticket.admit();
+  }
+
+  admitted(request, admission) {
+    const { id, role } = request;
+    this.seen.add(admission.refusal?.kind ?? Object.keys(admission)[0]);
+    if (!admission.to) return this.end(request, 'done');
+    request.phase = 'admitted';
+    request.to = this.process(admission.to.id);
+    if (id === undefined) return;
+    const record = this.record(id);
+    request.incarnation = this.incarnation(id);
+    this.check(
+      record ? record.owner === request.to.id : role === 'close',
+      'nothing reaches a worker other than its owner',
+    );
+    if (role === 'close') return;
+    this.check(!(this.now < this.fences.get(id)), 'nothing is admitted past a fence');
+    this.check(!this.spoilt.has(request.incarnation), 'an interrupted session is not served');
+    if (role === 'seed') this.freed.delete(id);
+    this.check(!this.freed.has(id), 'nothing reaches state that the gateway has freed');
+  }
+
+  /** Moves one request on by one phase, or breaks it off. */
+  advance(request) {
+    const { chance, pick } = this.dice;
+    const { role, id, to, phase } = request;
+    if (phase === 'waiting') return chance(0.3) && this.end(request, 'client_left');
+    if (phase === 'admitted' && !to.alive) {
+      request.phase = 'waiting';
+      return request.ticket.retry('ECONNREFUSED');
+    }
+    if (phase === 'admitted') {
+      request.phase = 'sent';
+      if (role === 'seed' && id !== undefined) {
+        const elsewhere = this.processes.some((other) => other !== to && other.alive && other.holds.has(id));
+        this.check(!elsewhere, 'an ID has one owner');
+        to.holds.add(id);
+      }
+      return;
+    }
+    if (chance(0.15) || (phase === 'sent' && !to.alive))
+      return this.end(request, pick(['worker_dropped', 'front_killed', 'client_left']));
+    if (phase === 'sent') this.reply(request);
+    else this.end(request, chance(0.1) ? 'unseen' : 'done');
+  }
+
+  reply(request) {
+    const { chance, pick } = this.dice;
+    const { role, id, to } = request;
+    const succeeded = chance(0.85);
+    const mint = () =>
+      chance(0.1) && this.known.length > IDS.length ? pick(this.known.slice(IDS.length)) : `minted-${this.now}`;
+    const ids = id === undefined || (role === 'seed' && chance(0.3)) ? [mint()] : [];
+    const closes = role === 'close' && succeeded;
+    const before = id && this.run.ledger.table.peek(this.build.hashId(id));
+    const isFirstClose = closes && before?.session?.state !== 'fenced';
+    if (closes) to.holds.delete(before?.id ?? id);
+    request.phase = 'settling';
+    const saved = closes ? { status: 200, headers: [], body: '', caller: 'x' } : undefined;
+    const settledAt = this.now;
+    request.ticket.settle({ succeeded, ids, saved }, (refusal) => {
+      if (this.run.dead) return;
+      if (refusal) return this.end(request, 'done');
+      request.phase = 'relaying';
+      for (const name of ids) {
+        this.check(this.record(name)?.owner === to.id, 'an ID that a client saw was recorded first');
+        this.freed.delete(name);
+        this.known.push(name);
+      }
+      if (isFirstClose) this.fences.set(id, settledAt + this.policy.closeRetryWindowMs);
+    });
+  }
+
+  end(request, ending) {
+    if (!this.requests.has(request)) return;
+    if (request.phase === 'waiting') request.ticket.withdraw();
+    request.ticket.finish(ending);
+    // A crash while this ending is recorded counts as one with the call in flight, unless its client had left.
+    if (this.run.dead && ending !== 'client_left') return;
+    if (ending === 'worker_dropped' || ending === 'front_killed') this.interrupt(request);
+    this.requests.delete(request);
+  }
+
+  interrupt({ call, phase, incarnation }) {
+    if (call !== undefined && incarnation && phase === 'sent') this.spoilt.add(incarnation);
+  }
+
+  /** An app's close reaches its worker in one step, and its answer comes back in another. */
+  advanceAppClose(close, mayFail) {
+    if (close.arrived) {
+      this.appCloses.splice(this.appCloses.indexOf(close), 1);
+      return close.done(close.failure);
+    }
+    close.arrived = true;
+    close.failure = mayFail && this.dice.chance(0.1) ? 'status 500' : undefined;
+    // A close that fails for good is reported; the worker's state is then beyond the gateway's promise.
+    this.process(close.to.id).holds.delete(close.id);
+    if (!close.failure && IDS.includes(close.id)) this.freed.add(close.id);
+  }
+
+  releaseByHand(id) {
+    const { ledger } = this.run;
+    const entry = ledger.lookup(this.build.hashId(id));
+    const fence = this.dice.chance(0.5);
+    if (!entry) return;
+    if (!fence) for (const name of [entry, ...(entry.aliases ?? [])]) this.fences.delete(name.id);
+    ledger.reaper.releaseByHand(entry, fence, () => {});
+  }
+
+  restart() {
+    this.seen.add('crash');
+    // An end that a full disk kept from being written is forgotten, and its session counts as open again.
+    this.mayPassCap ||= this.disk.refusedWrites > 0;
+    for (const request of this.requests) this.interrupt(request);
+    this.requests.clear();
+    this.appCloses = [];
+    this.run.dead = true;
+    this.boot();
+  }
+
+  step() {
+    const { below, pick, chance } = this.dice;
+    const roll = below(100);
+    this.now++;
+    if (this.run.dead) this.restart();
+    else if (roll < 22) this.begin();
+    else if (roll < 74) this.requests.size > 0 && this.advance(pick([...this.requests]));
+    else if (roll < 82) this.appCloses.length > 0 && this.advanceAppClose(pick(this.appCloses), true);
+    else if (roll < 87) this.run.ledger.tick();
+    else if (roll < 92) this.now += below(900);
+    else if (roll < 94) this.notice(pick(this.processes).id);
+    else if (roll < 95) {
+      pick(this.processes).alive = false;
+      if (this.processes.filter(({ alive }) => alive).length < 3) this.spawn();
+    } else if (roll < 96) this.releaseByHand(pick(this.known));
+    else if (roll < 98) this.disk.full = chance(0.25);
+    else if (chance(0.7)) this.disk.crashIn = 1 + below(5);
+    else this.run.dead = true;
+  }
+
+  /** With no more faults and no more clients, everything must go back to nothing. */
+  quiesce() {
+    Object.assign(this.disk, { full: false, crashIn: Infinity });
+    if (this.run.dead) this.restart();
+    for (const request of [...this.requests].reverse()) this.end(request, 'client_left');
+    const { ledger, roster } = this.run;
+    for (let round = 0; round < 8; round++) {
+      this.now += 10_000;
+      ledger.tick();
+      while (this.appCloses.length > 0) this.advanceAppClose(this.appCloses[0], false);
+    }
+    const loads = [...roster.values()].flatMap(({ load }) => [
+      load.reserved,
+      load.inFlight,
+      ...Object.values(load.sessions),
+    ]);
+    const held = [
+      ledger.table.size,
+      [...ledger.table.entries()].length,
+      ledger.queue.size,
+      ledger.underWay.size,
+      ledger.keys.size,
+    ];
+    const left = [...loads, ...held, this.requests.size, this.disk.files.size, this.disk.marks.size];
+    this.check(
+      left.every((count) => count === 0),
+      'locks, waiters and reservations return to zero',
+    );
+    this.check(
+      this.processes.every(({ alive, holds }) => !alive || holds.size === 0),
+      'no state outlives its record',
+    );
+  }
+
+  play(steps) {
+    for (let step = 0; step < steps && this.violations.length === 0; step++) {
+      this.step();
+      for (const { load } of this.mayPassCap ? [] : this.run.roster.values())
+        this.check(load.sessions.open + load.reserved <= this.policy.maxSessions, 'no cap is passed');
+    }
+    if (this.violations.length === 0) this.quiesce();
+    return this;
+  }
+}
+
+/** Throws at the first broken promise, naming its seed. Gives the kinds of event that the runs met. */
+export function simulate(build, { seeds, steps = 200, World = Simulation }) {
+  const seen = new Set();
+  for (let seed = 1; seed <= seeds; seed++) {
+    const simulation = new World(build, seed).play(steps);
+    if (simulation.violations.length > 0) throw new Violation(`seed ${seed} breaks: ${simulation.violations[0]}`);
+    for (const kind of simulation.seen) seen.add(kind);
+  }
+  return seen;
+}

@@ -1,0 +1,74 @@
+// The simulator's outside world: a disk, workers and a clock, all in memory and driven by one seed.
+
+export function random(seed) {
+  let state = seed * 0x9e3779b9;
+  const next = () => {
+    state = (state + 0x6d2b79f5) | 0;
+    let mixed = Math.imul(state ^ (state >>> 15), 1 | state);
+    mixed = (mixed + Math.imul(mixed ^ (mixed >>> 7), 61 | mixed)) ^ mixed;
+    return ((mixed ^ (mixed >>> 14)) >>> 0) / 2 ** 32;
+  };
+  const below = (limit) => Math.floor(next() * limit);
+  return { below, chance: (odds) => next() < odds, pick: (items) => items[below(items.length)] };
+}
+
+export class Violation extends Error {}
+
+/** What outlives a gateway. A gateway writes through a `mount`, which goes dead at its crash. */
+export class Disk {
+  files = new Map();
+  marks = new Map();
+  full = false;
+  refusedWrites = 0;
+  /** The gateway crashes just before this many more writes. */
+  crashIn = Infinity;
+  #slots = 0;
+
+  mount(run, check) {
+    // A dead gateway's code runs on to the end of its step, but leaves no trace.
+    const write = (needsSpace, change) => {
+      if (--this.crashIn === 0) run.dead = true;
+      if (run.dead) return;
+      if (needsSpace && this.full) {
+        this.refusedWrites++;
+        throw new Error('ENOSPC');
+      }
+      change();
+    };
+    const leftOver = [...this.marks];
+    const clear = (slot) => write(false, () => this.marks.delete(slot));
+    const store = {
+      names: () => [...this.files.keys()],
+      pathOf: (name) => name,
+      read: (name) => this.files.get(name),
+      remove: (name) => write(false, () => this.files.delete(name)),
+      create: (name, file) =>
+        write(true, () => {
+          check(!this.files.has(name), 'an ID has one owner');
+          this.files.set(name, file);
+        }),
+      replace: (name, file) =>
+        write(true, () => {
+          check(this.files.get(name)?.owner === file.owner, 'an ID has one owner');
+          this.files.set(name, file);
+        }),
+    };
+    const slots = {
+      leftOver: () => leftOver.map(([, hash]) => hash),
+      forgetLeftOver: () => leftOver.map(([slot]) => clear(slot)),
+      clear,
+      mark: (hash) => {
+        const slot = this.#slots++;
+        write(false, () => this.marks.set(slot, hash));
+        return slot;
+      },
+    };
+    return { store, slots };
+  }
+
+  /** The file that counts for a name. */
+  record(hash) {
+    const file = this.files.get(hash);
+    return file?.alias_of ? this.files.get(file.alias_of) : file;
+  }
+}
