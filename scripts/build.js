@@ -16,4 +16,6 @@ if (!fs.existsSync(compiler)) {
   });
 }
 fs.rmSync('dist', { recursive: true, force: true });
-execFileSync(process.execPath, [compiler], { stdio: ['ignore', 2, 2] });
+for (const project of ['src/admin/page', '.'])
+  execFileSync(process.execPath, [compiler, '-p', project], { stdio: ['ignore', 2, 2] });
+for (const file of ['index.html', 'page.css']) fs.copyFileSync(`src/admin/page/${file}`, `dist/admin/page/${file}`);

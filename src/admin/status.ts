@@ -40,4 +40,29 @@ export interface Status {
   queued: number;
   requests: number;
   recent_losses: Loss[];
+  /** While workers cannot boot: why, with the last one's output. */
+  boot_error: string | null;
+}
+
+export interface Sample {
+  at: number;
+  open: number;
+  queued: number;
+  requests: number;
+}
+
+/** What the status page reads. */
+export interface Overview extends Status {
+  samples: Sample[];
+  causes: Record<Cause, string>;
+}
+
+/** The answer to a search for a session's owner. */
+export interface Found {
+  /** The start of its ID's hash. */
+  session: string;
+  owner: string;
+  state: State;
+  cause: Cause | null;
+  acquired_at: string;
 }

@@ -3,9 +3,13 @@ import { DEFAULT_FILE } from '../config/locate.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { VERSION } from '../system/version.js';
 import { check } from './check.js';
+import { drain } from './drain.js';
 import { note } from './output.js';
 import { owners } from './owners.js';
+import { reload } from './reload.js';
+import { restart } from './restart.js';
 import { run } from './run.js';
+import { scale } from './scale.js';
 import { status } from './status.js';
 import { stop } from './stop.js';
 
@@ -20,7 +24,6 @@ export async function main(args: string[]): Promise<number> {
       .parserConfiguration({
         'populate--': true,
         'parse-positional-numbers': false,
-        'duplicate-arguments-array': false,
       })
       .option('config', {
         alias: 'c',
@@ -30,9 +33,15 @@ export async function main(args: string[]): Promise<number> {
         defaultDescription: DEFAULT_FILE,
       })
       .option('runtime-dir', { type: 'string', requiresArg: true, describe: "In place of the file's runtime_dir" })
-      .command([run, check, status, owners, stop])
+      .command([run, check, status, owners, drain, restart, scale, reload, stop])
       .example('$0 run --workers 4 --preset starlette -- uvicorn app:app --uds {socket}', '')
       .example('$0 status', '')
+      .check((options) => {
+        const repeated = Object.keys(options).find(
+          (name) => Array.isArray(options[name]) && !['_', '--', 'workers'].includes(name),
+        );
+        return repeated === undefined || `The option ${repeated} is given more than once.`;
+      })
       .demandCommand(1, 'Name a command.')
       .recommendCommands()
       .strict()
@@ -42,7 +51,7 @@ export async function main(args: string[]): Promise<number> {
       .wrap(Math.min(110, process.stdout.columns ?? 110))
       .exitProcess(false)
       .fail((message, error) => {
-        throw error ?? new Error(`${message}\nSee session-gateway --help.`);
+        throw error instanceof Error ? error : new Error(`${message}\nSee session-gateway --help.`);
       })
       .parseAsync();
     return 0;

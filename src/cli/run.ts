@@ -12,8 +12,12 @@ export const run = command({
     const source = await configSource(flags);
     const { Gateway } = await import('../gateway/gateway.js');
     const { standardOutput } = await import('../gateway/logger.js');
+    const { watchFile } = await import('../gateway/watch-file.js');
     const output = standardOutput();
-    const gateway = new Gateway(source.load(), output);
+    const gateway = new Gateway(source.load(), output, source.path === undefined ? undefined : source.load);
+    const reload = () => gateway.reload().catch((error) => gateway.log.error({}, `not reloaded: ${error.message}`));
+    const stopWatching = source.path === undefined ? undefined : watchFile(source.path, reload);
+    process.on('SIGHUP', reload);
     for (const signal of ['SIGTERM', 'SIGINT']) {
       let firstAtMs: number | undefined;
       process.on(signal, () => {
@@ -25,6 +29,7 @@ export const run = command({
     }
     await gateway.start().catch(() => {});
     const failure = await gateway.stopped;
+    await stopWatching?.();
     await output.flush();
     if (failure) throw failure;
   },

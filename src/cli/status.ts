@@ -1,8 +1,11 @@
 import { ask } from '../admin/control.js';
 import type { Status } from '../admin/status.js';
-import { plural } from '../system/text.js';
+import { plural, printable } from '../system/text.js';
+import { sleep } from '../system/wait.js';
 import { command, JSON_OPTION, locationOf } from './options.js';
-import { age, print, printJson, table } from './output.js';
+import { age, note, print, printJson, table } from './output.js';
+
+const CLEAR_SCREEN = '\x1b[H\x1b[2J';
 
 function describe(status: Status): string {
   const cap = status.max_sessions === null ? '' : `/${status.max_sessions}`;
@@ -26,16 +29,31 @@ function describe(status: Status): string {
       ]),
     ]),
     ...(losses.length > 0 ? ['', table([['LOST OR EXPIRED', 'WORKER', 'SESSIONS', 'CAUSE'], ...losses])] : []),
+    ...(!status.boot_error ? [] : ['', ...status.boot_error.split('\n').map(printable)]),
   ].join('\n');
 }
 
 export const status = command({
   command: 'status',
   describe: 'Show the running gateway and its workers',
-  builder: (yargs) => yargs.option('json', JSON_OPTION).example('$0 status --json', ''),
+  builder: (yargs) =>
+    yargs
+      .option('watch', { type: 'boolean', describe: 'Show it anew every second' })
+      .option('json', JSON_OPTION)
+      .example('$0 status --watch', ''),
   async handler(options) {
-    const result = await ask<Status>(locationOf(options).runtimeDir, { command: 'status' });
-    if (options.json) printJson(result);
-    else print(describe(result));
+    const { runtimeDir } = locationOf(options);
+    const fetchStatus = () => ask<Status>(runtimeDir, { command: 'status' });
+    let result: Status | Error = await fetchStatus();
+    for (;;) {
+      if (options.watch && !options.json) print(process.stdout.isTTY ? CLEAR_SCREEN : '');
+      if (result instanceof Error) note(result.message);
+      else if (options.json) printJson(result, options.watch);
+      else print(describe(result));
+      if (!options.watch) return;
+      await sleep(1000);
+      // It goes on through a restart of the gateway.
+      result = await fetchStatus().catch((error: Error) => error);
+    }
   },
 });

@@ -1,6 +1,7 @@
 // The keys of the config file. Defaults are applied in resolve.ts, after the preset has had its say.
 import { z } from 'zod';
 import { fieldName, ruleFields } from '../rules/schema.js';
+import { MAX_WORKERS } from '../sessions/pool-settings.js';
 import {
   address,
   count,
@@ -15,7 +16,6 @@ import {
   word,
 } from './values.js';
 
-export const MAX_WORKERS = 1024;
 const MIB = 1024 * 1024;
 
 function section<Shape extends z.ZodRawShape>(shape: Shape) {

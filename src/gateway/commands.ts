@@ -16,6 +16,17 @@ export async function obey(gateway: Gateway, command: Command, progress: Progres
     }
     case 'release':
       return gateway.keeper?.release(command.hash, command.fence);
+    case 'reload':
+      return gateway.reload();
+    case 'drain':
+      return gateway.operations.drain(command.workers, command.deadlineMs ?? Infinity, progress);
+    case 'scale':
+      return gateway.operations.scale(command.count, command.deadlineMs ?? Infinity, progress);
+    case 'restart':
+      // The file may have been saved a moment ago, too recently for the watcher.
+      if (gateway.hasFile)
+        await gateway.reload().catch((error) => progress(`keeping the configuration in force: ${error.message}`));
+      return gateway.operations.restart(command.workers, command.deadlineMs ?? Infinity, progress);
     default:
       throw new Error('the running gateway does not know this command. Is it an older release?');
   }

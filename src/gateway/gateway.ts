@@ -1,18 +1,20 @@
+import { isDeepStrictEqual } from 'node:util';
 import { type ControlServer, serveControl } from '../admin/control.js';
 import { History } from '../admin/history.js';
+import type { AdminServer } from '../admin/server.js';
 import type { Status } from '../admin/status.js';
+import { changesWorkers, keysThatNeedARestart } from '../config/changes.js';
 import type { Config } from '../config/config.js';
 import type { FrontNews } from '../front/front.js';
 import { Tally } from '../front/tally.js';
 import type { DirectoryLock } from '../owners/directory-lock.js';
 import { compileRules } from '../rules/rules.js';
-import { noSessions } from '../sessions/lifecycle.js';
 import { type Address, formatAddress } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
-import { VERSION } from '../system/version.js';
 import { until } from '../system/wait.js';
 import { AttachedPool } from '../workers/attached-pool.js';
-import { ListedPool } from '../workers/listed-pool.js';
+import { createPool } from '../workers/create-pool.js';
+import { Operations } from '../workers/operations.js';
 import type { Pool, PoolContext } from '../workers/pool.js';
 import { Roster } from '../workers/roster.js';
 import { StartedPool } from '../workers/started-pool.js';
@@ -24,6 +26,7 @@ import { AttachedKeeper, type Keeper, LedgerKeeper } from './keeper.js';
 import { LocalFront } from './local-front.js';
 import { createLogger, type LogSink } from './logger.js';
 import { checkAddress, listenError, takeDirectory } from './premises.js';
+import { adminSource, statusOf } from './report.js';
 import { Warden } from './warden.js';
 
 export interface StopOptions {
@@ -43,24 +46,30 @@ export class Gateway {
   readonly history: History;
   readonly tally = new Tally();
   readonly pool: Pool;
+  readonly operations: Operations;
   /** Resolves when it has stopped, with the error if that is why. */
   readonly stopped: Promise<Error | undefined>;
   /** Undefined until it has its directory. */
   keeper: Keeper | undefined;
+  fronts: Fronts | undefined;
+  adminAddress: Address | undefined;
   readonly #sink: LogSink;
   readonly #cookieName: CookieName;
   readonly #warden: Warden;
-  readonly #startedAt = new Date().toISOString();
+  readonly #loadConfig: (() => Config) | undefined;
+  readonly startedAt = new Date().toISOString();
   #lock: DirectoryLock | undefined;
   #control: ControlServer | undefined;
-  #fronts: Fronts | undefined;
+  #admin: AdminServer | undefined;
+  #frontsConfigured: Promise<void> | undefined;
   #listening = false;
   #starting: Promise<void> | undefined;
   #stopping: Promise<void> | undefined;
   #hurry = false;
   #onStopped: (error?: Error) => void = () => {};
 
-  constructor(config: Config, sink: LogSink) {
+  constructor(config: Config, sink: LogSink, loadConfig?: () => Config) {
+    this.#loadConfig = loadConfig;
     this.config = config;
     this.address = config.listen;
     this.#sink = sink;
@@ -75,11 +84,17 @@ export class Gateway {
       this.history.rememberWorker(id, name);
       this.#tellFronts();
     });
-    this.pool = this.#createPool();
+    const context = this.#poolContext();
+    this.pool = createPool(config.workers, context);
+    this.operations = new Operations(this.pool, context, () => this.isStopping);
   }
 
   get isStopping(): boolean {
     return this.#stopping !== undefined;
+  }
+
+  get hasFile(): boolean {
+    return this.#loadConfig !== undefined;
   }
 
   get isReady(): boolean {
@@ -119,39 +134,46 @@ export class Gateway {
   }
 
   async status(): Promise<Status> {
-    await Promise.all([this.#fronts?.report(), this.keeper?.recount()]);
-    const { maxSessions } = this.config.policy;
-    return {
-      pid: process.pid,
-      version: VERSION,
-      listen: formatAddress(this.address),
-      admin: null,
-      preset: this.config.preset,
-      started_at: this.#startedAt,
-      ready: this.isReady,
-      fronts: (this.#fronts?.pids() ?? []).map((pid) => ({ pid })),
-      workers: this.roster.list().map(({ id, name, pid, state, load, address }) => ({
-        id,
-        name,
-        pid: pid ?? null,
-        state,
-        sessions: load.sessions.open,
-        in_flight: load.inFlight,
-        address: formatAddress(address),
-      })),
-      max_sessions: maxSessions === Infinity ? null : maxSessions,
-      sessions: this.keeper?.totals() ?? noSessions(),
-      queued: this.keeper?.queued() ?? 0,
-      requests: this.tally.counts.statuses.reduce((sum, count) => sum + count),
-      recent_losses: this.history.losses,
-    };
+    await this.keeper?.recount();
+    return statusOf(this);
   }
 
-  #createPool(): Pool {
-    const { workers, runtimeDir } = this.config;
-    const context: PoolContext = {
+  /** Takes up the file as it is now, or throws and changes nothing. Says what it did. */
+  async reload(): Promise<string> {
+    if (!this.#loadConfig) throw new Error('this gateway was started without a config file');
+    if (!this.keeper || this.isStopping) throw new Error('the gateway is starting or stopping');
+    const before = this.config;
+    const config = this.#loadConfig();
+    const keys = keysThatNeedARestart(before, config);
+    if (keys.length > 0) {
+      throw new Error(
+        `changing ${keys.join(', ')} needs a restart of the gateway, so nothing was changed. ` +
+          'With "stop --keep-workers" and then "run", no session is lost.',
+      );
+    }
+    if (isDeepStrictEqual(before, config)) {
+      await this.#frontsConfigured;
+      return 'The configuration in force is that of the file.';
+    }
+    if (config.workers.kind === 'started') this.#warden.post(config.workers);
+    this.config = config;
+    this.log.level = config.log.level;
+    for (const warning of config.warnings) this.log.warn({}, warning);
+    this.pool.configure(config.workers);
+    this.keeper.configure(config);
+    this.#frontsConfigured = this.fronts?.configure(config);
+    await this.#frontsConfigured;
+    const rest = changesWorkers(before, config)
+      ? '; running workers keep their command and environment until "restart"'
+      : '';
+    this.log.info({}, `reloaded${rest}`);
+    return `Reloaded${rest}.`;
+  }
+
+  #poolContext(): PoolContext {
+    return {
       roster: this.roster,
-      runtimeDir,
+      runtimeDir: this.config.runtimeDir,
       log: this.log,
       policy: () => this.config.policy,
       queuedSeeds: () => this.keeper?.queued() ?? 0,
@@ -161,8 +183,6 @@ export class Gateway {
       },
       onRestart: (reason) => this.history.restarts[reason]++,
     };
-    if (workers.kind === 'started') return new StartedPool(workers, context);
-    return workers.kind === 'listed' ? new ListedPool(workers, context) : new AttachedPool(workers, context);
   }
 
   async #takeOver(): Promise<void> {
@@ -174,6 +194,7 @@ export class Gateway {
       void this.stop({ keepWorkers: true, timeoutMs: 0 }, error);
     });
     this.address = await checkAddress('listen', config.listen);
+    this.adminAddress = config.admin && (await checkAddress('admin.listen', config.admin.listen));
     if (workers.kind === 'started') this.#warden.post(workers);
     pool.adopt();
     this.#cookieName.restore(roster.ready);
@@ -183,6 +204,13 @@ export class Gateway {
         : new LedgerKeeper(config, roster, log, this.history);
     this.keeper.start();
     this.#control = await serveControl(runtimeDir, (command, progress) => obey(this, command, progress));
+    const { adminAddress } = this;
+    if (!adminAddress) return;
+    // Up before the workers are, so that liveness can be told from readiness during a long start.
+    this.#admin = new (await import('../admin/server.js')).AdminServer(adminSource(this));
+    await this.#admin.listen(adminAddress).catch((error) => {
+      throw listenError('admin.listen', adminAddress, error);
+    });
   }
 
   async #listen(): Promise<void> {
@@ -195,13 +223,13 @@ export class Gateway {
       onCounts: (counts) => this.tally.merge(counts),
     };
     await keeper.recount();
-    this.#fronts = config.fronts > 1 ? new FrontCluster(primary, this.#sink) : new LocalFront(primary);
-    await this.#fronts.listen(config, this.address, this.#news()).catch((error) => {
+    this.fronts = config.fronts > 1 ? new FrontCluster(primary, this.#sink) : new LocalFront(primary);
+    await this.fronts.listen(config, this.address, this.#news()).catch((error) => {
       throw listenError('listen', this.address, error);
     });
     this.#listening = true;
     const fields = { listen: formatAddress(this.address), workers: this.roster.list().length, preset: config.preset };
-    log.info(fields, 'listening');
+    log.info({ ...fields, admin: this.adminAddress && formatAddress(this.adminAddress) }, 'listening');
   }
 
   async #shutDown({ keepWorkers = false, timeoutMs }: StopOptions): Promise<void> {
@@ -212,12 +240,12 @@ export class Gateway {
       // Now that no close can arrive, seeds would wait for room in vain.
       this.keeper?.configure({ ...this.config, policy: { ...this.config.policy, queueTimeoutMs: 0 } });
       let drained = false;
-      void (this.#fronts?.drain() ?? Promise.resolve()).then(() => {
+      void (this.fronts?.drain() ?? Promise.resolve()).then(() => {
         drained = true;
       });
       const patienceMs = timeoutMs ?? (keepWorkers ? Infinity : this.config.stopTimeoutMs);
       await until(() => drained || this.#hurry, patienceMs, 5);
-      await this.#fronts?.close();
+      await this.fronts?.close();
       const stopping = this.pool.stop(keepWorkers);
       if (this.#hurry) this.hurry();
       await stopping;
@@ -227,6 +255,7 @@ export class Gateway {
       log.error({}, `while stopping: ${messageOf(error)}`);
       throw error;
     } finally {
+      this.#admin?.close();
       this.#control?.close();
       this.#lock?.release();
       this.#warden.alert();
@@ -238,6 +267,6 @@ export class Gateway {
   }
 
   #tellFronts(): void {
-    this.#fronts?.tell(this.#news());
+    this.fronts?.tell(this.#news());
   }
 }

@@ -3,12 +3,14 @@ import { join } from 'node:path';
 import type { History } from '../admin/history.js';
 import type { Config } from '../config/config.js';
 import { AttachedDesk } from '../owners/attached-desk.js';
+import { sessionOf } from '../owners/entry.js';
 import { Ledger } from '../owners/ledger.js';
 import { SlotFile } from '../owners/slots.js';
 import { DiskStore } from '../owners/store.js';
 import { compileRules } from '../rules/rules.js';
 import type { Desk } from '../sessions/desk.js';
-import { noSessions, type State } from '../sessions/lifecycle.js';
+import { hashId, isHashStart } from '../sessions/ids.js';
+import { noSessions, type Session, type State } from '../sessions/lifecycle.js';
 import type { Worker } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
 import { type Log, messageOf } from '../system/log.js';
@@ -30,6 +32,8 @@ export interface Keeper {
   failedCloses(): number;
   /** Brings the workers' counts up to date, where they can lag. */
   recount(): Promise<void>;
+  /** Takes an ID, or the start of its hash. */
+  find(idOrHash: string): { hash: string; session: Session } | undefined;
   release(hash: string, fence: boolean): Promise<void>;
   stop(): void;
 }
@@ -94,6 +98,12 @@ export class LedgerKeeper implements Keeper {
   }
 
   async recount(): Promise<void> {}
+
+  find(idOrHash: string): { hash: string; session: Session } | undefined {
+    const { table } = this.desk;
+    const entry = table.peek(hashId(idOrHash)) ?? (isHashStart(idOrHash) ? table.startingWith(idOrHash) : undefined);
+    return entry?.session && { hash: entry.hash, session: entry.session };
+  }
 
   release(hash: string, fence: boolean): Promise<void> {
     return new Promise((resolve, reject) => {
@@ -180,6 +190,12 @@ export class AttachedKeeper implements Keeper {
     return this.desk
       .count()
       .catch((error) => this.desk.context.log.error({}, `cannot count sessions: ${messageOf(error)}`));
+  }
+
+  find(id: string): { hash: string; session: Session } | undefined {
+    const hash = hashId(id);
+    const file = this.desk.context.store.read(hash);
+    return file && { hash, session: sessionOf(file) };
   }
 
   async release(): Promise<void> {

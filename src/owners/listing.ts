@@ -1,4 +1,4 @@
-import { hashId, isIdHash } from '../sessions/ids.js';
+import { hashId, isHashStart, isIdHash } from '../sessions/ids.js';
 import { type Cause, isLive, type State } from '../sessions/lifecycle.js';
 import { BrokenOwnerFile, type OwnerFile } from './owner-file.js';
 import { DiskStore } from './store.js';
@@ -69,7 +69,7 @@ function readByHash(store: DiskStore, hash: string, id: string | null, options: 
 /** Takes an ID, or the start of an ID's hash as logs show it. */
 export function findOwner(directory: string, idOrHash: string): OwnerRecord | undefined {
   const exact = readOwner(directory, idOrHash);
-  if (exact || !/^[0-9a-f]{6,64}$/.test(idOrHash)) return exact;
+  if (exact || !isHashStart(idOrHash)) return exact;
   const store = new DiskStore(directory);
   const matches = [...store.names()].filter((name) => name.startsWith(idOrHash) && isIdHash(name));
   if (matches.length > 1)

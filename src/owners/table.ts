@@ -44,6 +44,11 @@ export class Table {
     return this.#shard(hash).get(hash);
   }
 
+  startingWith(hashStart: string): Entry | undefined {
+    for (const [hash, entry] of this.#shard(hashStart)) if (hash.startsWith(hashStart)) return entry;
+    return undefined;
+  }
+
   /** Also finds a file that this process did not write, so that its ID is never acquired over it. */
   find(hash: string): Entry | undefined {
     const known = this.peek(hash);

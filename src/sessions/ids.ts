@@ -24,3 +24,7 @@ export function isWorkerId(text: string): boolean {
 export function isIdHash(text: string): boolean {
   return /^[0-9a-f]{64}$/.test(text);
 }
+
+export function isHashStart(text: string): boolean {
+  return /^[0-9a-f]{6,64}$/.test(text);
+}

@@ -1,5 +1,7 @@
 import type { Address } from './worker.js';
 
+export const MAX_WORKERS = 1024;
+
 export interface HealthSettings {
   readonly healthPath: string | undefined;
   readonly startTimeoutMs: number;

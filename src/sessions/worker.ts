@@ -11,7 +11,8 @@ export function isLoopback(address: Address): boolean {
   return 'path' in address || /^(localhost|::1|127(\.\d+){3})$/.test(address.host);
 }
 
-export type WorkerState = 'starting' | 'ready' | 'unhealthy' | 'draining' | 'stopping';
+export const WORKER_STATES = ['starting', 'ready', 'unhealthy', 'draining', 'stopping'] as const;
+export type WorkerState = (typeof WORKER_STATES)[number];
 
 /** All that a front needs to reach a worker. */
 export interface Destination {

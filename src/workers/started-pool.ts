@@ -92,10 +92,19 @@ export class StartedPool implements Pool {
     if (settings.count !== this.settings.count || (this.settings.elastic && !settings.elastic))
       this.size = settings.count;
     this.settings = settings;
-    this.tryAgainNow();
+    this.#tryAgainNow();
   }
 
-  tryAgainNow(): void {
+  /** Gives the workers that are on their way out. */
+  resize(size: number): Member[] {
+    const before = this.#active();
+    this.size = size;
+    this.#tryAgainNow();
+    this.#fitSize(nowMs());
+    return before.filter((child) => !child.active);
+  }
+
+  #tryAgainNow(): void {
     this.#backoff.booted();
     this.bootError = undefined;
   }
@@ -141,7 +150,7 @@ export class StartedPool implements Pool {
     const now = nowMs();
     const { closeRetryWindowMs } = this.#context.policy();
     this.#health.tick(now);
-    this.#resize(now);
+    this.#fitSize(now);
     for (const child of this.#children) {
       if (
         child.state === 'draining' &&
@@ -156,7 +165,7 @@ export class StartedPool implements Pool {
     }
   }
 
-  #resize(now: number): void {
+  #fitSize(now: number): void {
     const { elastic } = this.settings;
     const active = this.#active();
     if (elastic) {
@@ -263,7 +272,7 @@ export class StartedPool implements Pool {
       if (problem === undefined) break;
       await sleep(waitMs);
     }
-    this.tryAgainNow();
+    this.#tryAgainNow();
     log.info({ worker: child.name, worker_id: child.id, worker_pid: child.pid }, 'ready');
     roster.setState(child, 'ready');
   }
@@ -288,7 +297,7 @@ export class StartedPool implements Pool {
     this.#children.delete(child);
     roster.remove(child);
     // With its replacement in the roster, a new seed waits instead of being refused.
-    if (this.#timer && !this.#stopped && child.state !== 'starting') this.#resize(nowMs());
+    if (this.#timer && !this.#stopped && child.state !== 'starting') this.#fitSize(nowMs());
   }
 
   #hasExited(member: Member): boolean {

@@ -1,0 +1,136 @@
+// The admin port. It changes nothing, and shows no whole session ID.
+import { timingSafeEqual } from 'node:crypto';
+import { once } from 'node:events';
+import fs from 'node:fs';
+import http from 'node:http';
+import { isIP } from 'node:net';
+import { hashId, shortHash } from '../sessions/ids.js';
+import type { Session } from '../sessions/lifecycle.js';
+import { CAUSE_TEXT } from '../sessions/refusals.js';
+import type { Address } from '../sessions/worker.js';
+import { messageOf } from '../system/log.js';
+import { METRICS_TYPE, type Measures, renderMetrics } from './metrics.js';
+import type { Found, Overview, Sample } from './status.js';
+
+export interface AdminSource {
+  settings(): { readonly token: string | undefined; readonly hosts: string[] };
+  measures(): Promise<Measures>;
+  /** Takes an ID, or the start of its hash. */
+  find(idOrHash: string): { hash: string; session: Session } | undefined;
+}
+
+const SAMPLE_MS = 1000;
+const SAMPLES = 300;
+const JSON_TYPE = 'application/json';
+const PAGE_FILES: Record<string, [file: string, type: string]> = {
+  '/': ['index.html', 'text/html; charset=utf-8'],
+  '/page.css': ['page.css', 'text/css; charset=utf-8'],
+  '/page.js': ['page.js', 'text/javascript; charset=utf-8'],
+};
+const SAFE_FIELDS = {
+  'cache-control': 'no-store',
+  'x-content-type-options': 'nosniff',
+  'content-security-policy':
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'; form-action 'none'",
+};
+
+type Reply = [status: number, type: string, body: string | Buffer];
+
+export class AdminServer {
+  readonly #source: AdminSource;
+  readonly #samples: Sample[] = [];
+  readonly #server: http.Server;
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(source: AdminSource) {
+    this.#source = source;
+    const limits = {
+      headersTimeout: 10_000,
+      requestTimeout: 10_000,
+      connectionsCheckingInterval: 1000,
+      maxHeaderSize: 65_536,
+    };
+    this.#server = http.createServer(limits, async (request, response) => {
+      const [status, type, body] = await this.#answer(request).catch(
+        (error): Reply => [500, 'text/plain', messageOf(error)],
+      );
+      if (status === 401) response.setHeader('www-authenticate', 'Basic realm="session-gateway"');
+      if (status === 405) response.setHeader('allow', 'GET, HEAD');
+      response.writeHead(status, { ...SAFE_FIELDS, 'content-type': type }).end(body);
+    });
+    this.#server.maxConnections = 256;
+  }
+
+  async listen(address: Address): Promise<void> {
+    await once(this.#server.listen({ ...address, exclusive: true }), 'listening');
+    this.#server.on('error', () => {});
+    this.#timer = setInterval(() => void this.#sample(), SAMPLE_MS);
+    await this.#sample();
+  }
+
+  close(): void {
+    clearInterval(this.#timer);
+    this.#server.close().closeAllConnections();
+  }
+
+  async #sample(): Promise<void> {
+    const { sessions, queued, requests } = (await this.#source.measures()).status;
+    if (this.#samples.push({ at: Date.now(), open: sessions.open, queued, requests }) > SAMPLES) this.#samples.shift();
+  }
+
+  async #answer({ method, url = '', headers }: http.IncomingMessage): Promise<Reply> {
+    const { token, hosts } = this.#source.settings();
+    const [path = '', query] = url.split(/\?(.*)/s);
+    // A web page can make a name of its own lead here, but it cannot send an IP address as its Host.
+    const host = (headers.host ?? '')
+      .toLowerCase()
+      .replace(/:\d*$/, '')
+      .replace(/^\[(.*)\]$/, '$1');
+    if (!isIP(host) && host !== 'localhost' && !hosts.includes(host))
+      return [403, 'text/plain', 'This Host is not in admin.hosts.\n'];
+    if (method !== 'GET' && method !== 'HEAD') return [405, 'text/plain', 'The admin port changes nothing.\n'];
+    if (path === '/livez') return [200, JSON_TYPE, '{"status":"ok"}'];
+    if (path === '/readyz') {
+      const { ready } = (await this.#source.measures()).status;
+      return ready ? [200, JSON_TYPE, '{"status":"ok"}'] : [503, JSON_TYPE, '{"status":"not ready"}'];
+    }
+    if (token !== undefined && !presents(headers.authorization, token)) {
+      return [401, 'text/plain', 'Give admin.token as a Bearer token, or as the password.\n'];
+    }
+    const page = Object.hasOwn(PAGE_FILES, path) ? PAGE_FILES[path] : undefined;
+    if (page) return [200, page[1], await fs.promises.readFile(new URL(`page/${page[0]}`, import.meta.url))];
+    if (path === '/metrics') return [200, METRICS_TYPE, await renderMetrics(await this.#source.measures())];
+    if (path === '/owner') return this.#owner(new URLSearchParams(query).get('id') ?? '');
+    if (path !== '/status') return [404, 'text/plain', 'Not found.\n'];
+    const overview: Overview = {
+      ...(await this.#source.measures()).status,
+      samples: this.#samples,
+      causes: CAUSE_TEXT,
+    };
+    return [200, JSON_TYPE, JSON.stringify(overview)];
+  }
+
+  #owner(idOrHash: string): Reply {
+    const match = this.#source.find(idOrHash);
+    if (!match) return [404, JSON_TYPE, 'null'];
+    const { owner, state, cause, acquiredAtMs } = match.session;
+    const found: Found = {
+      session: shortHash(match.hash),
+      owner,
+      state,
+      cause: cause ?? null,
+      acquired_at: new Date(acquiredAtMs).toISOString(),
+    };
+    return [200, JSON_TYPE, JSON.stringify(found)];
+  }
+}
+
+function presents(authorization: string | undefined, token: string): boolean {
+  const [, scheme = '', value = ''] = /^(\w+) +(.*)$/.exec(authorization ?? '') ?? [];
+  const given = /^basic$/i.test(scheme)
+    ? Buffer.from(value, 'base64')
+        .toString()
+        .replace(/^[^:]*:/, '')
+    : value;
+  return timingSafeEqual(Buffer.from(hashId(given)), Buffer.from(hashId(token)));
+}

@@ -1,0 +1,9 @@
+import { operate } from './operate.js';
+import { command, JSON_OPTION } from './options.js';
+
+export const reload = command({
+  command: 'reload',
+  describe: 'Read the config file again; a bad one changes nothing',
+  builder: (yargs) => yargs.option('json', JSON_OPTION).example('$0 reload', ''),
+  handler: (options) => operate(options, { command: 'reload' }),
+});

@@ -1,0 +1,32 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Config } from './config.js';
+
+const NEED_A_RESTART: Record<string, (config: Config) => unknown> = {
+  listen: ({ listen }) => listen,
+  runtime_dir: ({ runtimeDir }) => runtimeDir,
+  fronts: ({ fronts }) => fronts,
+  tls: ({ tls }) => tls !== undefined,
+  'admin.listen': ({ admin }) => admin?.listen,
+  'workers.command': ({ workers }) => workers.kind === 'started',
+  'workers.socket_dir': ({ workers }) => workers.kind === 'attached' && workers.socketDir,
+  'workers.keep_alive': ({ limits }) => limits.workerIdleMs,
+  // With either of these changed, requests of open sessions would name none, and go to any worker.
+  'sessions.preset': ({ preset }) => preset,
+  'sessions.cookie': ({ cookieName }) => cookieName,
+  'limits.headers': ({ limits }) => limits.headerBytes,
+  'limits.connections': ({ limits }) => limits.connections,
+  'limits.header_timeout': ({ limits }) => limits.headerTimeoutMs,
+  'limits.client_idle_timeout': ({ limits }) => limits.clientIdleMs,
+};
+
+export function keysThatNeedARestart(before: Config, after: Config): string[] {
+  return Object.entries(NEED_A_RESTART).flatMap(([key, read]) =>
+    isDeepStrictEqual(read(before), read(after)) ? [] : key,
+  );
+}
+
+/** Whether a worker started now would differ from those that run. */
+export function changesWorkers(before: Config, after: Config): boolean {
+  const launch = ({ workers }: Config) => workers.kind === 'started' && [workers.command, workers.env, workers.cwd];
+  return !isDeepStrictEqual(launch(before), launch(after));
+}

@@ -1,0 +1,148 @@
+// What an operator asks of the pool. Each resolves when its effect is complete.
+import { isDrained } from '../sessions/placement.js';
+import { nowMs } from '../system/clock.js';
+import { plural } from '../system/text.js';
+import { until } from '../system/wait.js';
+import type { Pool, PoolContext } from './pool.js';
+import type { Member } from './roster.js';
+import { StartedPool } from './started-pool.js';
+
+const PROGRESS_MS = 1000;
+
+type Progress = (message: string) => void;
+
+export class Operations {
+  readonly #pool: Pool;
+  readonly #context: PoolContext;
+  readonly #isStopping: () => boolean;
+  #restarting = false;
+
+  constructor(pool: Pool, context: PoolContext, isStopping: () => boolean) {
+    this.#pool = pool;
+    this.#context = context;
+    this.#isStopping = isStopping;
+  }
+
+  async drain(names: string[], deadlineAfterMs: number, progress: Progress): Promise<string> {
+    const members = this.#named(names);
+    for (const member of members) this.#pool.drain(member, nowMs() + deadlineAfterMs);
+    const list = members.map(({ name }) => name).join(', ');
+    if (this.#pool instanceof StartedPool) {
+      await this.#awaitExit(members, progress);
+      return `Drained and stopped ${list}.${cutShort(members)}`;
+    }
+    const { roster, policy } = this.#context;
+    const deadlineMs = nowMs() + deadlineAfterMs;
+    const busy = () =>
+      members.filter((member) => roster.has(member) && !isDrained(member.load, nowMs(), policy().closeRetryWindowMs));
+    await this.#await(
+      () => busy().length === 0 || nowMs() >= deadlineMs,
+      () => busy().map(waitingFor).join('; '),
+      progress,
+    );
+    if (busy().length > 0)
+      throw new Error(
+        `the deadline has passed, and the gateway cannot stop these workers: ${busy().map(waitingFor).join('; ')}`,
+      );
+    return `Drained ${list}, which can be stopped now.`;
+  }
+
+  async restart(names: string[], deadlineAfterMs: number, progress: Progress): Promise<string> {
+    const pool = this.#started('restart');
+    const { roster, onRestart } = this.#context;
+    const members = names.length > 0 ? this.#named(names) : roster.list();
+    if (this.#restarting) throw new Error('a restart is in progress already');
+    this.#restarting = true;
+    try {
+      for (const old of members) {
+        if (roster.has(old) && old.active) {
+          progress(`starting a replacement for ${old.name}`);
+          const { name } = await pool.replace(old, deadlineAfterMs).catch((error) => {
+            throw new Error(`the restart has stopped, and ${old.name} goes on serving: ${error.message}`);
+          });
+          onRestart('asked');
+          progress(`${name} is ready`);
+        } else pool.drain(old, nowMs() + deadlineAfterMs);
+        await this.#awaitExit([old], progress);
+      }
+    } finally {
+      this.#restarting = false;
+    }
+    return `Restarted ${plural(members.length, 'worker')}.${cutShort(members)}`;
+  }
+
+  async scale(count: number, deadlineAfterMs: number, progress: Progress): Promise<string> {
+    const pool = this.#started('scale');
+    const { elastic } = pool.settings;
+    if (elastic && (count < elastic.min || count > elastic.max)) {
+      throw new Error(
+        `this pool is elastic, from ${elastic.min} to ${elastic.max} workers. Change workers.min or workers.max`,
+      );
+    }
+    const before = pool.size;
+    const leaving = pool.resize(count);
+    for (const member of leaving) pool.drain(member, nowMs() + deadlineAfterMs);
+    const isOver = () => pool.readyCount >= Math.min(count, pool.size) || pool.bootError !== undefined;
+    await this.#await(isOver, () => `${pool.readyCount} of ${count} workers are ready`, progress);
+    const failure = pool.bootError;
+    if (failure) {
+      pool.resize(Math.max(Math.min(before, count), pool.readyCount));
+      throw new Error(`the pool stays at ${plural(pool.size, 'worker')}: ${failure.message}`);
+    }
+    await this.#awaitExit(leaving, progress);
+    return `The pool has ${plural(pool.size, 'worker')}.${cutShort(leaving)}`;
+  }
+
+  #awaitExit(members: Member[], progress: Progress): Promise<void> {
+    const left = () => members.filter((member) => this.#context.roster.has(member));
+    return this.#await(
+      () => left().length === 0,
+      () => left().map(waitingFor).join('; '),
+      progress,
+    );
+  }
+
+  async #await(isOver: () => boolean, describe: () => string, progress: Progress): Promise<void> {
+    let last = '';
+    for (let waitMs = 200; !(await until(() => isOver() || this.#isStopping(), waitMs)); waitMs = PROGRESS_MS) {
+      const message = describe();
+      if (message !== last) progress(message);
+      last = message;
+    }
+    if (this.#isStopping()) throw new Error('the gateway is stopping');
+  }
+
+  #started(verb: string): StartedPool {
+    if (this.#pool instanceof StartedPool) return this.#pool;
+    throw new Error(
+      `the gateway can ${verb} only workers that it starts (workers.command). Use drain, and ${verb} them yourself`,
+    );
+  }
+
+  /** By name, or by the start of a worker ID. */
+  #named(names: string[]): Member[] {
+    const all = this.#context.roster.list();
+    return [...new Set(names)].map((name) => {
+      const [match, other] = all.filter(
+        (member) => member.name === name || (name.length >= 4 && member.id.startsWith(name)),
+      );
+      if (match && !other) return match;
+      throw new Error(
+        `"${name}" does not name one worker. The workers are ${all.map((member) => member.name).join(', ')}`,
+      );
+    });
+  }
+}
+
+function waitingFor({ name, state, load }: Member): string {
+  if (state === 'stopping') return `${name} is stopping`;
+  if (load.sessions.open + load.inFlight > 0) {
+    return `${name} is draining: ${plural(load.sessions.open, 'open session')}, ${plural(load.inFlight, 'request')}`;
+  }
+  return `${name} is draining: its ended and unseeded sessions must be quiet for sessions.close_retry_window`;
+}
+
+function cutShort(members: Member[]): string {
+  const lost = members.reduce((sum, { load }) => sum + load.sessions.open, 0);
+  return lost > 0 ? ` Lost ${plural(lost, 'open session')}.` : '';
+}
