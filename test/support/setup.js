@@ -1,6 +1,8 @@
-import { python } from '../../scripts/tools.js';
+import { debianProgram, findProgram, python } from '../../scripts/tools.js';
 
 export default function setup() {
   process.env.PYTHON = python();
+  process.env.CHROMIUM ??= findProgram('google-chrome') ?? debianProgram('chromium');
+  process.env.OPENSSL = debianProgram('openssl');
   process.env.PYTHONDONTWRITEBYTECODE = '1';
 }
