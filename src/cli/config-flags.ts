@@ -12,7 +12,6 @@ export interface ConfigFlags extends GlobalOptions {
   preset?: string;
   fronts?: string;
   'max-sessions'?: string;
-  '--'?: unknown;
 }
 
 export function configFlags(yargs: Argv<GlobalOptions>): Argv<ConfigFlags> {
@@ -34,7 +33,7 @@ export interface ConfigSource {
 export async function configSource(flags: ConfigFlags): Promise<ConfigSource> {
   // The schema is slow to load, and most commands do without it.
   const { loadConfig } = await import('../config/load.js');
-  const words = Array.isArray(flags['--']) && flags['--'].length > 0 ? flags['--'].map(String) : undefined;
+  const words = flags['--']?.length ? flags['--'].map(String) : undefined;
   const path = chooseFile(flags.config) ?? (words ? undefined : DEFAULT_FILE);
   const overrides = {
     listen: flags.listen,

@@ -3,7 +3,10 @@ import { DEFAULT_FILE } from '../config/locate.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { VERSION } from '../system/version.js';
 import { check } from './check.js';
+import { REPEATABLE } from './curl.js';
 import { drain } from './drain.js';
+import { explain } from './explain.js';
+import { init } from './init.js';
 import { note } from './output.js';
 import { owners } from './owners.js';
 import { reload } from './reload.js';
@@ -33,12 +36,12 @@ export async function main(args: string[]): Promise<number> {
         defaultDescription: DEFAULT_FILE,
       })
       .option('runtime-dir', { type: 'string', requiresArg: true, describe: "In place of the file's runtime_dir" })
-      .command([run, check, status, owners, drain, restart, scale, reload, stop])
+      .command([init, check, run, status, owners, explain, drain, restart, scale, reload, stop])
       .example('$0 run --workers 4 --preset starlette -- uvicorn app:app --uds {socket}', '')
       .example('$0 status', '')
       .check((options) => {
         const repeated = Object.keys(options).find(
-          (name) => Array.isArray(options[name]) && !['_', '--', 'workers'].includes(name),
+          (name) => Array.isArray(options[name]) && !['_', '--', 'workers', 'words', ...REPEATABLE].includes(name),
         );
         return repeated === undefined || `The option ${repeated} is given more than once.`;
       })

@@ -6,6 +6,8 @@ import { chooseFile, type Location, locate } from '../config/locate.js';
 export interface GlobalOptions {
   config: string | undefined;
   'runtime-dir': string | undefined;
+  /** The words after `--`. */
+  '--'?: (string | number)[];
 }
 
 /** Lets a command's handler take its types from its builder. */

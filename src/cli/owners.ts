@@ -41,7 +41,7 @@ export const owners = command({
   async handler(options) {
     const location = locationOf(options);
     const directory = location.socketDir ?? location.runtimeDir;
-    const id = options.id ?? (options as { '--'?: string[] })['--']?.[0];
+    const id = options.id ?? options['--']?.[0]?.toString();
     const { worker, state } = options;
     const wanted = (record: Listed) =>
       (worker === undefined || record.worker === worker || record.owner.startsWith(worker)) &&

@@ -132,6 +132,8 @@ export class Flow implements ExchangeListener, Holder {
       const findings = new Findings(rules, reading);
       findings.readHead(reply, this.#facts, this.#front.news.cookieName);
       if (findings.cookieName !== undefined) this.#front.learnCookieName(findings.cookieName);
+      const foundNone = !findings.named && reading.intent.id === undefined && reading.route.spec.role !== 'stateless';
+      if (foundNone) this.#front.unread.look(reply, rules, this.#front.news.cookieName);
       if (needsBody(reading, reply, findings)) this.#settleByBody(reply, findings);
       else if (!needsSettling(reading, reply, findings)) this.#relay(reply);
       else this.#settle(reply, outcomeOf(rules, reading, this.#facts, reply, findings));

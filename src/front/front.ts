@@ -4,7 +4,8 @@ import type { Desk } from '../sessions/desk.js';
 import type { Log } from '../system/log.js';
 import { BodyBudget } from './body-budget.js';
 import { Flow } from './flow.js';
-import { Tally } from './tally.js';
+import { type Counts, Tally } from './tally.js';
+import { type Unread, UnreadWatch } from './unread.js';
 
 export interface FrontSettings {
   readonly rules: Rules;
@@ -20,6 +21,15 @@ export interface FrontNews {
   readonly cookieName: string | undefined;
 }
 
+/** What fronts need of the primary. */
+export interface Primary {
+  readonly desk: Desk;
+  readonly log: Log;
+  onCookieName(name: string): void;
+  onUnread(unread: Unread): void;
+  onCounts(counts: Counts): void;
+}
+
 /** What the requests of one process share. */
 export class Front {
   settings: FrontSettings;
@@ -28,15 +38,17 @@ export class Front {
   readonly log: Log;
   readonly tally = new Tally();
   readonly budget = new BodyBudget(this);
-  readonly #onCookieName: (name: string) => void;
+  readonly unread: UnreadWatch;
+  readonly #primary: Primary;
   readonly #flows = new Set<Flow>();
 
-  constructor(settings: FrontSettings, news: FrontNews, desk: Desk, log: Log, onCookieName: (name: string) => void) {
+  constructor(settings: FrontSettings, news: FrontNews, primary: Primary) {
     this.settings = settings;
     this.news = news;
-    this.desk = desk;
-    this.log = log;
-    this.#onCookieName = onCookieName;
+    this.desk = primary.desk;
+    this.log = primary.log;
+    this.unread = new UnreadWatch((unread) => primary.onUnread(unread));
+    this.#primary = primary;
   }
 
   serve(exchange: Exchange): void {
@@ -51,7 +63,7 @@ export class Front {
 
   learnCookieName(cookieName: string): void {
     this.news = { ...this.news, cookieName };
-    this.#onCookieName(cookieName);
+    this.#primary.onCookieName(cookieName);
   }
 
   /** Whether any request is in progress that is not an endless stream. */

@@ -1,8 +1,14 @@
 import fs from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { probedCookieName } from '../rules/read-reply.js';
 import { readIfPresent, replaceFile } from '../system/files.js';
 import { type Log, messageOf } from '../system/log.js';
+
+const FILE = 'cookie-name';
+
+export function storedCookieName(runtimeDir: string): string | undefined {
+  return readIfPresent(join(runtimeDir, FILE)) || undefined;
+}
 
 /** The session cookie's name: configured, or learned from the workers and kept for as long as they live. */
 export class CookieName {
@@ -15,14 +21,14 @@ export class CookieName {
   constructor(configured: string | undefined, runtimeDir: string, log: Log, onLearned: () => void) {
     this.value = configured;
     this.#configured = configured !== undefined;
-    this.#path = join(runtimeDir, 'cookie-name');
+    this.#path = join(runtimeDir, FILE);
     this.#log = log;
     this.#onLearned = onLearned;
   }
 
   /** New workers may be another app, so the name carries over only with adopted ones. */
   restore(adoptedWorkers: boolean): void {
-    if (adoptedWorkers) this.value ??= readIfPresent(this.#path) || undefined;
+    if (adoptedWorkers) this.value ??= storedCookieName(dirname(this.#path));
     else fs.rmSync(this.#path, { force: true });
   }
 

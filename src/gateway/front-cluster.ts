@@ -1,11 +1,11 @@
 import fs from 'node:fs';
 import type { Config } from '../config/config.js';
-import type { FrontNews } from '../front/front.js';
+import type { FrontNews, Primary } from '../front/front.js';
 import type { Address } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import { sleep } from '../system/wait.js';
 import { FrontProcess } from './front-process.js';
-import type { Fronts, Primary } from './fronts.js';
+import type { Fronts } from './fronts.js';
 import type { LogSink } from './logger.js';
 import { type Order, packConfig } from './messages.js';
 

@@ -14,6 +14,7 @@ const front = new LocalFront({
   desk,
   log,
   onCookieName: (name) => outbox.post(['cookie', name]),
+  onUnread: (unread) => outbox.post(['unread', unread]),
   onCounts: (counts) => outbox.post(['counts', counts]),
 });
 

@@ -1,6 +1,6 @@
 import cluster, { type Worker } from 'node:cluster';
 import { fileURLToPath } from 'node:url';
-import type { Primary } from './fronts.js';
+import type { Primary } from '../front/front.js';
 import type { LogSink } from './logger.js';
 import { type Order, Outbox, type ToFront, type ToPrimary } from './messages.js';
 import { DeskServer } from './remote-desk.js';
@@ -33,6 +33,7 @@ export class FrontProcess {
         if (message[0] === 'hello') this.#done(0, null);
         else if (message[0] === 'done') this.#done(message[1], message[2]);
         else if (message[0] === 'cookie') primary.onCookieName(message[1]);
+        else if (message[0] === 'unread') primary.onUnread(message[1]);
         else if (message[0] === 'counts') primary.onCounts(message[1]);
         else if (message[0] === 'log') sink.write(message[1]);
         else desk.receive(message);

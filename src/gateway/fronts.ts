@@ -1,17 +1,6 @@
 import type { Config } from '../config/config.js';
 import type { FrontNews } from '../front/front.js';
-import type { Counts } from '../front/tally.js';
-import type { Desk } from '../sessions/desk.js';
 import type { Address } from '../sessions/worker.js';
-import type { Log } from '../system/log.js';
-
-/** What fronts need of the primary. */
-export interface Primary {
-  readonly desk: Desk;
-  readonly log: Log;
-  onCookieName(name: string): void;
-  onCounts(counts: Counts): void;
-}
 
 /** One front in this process, or several in processes of their own. */
 export interface Fronts {

@@ -5,7 +5,7 @@ import type { AdminServer } from '../admin/server.js';
 import type { Status } from '../admin/status.js';
 import { changesWorkers, keysThatNeedARestart } from '../config/changes.js';
 import type { Config } from '../config/config.js';
-import type { FrontNews } from '../front/front.js';
+import type { FrontNews, Primary } from '../front/front.js';
 import { Tally } from '../front/tally.js';
 import type { DirectoryLock } from '../owners/directory-lock.js';
 import { compileRules } from '../rules/rules.js';
@@ -21,11 +21,12 @@ import { StartedPool } from '../workers/started-pool.js';
 import { obey } from './commands.js';
 import { CookieName } from './cookie-name.js';
 import { FrontCluster } from './front-cluster.js';
-import type { Fronts, Primary } from './fronts.js';
+import type { Fronts } from './fronts.js';
 import { AttachedKeeper, type Keeper, LedgerKeeper } from './keeper.js';
 import { LocalFront } from './local-front.js';
 import { createLogger, type LogSink } from './logger.js';
 import { checkAddress, listenError, takeDirectory } from './premises.js';
+import { presetHints } from './preset-hints.js';
 import { adminSource, statusOf } from './report.js';
 import { Warden } from './warden.js';
 
@@ -220,6 +221,7 @@ export class Gateway {
       desk: keeper.desk,
       log,
       onCookieName: (name) => this.#cookieName.learn(name),
+      onUnread: presetHints(log),
       onCounts: (counts) => this.tally.merge(counts),
     };
     await keeper.recount();

@@ -1,11 +1,12 @@
 import { BlockList, isIP } from 'node:net';
 import type { Config } from '../config/config.js';
+import type { Primary } from '../front/front.js';
 import { Front, type FrontNews, type FrontSettings } from '../front/front.js';
 import { Listener } from '../proxy/listener.js';
 import { compileRules } from '../rules/rules.js';
 import type { Address } from '../sessions/worker.js';
 import { until } from '../system/wait.js';
-import type { Fronts, Primary } from './fronts.js';
+import type { Fronts } from './fronts.js';
 
 function settingsOf(config: Config): FrontSettings {
   return {
@@ -43,9 +44,9 @@ export class LocalFront implements Fronts {
   }
 
   async listen(config: Config, address: Address, news: FrontNews): Promise<void> {
-    const { desk, log } = this.#primary;
+    const { log } = this.#primary;
     const { headerBytes, headerTimeoutMs, clientIdleMs, workerIdleMs, connections } = config.limits;
-    const front = new Front(settingsOf(config), news, desk, log, (name) => this.#primary.onCookieName(name));
+    const front = new Front(settingsOf(config), news, this.#primary);
     this.#front = front;
     this.#isTrusted = trust(config.trustedProxies);
     this.#listener = new Listener({

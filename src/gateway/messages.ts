@@ -3,6 +3,7 @@ import v8 from 'node:v8';
 import type { Config } from '../config/config.js';
 import type { FrontNews } from '../front/front.js';
 import type { Counts } from '../front/tally.js';
+import type { Unread } from '../front/unread.js';
 import type { Admission, Ending, Intent, Outcome } from '../sessions/desk.js';
 import type { Refusal } from '../sessions/refusals.js';
 import type { Address } from '../sessions/worker.js';
@@ -20,6 +21,7 @@ export type ToPrimary =
   | TicketMessage
   | ['hello']
   | ['cookie', string]
+  | ['unread', Unread]
   | ['log', string]
   | ['counts', Counts]
   | ['done', number, string | null];

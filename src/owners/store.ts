@@ -8,8 +8,8 @@ export const OWNERS_DIR = 'session-owners';
 
 export interface OwnerReader {
   names(): Iterable<string>;
-  /** Throws BrokenOwnerFile. */
-  read(name: string): OwnerFile | undefined;
+  /** Throws BrokenOwnerFile. `listed` says that the file has just been seen. */
+  read(name: string, listed?: boolean): OwnerFile | undefined;
   pathOf(name: string): string;
 }
 
@@ -55,10 +55,10 @@ export class DiskStore implements OwnerStore {
     }
   }
 
-  read(name: string): OwnerFile | undefined {
+  read(name: string, listed = false): OwnerFile | undefined {
     const path = this.pathOf(name);
     // Asking first is cheaper than the exception, and most reads are of new IDs.
-    if (!fs.existsSync(path)) return undefined;
+    if (!listed && !fs.existsSync(path)) return undefined;
     try {
       return parseOwnerFile(fs.readFileSync(path, 'utf8'), () => fs.statSync(path).mtimeMs);
     } catch (error) {

@@ -181,7 +181,7 @@ export class Table {
   #read(hash: string, starting = false): OwnerFile | undefined {
     const { store, log, now } = this.#context;
     try {
-      return store.read(hash);
+      return store.read(hash, starting);
     } catch (error) {
       if (!(error instanceof BrokenOwnerFile)) throw error;
       const problem = `the owner file ${store.pathOf(hash)} cannot be used: ${error.message}`;

@@ -1,0 +1,61 @@
+import fs from 'node:fs';
+import { dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { DEFAULT_FILE } from '../config/locate.js';
+import { DEFAULT_PRESET, presetNames, presetPath } from '../config/preset-files.js';
+import { codeOf } from '../system/log.js';
+import { command } from './options.js';
+import { print } from './output.js';
+
+const CONFIG_DIR = fileURLToPath(new URL('../../config', import.meta.url));
+const ENTRYPOINT = 'gateway_entrypoint.py';
+
+function template(preset: string, words: string[]): string {
+  const about = /^(#.*\n)+/.exec(fs.readFileSync(presetPath(preset, '.'), 'utf8'))?.[0] ?? '';
+  const quoted = JSON.stringify(words.length === 1 ? words[0] : words).replaceAll('${', () => '$${');
+  return `# yaml-language-server: $schema=${join(CONFIG_DIR, 'gateway.schema.json')}
+listen: 127.0.0.1:8000 # 0.0.0.0:8000 to serve other hosts
+
+workers:
+  # Starts one worker, with no shell. It must listen on {socket} or {port}.
+  command: ${words.length > 0 ? quoted : 'uvicorn app:app --uds {socket}'}
+  count: 4
+  # max_sessions: 64 # open sessions on each worker; further ones wait in a queue
+  # health_path: /health # if unset, any reply to GET / means ready
+
+sessions:
+${about.replace(/^#/gm, '  #')}  preset: ${preset}
+  # idle_timeout: 2h # when an abandoned session expires
+  # routes: # your own, before the preset's; try them with "session-gateway explain"
+  #   - { match: GET /docs, role: stateless }
+
+# admin:
+#   listen: 127.0.0.1:9090 # metrics and the status page
+`;
+}
+
+export const init = command({
+  command: 'init',
+  describe: 'Write a commented config file for a preset',
+  builder: (yargs) =>
+    yargs
+      .option('preset', { choices: presetNames(), default: DEFAULT_PRESET, describe: 'The kind of server' })
+      .option('entrypoint', { type: 'boolean', describe: `Instead, write ${ENTRYPOINT} for NeMo Gym's launcher` })
+      .option('force', { type: 'boolean', describe: 'Replace the file if it exists' })
+      .example('$0 init --preset mcp -- uvicorn server:app --uds {socket}', ''),
+  handler(options) {
+    const file = options.config ?? DEFAULT_FILE;
+    const path = options.entrypoint ? join(dirname(file), ENTRYPOINT) : file;
+    const words = (options['--'] ?? []).map(String);
+    const text = options.entrypoint ? fs.readFileSync(join(CONFIG_DIR, ENTRYPOINT)) : template(options.preset, words);
+    try {
+      fs.writeFileSync(path, text, { flag: options.force ? 'w' : 'wx' });
+    } catch (error) {
+      throw codeOf(error) === 'EEXIST' ? new Error(`${path} exists already. To replace it, add --force.`) : error;
+    }
+    const next = options.entrypoint
+      ? `set "entrypoint: ${ENTRYPOINT}" and num_workers in the server's Gym config`
+      : 'check workers.command, and start it with "session-gateway run"';
+    print(`Wrote ${path}. Next, ${next}.`);
+  },
+});

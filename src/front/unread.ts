@@ -1,0 +1,50 @@
+import type { ReplyHead } from '../proxy/exchange.js';
+import { replyCookies, unquote } from '../rules/cookies.js';
+import type { Rules } from '../rules/rules.js';
+import { decodeSignedCookie } from '../rules/signed.js';
+import { OWNER_HEADER } from '../sessions/ids.js';
+
+/** A session-like cookie or header, with one of its values. */
+export interface Unread {
+  readonly kind: 'cookie' | 'header';
+  readonly name: string;
+  readonly value: string;
+}
+
+const SIGHTINGS = 3;
+const MAX_NAMES = 64;
+const SESSION_LIKE = /session|sess_?id|(^|[._-])sid$/i;
+
+/** Notices replies that keep naming sessions where no rule looks, which is how a wrong preset shows. */
+export class UnreadWatch {
+  readonly #sightings = new Map<string, number>();
+  readonly #report: (unread: Unread) => void;
+
+  constructor(report: (unread: Unread) => void) {
+    this.#report = report;
+  }
+
+  /** For a reply in which, as in its request, the rules found no session. */
+  look(reply: ReplyHead, rules: Rules, cookieName: string | undefined): void {
+    for (const { name, value } of replyCookies(reply.header('set-cookie'))) {
+      if (name === cookieName && rules.readsSignedCookie) continue;
+      if (SESSION_LIKE.test(name) || decodeSignedCookie(unquote(value)))
+        this.#sight({ kind: 'cookie', name, value }, rules);
+    }
+    const { fields } = reply;
+    for (let index = 0; index < fields.length; index += 2) {
+      const name = fields[index] as string;
+      if (SESSION_LIKE.test(name))
+        this.#sight({ kind: 'header', name: name.toLowerCase(), value: fields[index + 1] ?? '' }, rules);
+    }
+  }
+
+  #sight(unread: Unread, { routes, fallback }: Rules): void {
+    const { kind, name } = unread;
+    const count = (this.#sightings.get(name) ?? 0) + 1;
+    if (name === OWNER_HEADER || count > SIGHTINGS || (count === 1 && this.#sightings.size >= MAX_NAMES)) return;
+    this.#sightings.set(name, count);
+    const isRead = () => [...routes, fallback].some(({ sources }) => sources.some(({ spec }) => spec[kind] === name));
+    if (count === SIGHTINGS && !isRead()) this.#report(unread);
+  }
+}

@@ -1,0 +1,27 @@
+import { presetNames } from '../config/preset-files.js';
+import { withPreset } from '../config/presets.js';
+import type { Unread } from '../front/unread.js';
+import { unquote } from '../rules/cookies.js';
+import { decodeSignedCookie } from '../rules/signed.js';
+import type { Log } from '../system/log.js';
+
+/** Says once for each name that replies carry sessions which no rule reads, and which preset would. */
+export function presetHints(log: Log): (unread: Unread) => void {
+  const said = new Set<string>();
+  return ({ kind, name, value }) => {
+    if (said.has(name)) return;
+    said.add(name);
+    const signed = kind === 'cookie' ? decodeSignedCookie(unquote(value)) : undefined;
+    const fitting = presetNames().filter((preset) =>
+      withPreset({ preset }, '.', {}).id?.some(
+        (source) => source[kind] === name || (source.signed_cookie && signed?.at(source.signed_cookie)),
+      ),
+    );
+    const rule = signed ? '{ signed_cookie: FIELD }, with the field that names the session' : `{ ${kind}: ${name} }`;
+    const advice = fitting.length > 0 ? `Try sessions.preset: ${fitting.join(' or ')}` : `Try sessions.id: ${rule}`;
+    log.warn(
+      {},
+      `replies keep setting the ${kind} ${name}, which no rule reads: if it names a session, its requests go to any worker. ${advice}`,
+    );
+  };
+}
