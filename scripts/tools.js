@@ -15,6 +15,10 @@ const PYTHON_PACKAGES = {
   httptools: ['httptools'],
   uvloop: ['uvloop'],
   aiohttp: ['aiohttp'],
+  yaml: ['pyyaml'],
+  mcp: ['mcp<2'],
+  socketio: ['python-socketio'],
+  gradio: ['gradio'],
 };
 
 function run(program, args) {

@@ -3,11 +3,19 @@ import http from 'node:http';
 import net from 'node:net';
 
 /** One request. The promise has `abort()`, and rejects if the reply is cut short. */
-export function send(url, path, { method, headers = {}, json, body, agent = false } = {}) {
+export function send(url, path, { method, headers = {}, json, body, agent = false, socketPath } = {}) {
   const payload = json === undefined ? body : JSON.stringify(json);
   const { hostname, port } = new URL(url);
   const type = json === undefined ? {} : { 'content-type': 'application/json' };
-  const options = { host: hostname, port, path, agent, maxHeaderSize: 1 << 20, headers: { ...type, ...headers } };
+  const options = {
+    host: hostname,
+    port,
+    path,
+    agent,
+    socketPath,
+    maxHeaderSize: 1 << 20,
+    headers: { ...type, ...headers },
+  };
   const request = http.request({ ...options, method: method ?? (payload === undefined ? 'GET' : 'POST') });
   const result = new Promise((resolve, reject) => {
     request.on('error', reject).on('response', (reply) => {
