@@ -11,6 +11,7 @@ for (const [name, start] of Object.entries({ 'session-gateway': startGateway, HA
   try {
     const { episodes, right, masked, failed, wrong, unexplained, examples } = await chaos(await start(site), { kills });
     rows[name] = { kills, episodes, right, 'reported lost': masked + failed, 'silently wrong': wrong };
+    console.error(name, rows[name]);
     if (start !== startGateway) continue;
     rows[name]['lost without cause'] = unexplained;
     if (unexplained > 0) console.dir(examples, { depth: 4 });

@@ -12,7 +12,7 @@ export async function answers(port) {
 
 /** HAProxy at its best for this job: one thread, a stick table on the ID in the signed cookie, no redispatch. */
 export function haproxyCommand(site, port, sockets) {
-  const id = "regsub(\\\",,g),word(1,.),b64dec,json_query('$.session_id')";
+  const id = "word(1,.),b64dec,json_query('$.session_id')";
   const config = `
 global
   nbthread 1

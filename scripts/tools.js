@@ -19,6 +19,8 @@ const PYTHON_PACKAGES = {
   mcp: ['mcp<2'],
   socketio: ['python-socketio'],
   gradio: ['gradio'],
+  // Gradio imports it without declaring it.
+  pytz: ['pytz'],
 };
 
 function run(program, args) {
