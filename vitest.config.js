@@ -1,14 +1,23 @@
 import { defineConfig } from 'vitest/config';
 
+const shared = { testTimeout: 90_000, hookTimeout: 90_000, expect: { poll: { timeout: 20_000, interval: 20 } } };
+
 export default defineConfig({
   test: {
-    include: ['test/**/*.test.ts'],
     globalSetup: 'test/support/setup.js',
     reporters: ['default', './test/support/no-skips.js'],
-    testTimeout: 90_000,
-    hookTimeout: 90_000,
-    // Most of a test's time goes to waiting for processes.
+    // Much of a test's time goes to waiting for processes.
     maxWorkers: 3,
-    expect: { poll: { timeout: 20_000, interval: 20 } },
+    projects: [
+      { test: { ...shared, name: 'fast', include: ['test/**/*.test.ts'] } },
+      {
+        test: {
+          ...shared,
+          name: 'general',
+          include: ['test/{proxy,routing,lifecycle}.test.ts'],
+          env: { ENGINE: 'general' },
+        },
+      },
+    ],
   },
 });

@@ -49,7 +49,7 @@ describe('a mistake is named with its line, cause and fix', () => {
     ['- a\n', 'the configuration must be a section of keys'],
     ['a: &a [*a]\n', 'contains itself'],
     [`# ${'x'.repeat(1 << 20)}`, 'larger than the limit of 1 MiB'],
-  ])('%#: %j', (text, message) => {
+  ])('%#', (text, message) => {
     expect(() => load(text)).toThrow(message);
   });
 });

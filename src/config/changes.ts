@@ -5,6 +5,7 @@ const NEED_A_RESTART: Record<string, (config: Config) => unknown> = {
   listen: ({ listen }) => listen,
   runtime_dir: ({ runtimeDir }) => runtimeDir,
   fronts: ({ fronts }) => fronts,
+  engine: ({ engine }) => engine,
   tls: ({ tls }) => tls !== undefined,
   'admin.listen': ({ admin }) => admin?.listen,
   'workers.command': ({ workers }) => workers.kind === 'started',

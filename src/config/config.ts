@@ -11,6 +11,7 @@ export interface Config {
   readonly listen: Address;
   readonly runtimeDir: string;
   readonly fronts: number;
+  readonly engine: 'fast' | 'general';
   /** The contents of the PEM files. */
   readonly tls: { readonly cert: string; readonly key: string } | undefined;
   readonly trustedProxies: string[];

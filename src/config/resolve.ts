@@ -50,6 +50,7 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
     listen,
     runtimeDir,
     fronts: file.fronts ?? 1,
+    engine: file.engine ?? 'fast',
     tls: file.tls && readCertificate('tls', file.tls, baseDir),
     trustedProxies: file.trusted_proxies ?? [],
     stopTimeoutMs: file.stop_timeout ?? 10_000,

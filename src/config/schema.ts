@@ -89,6 +89,9 @@ export const fileSchema = section({
   listen: address.describe('Default: 127.0.0.1:8000'),
   runtime_dir: word.describe('Default: .session-gateway'),
   fronts: count(1, 64).describe('Processes that accept requests. Default: 1'),
+  engine: z
+    .enum(['fast', 'general'])
+    .describe("With general, all goes through Node's parser and http-proxy. Default: fast"),
   tls: z.strictObject({ cert: word, key: word }).describe('PEM files for the public port'),
   trusted_proxies: z.array(network).describe('Clients whose X-Forwarded-* headers are kept'),
   stop_timeout: duration.describe('How long a stopping gateway waits for requests. Default: 10s'),

@@ -52,6 +52,7 @@ export class LocalFront implements Fronts {
     this.#listener = new Listener({
       address,
       tls: config.tls,
+      fastLane: config.engine === 'fast',
       maxConnections: connections,
       headerBytes,
       headerTimeoutMs,

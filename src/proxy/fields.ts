@@ -75,8 +75,12 @@ export function requestFields(fields: string[], stamp: string[], client: Client)
   return kept;
 }
 
-export function headText(firstLine: string, fields: string[]): string {
-  let text = `${firstLine}\r\n`;
+export function fieldLines(fields: string[]): string {
+  let text = '';
   for (let index = 0; index < fields.length; index += 2) text += `${fields[index]}: ${fields[index + 1]}\r\n`;
-  return `${text}\r\n`;
+  return text;
+}
+
+export function headText(firstLine: string, fields: string[]): string {
+  return `${firstLine}\r\n${fieldLines(fields)}\r\n`;
 }

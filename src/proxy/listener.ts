@@ -2,11 +2,13 @@ import net from 'node:net';
 import tls from 'node:tls';
 import { ignore } from './connections.js';
 import type { Address, EngineOptions } from './exchange.js';
+import { FastEngine } from './fast/engine.js';
 import { GeneralEngine } from './general-engine.js';
 
 export interface ListenerOptions extends EngineOptions {
   readonly address: Address;
   readonly tls: tls.SecureContextOptions | undefined;
+  readonly fastLane: boolean;
   readonly maxConnections: number;
   readonly onError: (error: Error) => void;
 }
@@ -20,27 +22,32 @@ export class Listener {
   readonly #options: ListenerOptions;
   readonly #server: net.Server;
   readonly #general: GeneralEngine;
+  readonly #fast: FastEngine | undefined;
   readonly #sockets = new Set<net.Socket>();
 
   constructor(options: ListenerOptions) {
     this.#options = options;
     this.#general = new GeneralEngine(options);
+    this.#fast = options.fastLane ? new FastEngine(options, (socket) => this.#general.accept(socket)) : undefined;
     const shared = { noDelay: true, allowHalfOpen: true, ...TCP_KEEP_ALIVE };
-    const accept = (socket: net.Socket) => this.#general.accept(socket);
     const secure = {
       ...shared,
       ...options.tls,
       ALPNProtocols: ['http/1.1'],
       handshakeTimeout: options.headerTimeoutMs,
     };
-    this.#server = options.tls ? tls.createServer(secure, accept) : net.createServer(shared, accept);
-    this.#server.maxConnections = options.maxConnections;
+    this.#server = options.tls
+      ? tls.createServer(secure, (socket) => this.#serve(socket))
+      : net.createServer({ ...shared, pauseOnConnect: true });
     this.#server.on('tlsClientError', (_, socket: net.Socket) => socket.destroy());
     const sockets = this.#sockets;
     function forget(this: net.Socket): void {
       sockets.delete(this);
     }
-    this.#server.on('connection', (socket) => sockets.add(socket.on('error', ignore).on('close', forget)));
+    this.#server.on('connection', (accepted) => {
+      if (sockets.size >= options.maxConnections) accepted.destroy();
+      else sockets.add((options.tls ? accepted : this.#serve(accepted)).on('error', ignore).on('close', forget));
+    });
   }
 
   listen(): Promise<void> {
@@ -60,11 +67,19 @@ export class Listener {
   stopAccepting(): void {
     this.#server.close();
     this.#general.closeIdleConnections();
+    this.#fast?.closeIdleConnections();
   }
 
   close(): void {
     this.stopAccepting();
     for (const socket of this.#sockets) socket.destroy();
     this.#general.close();
+    this.#fast?.close();
+  }
+
+  #serve(socket: net.Socket): net.Socket {
+    if (this.#fast) return this.#fast.accept(socket);
+    this.#general.accept(socket);
+    return socket.resume();
   }
 }

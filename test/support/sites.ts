@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, onTestFinished } from 'vitest';
 import { NODE_WORKER, Site } from './site.js';
 
-const DEFAULTS = { workers: { command: NODE_WORKER, count: 2, stop_timeout: 1 } };
+const DEFAULTS = { engine: process.env.ENGINE, workers: { command: NODE_WORKER, count: 2, stop_timeout: 1 } };
 
 /** A site that lasts for one test. */
 export function newSite(config = {}) {

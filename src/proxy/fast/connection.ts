@@ -1,0 +1,123 @@
+import type { Socket } from 'node:net';
+import type { Client } from '../fields.js';
+import { type PlainRequest, readRequestHead } from './heads.js';
+import { INCOMPLETE, Inbox } from './inbox.js';
+import { descriptorOf } from './wire.js';
+
+/** Reading goes on during a request, to see the client leave, until this much is waiting. */
+const MAX_WAITING_BYTES = 64 * 1024;
+
+export interface Conversation {
+  /** More of the request's body can be taken. */
+  onBody(): void;
+  onClientGone(): void;
+}
+
+export interface ConnectionHost {
+  readonly headerBytes: number;
+  /** Sets the connection's `conversation`. */
+  serve(connection: Connection, request: PlainRequest): void;
+  /** From here on the connection is Node's, starting with these untouched bytes. */
+  handOver(connection: Connection, bytes: Buffer): void;
+}
+
+/** A client's connection, read one plain request at a time. */
+export class Connection {
+  readonly socket: Socket;
+  readonly descriptor: number;
+  readonly client: Client;
+  conversation: Conversation | undefined = undefined;
+  /** Of the request's body, not yet taken. */
+  bodyLeft = 0;
+  /** For the engine's sweep: since when nothing has happened, or 0 if something has. */
+  quietSinceMs = 0;
+  served = false;
+  readonly #host: ConnectionHost;
+  readonly #inbox = new Inbox();
+  #reading = false;
+  #paused = false;
+  #over = false;
+
+  constructor(host: ConnectionHost, socket: Socket, client: Client) {
+    this.#host = host;
+    this.socket = socket;
+    this.descriptor = descriptorOf(socket);
+    this.client = client;
+  }
+
+  get awaitsHead(): boolean {
+    return !this.served || this.#inbox.size > 0;
+  }
+
+  onBytes(bytes: Buffer, length: number): void {
+    if (this.#over) return;
+    if (this.#inbox.size === 0 && this.served) this.quietSinceMs = 0;
+    this.#inbox.add(bytes, length);
+    this.#read();
+    this.#inbox.keep();
+    this.#regulate();
+  }
+
+  /** The piece may be in the shared buffer. */
+  takeBody(): Buffer | undefined {
+    const piece = this.#inbox.take(this.bodyLeft);
+    if (piece) this.bodyLeft -= piece.length;
+    if (this.#paused) this.#regulate();
+    return piece;
+  }
+
+  /** The reply is over. What is left of its request's body is read and dropped. */
+  next(close: boolean): void {
+    this.conversation = undefined;
+    this.quietSinceMs = 0;
+    this.#over ||= close;
+    if (close) this.socket.destroySoon();
+    else if (this.#inbox.size > 0) this.#read();
+    this.#regulate();
+  }
+
+  onClosed(): void {
+    this.#over = true;
+    this.conversation?.onClientGone();
+  }
+
+  #read(): void {
+    // A request that is answered at once calls `next` from within this loop.
+    if (this.#reading) return;
+    this.#reading = true;
+    try {
+      if (this.bodyLeft > 0) this.conversation?.onBody();
+      while (!this.conversation && !this.#over && this.#inbox.size > 0) {
+        if (this.bodyLeft > 0) this.takeBody();
+        else if (!this.#readHead()) break;
+      }
+    } finally {
+      this.#reading = false;
+    }
+  }
+
+  #readHead(): boolean {
+    const text = this.#inbox.peekHead(this.#host.headerBytes);
+    if (text === INCOMPLETE) return false;
+    const request = text === undefined ? undefined : readRequestHead(text);
+    if (!request) {
+      this.#over = true;
+      this.#paused = false;
+      this.#host.handOver(this, this.#inbox.drain());
+      return false;
+    }
+    this.#inbox.skip(request.text.length + 2);
+    this.bodyLeft = request.bodyBytes;
+    this.served = true;
+    this.#host.serve(this, request);
+    return true;
+  }
+
+  #regulate(): void {
+    const paused = this.conversation !== undefined && this.#inbox.size > MAX_WAITING_BYTES;
+    if (paused === this.#paused) return;
+    this.#paused = paused;
+    if (paused) this.socket.pause();
+    else this.socket.resume();
+  }
+}

@@ -1,0 +1,69 @@
+// The two places where the fast lane reaches under net.Socket, each with a way out if Node should change.
+import fs from 'node:fs';
+import net from 'node:net';
+import { owned, READ_BUFFER } from './inbox.js';
+
+interface WithHandle {
+  _handle?: { fd?: number } | null;
+}
+
+const JOIN_BELOW_BYTES = 8192;
+const joined = Buffer.allocUnsafeSlow(2 * JOIN_BELOW_BYTES);
+
+/** -1 where bytes cannot go straight to the system. */
+export function descriptorOf(socket: net.Socket): number {
+  return 'encrypted' in socket ? -1 : ((socket as WithHandle)._handle?.fd ?? -1);
+}
+
+/**
+ * Moves an accepted connection, which has not been read from, to a socket that reads into the shared buffer. Node
+ * otherwise allocates 64 KiB for each read, and offers `onread` only for connections that it makes.
+ */
+export function readingShared(accepted: net.Socket, callback: (length: number) => boolean): net.Socket | undefined {
+  if (descriptorOf(accepted) < 0) return undefined;
+  const handle = (accepted as WithHandle)._handle;
+  (accepted as WithHandle)._handle = null;
+  accepted.destroy();
+  const options = {
+    handle,
+    allowHalfOpen: true,
+    readable: true,
+    writable: true,
+    onread: { buffer: READ_BUFFER, callback },
+  };
+  return new net.Socket(options as net.SocketConstructorOpts);
+}
+
+/**
+ * Writes text and then bytes, which may be in the shared buffer, and says whether the system took them all. While
+ * the socket has nothing queued this is one system call, with no stream in between.
+ */
+export function write(socket: net.Socket, descriptor: number, text: string, bytes?: Buffer): boolean {
+  if (socket.destroyed || socket.writableEnded) return true;
+  const length = bytes?.length ?? 0;
+  let written = 0;
+  if (descriptor >= 0 && socket.writableLength === 0) {
+    try {
+      if (!bytes) written = fs.writeSync(descriptor, text, null, 'latin1');
+      else if (text === '') written = fs.writeSync(descriptor, bytes, 0, length);
+      else if (text.length < JOIN_BELOW_BYTES && length < JOIN_BELOW_BYTES) {
+        joined.write(text, 0, 'latin1');
+        joined.set(bytes, text.length);
+        written = fs.writeSync(descriptor, joined, 0, text.length + length);
+      } else written = fs.writevSync(descriptor, [Buffer.from(text, 'latin1'), bytes]);
+    } catch {
+      // The socket is full or broken. Its own write waits for the one, and reports the other.
+    }
+    if (written === text.length + length) return true;
+  }
+  socket.cork();
+  if (written < text.length) socket.write(text.slice(written), 'latin1');
+  if (bytes) socket.write(owned(bytes.subarray(Math.max(0, written - text.length))));
+  socket.uncork();
+  return socket.writableLength === 0;
+}
+
+/** Calls back once all that was written has been handed to the system, unless the socket breaks first. */
+export function whenFlushed(socket: net.Socket, flushed: () => void): void {
+  if (!socket.destroyed && !socket.writableEnded) socket.write('', (error) => error || flushed());
+}
