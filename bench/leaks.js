@@ -1,9 +1,9 @@
 // npm run bench:leaks [-- SESSIONS]: what is left after many sessions, and how long adopting 100,000 takes.
 import fs from 'node:fs';
 import http from 'node:http';
-import { fileURLToPath } from 'node:url';
 import { gym } from '../test/support/gym.js';
 import { NODE_WORKER, Site, waitFor } from '../test/support/site.js';
+import { REPORTING, report } from './usage.js';
 
 const total = Number(process.argv[2] ?? 200_000);
 const ADOPTED = 100_000;
@@ -32,11 +32,7 @@ async function measure() {
     fs.readdirSync(`/proc/${pid}/fd`).filter((fd) => fs.existsSync(`/proc/${pid}/fd/${fd}`)).length;
   agent.destroy();
   await waitFor(() => site.ownerFiles().length === 0);
-  const report = `${site.dir}/memory`;
-  fs.rmSync(report, { force: true });
-  process.kill(pid, 'SIGUSR2');
-  await waitFor(() => fs.existsSync(report));
-  const { heapUsed, rss } = JSON.parse(fs.readFileSync(report, 'utf8'));
+  const { heapUsed, rss } = await report(site);
   return {
     'heap MB': +(heapUsed / 1e6).toFixed(1),
     'RSS MB': Math.round(rss / 1e6),
@@ -46,7 +42,7 @@ async function measure() {
 }
 
 try {
-  site.env.NODE_OPTIONS = `--expose-gc --import=${fileURLToPath(new URL('report-memory.js', import.meta.url))}`;
+  site.env.NODE_OPTIONS = REPORTING;
   const workers = { command: NODE_WORKER, count: 2, env: { QUIET: '1', NODE_OPTIONS: '' } };
   const sessions = { preset: 'nemo-gym-resources', idle_timeout: '3s', close_retry_window: '1s' };
   await site.configure({ workers, sessions }).start();

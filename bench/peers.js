@@ -39,3 +39,28 @@ ${sockets.map((path, index) => `  server w${index} unix@${path} pool-purge-delay
   fs.writeFileSync(`${site.dir}/haproxy.cfg`, config);
   return [debianProgram('haproxy'), '-db', '-q', '-f', `${site.dir}/haproxy.cfg`];
 }
+
+/** One process, and no session logic: stock nginx cannot key on a field inside a cookie. */
+export function nginxCommand(site, port, sockets) {
+  const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map(
+    (kind) => `${kind}_temp_path ${site.dir}/nginx-${kind};`,
+  );
+  const config = `
+daemon off; master_process off; pid ${site.dir}/nginx.pid; error_log stderr crit;
+events { worker_connections 19900; }
+http {
+  access_log off; ${temporary.join(' ')}
+  keepalive_requests 100000000; keepalive_timeout 1h; client_body_buffer_size 128k;
+  map $http_upgrade $tunnel { default upgrade; '' ''; }
+  upstream workers { ${sockets.map((path) => `server unix:${path};`).join(' ')} keepalive 256; keepalive_requests 100000000; }
+  server {
+    listen 127.0.0.1:${port} backlog=16384;
+    location / {
+      proxy_pass http://workers; proxy_http_version 1.1; proxy_buffering off; proxy_buffer_size 128k; proxy_buffers 4 128k;
+      proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection $tunnel;
+    }
+  }
+}`;
+  fs.writeFileSync(`${site.dir}/nginx.conf`, config);
+  return [debianProgram('nginx', 'nginx-light'), '-e', 'stderr', '-c', `${site.dir}/nginx.conf`];
+}

@@ -25,6 +25,8 @@ type Phase = 'identify' | 'admit' | 'forward' | 'settle' | 'relay' | 'answer' | 
 export class Flow implements ExchangeListener, Holder {
   /** A WebSocket or an event stream that a stopping gateway need not wait for. */
   isEndless = false;
+  /** In its front's list. */
+  place = 0;
   readonly #front: Front;
   /** A reload does not change the rules under a request. */
   readonly #settings: FrontSettings;

@@ -40,7 +40,8 @@ export class Front {
   readonly budget = new BodyBudget(this);
   readonly unread: UnreadWatch;
   readonly #primary: Primary;
-  readonly #flows = new Set<Flow>();
+  // Not a Set: the tables that one outgrows keep finished requests alive through several collections.
+  readonly #flows: Flow[] = [];
 
   constructor(settings: FrontSettings, news: FrontNews, primary: Primary) {
     this.settings = settings;
@@ -53,12 +54,15 @@ export class Front {
 
   serve(exchange: Exchange): void {
     const flow = new Flow(this, exchange);
-    this.#flows.add(flow);
+    flow.place = this.#flows.push(flow) - 1;
     flow.identify();
   }
 
   finished(flow: Flow): void {
-    this.#flows.delete(flow);
+    const last = this.#flows.pop() as Flow;
+    if (last === flow) return;
+    this.#flows[flow.place] = last;
+    last.place = flow.place;
   }
 
   learnCookieName(cookieName: string): void {
@@ -68,8 +72,7 @@ export class Front {
 
   /** Whether any request is in progress that is not an endless stream. */
   get hasFiniteRequests(): boolean {
-    for (const flow of this.#flows) if (!flow.isEndless) return true;
-    return false;
+    return this.#flows.some((flow) => !flow.isEndless);
   }
 
   cutAll(): void {

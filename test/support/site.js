@@ -53,17 +53,20 @@ function merge(base, changes) {
 }
 
 export class Site {
-  dir = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), 'sg-')));
-  file = join(this.dir, 'gateway.yaml');
-  runtimeDir = join(this.dir, '.session-gateway');
   config = {};
   /** The log lines of every run, parsed. */
   logs = [];
   stderr = '';
   /** Put before the CLI, to run it in a network namespace, say. */
   wrapper = [];
-  env = { ...process.env, FIXTURE_DIR: this.dir };
   #processes = [];
+
+  constructor(parent = tmpdir()) {
+    this.dir = fs.realpathSync(fs.mkdtempSync(join(parent, 'sg-')));
+    this.file = join(this.dir, 'gateway.yaml');
+    this.runtimeDir = join(this.dir, '.session-gateway');
+    this.env = { ...process.env, FIXTURE_DIR: this.dir };
+  }
 
   configure(changes) {
     this.config = merge(this.config, changes);
