@@ -58,6 +58,16 @@ export function python() {
   return own;
 }
 
+/** The path of valkey-server. Where neither it nor micromamba is at hand, Debian's Redis stands in. */
+export function valkey() {
+  const prefix = join(HOME, 'valkey');
+  const own = join(prefix, 'bin', 'valkey-server');
+  const found = fs.existsSync(own) ? own : findProgram('valkey-server');
+  if (found || !findProgram('micromamba')) return found ?? debianProgram('redis-server');
+  conda(prefix, ['valkey-server']);
+  return own;
+}
+
 /** The path of a program from Debian's packages. It is installed if it is missing and this is root. */
 export function debianProgram(name, debianPackage = name) {
   if (!findProgram(name) && process.getuid() === 0 && findProgram('apt-get')) {

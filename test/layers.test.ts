@@ -12,8 +12,9 @@ const IMPORTS = {
   owners: ['sessions', 'system'],
   workers: ['sessions', 'system'],
   front: ['rules', 'owners', 'proxy'],
+  fleet: ['owners', 'proxy'],
   admin: ['owners', 'workers'],
-  gateway: ['config', 'front', 'admin'],
+  gateway: ['config', 'front', 'fleet', 'admin'],
   cli: ['gateway'],
 };
 const allowed = (folder) => IMPORTS[folder].flatMap((direct) => [direct, ...allowed(direct)]);

@@ -12,6 +12,8 @@ export type Command =
   | { command: 'release'; hash: string; fence: boolean }
   | { command: 'drain' | 'restart'; workers: string[]; deadlineMs?: number }
   | { command: 'scale'; count: number; deadlineMs?: number }
+  | { command: 'leave'; deadlineMs?: number }
+  | { command: 'survey'; topic: string }
   | { command: 'reload' };
 
 export type Progress = (message: string) => void;

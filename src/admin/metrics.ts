@@ -4,7 +4,7 @@ import { REFUSALS } from '../sessions/refusals.js';
 import { WORKER_STATES } from '../sessions/worker.js';
 import type { Roster } from '../workers/roster.js';
 import type { History } from './history.js';
-import type { Status } from './status.js';
+import { HOST_STATES, type Status } from './status.js';
 
 export interface Measures {
   readonly status: Status;
@@ -82,6 +82,16 @@ export function renderMetrics(measures: Measures): Promise<string> {
     WORKER_STATES.map((state) => [{ state }, workers.filter((worker) => worker.state === state).length]),
   );
   add('worker_restarts_total', 'Workers replaced', by('reason', history.restarts));
+  const { fleet } = status;
+  if (fleet) {
+    const count = (state: string) => fleet.hosts.filter((host) => host.state === state).length;
+    add(
+      'fleet_hosts',
+      'Hosts, as this one sees them',
+      HOST_STATES.map((state) => [{ state }, count(state)]),
+    );
+    add('fleet_store_ready', 'Whether new sessions can start', [[{}, Number(fleet.store === 'ready')]]);
+  }
   return registry.metrics();
 }
 

@@ -24,6 +24,27 @@ export interface Loss {
   session: string;
 }
 
+export const HOST_STATES = ['ready', 'draining', 'unreachable', 'gone'] as const;
+
+export interface FleetStatus {
+  name: string;
+  /** This host's ID. */
+  host: string;
+  /** New sessions start only while it is ready. */
+  store: 'ready' | 'publishing' | 'unreachable';
+  hosts: {
+    id: string;
+    name: string;
+    address: string;
+    state: (typeof HOST_STATES)[number];
+    /** Its ready workers, and their open sessions. */
+    workers: number;
+    sessions: number;
+    /** With `status --fleet`, for each host that answers. */
+    status?: Status;
+  }[];
+}
+
 export interface Status {
   pid: number;
   version: string;
@@ -42,6 +63,7 @@ export interface Status {
   recent_losses: Loss[];
   /** While workers cannot boot: why, with the last one's output. */
   boot_error: string | null;
+  fleet: FleetStatus | null;
 }
 
 export interface Sample {

@@ -13,6 +13,8 @@ export const HEADINGS = ['ID', 'WORKER', 'STATE', 'AGE', 'CAUSE'];
 export interface Listed extends OwnerRecord {
   /** The owner's name, while it lives. */
   worker: string | null;
+  /** With --fleet: its host's address. */
+  host?: string;
 }
 
 const MAX_ID_WIDTH = 64;

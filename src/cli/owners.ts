@@ -4,6 +4,7 @@ import { readOwners } from '../owners/listing.js';
 import { OWNERS_DIR } from '../owners/store.js';
 import { STATES } from '../sessions/lifecycle.js';
 import { CAUSE_TEXT } from '../sessions/refusals.js';
+import { fleetOwners } from './fleet-owners.js';
 import { command, JSON_OPTION, locationOf } from './options.js';
 import { age, note, print, printJson, table } from './output.js';
 import { findOrFail, HEADINGS, type Listed, row, withWorkers } from './owner-rows.js';
@@ -17,7 +18,9 @@ function show(location: Location, record: Listed): string {
     ['Worker', `${record.worker ?? '(gone)'} ${record.owner}`],
     ['State', `${record.state} for ${age(record.changed_at)}${record.cause ? `: ${CAUSE_TEXT[record.cause]}` : ''}`],
     ['Acquired', `${record.acquired_at} (${age(record.acquired_at)} ago)`],
-    ['File', join(location.socketDir ?? location.runtimeDir, OWNERS_DIR, record.hash)],
+    record.host
+      ? ['Host', record.host]
+      : ['File', join(location.socketDir ?? location.runtimeDir, OWNERS_DIR, record.hash)],
   ]);
 }
 
@@ -35,6 +38,11 @@ export const owners = command({
       })
       .option('state', { choices: STATES, describe: 'Only sessions in this state' })
       .option('watch', { type: 'boolean', describe: 'Go on printing changes' })
+      .option('fleet', {
+        type: 'boolean',
+        conflicts: 'watch',
+        describe: "Every host's sessions, through the running gateway",
+      })
       .option('json', JSON_OPTION)
       .example('$0 owners --worker worker-2 --state open', '')
       .example('$0 owners 3f2a9c1b04de', 'Show the session of a log line'),
@@ -51,9 +59,16 @@ export const owners = command({
         id === undefined || [session_id, ...aliases].includes(id) || hash.startsWith(id);
       await watchOwners(location, (record) => wanted(record) && isIt(record), options.json === true);
     } else if (id !== undefined) {
-      const [record] = withWorkers(location, [findOrFail(location, id)]) as [Listed];
+      const [record] = options.fleet
+        ? await fleetOwners(location.runtimeDir, id)
+        : withWorkers(location, [findOrFail(location, id)]);
+      if (!record) throw new Error('no host that answers has a session with this ID, or a hash that starts so');
       if (options.json) printJson(record);
       else print(show(location, record));
+    } else if (options.fleet) {
+      const records = (await fleetOwners(location.runtimeDir, undefined)).filter(wanted);
+      if (options.json) printJson(records);
+      else print(table([['HOST', ...HEADINGS], ...records.map((record) => [record.host ?? '', ...row(record)])]));
     } else {
       const onBroken = (path: string, problem: string) =>
         note(`warning: the owner file ${path} cannot be used: ${problem}`);

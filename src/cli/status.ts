@@ -7,6 +7,41 @@ import { age, note, print, printJson, table } from './output.js';
 
 const CLEAR_SCREEN = '\x1b[H\x1b[2J';
 
+function describeFleet({ fleet }: Status): string[] {
+  if (!fleet) return [];
+  const hosts = fleet.hosts.map(({ id, address, name, state, workers, sessions }) => [
+    id === fleet.host ? `${address} (this one)` : address,
+    name,
+    state,
+    workers,
+    sessions,
+  ]);
+  const others = fleet.hosts.flatMap(({ id, address, status }) =>
+    status && id !== fleet.host ? ['', `Host ${address}: ${describe(status)}`] : [],
+  );
+  return [
+    '',
+    `Fleet ${fleet.name}: store ${fleet.store}`,
+    table([['HOST', 'NAME', 'STATE', 'WORKERS', 'SESSIONS'], ...hosts]),
+    ...others,
+  ];
+}
+
+async function fetchStatus(runtimeDir: string, wholeFleet: boolean): Promise<Status> {
+  const status = await ask<Status>(runtimeDir, { command: 'status' });
+  if (!wholeFleet) return status;
+  const reports = await ask<{ host: string; report: Status }[]>(
+    runtimeDir,
+    { command: 'survey', topic: 'status' },
+    note,
+  );
+  for (const each of status.fleet?.hosts ?? []) {
+    const report = reports.find(({ report }) => report.fleet?.host === each.id)?.report;
+    each.status = report && { ...report, fleet: null };
+  }
+  return status;
+}
+
 function describe(status: Status): string {
   const cap = status.max_sessions === null ? '' : `/${status.max_sessions}`;
   const states = Object.entries(status.sessions).filter(([state, count]) => count > 0 || state === 'open');
@@ -30,6 +65,7 @@ function describe(status: Status): string {
     ]),
     ...(losses.length > 0 ? ['', table([['LOST OR EXPIRED', 'WORKER', 'SESSIONS', 'CAUSE'], ...losses])] : []),
     ...(!status.boot_error ? [] : ['', ...status.boot_error.split('\n').map(printable)]),
+    ...describeFleet(status),
   ].join('\n');
 }
 
@@ -39,12 +75,13 @@ export const status = command({
   builder: (yargs) =>
     yargs
       .option('watch', { type: 'boolean', describe: 'Show it anew every second' })
+      .option('fleet', { type: 'boolean', describe: "Also every other host's workers" })
       .option('json', JSON_OPTION)
       .example('$0 status --watch', ''),
   async handler(options) {
     const { runtimeDir } = locationOf(options);
-    const fetchStatus = () => ask<Status>(runtimeDir, { command: 'status' });
-    let result: Status | Error = await fetchStatus();
+    const look = () => fetchStatus(runtimeDir, options.fleet === true);
+    let result: Status | Error = await look();
     for (;;) {
       if (options.watch && !options.json) print(process.stdout.isTTY ? CLEAR_SCREEN : '');
       if (result instanceof Error) note(result.message);
@@ -53,7 +90,7 @@ export const status = command({
       if (!options.watch) return;
       await sleep(1000);
       // It goes on through a restart of the gateway.
-      result = await fetchStatus().catch((error: Error) => error);
+      result = await look().catch((error: Error) => error);
     }
   },
 });

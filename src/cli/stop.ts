@@ -1,11 +1,9 @@
-import { ask, NotRunning } from '../admin/control.js';
+import { NotRunning } from '../admin/control.js';
 import { stopOffline } from '../gateway/offline.js';
-import { directoryHolder } from '../owners/directory-lock.js';
-import { isRunning } from '../system/process-identity.js';
 import { plural } from '../system/text.js';
-import { until } from '../system/wait.js';
+import { askToExit } from './operate.js';
 import { command, durationOption, JSON_OPTION, locationOf } from './options.js';
-import { note, print, printJson } from './output.js';
+import { print, printJson } from './output.js';
 
 export const stop = command({
   command: 'stop',
@@ -24,11 +22,7 @@ export const stop = command({
     const keepWorkers = options['keep-workers'] === true;
     let message = keepWorkers ? 'Stopped. The workers wait for the next run.' : 'Stopped.';
     try {
-      const holder = directoryHolder(runtimeDir);
-      await ask(runtimeDir, { command: 'stop', keepWorkers, timeoutMs: options.timeout }, note);
-      await until(() => !holder || directoryHolder(runtimeDir)?.pid !== holder.pid);
-      // Its exit follows the lock's release at once, unless it is a program that uses the library.
-      await until(() => !holder || !isRunning(holder), 2000);
+      await askToExit(runtimeDir, { command: 'stop', keepWorkers, timeoutMs: options.timeout });
     } catch (error) {
       const orphans = error instanceof NotRunning && !keepWorkers ? await stopOffline(runtimeDir) : 0;
       if (orphans === 0) throw error;

@@ -8,6 +8,8 @@ const NEED_A_RESTART: Record<string, (config: Config) => unknown> = {
   engine: ({ engine }) => engine,
   tls: ({ tls }) => tls !== undefined,
   'admin.listen': ({ admin }) => admin?.listen,
+  // A renewed certificate can be taken up.
+  fleet: ({ fleet }) => fleet && { ...fleet, tls: fleet.tls && { ca: fleet.tls.ca } },
   'workers.command': ({ workers }) => workers.kind === 'started',
   'workers.socket_dir': ({ workers }) => workers.kind === 'attached' && workers.socketDir,
   'workers.keep_alive': ({ limits }) => limits.workerIdleMs,

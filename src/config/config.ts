@@ -1,5 +1,6 @@
 import type { RuleOptions } from '../rules/rules.js';
 import type { RuleSpec } from '../rules/schema.js';
+import type { FleetSettings } from '../sessions/fleet-settings.js';
 import type { LedgerPolicy } from '../sessions/policy.js';
 import type { PoolSettings } from '../sessions/pool-settings.js';
 import type { Address } from '../sessions/worker.js';
@@ -35,6 +36,7 @@ export interface Config {
   readonly admin:
     | { readonly listen: Address; readonly token: string | undefined; readonly hosts: string[] }
     | undefined;
+  readonly fleet: FleetSettings | undefined;
   /** What is odd but no error. */
   readonly warnings: string[];
 }

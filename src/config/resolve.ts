@@ -1,18 +1,17 @@
 // A validated file to a Config.
-import fs from 'node:fs';
 import { resolve } from 'node:path';
-import { createSecureContext } from 'node:tls';
 import { compileRules, type RuleOptions } from '../rules/rules.js';
 import type { RuleSpec } from '../rules/schema.js';
 import type { LedgerPolicy } from '../sessions/policy.js';
 import { formatAddress, isLoopback } from '../sessions/worker.js';
-import { messageOf } from '../system/log.js';
 import { controlSocket, DEFAULT_RUNTIME_DIR, workerSocket } from '../system/paths.js';
+import { readCertificate } from './certificate.js';
 import type { Environment } from './command.js';
 import type { Config } from './config.js';
 import { DEFAULT_PRESET } from './preset-files.js';
 import { withPreset } from './presets.js';
 import { problemAt } from './problems.js';
+import { resolveFleet } from './resolve-fleet.js';
 import { checkSocketPath, resolveAddress, resolveWorkers, workerWarnings } from './resolve-workers.js';
 import type { ConfigFile, SessionSettings } from './schema.js';
 
@@ -46,6 +45,9 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
   if (file.sessions?.cookie !== undefined && !compileRules(rules, ruleOptions).readsSignedCookie) {
     warnings.push('sessions.cookie: no rule reads a signed cookie, so it has no effect. Is sessions.preset right?');
   }
+  const fleet = resolveFleet(file, baseDir);
+  if (fleet && fleet.secret.length < 16)
+    warnings.push('fleet.secret: it is short enough to guess. Try: openssl rand -hex 32');
   return deepFreeze({
     listen,
     runtimeDir,
@@ -71,6 +73,7 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
     },
     log: { level: file.log?.level ?? 'info', access: file.log?.access ?? false },
     admin: adminOf(file, baseDir),
+    fleet,
     warnings,
   });
 }
@@ -99,21 +102,6 @@ function adminOf({ admin }: ConfigFile, baseDir: string): Config['admin'] {
   }
   const hosts = (admin.hosts ?? []).map((host) => host.toLowerCase());
   return { listen: resolveAddress('admin.listen', admin.listen, baseDir), token: admin.token, hosts };
-}
-
-function readCertificate(
-  key: string,
-  paths: { cert: string; key: string },
-  baseDir: string,
-): { cert: string; key: string } {
-  try {
-    const read = (path: string) => fs.readFileSync(resolve(baseDir, path), 'utf8');
-    const pems = { cert: read(paths.cert), key: read(paths.key) };
-    createSecureContext(pems);
-    return pems;
-  } catch (error) {
-    throw problemAt(key, `needs a PEM certificate and its key: ${messageOf(error)}`);
-  }
 }
 
 function deepFreeze<Value>(value: Value): Value {

@@ -84,6 +84,23 @@ const limits = section({
   reply_timeout: timerOrOff.describe("Until a reply's head. Default: off"),
 });
 
+const fleet = z.strictObject({
+  store: word.describe('Valkey or Redis: redis://[USER:PASSWORD@]HOST[:PORT][/DATABASE], or rediss:// for TLS'),
+  listen: address.describe("Where other hosts' gateways reach this one"),
+  secret: word.describe('The same on every host'),
+  name: text
+    .refine((value) => /^[\w.-]{1,64}$/.test(value), 'may have up to 64 letters, digits, dots, hyphens and underscores')
+    .optional()
+    .describe('Keeps fleets apart in one store. Default: default'),
+  advertise: address.optional().describe('What other hosts dial. Default: fleet.listen'),
+  lease: positiveDuration.optional().describe('How long a silent host keeps its sessions. Default: 15s'),
+  tls: z.strictObject({ cert: word, key: word, ca: word.optional() }).optional().describe('PEM files for fleet.listen'),
+  store_password: word.optional().describe('In place of one in the URL'),
+  store_ca: word.optional().describe("A PEM file that the store's certificate is checked against"),
+  sentinels: z.array(address).min(1).optional().describe("With these, the URL's host is the primary's name"),
+  sentinel_password: word.optional(),
+});
+
 export const fileSchema = section({
   $schema: z.string(),
   listen: address.describe('Default: 127.0.0.1:8000'),
@@ -98,6 +115,7 @@ export const fileSchema = section({
   workers,
   sessions: sessionsSchema,
   limits,
+  fleet,
   log: section({
     level: z.enum(['debug', 'info', 'warn', 'error', 'silent']).describe('Default: info'),
     access: flag.describe('A line for each request. Default: false'),

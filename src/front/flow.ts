@@ -182,6 +182,7 @@ export class Flow implements ExchangeListener, Holder {
     this.#phase = 'relay';
     this.#status = reply.status;
     this.isEndless = reply.status === 101 || (this.#exchange.request.method === 'GET' && isEventStream(reply));
+    if (this.isEndless) this.#ticket?.markEndless?.();
     if (reply.status === 101) this.onClientData();
     this.#exchange.relay(pieces);
     this.#release();
@@ -208,6 +209,11 @@ export class Flow implements ExchangeListener, Holder {
 
   onCut(problem: Refusal): void {
     this.#cut(problem, 'done');
+  }
+
+  onRevoked(problem: Refusal): void {
+    if (this.#phase === 'forward' && this.#exchange.recall()) this.onUnsent(new Error(problem.message));
+    else if (this.#phase !== 'admit' && this.#phase !== 'answer') this.#cut(problem, 'link_broke');
   }
 
   /** The gateway is stopping, and can wait no longer. */

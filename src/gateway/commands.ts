@@ -1,6 +1,12 @@
 import type { Command, Progress } from '../admin/control.js';
 import { plural } from '../system/text.js';
+import type { FleetHost } from './fleet-host.js';
 import type { Gateway } from './gateway.js';
+
+function hostOf({ host }: Gateway): FleetHost {
+  if (!host) throw new Error('this gateway is in no fleet: its file has no fleet section');
+  return host;
+}
 
 /** Carries out a command from the control socket, and resolves when its effect is complete. */
 export async function obey(gateway: Gateway, command: Command, progress: Progress): Promise<unknown> {
@@ -27,6 +33,15 @@ export async function obey(gateway: Gateway, command: Command, progress: Progres
       if (gateway.hasFile)
         await gateway.reload().catch((error) => progress(`keeping the configuration in force: ${error.message}`));
       return gateway.operations.restart(command.workers, command.deadlineMs ?? Infinity, progress);
+    case 'survey':
+      return hostOf(gateway).survey(command.topic, progress);
+    case 'leave': {
+      const { placer } = hostOf(gateway).fleet;
+      placer.draining = true;
+      const lost = await gateway.operations.quiesce(command.deadlineMs ?? Infinity, progress);
+      setImmediate(() => void gateway.stop());
+      return { pid: process.pid, lost };
+    }
     default:
       throw new Error('the running gateway does not know this command. Is it an older release?');
   }

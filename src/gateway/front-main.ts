@@ -1,9 +1,11 @@
 // The program of a front in a process of its own. It exits with its primary, as cluster workers do.
+
+import { RemoteDesk } from '../sessions/remote-desk.js';
 import { messageOf } from '../system/log.js';
+import { Outbox } from '../system/outbox.js';
 import { LocalFront } from './local-front.js';
 import { createLogger } from './logger.js';
-import { type Order, Outbox, type ToFront, type ToPrimary, unpackConfig } from './messages.js';
-import { RemoteDesk } from './remote-desk.js';
+import { type Order, type ToFront, type ToPrimary, unpackConfig } from './messages.js';
 
 const REPORT_MS = 1000;
 

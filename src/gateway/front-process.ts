@@ -1,9 +1,10 @@
 import cluster, { type Worker } from 'node:cluster';
 import { fileURLToPath } from 'node:url';
 import type { Primary } from '../front/front.js';
+import { DeskServer } from '../sessions/remote-desk.js';
+import { Outbox } from '../system/outbox.js';
 import type { LogSink } from './logger.js';
-import { type Order, Outbox, type ToFront, type ToPrimary } from './messages.js';
-import { DeskServer } from './remote-desk.js';
+import type { Order, ToFront, ToPrimary } from './messages.js';
 
 const PROGRAM = fileURLToPath(new URL('./front-main.js', import.meta.url));
 

@@ -20,8 +20,10 @@ import { Roster } from '../workers/roster.js';
 import { StartedPool } from '../workers/started-pool.js';
 import { obey } from './commands.js';
 import { CookieName } from './cookie-name.js';
+import type { FleetHost } from './fleet-host.js';
 import { FrontCluster } from './front-cluster.js';
 import type { Fronts } from './fronts.js';
+import { hostReport } from './host-report.js';
 import { AttachedKeeper, type Keeper, LedgerKeeper } from './keeper.js';
 import { LocalFront } from './local-front.js';
 import { createLogger, type LogSink } from './logger.js';
@@ -35,6 +37,12 @@ export interface StopOptions {
   readonly keepWorkers?: boolean;
   /** How long requests in progress may take. By default `stop_timeout`, or with `keepWorkers` as long as they need. */
   readonly timeoutMs?: number;
+}
+
+/** How long the next gateway has to take the sessions over. Undefined if they end with this one. */
+function sessionsOutliveGatewayMs(workers: Config['workers'], keepWorkers: boolean): number | undefined {
+  if (!keepWorkers) return undefined;
+  return workers.kind === 'started' ? workers.orphanTimeoutMs : 0;
 }
 
 /** The primary: wires the parts together, and knows the order in which they start and stop. */
@@ -52,6 +60,8 @@ export class Gateway {
   readonly stopped: Promise<Error | undefined>;
   /** Undefined until it has its directory. */
   keeper: Keeper | undefined;
+  /** Undefined outside a fleet. */
+  host: FleetHost | undefined;
   fronts: Fronts | undefined;
   adminAddress: Address | undefined;
   readonly #sink: LogSink;
@@ -99,7 +109,12 @@ export class Gateway {
   }
 
   get isReady(): boolean {
-    return this.#listening && !this.isStopping && this.roster.ready;
+    return this.#listening && !this.isStopping && this.#news().ready;
+  }
+
+  /** Seeds that wait for room. */
+  get queued(): number {
+    return (this.keeper?.queued() ?? 0) + (this.host?.fleet.placer.queue.size ?? 0);
   }
 
   /** Resolves once it listens, or was stopped meanwhile. If it fails, all that it started is stopped first. */
@@ -109,7 +124,7 @@ export class Gateway {
       this.#starting = this.#takeOver();
       await this.#starting;
       adopted = this.roster.ready;
-      if (!this.isStopping) await this.pool.start();
+      if (!this.isStopping) await Promise.all([this.pool.start(), this.host?.joined()]);
       if (this.isStopping) return;
       this.#starting = this.#listen();
       await this.#starting;
@@ -162,6 +177,7 @@ export class Gateway {
     for (const warning of config.warnings) this.log.warn({}, warning);
     this.pool.configure(config.workers);
     this.keeper.configure(config);
+    if (config.fleet) this.host?.port.setCertificate(config.fleet);
     this.#frontsConfigured = this.fronts?.configure(config);
     await this.#frontsConfigured;
     const rest = changesWorkers(before, config)
@@ -177,7 +193,7 @@ export class Gateway {
       runtimeDir: this.config.runtimeDir,
       log: this.log,
       policy: () => this.config.policy,
-      queuedSeeds: () => this.keeper?.queued() ?? 0,
+      queuedSeeds: () => this.queued,
       onFirstReply: (setCookie) => {
         if (compileRules(this.config.rules, this.config.ruleOptions).readsSignedCookie)
           this.#cookieName.checkProbe(setCookie);
@@ -196,6 +212,7 @@ export class Gateway {
     });
     this.address = await checkAddress('listen', config.listen);
     this.adminAddress = config.admin && (await checkAddress('admin.listen', config.admin.listen));
+    if (config.fleet) await checkAddress('fleet.listen', config.fleet.listen);
     if (workers.kind === 'started') this.#warden.post(workers);
     pool.adopt();
     this.#cookieName.restore(roster.ready);
@@ -204,6 +221,13 @@ export class Gateway {
         ? new AttachedKeeper(config, workers.socketDir, roster, log, (id) => pool.discover(id))
         : new LedgerKeeper(config, roster, log, this.history);
     this.keeper.start();
+    if (config.fleet && this.keeper instanceof LedgerKeeper) {
+      const ledger = this.keeper.desk;
+      const report = (topic: string) => hostReport(this, ledger, topic);
+      const owner = { runtimeDir, ledger, report, onReadiness: () => this.#tellFronts() };
+      this.host = new (await import('./fleet-host.js')).FleetHost(config.fleet, owner);
+      await this.host.start();
+    }
     this.#control = await serveControl(runtimeDir, (command, progress) => obey(this, command, progress));
     const { adminAddress } = this;
     if (!adminAddress) return;
@@ -218,7 +242,7 @@ export class Gateway {
     const { config, keeper, log } = this;
     if (!keeper) return;
     const primary: Primary = {
-      desk: keeper.desk,
+      desk: this.host?.fleet ?? keeper.desk,
       log,
       onCookieName: (name) => this.#cookieName.learn(name),
       onUnread: presetHints(log),
@@ -241,13 +265,16 @@ export class Gateway {
       if (this.#listening) log.info({}, keepWorkers ? 'stopping, and leaving the workers running' : 'stopping');
       // Now that no close can arrive, seeds would wait for room in vain.
       this.keeper?.configure({ ...this.config, policy: { ...this.config.policy, queueTimeoutMs: 0 } });
+      const { host } = this;
+      if (host) host.fleet.stopping = true;
       let drained = false;
       void (this.fronts?.drain() ?? Promise.resolve()).then(() => {
         drained = true;
       });
       const patienceMs = timeoutMs ?? (keepWorkers ? Infinity : this.config.stopTimeoutMs);
-      await until(() => drained || this.#hurry, patienceMs, 5);
+      await until(() => (drained && !host?.fleet.hasFiniteGuests) || this.#hurry, patienceMs, 5);
       await this.fronts?.close();
+      await host?.stop(sessionsOutliveGatewayMs(this.config.workers, keepWorkers));
       const stopping = this.pool.stop(keepWorkers);
       if (this.#hurry) this.hurry();
       await stopping;
@@ -265,7 +292,7 @@ export class Gateway {
   }
 
   #news(): FrontNews {
-    return { ready: this.roster.ready, cookieName: this.#cookieName.value };
+    return { ready: this.roster.ready && this.host?.isReady !== false, cookieName: this.#cookieName.value };
   }
 
   #tellFronts(): void {

@@ -32,10 +32,11 @@ export async function statusOf(gateway: Gateway): Promise<Status> {
     })),
     max_sessions: maxSessions === Infinity ? null : maxSessions,
     sessions: keeper?.totals() ?? noSessions(),
-    queued: keeper?.queued() ?? 0,
+    queued: gateway.queued,
     requests: gateway.tally.counts.statuses.reduce((sum, count) => sum + count),
     recent_losses: gateway.history.losses,
     boot_error: (pool instanceof StartedPool && pool.bootError?.message) || null,
+    fleet: gateway.host?.status() ?? null,
   };
 }
 

@@ -6,9 +6,11 @@ import { placeRequest, placeSession, seats, takesSessions } from '../sessions/pl
 import {
   type FailureKind,
   MISMATCH,
+  NEEDS_ONE_WORKER,
   NO_SUCH_KEY,
   NO_SUCH_WORKER,
   NO_WORKER,
+  queueRefusal,
   refusal,
   refusalFor,
 } from '../sessions/refusals.js';
@@ -19,12 +21,6 @@ import type { LedgerTicket } from './ticket.js';
 export const TOO_MANY_SESSIONS = refusal(
   'no_capacity',
   'The gateway holds as many sessions as limits.sessions allows.',
-);
-
-const NEEDS_ONE_WORKER = refusal(
-  'needs_one_worker',
-  'This route needs all workers to act together, and one of several would do only its share. ' +
-    'Use attach mode (workers.socket_dir), where the workers coordinate themselves, or run one worker.',
 );
 
 export function admit(ticket: LedgerTicket): Admission | undefined {
@@ -144,11 +140,8 @@ function acquire(ticket: LedgerTicket): Admission | undefined {
 
 function enqueue(ticket: LedgerTicket, waitsFor?: () => boolean): Admission | undefined {
   const { queue, context } = ticket.ledger;
-  let full: string | undefined;
-  if (context.policy.queueTimeoutMs === 0) full = 'sessions.queue_timeout is 0';
-  else if (queue.size >= context.policy.queueLimit) full = 'the queue is full (sessions.queue_limit)';
-  else if (ticket.intent.cannotWait) full = 'waiting seeds hold half of limits.body_budget';
-  if (full) return { refusal: refusal('no_capacity', `No worker has room, and ${full}. Nothing was sent; try again.`) };
+  const problem = queueRefusal(context.policy, queue.size, ticket.intent.cannotWait === true);
+  if (problem) return { refusal: problem };
   ticket.waitsFor = waitsFor;
   queue.add(ticket);
   return undefined;

@@ -1,7 +1,7 @@
 import type { Desk, Holder, Intent, Ticket } from '../sessions/desk.js';
 import { isLive, type Session } from '../sessions/lifecycle.js';
 import { takesSessions } from '../sessions/placement.js';
-import { refusal } from '../sessions/refusals.js';
+import { QUEUE_TIMED_OUT } from '../sessions/refusals.js';
 import type { Context } from './context.js';
 import type { Entry } from './entry.js';
 import { Keys } from './keys.js';
@@ -77,9 +77,7 @@ export class Ledger implements Desk {
     for (const seed of this.queue) {
       if (nowMs - seed.arrivedAtMs < policy.queueTimeoutMs) break;
       this.queue.delete(seed);
-      seed.refuse(
-        refusal('no_capacity', 'No worker had room in time (sessions.queue_timeout). Nothing was sent; try again.'),
-      );
+      seed.refuse(QUEUE_TIMED_OUT);
     }
     this.table.flush(SESSIONS_PER_TICK);
     const more = this.reaper.tick(SESSIONS_PER_TICK);

@@ -2,17 +2,11 @@
 import type { Outcome } from '../sessions/desk.js';
 import { hashId } from '../sessions/ids.js';
 import { isLive } from '../sessions/lifecycle.js';
-import { type Refusal, refusal, refusalFor } from '../sessions/refusals.js';
+import { OWNED, type Refusal, refusalFor } from '../sessions/refusals.js';
 import type { Worker } from '../sessions/worker.js';
 import { TOO_MANY_SESSIONS } from './admit.js';
 import type { Entry } from './entry.js';
 import type { LedgerTicket } from './ticket.js';
-
-const OWNED = refusal(
-  'session_owned',
-  "The worker's reply names a session ID that another worker owns or owned, so it was withheld. " +
-    'Try again, and make sure that workers choose IDs that differ from one another.',
-);
 
 interface NewName {
   readonly id: string;
@@ -30,6 +24,7 @@ export function settle(ticket: LedgerTicket, worker: Worker, outcome: Outcome): 
   if (intent.role === 'end' && entry?.session?.state === 'lost' && entry.session.cause !== 'owner_exited') {
     return refusalFor('session_lost', entry.session);
   }
+  if (outcome.barred) return unrecorded(ticket, worker, outcome, outcome.barred);
 
   const names: NewName[] = [];
   let known: Entry | undefined;

@@ -34,10 +34,15 @@ export class Table {
   }
 
   /** Safe to go through in slices, while the table changes. */
-  *entries(): Generator<Entry> {
-    for (const shard of this.#shards) {
+  *entries(shards = this.#shards): Generator<Entry> {
+    for (const shard of shards) {
       for (const [hash, entry] of shard) if (hash === entry.hash) yield entry;
     }
+  }
+
+  /** Those whose hashes start with these two digits. */
+  page(digits: string): Generator<Entry> {
+    return this.entries([this.#shard(digits)]);
   }
 
   peek(hash: string): Entry | undefined {

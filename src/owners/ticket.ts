@@ -16,6 +16,7 @@ const INTERRUPTIONS: Partial<Record<Ending, LossCause>> = {
   worker_dropped: 'worker_dropped_call',
   front_killed: 'front_killed',
   gateway_stopped: 'gateway_killed',
+  link_broke: 'link_broke',
 };
 
 /** What one request holds: a place in a queue, a lock, a reservation, a slot. Every way out gives it all back. */

@@ -1,6 +1,7 @@
 // Connections to workers.
 import net from 'node:net';
 import type { Address } from './exchange.js';
+import { openPassage, SOCKET_OPTIONS } from './passage.js';
 
 const BACKLOG_WAIT_MS = 50;
 const CONNECT_TIMEOUT_MS = 120_000;
@@ -12,11 +13,12 @@ export function connect(
   done: (result: net.Socket | Error) => void,
   onread?: net.OnReadOpts,
 ): () => void {
+  if ('port' in address && address.passage) return openPassage(address, address.passage, done, onread);
   const deadline = performance.now() + CONNECT_TIMEOUT_MS;
   let socket: net.Socket | undefined;
   let timer: NodeJS.Timeout | undefined;
   const attempt = () => {
-    const trying = net.connect({ ...address, noDelay: true, keepAlive: true, keepAliveInitialDelay: 30_000, onread });
+    const trying = net.connect({ ...address, ...SOCKET_OPTIONS, onread });
     socket = trying;
     trying.on('error', ignore);
     const failed = (error: NodeJS.ErrnoException) => {

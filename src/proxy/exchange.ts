@@ -1,6 +1,13 @@
 // All that an engine offers the phases of a request. Engines move bytes, and know nothing of sessions.
 
-export type Address = { readonly path: string } | { readonly host: string; readonly port: number };
+/** How to have the gateway at an address pass a connection on to one of its workers. */
+export interface Passage {
+  readonly handshake: string;
+  readonly tls: { readonly ca: string | undefined } | undefined;
+}
+
+export type Address =
+  { readonly path: string } | { readonly host: string; readonly port: number; readonly passage?: Passage };
 
 export interface Upstream {
   /** Connections are shared only under one ID, never merely under one address. */
@@ -57,6 +64,8 @@ export interface Exchange {
   holdBody(accept: (bytes: number) => boolean, done: (body: Buffer | undefined) => void): void;
   /** `stamp` holds lowercase names and values, which replace those fields in the request and in its reply. */
   forward(to: Upstream, stamp: string[]): void;
+  /** Calls a `forward` off, if nothing has left yet, and says whether it did. */
+  recall(): boolean;
   /** The next piece of the reply's body, or undefined at its end. */
   readReply(next: (piece: Buffer | undefined) => void): void;
   /** Sends the reply's head, if it has not gone yet, and pieces that were read. */

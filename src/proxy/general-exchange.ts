@@ -98,6 +98,11 @@ export class GeneralExchange implements Exchange {
     });
   }
 
+  recall(): boolean {
+    if (!this.sent) this.#dropWorkerSide();
+    return !this.sent;
+  }
+
   readReply(next: (piece: Buffer | undefined) => void): void {
     if (this.#reply) readPiece(this.#reply, next);
   }

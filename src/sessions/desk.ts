@@ -32,6 +32,8 @@ export interface Intent {
   carried?: string;
   /** The front cannot hold this request's body for as long as a queue may take. */
   cannotWait?: boolean;
+  /** In a fleet: no other host has its session, and this one was chosen for it. */
+  placed?: boolean;
   /** The front has refused the request already; its session may have to know. */
   refused?: Refusal;
 }
@@ -55,16 +57,21 @@ export interface Outcome {
   readonly firstSight?: boolean;
   readonly carried?: string;
   readonly saved?: SavedReply;
+  /** In a fleet: why these IDs cannot be this host's. */
+  readonly barred?: Refusal;
 }
 
 /** `client_left` and `worker_dropped`: before the whole reply had passed. `unseen`: the client saw none of it. */
-export type Ending = 'done' | 'unseen' | 'client_left' | 'worker_dropped' | 'front_killed' | 'gateway_stopped';
+export type Ending =
+  'done' | 'unseen' | 'client_left' | 'worker_dropped' | 'front_killed' | 'gateway_stopped' | 'link_broke';
 
-/** The front's side of one request. Either call may come before the call that caused it returns. */
+/** The front's side of one request. Any call may come before the call that caused it returns. */
 export interface Holder {
   onAdmission(admission: Admission): void;
   /** The request must stop now. */
   onCut(refusal: Refusal): void;
+  /** The host that admitted it is out of reach: `retry` if nothing has left, else stop with this refusal. */
+  onRevoked(refusal: Refusal): void;
 }
 
 /** One request's place with the sessions, from `admit` to `finish`. */
@@ -78,6 +85,8 @@ export interface Ticket {
   settle(outcome: Outcome, done: (refusal: Refusal | undefined) => void): void;
   /** The request is a WebSocket whose client has just been heard: from now on, only that keeps it from idling. */
   touch(): void;
+  /** The request is a stream that a stopping gateway need not wait for. */
+  markEndless?(): void;
   /** Gives back all that the ticket holds. Only the first call counts. `done` says that the ending is recorded. */
   finish(ending: Ending, done?: () => void): void;
 }

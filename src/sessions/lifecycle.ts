@@ -16,6 +16,9 @@ export const LOSS_CAUSES = [
   'call_resent',
   'lock_timeout',
   'broken_owner_file',
+  'link_broke',
+  'lease_ended',
+  'two_hosts',
 ] as const;
 export const EXPIRY_CAUSES = ['idle_timeout', 'max_lifetime', 'abandoned_seed'] as const;
 export type LossCause = (typeof LOSS_CAUSES)[number];

@@ -1,4 +1,5 @@
 import type { Cause, Session } from './lifecycle.js';
+import type { LedgerPolicy } from './policy.js';
 
 export const REFUSALS = {
   bad_request: { status: 400, retryable: false },
@@ -49,6 +50,9 @@ export const CAUSE_TEXT: Record<Cause, string> = {
   call_resent: 'a call whose connection broke was followed by one that looks the same, which could apply it twice',
   lock_timeout: 'a seed or close got no reply within sessions.lock_timeout',
   broken_owner_file: "its owner file is broken (the gateway's log names the file)",
+  link_broke: `the link between two hosts broke during one of its calls, ${UNTRUSTED}`,
+  lease_ended: 'its host left the fleet, or was out of reach for longer than fleet.lease',
+  two_hosts: "the fleet's store gave its ID to two hosts while it failed over",
   idle_timeout: 'it was idle for too long (sessions.idle_timeout)',
   max_lifetime: 'it reached sessions.max_lifetime',
   abandoned_seed: "its seed's client left before it could learn the ID",
@@ -78,8 +82,31 @@ export function refusalFor(kind: FailureKind, session: Session | undefined): Ref
   return refusal(kind, `${fate(session)}. Start a new session under a new ID.`);
 }
 
+/** Why a seed that finds no room cannot wait for it, behind `queued` others. */
+export function queueRefusal(policy: LedgerPolicy, queued: number, cannotWait: boolean): Refusal | undefined {
+  let full: string | undefined;
+  if (policy.queueTimeoutMs === 0) full = 'sessions.queue_timeout is 0';
+  else if (queued >= policy.queueLimit) full = 'the queue is full (sessions.queue_limit)';
+  else if (cannotWait) full = 'waiting seeds hold half of limits.body_budget';
+  return full ? refusal('no_capacity', `No worker has room, and ${full}. Nothing was sent; try again.`) : undefined;
+}
+
 export const NO_SUCH_WORKER = refusal('owner_gone', 'x-ng-session-owner names no running worker.');
 export const NO_WORKER = refusal('unavailable', 'No worker is ready. Nothing was sent; try again.');
+export const NEEDS_ONE_WORKER = refusal(
+  'needs_one_worker',
+  'This route needs all workers to act together, and one of several would do only its share. ' +
+    'Use attach mode (workers.socket_dir), where the workers coordinate themselves, or run one worker.',
+);
+export const OWNED = refusal(
+  'session_owned',
+  "The worker's reply names a session ID that another worker owns or owned, so it was withheld. " +
+    'Try again, and make sure that workers choose IDs that differ from one another.',
+);
+export const QUEUE_TIMED_OUT = refusal(
+  'no_capacity',
+  'No worker had room in time (sessions.queue_timeout). Nothing was sent; try again.',
+);
 export const NO_SUCH_KEY = refusal('session_lost', 'No worker is running the work that this request names.');
 export const MISMATCH = refusal(
   'session_mismatch',

@@ -1,6 +1,13 @@
 import { noSessions } from './lifecycle.js';
 
-export type Address = { readonly path: string } | { readonly host: string; readonly port: number };
+export interface TcpAddress {
+  readonly host: string;
+  readonly port: number;
+  /** Set for a worker on another host, whose gateway is at this address. */
+  readonly passage?: { readonly handshake: string; readonly tls: { readonly ca: string | undefined } | undefined };
+}
+
+export type Address = { readonly path: string } | TcpAddress;
 
 export function formatAddress(address: Address): string {
   if ('path' in address) return `unix:${address.path}`;

@@ -31,20 +31,17 @@ export class Operations {
       await this.#awaitExit(members, progress);
       return `Drained and stopped ${list}.${cutShort(members)}`;
     }
-    const { roster, policy } = this.#context;
-    const deadlineMs = nowMs() + deadlineAfterMs;
-    const busy = () =>
-      members.filter((member) => roster.has(member) && !isDrained(member.load, nowMs(), policy().closeRetryWindowMs));
-    await this.#await(
-      () => busy().length === 0 || nowMs() >= deadlineMs,
-      () => busy().map(waitingFor).join('; '),
-      progress,
-    );
-    if (busy().length > 0)
+    const busy = await this.#awaitDrained((member) => members.includes(member), deadlineAfterMs, progress);
+    if (busy.length > 0)
       throw new Error(
-        `the deadline has passed, and the gateway cannot stop these workers: ${busy().map(waitingFor).join('; ')}`,
+        `the deadline has passed, and the gateway cannot stop these workers: ${busy.map(waitingFor).join('; ')}`,
       );
     return `Drained ${list}, which can be stopped now.`;
+  }
+
+  /** Waits until every worker could stop. Gives the number of sessions that are still open at the deadline. */
+  async quiesce(deadlineAfterMs: number, progress: Progress): Promise<number> {
+    return openSessions(await this.#awaitDrained(() => true, deadlineAfterMs, progress));
   }
 
   async restart(names: string[], deadlineAfterMs: number, progress: Progress): Promise<string> {
@@ -91,6 +88,26 @@ export class Operations {
     }
     await this.#awaitExit(leaving, progress);
     return `The pool has ${plural(pool.size, 'worker')}.${cutShort(leaving)}`;
+  }
+
+  /** Gives those that are not drained at the deadline. */
+  async #awaitDrained(
+    wanted: (member: Member) => boolean,
+    deadlineAfterMs: number,
+    progress: Progress,
+  ): Promise<Member[]> {
+    const { roster, policy } = this.#context;
+    const deadlineMs = nowMs() + deadlineAfterMs;
+    const busy = () =>
+      [...roster.all()].filter(
+        (member) => wanted(member) && !isDrained(member.load, nowMs(), policy().closeRetryWindowMs),
+      );
+    await this.#await(
+      () => busy().length === 0 || nowMs() >= deadlineMs,
+      () => busy().map(waitingFor).join('; '),
+      progress,
+    );
+    return busy();
   }
 
   #awaitExit(members: Member[], progress: Progress): Promise<void> {
@@ -142,7 +159,11 @@ function waitingFor({ name, state, load }: Member): string {
   return `${name} is draining: its ended and unseeded sessions must be quiet for sessions.close_retry_window`;
 }
 
+function openSessions(members: Member[]): number {
+  return members.reduce((sum, { load }) => sum + load.sessions.open, 0);
+}
+
 function cutShort(members: Member[]): string {
-  const lost = members.reduce((sum, { load }) => sum + load.sessions.open, 0);
+  const lost = openSessions(members);
   return lost > 0 ? ` Lost ${plural(lost, 'open session')}.` : '';
 }

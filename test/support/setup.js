@@ -1,8 +1,9 @@
-import { debianProgram, findProgram, python } from '../../scripts/tools.js';
+import { debianProgram, findProgram, python, valkey } from '../../scripts/tools.js';
 
 export default function setup() {
   process.env.PYTHON = python();
   process.env.CHROMIUM ??= findProgram('google-chrome') ?? debianProgram('chromium');
+  process.env.VALKEY = valkey();
   process.env.OPENSSL = debianProgram('openssl');
   process.env.PYTHONDONTWRITEBYTECODE = '1';
 }

@@ -53,6 +53,22 @@ function showState(state: string): void {
   byId('state').dataset.state = state;
 }
 
+function showFleet({ fleet }: Overview): void {
+  byId('fleet').hidden = fleet === null;
+  if (!fleet) return;
+  byId('store').textContent = `${fleet.name} · store ${fleet.store}`;
+  fillTable(
+    'hosts',
+    fleet.hosts.map(({ id, address, state, sessions, workers, name }) => [
+      id === fleet.host ? `${address} (this one)` : address,
+      element('span', { class: 'state', 'data-state': state }, state),
+      String(sessions),
+      String(workers),
+      name,
+    ]),
+  );
+}
+
 function show(overview: Overview): void {
   const { samples, workers, max_sessions: cap, causes } = overview;
   const rates = samples.slice(1).map(({ at, requests }, index) => {
@@ -63,6 +79,7 @@ function show(overview: Overview): void {
   showState(overview.ready ? 'ready' : 'not ready');
   byId('summary').textContent =
     `${overview.listen} · preset ${overview.preset} · since ${new Date(overview.started_at).toLocaleString()}`;
+  showFleet(overview);
   byId('boot').hidden = overview.boot_error === null;
   byId('boot-error').textContent = overview.boot_error;
   byId('open').textContent = overview.sessions.open.toLocaleString();

@@ -159,6 +159,11 @@ export class FastExchange implements Exchange, Conversation, ReplySink {
     this.#listener?.onWorkerFailed(error);
   }
 
+  recall(): boolean {
+    if (!this.sent) this.#dropWorkerSide();
+    return !this.sent;
+  }
+
   readReply(next: (piece: Buffer | undefined) => void): void {
     const piece = this.#waiting?.shift();
     this.#waitingBytes -= piece?.length ?? 0;

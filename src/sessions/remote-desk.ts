@@ -1,7 +1,22 @@
-// Both ends of a desk that is in another process than its front.
-import type { Desk, Ending, Holder, Intent, Ticket } from '../sessions/desk.js';
-import type { Refusal } from '../sessions/refusals.js';
-import type { TicketAnswer, TicketMessage } from './messages.js';
+// Both ends of a desk that is in another process than its front, or on another host.
+import type { Admission, Desk, Ending, Holder, Intent, Outcome, Ticket } from './desk.js';
+import type { Refusal } from './refusals.js';
+
+/** The number after the name is the ticket's. */
+export type TicketMessage =
+  | ['admit', number, Intent]
+  | ['retry', number, string]
+  | ['withdraw', number, Refusal | null]
+  | ['settle', number, Outcome]
+  | ['touch', number]
+  | ['endless', number]
+  | ['finish', number, Ending, boolean];
+
+export type TicketAnswer =
+  | ['admission', number, Admission]
+  | ['settled', number, Refusal | null]
+  | ['finished', number]
+  | ['cut' | 'revoked', number, Refusal];
 
 interface Pending {
   readonly holder: Holder;
@@ -33,6 +48,7 @@ export class RemoteDesk implements Desk {
         post(['settle', number, outcome]);
       },
       touch: () => post(['touch', number]),
+      markEndless: () => post(['endless', number]),
       finish: (ending, done) => {
         if (!this.#pending.has(number)) done?.();
         else if (pending.finished) pending.finished.push(done ?? (() => {}));
@@ -50,14 +66,25 @@ export class RemoteDesk implements Desk {
     if (answer[0] === 'admission') pending?.holder.onAdmission(answer[2]);
     else if (answer[0] === 'settled') pending?.settled?.(answer[2] ?? undefined);
     else if (answer[0] === 'cut') pending?.holder.onCut(answer[2]);
+    else if (answer[0] === 'revoked') pending?.holder.onRevoked(answer[2]);
     else {
       this.#pending.delete(answer[1]);
       for (const done of pending?.finished ?? []) done();
     }
   }
+
+  /** The other end is out of reach for good. */
+  revokeAll(problem: Refusal): void {
+    const all = [...this.#pending.values()];
+    this.#pending.clear();
+    for (const { holder, finished } of all) {
+      if (!finished) holder.onRevoked(problem);
+      for (const done of finished ?? []) done();
+    }
+  }
 }
 
-/** The primary's tickets for one front. */
+/** The tickets of one front, or of one other host. */
 export class DeskServer {
   readonly #desk: Desk;
   readonly #post: (answer: TicketAnswer) => void;
@@ -80,6 +107,7 @@ export class DeskServer {
             'to' in admission ? { to: { id: admission.to.id, address: admission.to.address } } : admission,
           ]),
         onCut: (refusal) => post(['cut', number, refusal]),
+        onRevoked: (refusal) => post(['revoked', number, refusal]),
       };
       this.#tickets.set(number, this.#desk.ticket(message[2], holder));
     }
@@ -99,6 +127,9 @@ export class DeskServer {
         break;
       case 'touch':
         ticket?.touch();
+        break;
+      case 'endless':
+        ticket?.markEndless?.();
         break;
       case 'finish':
         this.#tickets.delete(number);

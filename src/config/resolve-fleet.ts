@@ -1,0 +1,78 @@
+import { unescape as decodePercents } from 'node:querystring';
+import type { FleetSettings, StoreSettings } from '../sessions/fleet-settings.js';
+import type { Address, TcpAddress } from '../sessions/worker.js';
+import { readAuthority, readCertificate } from './certificate.js';
+import { problemAt } from './problems.js';
+import type { ConfigFile } from './schema.js';
+
+type Section = NonNullable<ConfigFile['fleet']>;
+
+const SHORTEST_LEASE_MS = 1000;
+
+export function resolveFleet({ fleet, workers }: ConfigFile, baseDir: string): FleetSettings | undefined {
+  if (!fleet) return undefined;
+  if (workers?.socket_dir !== undefined) {
+    throw problemAt('fleet', 'cannot go with attach mode (workers.socket_dir), where the workers acquire sessions');
+  }
+  const listen = onTcp('fleet.listen', fleet.listen);
+  const advertise = fleet.advertise ? onTcp('fleet.advertise', fleet.advertise) : listen;
+  if (/^[0:.]+$/.test(advertise.host)) {
+    const fix = fleet.advertise ? 'Name one' : 'Name one here, or in fleet.advertise';
+    throw problemAt(
+      `fleet.${fleet.advertise ? 'advertise' : 'listen'}`,
+      `is no address that other hosts could dial. ${fix}`,
+    );
+  }
+  const leaseMs = fleet.lease ?? 15_000;
+  if (leaseMs < SHORTEST_LEASE_MS) throw problemAt('fleet.lease', 'must be at least 1s');
+  const tls = fleet.tls && {
+    ...readCertificate('fleet.tls', fleet.tls, baseDir),
+    ca: readAuthority('fleet.tls.ca', fleet.tls.ca, baseDir),
+  };
+  return {
+    name: fleet.name ?? 'default',
+    store: storeOf(fleet, baseDir),
+    listen,
+    advertise,
+    secret: fleet.secret,
+    leaseMs,
+    tls,
+  };
+}
+
+function onTcp(key: string, address: Address): TcpAddress {
+  if ('path' in address || address.port === 0) throw problemAt(key, 'must be HOST:PORT, with a port other than 0');
+  return address;
+}
+
+/** The message never repeats the URL, which may hold a password. */
+function storeOf(fleet: Section, baseDir: string): StoreSettings {
+  const text = fleet.store.includes('://') ? fleet.store : `redis://${fleet.store}`;
+  const url = URL.canParse(text) ? new URL(text) : undefined;
+  if (
+    !url?.hostname ||
+    !/^(redis|valkey)s?:$/.test(url.protocol) ||
+    !/^\/?\d*$/.test(url.pathname) ||
+    url.search ||
+    url.hash
+  ) {
+    throw problemAt(
+      'fleet.store',
+      'must look like redis://[USER:PASSWORD@]HOST[:PORT][/DATABASE], or rediss:// for TLS. ' +
+        'Put a password that has / ? or # in fleet.store_password',
+    );
+  }
+  const isSecure = /(rediss|valkeys):/.test(url.protocol);
+  if (fleet.store_ca !== undefined && !isSecure)
+    throw problemAt('fleet.store_ca', 'needs TLS: write rediss:// in fleet.store');
+  return {
+    host: url.hostname.replace(/^\[|\]$/g, ''),
+    port: Number(url.port || 6379),
+    database: Number(url.pathname.slice(1)),
+    username: decodePercents(url.username) || undefined,
+    password: fleet.store_password ?? (decodePercents(url.password) || undefined),
+    tls: isSecure ? { ca: readAuthority('fleet.store_ca', fleet.store_ca, baseDir) } : undefined,
+    sentinels: fleet.sentinels?.map((address) => onTcp('fleet.sentinels', address)),
+    sentinelPassword: fleet.sentinel_password,
+  };
+}

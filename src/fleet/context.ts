@@ -1,0 +1,21 @@
+import type { Ledger } from '../owners/ledger.js';
+import type { TcpAddress } from '../sessions/worker.js';
+import type { Log } from '../system/log.js';
+import type { Memory } from './memory.js';
+import type { Dial } from './messages.js';
+import type { Store } from './store.js';
+
+/** All that the fleet touches outside itself. The simulator puts its own behind each. */
+export interface FleetContext {
+  readonly name: string;
+  readonly address: TcpAddress;
+  readonly leaseMs: number;
+  readonly ledger: Ledger;
+  readonly store: Store;
+  readonly dial: Dial;
+  readonly log: Log;
+  readonly now: () => number;
+  remember(memory: Memory): void;
+  /** Answers an operator's question that another host passes on. */
+  report(topic: string): Promise<unknown>;
+}

@@ -1,0 +1,288 @@
+// Leases: which hosts live, and whether this one may still serve its sessions. No two clocks are compared.
+//
+// A host ends a peer's lease only after a whole lease in which it had the store, and heard of the peer neither there
+// nor directly. So each renewal, and each answer to a ping, is a promise for one lease. A host serves its sessions
+// only while it holds every peer's promise: none is then served on one host and called lost on another.
+import { messageOf } from '../system/log.js';
+import type { FleetContext } from './context.js';
+import type { Memory, RememberedPeer } from './memory.js';
+import type { HostLoad, HostRecord, KnownHost, Renewal } from './store.js';
+
+/** Allows for clocks that run at different rates. */
+const TRUSTED_SHARE = 0.9;
+/** How long the IDs of a host whose lease has ended stay taken. */
+export const ENDED_MEMORY_MS = 24 * 60 * 60 * 1000;
+
+export class Peer implements RememberedPeer {
+  record: HostRecord;
+  ended = false;
+  accused = false;
+  vouchedEpoch: string | undefined;
+  /** Its record as the store last gave it. */
+  stored: HostRecord | undefined = undefined;
+  heardAtMs: number;
+  promisedAtMs: number;
+
+  constructor(record: HostRecord, vouchedEpoch: string | undefined, heardAtMs: number, promisedAtMs: number) {
+    this.record = record;
+    this.vouchedEpoch = vouchedEpoch;
+    this.heardAtMs = heardAtMs;
+    this.promisedAtMs = promisedAtMs;
+  }
+}
+
+export class Membership {
+  readonly id: string;
+  readonly peers = new Map<string, Peer>();
+  /** Between renewals, and between pings. */
+  readonly beatMs: number;
+  /** What it asks its peers to grant. */
+  leaseMs: number;
+  ended: boolean;
+  epoch: string | undefined;
+  published: string | undefined;
+  /** Whether the last renewal succeeded. */
+  hasStore = false;
+  readonly #context: FleetContext;
+  readonly #load: () => HostLoad;
+  #life: number;
+  #beat = 0;
+  #renewing = false;
+  #dueAtMs = 0;
+  #renewedAtMs = -Infinity;
+  #epochIsOld = false;
+  #sureUntilMs = -Infinity;
+  #lastSureAtMs: number;
+  #forgetting: { host: string; cursor: string } | undefined;
+  #saved = '';
+
+  constructor(context: FleetContext, memory: Memory, load: () => HostLoad) {
+    this.#context = context;
+    this.#load = load;
+    this.id = memory.id;
+    this.leaseMs = context.leaseMs;
+    this.beatMs = Math.min(500, context.leaseMs / 10);
+    this.#life = memory.life;
+    this.ended = memory.ended;
+    this.epoch = memory.epoch;
+    this.published = memory.published;
+    this.#lastSureAtMs = context.now();
+    for (const { record, ended, accused, vouchedEpoch } of memory.peers) {
+      const peer = new Peer(record, vouchedEpoch, context.now(), -Infinity);
+      this.peers.set(record.id, Object.assign(peer, { ended, accused }));
+    }
+    this.#changed();
+  }
+
+  get record(): HostRecord {
+    const { id, leaseMs, epoch, published } = this;
+    const { name, address } = this.#context;
+    return { id, name, address, life: this.#life, leaseMs, beat: this.#beat, epoch, published, load: this.#load() };
+  }
+
+  /** Whether no peer can have called this host's sessions lost. */
+  get isSure(): boolean {
+    return this.#context.now() < this.#sureUntilMs;
+  }
+
+  /** Whether an ID that the store lacks is held by no host. */
+  get isSettled(): boolean {
+    if (!this.hasStore || !this.#epochIsOld || this.published !== this.epoch) return false;
+    for (const { ended, record } of this.peers.values()) if (!ended && record.published !== this.epoch) return false;
+    return true;
+  }
+
+  living(): Peer[] {
+    return [...this.peers.values()].filter(({ ended }) => !ended);
+  }
+
+  tick(): void {
+    const nowMs = this.#context.now();
+    if (this.isSure) this.#lastSureAtMs = nowMs;
+    // The fleet may have forgotten by now that it ended this lease.
+    else if (nowMs - this.#lastSureAtMs > ENDED_MEMORY_MS / 2) this.#end();
+    if (nowMs >= this.#dueAtMs) this.renew();
+  }
+
+  renew(done?: () => void): void {
+    const { store, now } = this.#context;
+    if (this.#renewing && !done) return;
+    const sentAtMs = now();
+    this.#renewing = true;
+    this.#dueAtMs = sentAtMs + this.beatMs;
+    this.#beat = Math.max(this.#beat + 1, sentAtMs);
+    store.renew(this.record, [...this.peers.values()], (renewal) => {
+      this.#renewing = false;
+      if (renewal) this.#renewed(renewal, sentAtMs);
+      else this.onStoreFailed();
+      done?.();
+    });
+  }
+
+  onStoreFailed(): void {
+    this.hasStore = false;
+    this.#dueAtMs = 0;
+  }
+
+  onPublished(epoch: string): void {
+    this.published = epoch;
+    this.#dueAtMs = 0;
+    this.#changed();
+  }
+
+  /** Takes a peer's own word, and says what this host can promise it. */
+  hear(record: HostRecord): 'promise' | 'ended' | 'nothing' {
+    const peer = this.#learn(record);
+    if (record.life < peer.record.life) return 'ended';
+    peer.record = record;
+    if (peer.ended) return 'ended';
+    peer.heardAtMs = this.#context.now();
+    return peer.accused ? 'nothing' : 'promise';
+  }
+
+  /** The answer to a ping that was sent at `sentAtMs`, in the life `life`. */
+  onAnswer(peer: Peer, answer: ReturnType<Membership['hear']>, life: number, sentAtMs: number): void {
+    if (life !== this.#life) return;
+    if (answer === 'ended') this.#end();
+    else if (answer === 'promise') this.#promise(peer, sentAtMs);
+  }
+
+  /** Its gateway is not running, and the next would have to watch for a whole lease. */
+  onRefused(peer: Peer, sentAtMs: number): void {
+    if (this.#holdsPromise(peer)) this.#promise(peer, sentAtMs);
+  }
+
+  /** Call it once all the sessions of the lease that ended are lost. */
+  rejoin(): void {
+    this.#life++;
+    this.ended = false;
+    this.published = undefined;
+    this.#dueAtMs = 0;
+    this.#lastSureAtMs = this.#context.now();
+    for (const peer of this.peers.values()) peer.vouchedEpoch = undefined;
+    this.#changed();
+  }
+
+  /** Spares the peers the wait for this host's lease to end. */
+  leave(done: () => void): void {
+    this.#end();
+    this.renew(() => this.#context.store.endLease(this.record, done));
+  }
+
+  #renewed({ epoch, epochAgeMs, hosts }: Renewal, sentAtMs: number): void {
+    const { now, log } = this.#context;
+    const wasWatching = this.hasStore && epoch === this.epoch && now() - this.#renewedAtMs < this.leaseMs / 2;
+    if (this.epoch !== undefined && epoch !== this.epoch) {
+      log.warn(
+        {},
+        "the fleet's store was emptied, restarted or failed over, so all hosts publish their sessions again",
+      );
+    }
+    const living = new Set(this.living());
+    const listed = new Set(hosts.map(({ record }) => record.id));
+    for (const { id } of [...this.peers.values()].map(({ record }) => record)) {
+      if (!listed.has(id) && this.peers.get(id)?.ended) this.peers.delete(id);
+    }
+    for (const host of hosts) this.#read(host);
+    for (const peer of this.peers.values()) {
+      peer.accused = false;
+      if (!wasWatching && !peer.ended) peer.heardAtMs = now();
+      // A new epoch does not know of a lease that this peer ended in the last, until the peer has told it.
+      const told = (peer.vouchedEpoch ?? epoch) === epoch || peer.stored?.epoch === epoch;
+      if (told || this.#holdsPromise(peer) || !living.has(peer)) {
+        peer.vouchedEpoch = epoch;
+        peer.promisedAtMs = Math.max(peer.promisedAtMs, sentAtMs);
+      } else if (peer.ended) this.#end();
+    }
+    this.hasStore = true;
+    this.epoch = epoch;
+    // By then a host that this one has never heard of has renewed too.
+    this.#epochIsOld = epochAgeMs >= 3 * this.beatMs;
+    this.#renewedAtMs = sentAtMs;
+    const overdue = this.living().filter((peer) => now() - peer.heardAtMs >= peer.record.leaseMs);
+    for (const peer of overdue) peer.accused = true;
+    this.#changed();
+    for (const { stored } of overdue) if (stored) this.#context.store.endLease(stored, () => this.renew());
+    this.#forgetOne();
+  }
+
+  #read({ record, ended }: KnownHost): void {
+    if (record.id === this.id) {
+      if (!ended || record.life < this.#life) return;
+      this.#life = record.life;
+      this.#end();
+      return;
+    }
+    const peer = this.#learn(record);
+    const hasRenewed = record.beat !== peer.stored?.beat;
+    peer.stored = record;
+    if (record.life < peer.record.life || peer.ended) return;
+    if (hasRenewed && record.beat !== peer.record.beat) peer.record = record;
+    if (hasRenewed || ended) peer.heardAtMs = this.#context.now();
+    if (!ended) return;
+    peer.ended = true;
+    this.#context.log.warn({ host: record.name }, 'a host has left or its lease has ended, so its sessions are lost');
+  }
+
+  #learn(record: HostRecord): Peer {
+    const known = this.peers.get(record.id);
+    if (known && record.life <= known.record.life) return known;
+    const peer = known ?? new Peer(record, this.epoch, this.#context.now(), this.#renewedAtMs);
+    this.peers.set(record.id, Object.assign(peer, { record, ended: false, heardAtMs: this.#context.now() }));
+    this.#changed();
+    return peer;
+  }
+
+  /** The living host with the lowest ID clears away what a host that never came back has left. */
+  #forgetOne(): void {
+    const { now, store } = this.#context;
+    if (this.living().some(({ record }) => record.id < this.id)) return;
+    const old = [...this.peers.values()].find(({ ended, heardAtMs }) => ended && now() - heardAtMs > ENDED_MEMORY_MS);
+    if (!old) return;
+    const host = old.record.id;
+    store.forget(host, this.#forgetting?.host === host ? this.#forgetting.cursor : '0', (cursor = '0') => {
+      this.#forgetting = { host, cursor };
+    });
+  }
+
+  #holdsPromise(peer: Peer): boolean {
+    return this.#context.now() < peer.promisedAtMs + this.#context.leaseMs * TRUSTED_SHARE;
+  }
+
+  #promise(peer: Peer, atMs: number): void {
+    peer.promisedAtMs = Math.max(peer.promisedAtMs, atMs);
+    this.#reckon();
+  }
+
+  #end(): void {
+    if (this.ended) return;
+    this.ended = true;
+    this.#changed();
+  }
+
+  #reckon(): void {
+    let oldestMs = Infinity;
+    for (const peer of this.peers.values()) if (!peer.ended) oldestMs = Math.min(oldestMs, peer.promisedAtMs);
+    this.#sureUntilMs = this.ended ? -Infinity : oldestMs + this.#context.leaseMs * TRUSTED_SHARE;
+  }
+
+  #changed(): void {
+    this.#reckon();
+    const { id, ended, epoch, published } = this;
+    const peers = [...this.peers.values()].map(({ record, ended, accused, vouchedEpoch }) => ({
+      record,
+      ended,
+      accused,
+      vouchedEpoch,
+    }));
+    const memory = { id, life: this.#life, ended, epoch, published, peers };
+    const lasting = JSON.stringify(memory, (key, value) => (key === 'load' || key === 'beat' ? undefined : value));
+    if (lasting === this.#saved) return;
+    this.#saved = lasting;
+    try {
+      this.#context.remember(memory);
+    } catch (error) {
+      this.#context.log.error({}, `cannot store what this host knows of the fleet: ${messageOf(error)}`);
+    }
+  }
+}

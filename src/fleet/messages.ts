@@ -1,0 +1,55 @@
+// What two hosts say over a link. The guest dials, and acts as one more front of the host that it visits.
+import type { Refusal } from '../sessions/refusals.js';
+import type { TicketAnswer, TicketMessage } from '../sessions/remote-desk.js';
+import type { TcpAddress } from '../sessions/worker.js';
+import type { HostLoad, HostRecord } from './store.js';
+
+/** A host has a session by this hash, work under this key, or this worker. */
+export type Wanted = { hash: string } | { key: string } | { worker: string };
+
+/** `lose` says that the asker has a session by this hash too. */
+export type Question = { has: Wanted } | { lose: string } | { report: string };
+
+export type ToHost = TicketMessage | ['ping', HostRecord, number] | ['ask', number, Question] | ['here'];
+
+export type ToGuest =
+  | TicketAnswer
+  | ['pong', HostRecord, 'promise' | 'ended' | 'nothing', number, number]
+  | ['load', HostLoad]
+  | ['answer', number, unknown]
+  | ['still there?'];
+
+/** No client sees this: the host that accepted the request looks again for where it belongs. */
+export const ELSEWHERE: Refusal & { elsewhere: true } = {
+  kind: 'unavailable',
+  message: 'This host cannot take the request.',
+  elsewhere: true,
+};
+
+/** Delivers in order, until either end closes it. */
+export interface Wire<Out> {
+  send(message: Out): void;
+  close(): void;
+}
+
+export interface WireEnd<In> {
+  receive(message: In): void;
+  closed(): void;
+}
+
+export interface Dialed extends Wire<ToHost> {
+  /** Where a front reaches one of that host's workers, for as long as this wire is open. */
+  addressOf(worker: string): TcpAddress;
+}
+
+export interface DialFailure {
+  readonly message: string;
+  /** `absent`: nothing listens there. `denied`: the two hosts' settings do not fit. */
+  readonly kind: 'absent' | 'denied' | 'unreachable';
+}
+
+export type Dial = (
+  to: HostRecord,
+  opened: (wire: Dialed) => WireEnd<ToGuest>,
+  failed: (failure: DialFailure) => void,
+) => void;

@@ -1,0 +1,107 @@
+import { once } from 'node:events';
+import http from 'node:http';
+import https from 'node:https';
+import type { Socket } from 'node:net';
+import { connect, ignore } from '../proxy/connections.js';
+import { headText } from '../proxy/fields.js';
+import { PASSAGE_ERROR } from '../proxy/passage.js';
+import { tunnel } from '../proxy/streams.js';
+import type { FleetSettings } from '../sessions/fleet-settings.js';
+import { OWNER_HEADER, randomId } from '../sessions/ids.js';
+import { codeOf } from '../system/log.js';
+import type { Fleet } from './fleet.js';
+import { GUEST, isProof, LINK_PATH, NONCE, PASSAGE_PATH, PROOF, PROTOCOL, proofOf, upgradeHead } from './handshake.js';
+import type { ToGuest } from './messages.js';
+import { SocketWire } from './socket-wire.js';
+
+const HANDSHAKE_TIMEOUT_MS = 5000;
+const SWITCHING = 'HTTP/1.1 101 Switching Protocols';
+const NOT_FOR_CLIENTS = 'This port is fleet.listen, for the gateways of a fleet alone.\n';
+
+function turnAway(socket: Socket, status: number, fields: string[] = []): void {
+  socket.write(headText(`HTTP/1.1 ${status} ${http.STATUS_CODES[status]}`, ['content-length', '0', ...fields]));
+  socket.destroySoon();
+}
+
+/** `fleet.listen`: each peer's link, and the passages through which its fronts reach this host's workers. */
+export class FleetPort {
+  readonly #settings: FleetSettings;
+  readonly #fleet: Fleet;
+  readonly #server: http.Server | https.Server;
+  /** The passages of each open link, by its pass. */
+  readonly #passages = new Map<string, Set<Socket>>();
+
+  constructor(settings: FleetSettings, fleet: Fleet) {
+    this.#settings = settings;
+    this.#fleet = fleet;
+    const { tls } = settings;
+    const options = { requestTimeout: HANDSHAKE_TIMEOUT_MS, connectionsCheckingInterval: 1000, noDelay: true };
+    this.#server = tls
+      ? https.createServer({ ...options, ...tls, handshakeTimeout: HANDSHAKE_TIMEOUT_MS })
+      : http.createServer(options);
+    this.#server.on('request', (_, response) => response.writeHead(401, { connection: 'close' }).end(NOT_FOR_CLIENTS));
+    this.#server.on('upgrade', ({ url = '', headers }: http.IncomingMessage, socket: Socket) => {
+      socket.on('error', ignore);
+      if (url === PASSAGE_PATH) this.#pass(socket, headers);
+      else this.#link(socket, url, headers);
+    });
+  }
+
+  async listen(): Promise<void> {
+    await once(this.#server.listen({ ...this.#settings.listen, backlog: 16_384, exclusive: true }), 'listening');
+    this.#server.on('error', (error) => this.#fleet.context.log.error({}, `cannot accept a peer: ${error.message}`));
+  }
+
+  setCertificate({ tls }: FleetSettings): void {
+    if (tls && this.#server instanceof https.Server) this.#server.setSecureContext(tls);
+  }
+
+  close(): void {
+    this.#server.close();
+    this.#server.closeAllConnections();
+  }
+
+  #link(socket: Socket, url: string, headers: http.IncomingHttpHeaders): void {
+    const { secret } = this.#settings;
+    const { id } = this.#fleet.membership;
+    const guest = String(headers[GUEST]);
+    const nonce = String(headers[NONCE]);
+    if (!isProof(headers[PROOF], proofOf(secret, 'guest', guest, nonce))) turnAway(socket, 401);
+    else if (headers.upgrade !== PROTOCOL) turnAway(socket, 426);
+    else if (url !== `${LINK_PATH}/${id}`) turnAway(socket, 410);
+    else {
+      const ownNonce = randomId();
+      const pass = proofOf(secret, 'passage', id, nonce, ownNonce);
+      const passages = new Set<Socket>();
+      this.#passages.set(pass, passages);
+      socket.write(upgradeHead(SWITCHING, [NONCE, ownNonce, PROOF, proofOf(secret, 'host', id, nonce)]));
+      // The link's tickets end with it, and no request may reach a worker without one.
+      const wire = new SocketWire<ToGuest>(socket, () => {
+        this.#passages.delete(pass);
+        for (const passage of passages) passage.destroy();
+      });
+      wire.listen(this.#fleet.welcome(guest, wire), this.#fleet.context.log);
+    }
+  }
+
+  #pass(socket: Socket, headers: http.IncomingHttpHeaders): void {
+    const passages = this.#passages.get(String(headers[PROOF]));
+    const worker = this.#fleet.context.ledger.context.workers.get(String(headers[OWNER_HEADER]));
+    if (!passages) turnAway(socket, 401);
+    else if (!worker) turnAway(socket, 502, [PASSAGE_ERROR, 'ECONNREFUSED']);
+    else {
+      const cancel = connect(worker.address, (result) => {
+        if (result instanceof Error) return turnAway(socket, 502, [PASSAGE_ERROR, codeOf(result) ?? 'EIO']);
+        socket.write(upgradeHead(SWITCHING, []));
+        tunnel(socket, result, ignore, ignore);
+      });
+      passages.add(socket);
+      // A guest stops sending only when it has dropped the request.
+      socket.once('end', () => socket.destroySoon());
+      socket.once('close', () => {
+        passages.delete(socket);
+        cancel();
+      });
+    }
+  }
+}

@@ -1,0 +1,213 @@
+import type { Admission, Ending, Holder, Intent, Outcome, Ticket } from '../sessions/desk.js';
+import { hashId } from '../sessions/ids.js';
+import { type Session, step } from '../sessions/lifecycle.js';
+import { MISMATCH, NEEDS_ONE_WORKER, type Refusal, refusal, refusalFor } from '../sessions/refusals.js';
+import type { Fleet } from './fleet.js';
+import { HomeTicket } from './home-ticket.js';
+import { hashesOf, needsRoom, UNDECIDED } from './intents.js';
+import type { Place } from './locator.js';
+import type { Seed } from './placer.js';
+
+const QUICK_DETOURS = 2;
+const HOST_SILENT = refusal('unavailable', 'A host of the fleet does not answer. Nothing was sent; try again.');
+const LOST: Session | undefined = step(
+  step(undefined, { type: 'seed', owner: '' }, 0),
+  { type: 'lose', cause: 'lease_ended' },
+  0,
+);
+
+/** A request on the host that accepted it: finds the host where it belongs, and takes a ticket there. */
+export class RoutedTicket implements Ticket, Holder, Seed {
+  readonly arrivedAtMs: number;
+  isTrying = false;
+  readonly #fleet: Fleet;
+  readonly #intent: Intent;
+  readonly #holder: Holder;
+  readonly #hashes: string[];
+  /** The ticket on `#host`. */
+  #target: Ticket | undefined = undefined;
+  #host = '';
+  #placing = false;
+  #admitted = false;
+  #detours = 0;
+  #stuckSinceMs: number | undefined = undefined;
+  #over = false;
+
+  constructor(fleet: Fleet, intent: Intent, holder: Holder) {
+    this.#fleet = fleet;
+    this.#intent = intent;
+    this.#holder = holder;
+    this.#hashes = hashesOf(intent);
+    this.arrivedAtMs = fleet.context.now();
+  }
+
+  get key(): string | undefined {
+    return this.#intent.key;
+  }
+
+  get cannotWait(): boolean {
+    return this.#intent.cannotWait === true;
+  }
+
+  admit(): void {
+    const { locator, membership } = this.#fleet;
+    const { role, key, call, refused } = this.#intent;
+    if (this.#over) return;
+    // Only a call's refusal concerns its session.
+    if (refused && call === undefined) this.refuse(refused);
+    else if (role === 'coordinated' && membership.living().length > 0) this.refuse(NEEDS_ONE_WORKER);
+    else if (role === 'follow') locator.seek({ key: key ?? '' }, (place) => this.#toFinder(place));
+    else locator.findSession(this.#hashes, (place) => this.#checkOtherId(place));
+  }
+
+  tryHost(host: string): void {
+    this.#placing = true;
+    this.#fleet.placer.count(host, 1);
+    this.#go(host, true);
+  }
+
+  refuse(problem: Refusal): void {
+    this.#fleet.placer.queue.delete(this);
+    this.#holder.onAdmission({ refusal: problem });
+  }
+
+  onAdmission(admission: Admission): void {
+    const { locator, membership, placer } = this.#fleet;
+    const wasPlacing = this.#stopPlacing();
+    if ('refusal' in admission && 'elsewhere' in admission.refusal) {
+      for (const hash of this.#hashes) locator.forget(hash);
+      this.#target?.finish('done');
+      this.#target = undefined;
+      if (++this.#detours <= QUICK_DETOURS) this.admit();
+      else if (wasPlacing) this.#fleet.later(() => this.admit());
+      else this.#pause(UNDECIDED, this.#intent.call !== undefined);
+      return;
+    }
+    placer.queue.delete(this);
+    this.#admitted = true;
+    const [hash] = this.#hashes;
+    if (wasPlacing && hash !== undefined && this.#host !== membership.id) locator.remember(hash, this.#host);
+    this.#holder.onAdmission(admission);
+  }
+
+  onCut(problem: Refusal): void {
+    this.#holder.onCut(problem);
+  }
+
+  onRevoked(problem: Refusal): void {
+    this.#stopPlacing();
+    this.#target = undefined;
+    if (this.#admitted) this.#holder.onRevoked(problem);
+    else this.admit();
+  }
+
+  retry(reason: string): void {
+    this.#admitted = false;
+    if (this.#target) this.#target.retry(reason);
+    else this.admit();
+  }
+
+  withdraw(problem?: Refusal): void {
+    this.#admitted = false;
+    // Without a refusal to wait for, only `finish` can follow.
+    this.#over ||= problem === undefined;
+    if (this.#target) this.#target.withdraw(problem);
+    else if (problem) this.refuse(problem);
+  }
+
+  settle(outcome: Outcome, done: (problem: Refusal | undefined) => void): void {
+    // Without a target, `onRevoked` has told the holder to stop.
+    this.#target?.settle(outcome, done);
+  }
+
+  touch(): void {
+    this.#target?.touch();
+  }
+
+  markEndless(): void {
+    this.#target?.markEndless?.();
+  }
+
+  finish(ending: Ending, done?: () => void): void {
+    const { placer } = this.#fleet;
+    this.#over = true;
+    this.#stopPlacing();
+    placer.queue.delete(this);
+    if (this.#target) this.#target.finish(ending, done);
+    else done?.();
+  }
+
+  /** The ledger compares the two IDs only if they are on one host. */
+  #checkOtherId(place: Place): void {
+    const { otherId } = this.#intent;
+    if (otherId === undefined) {
+      this.#toPlace(place);
+      return;
+    }
+    this.#fleet.locator.findSession([hashId(otherId)], (other) => {
+      const differs =
+        typeof other === 'object' && (typeof place === 'object' ? place.host !== other.host : place === 'nowhere');
+      if (differs && !this.#over) this.refuse(MISMATCH);
+      else this.#toPlace(place);
+    });
+  }
+
+  #toPlace(place: Place): void {
+    const { locator, membership, placer } = this.#fleet;
+    const intent = this.#intent;
+    const { role, id, call, worker, refused } = intent;
+    if (this.#over) return;
+    if (typeof place === 'object') this.#go(place.host, false);
+    // A client would carry on after a refused call, and only the session's host can make up for that.
+    else if (place === 'silent') this.#pause(HOST_SILENT, call !== undefined);
+    else if (refused) this.refuse(refused);
+    else if (place === 'undecided') this.#pause(UNDECIDED, false);
+    else if (place === 'ended')
+      this.refuse(refusalFor(role === 'seed' || role === 'close' ? 'owner_gone' : 'session_lost', LOST));
+    else if (!needsRoom(intent) && role !== 'close' && id !== undefined)
+      this.refuse(refusalFor('session_lost', undefined));
+    else if (needsRoom(intent) && !membership.isSettled) this.#pause(UNDECIDED, false);
+    else if (worker !== undefined && (id === undefined || role !== 'close')) {
+      locator.seek({ worker }, (found) => this.#toFinder(found));
+    } else if (needsRoom(intent)) {
+      this.#stuckSinceMs = undefined;
+      placer.place(this);
+    } else this.#go(placer.anyHost(), true);
+  }
+
+  /** If no host has the key or the worker, this host's ledger says so. */
+  #toFinder(place: Place): void {
+    if (this.#over) return;
+    if (place === 'silent') this.#pause(HOST_SILENT, false);
+    else this.#go(typeof place === 'object' ? place.host : this.#fleet.membership.id, true);
+  }
+
+  #go(host: string, placed: boolean): void {
+    const fleet = this.#fleet;
+    const intent = placed ? { ...this.#intent, placed } : this.#intent;
+    this.#host = host;
+    this.#target =
+      host === fleet.membership.id
+        ? new HomeTicket(fleet, intent, this, undefined, this.#hashes)
+        : fleet.links.get(host)?.ticket(intent, this);
+    if (this.#target) this.#target.admit();
+    else {
+      this.#stopPlacing();
+      this.#pause(HOST_SILENT, true);
+    }
+  }
+
+  #pause(problem: Refusal, endlessly: boolean): void {
+    const { context, patienceMs } = this.#fleet;
+    this.#stuckSinceMs ??= context.now();
+    if (endlessly || context.now() - this.#stuckSinceMs < patienceMs) this.#fleet.later(() => this.admit());
+    else this.refuse(problem);
+  }
+
+  #stopPlacing(): boolean {
+    const was = this.#placing;
+    if (was) this.#fleet.placer.count(this.#host, -1);
+    this.#placing = false;
+    return was;
+  }
+}

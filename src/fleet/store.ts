@@ -1,0 +1,68 @@
+// What the fleet needs of its store. The store may forget at any time: it then starts a new epoch.
+import type { TcpAddress } from '../sessions/worker.js';
+
+export interface HostLoad {
+  /** Those that are ready. */
+  readonly workers: number;
+  /** Open sessions, and seeds under way. */
+  readonly sessions: number;
+  /** How many more it would take now. */
+  readonly room: number;
+  readonly draining: boolean;
+}
+
+/** What a host says of itself, to the store and to its peers. */
+export interface HostRecord {
+  readonly id: string;
+  readonly name: string;
+  readonly address: TcpAddress;
+  /** Counts its leases. A host whose lease has ended comes back in its next life, without its sessions. */
+  readonly life: number;
+  readonly leaseMs: number;
+  /** Differs at each renewal. */
+  readonly beat: number;
+  /** The last epoch that it has told what it remembers of the fleet, and the last that has all its IDs. */
+  readonly epoch: string | undefined;
+  readonly published: string | undefined;
+  readonly load: HostLoad;
+}
+
+export interface KnownHost {
+  readonly record: HostRecord;
+  /** Whether the lease of the record's life has ended. */
+  readonly ended: boolean;
+}
+
+export interface Renewal {
+  readonly epoch: string;
+  readonly epochAgeMs: number;
+  /** The caller too. */
+  readonly hosts: KnownHost[];
+}
+
+export interface Holding {
+  /** Undefined if no host holds the ID. */
+  readonly host: string | undefined;
+  readonly ended: boolean;
+}
+
+/** Undefined is a failure, after which the command may or may not have run. */
+export type Done<Result> = (result: Result | undefined) => void;
+
+/**
+ * One host's connection. Commands run in their order. After a failure, or in a new epoch, all fail until `renew`
+ * has succeeded, and none that was sent before can still run.
+ */
+export interface Store {
+  /** In an epoch that is new to the caller, it also fills in the hosts that the caller remembers. */
+  renew(own: HostRecord, remembered: KnownHost[], done: Done<Renewal>): void;
+  /** Does nothing if the host has renewed since `record`. */
+  endLease(record: HostRecord, done: Done<true>): void;
+  lookUp(hash: string, done: Done<Holding>): void;
+  /** Gives the holder, which is the caller unless another was first. */
+  acquire(hash: string, done: Done<Holding>): void;
+  /** Gives the hashes to publish that another host has taken in this epoch, each with that host. */
+  sync(publish: string[], release: string[], done: Done<[hash: string, host: string][]>): void;
+  /** Removes some IDs of a host whose lease has ended, and in the end the host. Starts and ends with cursor 0. */
+  forget(host: string, cursor: string, done: Done<string>): void;
+}

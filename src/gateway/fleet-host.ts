@@ -1,0 +1,144 @@
+import { hostname } from 'node:os';
+import type { Progress } from '../admin/control.js';
+import type { FleetStatus } from '../admin/status.js';
+import { dialer } from '../fleet/dial.js';
+import { Fleet } from '../fleet/fleet.js';
+import { MemoryFile } from '../fleet/memory.js';
+import { FleetPort } from '../fleet/port.js';
+import type { HostLoad, HostRecord } from '../fleet/store.js';
+import { ValkeyStore } from '../fleet/valkey-store.js';
+import type { Ledger } from '../owners/ledger.js';
+import type { FleetSettings } from '../sessions/fleet-settings.js';
+import { formatAddress } from '../sessions/worker.js';
+import { nowMs } from '../system/clock.js';
+import { until } from '../system/wait.js';
+import { listenError } from './premises.js';
+
+const TICK_MS = 25;
+const FAREWELL_MS = 1000;
+
+export interface FleetOwner {
+  readonly runtimeDir: string;
+  readonly ledger: Ledger;
+  report(topic: string): Promise<unknown>;
+  onReadiness(): void;
+}
+
+/** This gateway as a host of a fleet: the real store, port and clock behind `Fleet`. */
+export class FleetHost {
+  readonly fleet: Fleet;
+  readonly port: FleetPort;
+  /** Whether a load balancer should send requests here. */
+  isReady = false;
+  readonly #settings: FleetSettings;
+  readonly #owner: FleetOwner;
+  readonly #store: ValkeyStore;
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(settings: FleetSettings, owner: FleetOwner) {
+    const { log } = owner.ledger.context;
+    const file = new MemoryFile(owner.runtimeDir, settings.name, settings.advertise);
+    const memory = file.load();
+    this.#settings = settings;
+    this.#owner = owner;
+    this.#store = new ValkeyStore(settings, memory.id, log);
+    const context = {
+      name: hostname(),
+      address: settings.advertise,
+      leaseMs: settings.leaseMs,
+      ledger: owner.ledger,
+      store: this.#store,
+      dial: dialer(settings, memory.id, log),
+      log,
+      now: nowMs,
+      remember: file.save.bind(file),
+      report: owner.report,
+    };
+    this.fleet = new Fleet(context, memory);
+    this.port = new FleetPort(settings, this.fleet);
+  }
+
+  /** Before the workers are ready, so that adopted sessions keep their lease. */
+  async start(): Promise<void> {
+    await this.port.listen().catch((error) => {
+      throw listenError('fleet.listen', this.#settings.listen, error);
+    });
+    this.#timer = setInterval(() => this.#tick(), TICK_MS);
+  }
+
+  /** Throws if the settings cannot be right. A store that is merely down stops no gateway. */
+  async joined(): Promise<void> {
+    const { membership, links, patienceMs } = this.fleet;
+    const living = () => [...links.values()].filter(({ peer }) => !peer.ended);
+    const isLinked = () => membership.isSettled && living().every((link) => link.isOpen || link.failure);
+    await until(() => isLinked() || this.#store.denied || this.fleet.stopping, patienceMs);
+    if (this.#store.denied)
+      throw new Error(`the fleet's store refuses this host: ${this.#store.problem}. Check fleet.store`);
+    const denial = living().find(({ failure }) => failure?.kind === 'denied')?.failure;
+    if (denial && !living().some(({ isOpen }) => isOpen)) throw new Error(denial.message);
+  }
+
+  status(): FleetStatus {
+    const { membership, links } = this.fleet;
+    const row = ({ id, name, address }: HostRecord, { workers, sessions, draining }: HostLoad, problem?: string) => ({
+      id,
+      name,
+      address: formatAddress(address),
+      state: (problem ?? (draining ? 'draining' : 'ready')) as FleetStatus['hosts'][number]['state'],
+      workers: problem === 'gone' ? 0 : workers,
+      sessions: problem === 'gone' ? 0 : sessions,
+    });
+    const own = membership.record;
+    const peers = [...links.values()].map(({ peer, load, isLively }) =>
+      row(peer.record, load, peer.ended ? 'gone' : isLively ? undefined : 'unreachable'),
+    );
+    const hosts = [row(own, own.load, membership.isSure ? undefined : 'unreachable'), ...peers];
+    return {
+      name: this.#settings.name,
+      host: own.id,
+      store: membership.isSettled ? 'ready' : membership.hasStore ? 'publishing' : 'unreachable',
+      hosts: hosts.sort((a, b) => a.address.localeCompare(b.address, 'en', { numeric: true })),
+    };
+  }
+
+  /** What every host whose lease holds says on a topic. One that does not answer is named through `progress`. */
+  async survey(topic: string, progress: Progress): Promise<{ host: string; report: unknown }[]> {
+    const peers = [...this.fleet.links.values()]
+      .filter(({ peer }) => !peer.ended)
+      .map(async (link) => {
+        const host = formatAddress(link.peer.record.address);
+        const report = await new Promise((resolve) => link.ask({ report: topic }, resolve));
+        if (report === undefined) progress(`warning: the host at ${host} does not answer, and is left out`);
+        return report ? [{ host, report }] : [];
+      });
+    const own = { host: formatAddress(this.#settings.advertise), report: await this.#owner.report(topic) };
+    return [own, ...(await Promise.all(peers)).flat()];
+  }
+
+  /** With `holdMs`, its sessions outlive this gateway, and peers wait that long for the next. */
+  async stop(holdMs: number | undefined): Promise<void> {
+    const { membership } = this.fleet;
+    let told = this.#timer === undefined;
+    const done = () => {
+      told = true;
+    };
+    clearInterval(this.#timer);
+    this.#timer = undefined;
+    this.fleet.close();
+    this.port.close();
+    if (holdMs !== undefined) membership.leaseMs = Math.max(membership.leaseMs, holdMs);
+    if (!told && holdMs === undefined) membership.leave(done);
+    else if (!told) membership.renew(done);
+    await until(() => told, FAREWELL_MS, 5);
+    this.#store.close();
+  }
+
+  #tick(): void {
+    if (!this.#timer) return;
+    const { membership, placer } = this.fleet;
+    if (this.fleet.tick()) setImmediate(() => this.#tick());
+    if (this.isReady === (membership.isSure && !placer.draining)) return;
+    this.isReady = !this.isReady;
+    this.#owner.onReadiness();
+  }
+}

@@ -1,0 +1,19 @@
+/** Sends all the messages of one turn of the event loop in one write, which is what makes asking another process cheap. */
+export class Outbox<Message> {
+  readonly #send: (batch: Message[]) => void;
+  #batch: Message[] = [];
+
+  constructor(send: (batch: Message[]) => void) {
+    this.#send = send;
+  }
+
+  post(message: Message): void {
+    if (this.#batch.push(message) === 1) setImmediate(this.flush);
+  }
+
+  readonly flush = (): void => {
+    const batch = this.#batch;
+    this.#batch = [];
+    if (batch.length > 0) this.#send(batch);
+  };
+}
