@@ -1,4 +1,5 @@
 import type { Socket } from 'node:net';
+import { StringDecoder } from 'node:string_decoder';
 import { type Log, messageOf } from '../system/log.js';
 import { Outbox } from '../system/outbox.js';
 import type { Wire, WireEnd } from './messages.js';
@@ -19,9 +20,10 @@ export class SocketWire<Out> implements Wire<Out> {
 
   listen<In>(end: WireEnd<In>, log: Log): void {
     const socket = this.#socket;
+    const decoder = new StringDecoder();
     let unfinished = '';
-    socket.setEncoding('utf8').on('data', (text: string) => {
-      const lines = text.split('\n');
+    socket.on('data', (bytes: Buffer) => {
+      const lines = decoder.write(bytes).split('\n');
       lines[0] = unfinished + lines[0];
       unfinished = lines.pop() ?? '';
       try {

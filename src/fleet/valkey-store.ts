@@ -1,4 +1,5 @@
 import { hash as digest } from 'node:crypto';
+import { isIP } from 'node:net';
 import { Valkey } from 'iovalkey';
 import type { FleetSettings } from '../sessions/fleet-settings.js';
 import { randomId } from '../sessions/ids.js';
@@ -12,7 +13,7 @@ const DENIED = /^(WRONGPASS|NOAUTH|NOPERM)|invalid password|cluster mode|^(MOVED
 
 function connect({ store, leaseMs }: FleetSettings): Valkey {
   const { host, port, database, username, password, sentinels, sentinelPassword } = store;
-  const tls = store.tls && { ca: store.tls.ca };
+  const tls = store.tls && { ca: store.tls.ca, servername: sentinels || isIP(host) ? undefined : host };
   const timeoutMs = Math.max(1000, leaseMs / 5);
   const viaSentinels = {
     name: host,
@@ -57,6 +58,7 @@ export class ValkeyStore implements Store {
   /** Empty from a failure until the next renewal. */
   #turn = '';
   #corked = false;
+  #closed = false;
 
   constructor(settings: FleetSettings, host: string, log: Log) {
     this.#prefix = `session-gateway:${settings.name}`;
@@ -66,7 +68,9 @@ export class ValkeyStore implements Store {
       .on('error', (error) => this.#failed(error))
       .on('close', () => {
         this.#turn = '';
-      });
+      })
+      // iovalkey gives up for good if Sentinel announces a failover while it is reconnecting.
+      .on('end', () => setTimeout(() => this.#closed || this.#client.connect().catch(() => {}), RECONNECT_MS).unref());
   }
 
   renew(own: HostRecord, remembered: KnownHost[], done: Done<Renewal>): void {
@@ -106,6 +110,7 @@ export class ValkeyStore implements Store {
   }
 
   close(): void {
+    this.#closed = true;
     this.#client.disconnect();
   }
 

@@ -6,7 +6,7 @@ const QUIET = { debug() {}, info() {}, warn() {}, error() {} };
 
 /** Loads a build of the gateway: the real one, or a copy with a fault planted in it. */
 export async function loadBuild(dist) {
-  const modules = ['owners/ledger.js', 'sessions/worker.js', 'sessions/ids.js'];
+  const modules = ['owners/ledger.js', 'sessions/worker.js', 'sessions/ids.js', 'fleet/fleet.js', 'fleet/memory.js'];
   return Object.assign({}, ...(await Promise.all(modules.map((path) => import(`${dist}/${path}`)))));
 }
 

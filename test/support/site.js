@@ -180,8 +180,9 @@ export class Site {
 
   async dispose() {
     const running = this.#processes.filter((child) => child.exitCode === null && child.signalCode === null);
+    for (const child of running) child.kill('SIGCONT');
     await ask(this.runtimeDir, { command: 'stop', keepWorkers: false, timeoutMs: 0 }).catch(() => {});
-    for (const child of running) child.kill('SIGCONT') && child.kill('SIGTERM');
+    for (const child of running) child.kill('SIGTERM');
     const stubborn = setTimeout(() => running.map((child) => child.kill('SIGKILL')), 15_000);
     await Promise.allSettled(running.map((child) => child.exited));
     clearTimeout(stubborn);

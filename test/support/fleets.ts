@@ -1,0 +1,34 @@
+import { freePort, waitFor } from './site.js';
+import { newSite } from './sites.js';
+import { Store } from './store.js';
+
+export const SECRET = 'a secret that is long enough';
+
+export function newStore(options?) {
+  return new Store(newSite(), options);
+}
+
+export async function newHost(store, config = {}) {
+  const fleet = { store: `redis://${store.address}`, listen: await freePort(), secret: SECRET, lease: '5s' };
+  return newSite({ sessions: { preset: 'nemo-gym-resources' }, fleet }).configure(config);
+}
+
+/** Until each host sees the store ready, and all the others. */
+export function whole(hosts) {
+  const isWhole = ({ fleet }) =>
+    fleet.store === 'ready' &&
+    fleet.hosts.filter(({ state, workers }) => state === 'ready' && workers > 0).length === hosts.length;
+  return waitFor(async () => (await Promise.all(hosts.map((host) => host.status()))).every(isWhole));
+}
+
+export async function startFleet(count, config = {}, given?) {
+  const store = given ?? (await newStore().start());
+  const hosts = await Promise.all(Array.from({ length: count }, async () => (await newHost(store, config)).start()));
+  await whole(hosts);
+  return { store, hosts };
+}
+
+/** A header that has a new session start on this host. */
+export async function on(host) {
+  return { 'x-ng-session-owner': (await host.workers())[0].id };
+}
