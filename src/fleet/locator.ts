@@ -42,8 +42,9 @@ export class Locator {
   seek(wanted: Wanted, done: (place: Place) => void): void {
     const { membership, links } = this.#fleet;
     const peers = membership.living();
+    const { view } = membership;
     if (this.has(wanted) || peers.length === 0) {
-      done(this.has(wanted) ? { host: membership.id } : 'nowhere');
+      done(this.has(wanted) ? { host: membership.id } : membership.isSure ? 'nowhere' : 'silent');
       return;
     }
     let left = peers.length;
@@ -51,7 +52,8 @@ export class Locator {
     for (const { record } of peers) {
       const answered = (answer: unknown) => {
         if (left <= 0) return;
-        if (answer === undefined) otherwise = 'silent';
+        // Where views differ, a host that this one has not heard of may have it.
+        if (answer !== view || membership.view !== view || !membership.isSure) otherwise = 'silent';
         left = answer === true ? 0 : left - 1;
         if (left === 0) done(answer === true ? { host: record.id } : otherwise);
       };

@@ -3,6 +3,7 @@
 // A host ends a peer's lease only after a whole lease in which it had the store, and heard of the peer neither there
 // nor directly. So each renewal, and each answer to a ping, is a promise for one lease. A host serves its sessions
 // only while it holds every peer's promise: none is then served on one host and called lost on another.
+import { hashId, shortHash } from '../sessions/ids.js';
 import { messageOf } from '../system/log.js';
 import type { FleetContext } from './context.js';
 import type { Memory, RememberedPeer } from './memory.js';
@@ -43,6 +44,8 @@ export class Membership {
   published: string | undefined;
   /** Whether the last renewal succeeded. */
   hasStore = false;
+  /** Equal on two hosts that agree on who lives. */
+  view = '';
   readonly #context: FleetContext;
   readonly #load: () => HostLoad;
   #life: number;
@@ -278,6 +281,7 @@ export class Membership {
     const memory = { id, life: this.#life, ended, epoch, published, peers };
     const lasting = JSON.stringify(memory, (key, value) => (key === 'load' || key === 'beat' ? undefined : value));
     if (lasting === this.#saved) return;
+    this.view = shortHash(hashId([id, ...this.living().map(({ record }) => record.id)].sort().join()));
     this.#saved = lasting;
     try {
       this.#context.remember(memory);

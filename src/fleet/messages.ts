@@ -7,7 +7,7 @@ import type { HostLoad, HostRecord } from './store.js';
 /** A host has a session by this hash, work under this key, or this worker. */
 export type Wanted = { hash: string } | { key: string } | { worker: string };
 
-/** `lose` says that the asker has a session by this hash too. */
+/** `has` is answered by true, or by the host's view of who lives. `lose` says that the asker has a session by this hash too. */
 export type Question = { has: Wanted } | { lose: string } | { report: string };
 
 export type ToHost = TicketMessage | ['ping', HostRecord, number] | ['ask', number, Question] | ['here'];

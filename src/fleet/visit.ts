@@ -69,8 +69,8 @@ export class Visit implements WireEnd<ToHost> {
   }
 
   #answer(question: Question, done: (answer: unknown) => void): void {
-    const { context, directory, locator } = this.#fleet;
-    if ('has' in question) done(locator.has(question.has));
+    const { context, directory, locator, membership } = this.#fleet;
+    if ('has' in question) done(locator.has(question.has) || membership.view);
     else if ('lose' in question) done(directory.lose(question.lose));
     else context.report(question.report).then(done, () => done(null));
   }

@@ -35,7 +35,12 @@ export class FleetSimulation {
     this.build = build;
     this.dice = random(seed);
     this.policy = { ...POLICY, maxSessions: this.dice.pick([2, Infinity]) };
-    this.hosts = ['a', 'b', 'c'].map((name) => ({ name, disk: new Disk(), memory: build.blankMemory(name), counters: new Map() }));
+    this.hosts = ['a', 'b', 'c'].map((name) => ({
+      name,
+      disk: new Disk(),
+      memory: build.blankMemory(name),
+      counters: new Map(),
+    }));
     for (const host of this.hosts) this.boot(host);
   }
 
@@ -50,7 +55,11 @@ export class FleetSimulation {
       ...host.disk.mount(run, this.check),
       ...shared,
       policy: this.policy,
-      workers: { get: (id) => (id === worker.id ? worker : undefined), all: () => [worker], verify: (_, done) => done() },
+      workers: {
+        get: (id) => (id === worker.id ? worker : undefined),
+        all: () => [worker],
+        verify: (_, done) => done(),
+      },
       closer: { available: false },
     });
     ledger.adopt();
@@ -59,13 +68,23 @@ export class FleetSimulation {
       host.memory = structuredClone(memory);
     };
     const dial = (to, opened, failed) => this.dial(run, to.id, opened, failed);
-    const context = { ...shared, name, address: { host: name }, leaseMs: LEASE_MS, ledger, store: run.store, dial, remember };
+    const context = {
+      ...shared,
+      name,
+      address: { host: name },
+      leaseMs: LEASE_MS,
+      ledger,
+      store: run.store,
+      dial,
+      remember,
+    };
     host.run = Object.assign(run, { ledger, worker, fleet: new this.build.Fleet(context, host.memory) });
   }
 
   dial(guest, name, opened, failed) {
     const { run } = this.hosts.find((host) => host.name === name);
-    const fail = (kind) => this.repairs.push({ atMs: this.now, run: () => guest.dead || failed({ kind, message: '' }) });
+    const fail = (kind) =>
+      this.repairs.push({ atMs: this.now, run: () => guest.dead || failed({ kind, message: '' }) });
     if (run.silent || run.paused || !this.network.reaches(guest.name, name)) return fail('unreachable');
     if (run.dead) return fail('absent');
     const ends = new Map();
@@ -73,7 +92,10 @@ export class FleetSimulation {
       const pipe = new Pipe(this.network, from, to);
       const close = () => from.wires.delete(close) && pipe.send(() => ends.get(to).closed());
       from.wires.add(close);
-      return { send: (message) => from.wires.has(close) && pipe.send((copy) => ends.get(to).receive(copy), message), close };
+      return {
+        send: (message) => from.wires.has(close) && pipe.send((copy) => ends.get(to).receive(copy), message),
+        close,
+      };
     };
     const visit = run.fleet.welcome(guest.name, wire(run, guest));
     ends.set(run, visit);
@@ -131,7 +153,8 @@ export class FleetSimulation {
   work(episode, request, { name, counters }) {
     const id = episode.id ?? `minted-${++this.#count}`;
     Object.assign(request, { phase: 'ran', id, host: name });
-    if (request.role === 'use' || request.role === 'end') this.check(name === episode.host, 'nothing reaches another host');
+    if (request.role === 'use' || request.role === 'end')
+      this.check(name === episode.host, 'nothing reaches another host');
     if (request.role === 'use') counters.set(id, (counters.get(id) ?? 0) + 1);
     request.count = counters.get(id);
     this.seen.add(name === request.run.name ? 'local' : 'forwarded');
@@ -161,7 +184,8 @@ export class FleetSimulation {
     const host = pick(this.hosts);
     const { run, name } = host;
     const others = this.hosts.filter((other) => other !== host).map((other) => other.name);
-    const repair = (undo) => this.repairs.push({ atMs: this.now + below(pick([LEASE_MS / 2, 3 * LEASE_MS])), run: undo });
+    const repair = (undo) =>
+      this.repairs.push({ atMs: this.now + below(pick([LEASE_MS / 2, 3 * LEASE_MS])), run: undo });
     const cut = (names) => {
       for (const other of names) network.cuts.add(`${name} ${other}`);
       repair(() => names.map((other) => network.cuts.delete(`${name} ${other}`)));
@@ -195,7 +219,10 @@ export class FleetSimulation {
       run.store.tick();
       run.fleet.tick();
       run.ledger.tick();
-      this.check(run.worker.load.sessions.open + run.worker.load.reserved <= this.policy.maxSessions, 'no cap is passed');
+      this.check(
+        run.worker.load.sessions.open + run.worker.load.reserved <= this.policy.maxSessions,
+        'no cap is passed',
+      );
     }
     for (let round = 0; round < 2; round++) {
       this.network.deliver(this.dice);
@@ -217,7 +244,10 @@ export class FleetSimulation {
       for (let left = 1000; left > 0 && !isOver(); left--) this.step();
       return isOver();
     };
-    this.check(settle(() => this.episodes.size + this.repairs.length === 0), 'every request ends');
+    this.check(
+      settle(() => this.episodes.size + this.repairs.length === 0),
+      'every request ends',
+    );
     const isHeld = ({ run: { fleet, ledger, worker } }) =>
       ledger.table.size + fleet.guestCalls.size + fleet.placer.queue.size + worker.load.inFlight > 0 ||
       !fleet.directory.isIdle ||
@@ -226,8 +256,14 @@ export class FleetSimulation {
       this.step(POLICY.lingerMs);
       for (let left = 20; left > 0; left--) this.step();
     }
-    this.check(settle(() => !this.hosts.some(isHeld)), 'pins, seats and waiters return to zero');
-    this.check(settle(() => this.hosts.every(({ run }) => run.fleet.placer.load().room > 0)), 'the fleet heals');
+    this.check(
+      settle(() => !this.hosts.some(isHeld)),
+      'pins, seats and waiters return to zero',
+    );
+    this.check(
+      settle(() => this.hosts.every(({ run }) => run.fleet.placer.load().room > 0)),
+      'the fleet heals',
+    );
   }
 
   play(steps) {
