@@ -2,9 +2,9 @@ import fs from 'node:fs';
 import { expect, test } from 'vitest';
 import { STATES, step, TRANSITIONS } from '../src/sessions/lifecycle.js';
 import { REFUSALS } from '../src/sessions/refusals.js';
+import { buildWithFault } from './support/faults.js';
 import { loadBuild, simulate } from './support/simulator.js';
 import { ROOT } from './support/site.js';
-import { newSite } from './support/sites.js';
 
 const seeds = Number(process.env.SEEDS ?? 4000);
 
@@ -53,13 +53,7 @@ test.each([
     'other than its owner',
   ],
 ])('the simulator catches %s', async (_, file, right, wrong, promise) => {
-  const dist = `${newSite().dir}/dist`;
-  fs.cpSync(`${ROOT}/dist`, dist, { recursive: true });
-  fs.writeFileSync(`${dist}/package.json`, '{"type": "module"}');
-  const source = fs.readFileSync(`${dist}/${file}`, 'utf8');
-  expect(source).toContain(right);
-  fs.writeFileSync(`${dist}/${file}`, source.replace(right, wrong));
-  const build = await loadBuild(dist);
+  const build = await buildWithFault(file, right, wrong);
   expect(() => simulate(build, { seeds })).toThrow(promise);
 });
 

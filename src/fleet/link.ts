@@ -38,7 +38,9 @@ export class Link {
 
   /** Whether it has answered lately. */
   get isLively(): boolean {
-    return this.isOpen && this.#fleet.context.now() - this.#heardAtMs < 3 * this.#fleet.membership.beatMs;
+    return (
+      this.isOpen && !this.peer.ended && this.#fleet.context.now() - this.#heardAtMs < 3 * this.#fleet.membership.beatMs
+    );
   }
 
   /** Undefined while the link is down. */
@@ -69,12 +71,13 @@ export class Link {
   tick(): void {
     const { context, membership, patienceMs } = this.#fleet;
     const nowMs = context.now();
-    if (this.peer.ended || nowMs - this.#heardAtMs >= context.leaseMs) this.close();
+    const isWanted = !this.peer.ended || (membership.isAlone && !membership.hasStore);
+    if (!isWanted || nowMs - this.#heardAtMs >= context.leaseMs) this.close();
     for (const [number, { askedAtMs }] of this.#questions) {
       if (nowMs - askedAtMs < patienceMs) break;
       this.#answer(number, undefined);
     }
-    if (this.peer.ended || this.#dialing || nowMs < this.#dueAtMs) return;
+    if (!isWanted || this.#dialing || nowMs < this.#dueAtMs) return;
     this.#dueAtMs = nowMs + (this.#open ? membership.beatMs : membership.beatMs / 2);
     if (this.#open) this.#open.wire.send(['ping', membership.record, nowMs]);
     else this.#dial(nowMs);

@@ -44,6 +44,7 @@ export class Membership {
   published: string | undefined;
   /** Whether the last renewal succeeded. */
   hasStore = false;
+  isAlone = true;
   /** Equal on two hosts that agree on who lives. */
   view = '';
   readonly #context: FleetContext;
@@ -264,8 +265,11 @@ export class Membership {
   }
 
   #reckon(): void {
-    let oldestMs = Infinity;
-    for (const peer of this.peers.values()) if (!peer.ended) oldestMs = Math.min(oldestMs, peer.promisedAtMs);
+    const living = this.living();
+    this.isAlone = living.length === 0;
+    // The last host left would not hear of a peer's return if it were cut off, so it needs the promises of all.
+    const needed = this.isAlone ? [...this.peers.values()] : living;
+    const oldestMs = Math.min(...needed.map(({ promisedAtMs }) => promisedAtMs));
     this.#sureUntilMs = this.ended ? -Infinity : oldestMs + this.#context.leaseMs * TRUSTED_SHARE;
   }
 

@@ -1,0 +1,90 @@
+import { expect, onTestFinished, test } from 'vitest';
+import { ValkeyStore } from '../../src/fleet/valkey-store.js';
+import { buildWithFault } from '../support/faults.js';
+import { FleetSimulation } from '../support/fleet-simulator.js';
+import { ModelStore } from '../support/fleet-world.js';
+import { newStore } from '../support/fleets.js';
+import { loadBuild, simulate } from '../support/simulator.js';
+import { ROOT, waitFor } from '../support/site.js';
+import { random } from '../support/world.js';
+
+const run = { seeds: Number(process.env.FLEET_SEEDS ?? 300), steps: 300, World: FleetSimulation };
+
+test('no reward is wrong through hundreds of runs of kills, cuts and a store that forgets', {
+  timeout: 0,
+}, async () => {
+  const seen = simulate(await loadBuild(`${ROOT}/dist`), run);
+  const kinds = ['local', 'forwarded', 'session_lost', 'owner_gone', 'worker_failed', 'unavailable', 'no_capacity'];
+  expect([...seen]).toEqual(expect.arrayContaining(kinds));
+});
+
+test.each([
+  ['a host that serves on without promises', 'fleet/home-ticket.js', '!membership.isSure', 'false'],
+  ['sessions that outlive their lease', 'fleet/fleet.js', 'ledger.table.apply(entry,', 'void (entry,'],
+  ['a resend that overtakes the news of its first host', 'fleet/home-ticket.js', 'guestCalls.size > 0', 'false'],
+  ['a store that is believed before all have published', 'fleet/locator.js', '!membership.isSettled', 'false'],
+])('the simulator catches %s', async (_, file, right, wrong) => {
+  const build = await buildWithFault(file, right, wrong);
+  expect(() => simulate(build, run)).toThrow('silently wrong');
+});
+
+test('a host that never returns is forgotten after a day, with its IDs', async () => {
+  const world = new FleetSimulation(await loadBuild(`${ROOT}/dist`), 1);
+  const pass = (steps, stepMs?) => Array.from({ length: steps }, () => world.step(stepMs));
+  const held = () => Object.values(world.store.data.ids).filter(({ host }) => host === 'c');
+  while (held().length === 0) {
+    world.begin();
+    pass(1);
+  }
+  const [a, , c] = world.hosts;
+  c.run.dead = true;
+  pass(200);
+  const gone = a.run.fleet.membership.peers.get('c');
+  expect([gone.ended, held().length > 0]).toEqual([true, true]);
+  gone.heardAtMs -= 24 * 3_600_000;
+  pass(50);
+  expect(held()).toEqual([]);
+  expect(world.hosts.slice(0, 2).map(({ memory }) => memory.peers.length)).toEqual([1, 1]);
+});
+
+test("the simulator's store answers as Valkey does", async () => {
+  const server = await newStore().start();
+  const model = new ModelStore(() => 0);
+  const { pick, chance, below } = random(1);
+  const settings = { name: 'test', leaseMs: 60_000, store: { host: server.host, port: server.port } };
+  const hosts = ['a', 'b', 'c'].map((host) => ({ link: { host }, real: new ValkeyStore(settings, host, console) }));
+  onTestFinished(() => hosts.forEach(({ real }) => void real.close()));
+  const record = (id) => ({ id, life: 1 + below(3), beat: below(2) });
+  const hashes = () => ['x', 'y', 'z'].filter(() => chance(0.4));
+  const play = async ({ link, real }, command, ...values) => {
+    const answer = await new Promise((done) => real[command](...values, done));
+    const expected = model.run(link, command, ...values);
+    if (command !== 'renew') return expect(answer).toEqual(expected);
+    Object.assign(link, { turn: expected.turn, epoch: expected.epoch });
+    expect(new Set(answer.hosts)).toEqual(new Set(expected.hosts));
+  };
+  for (const { real } of hosts) await waitFor(() => new Promise((done) => real.renew(record('a'), [], done)));
+  for (let step = 0; step < 3000; step++) {
+    const host = pick(hosts);
+    const other = pick(hosts.filter((each) => each !== host)).link.host;
+    if (step % 100 === 0) await server.call('FLUSHALL').then(() => model.empty());
+    // As a failover does: the data stays, and the server is another.
+    else if (chance(0.02)) {
+      await server.call('HSET', 'session-gateway:test:meta', 'server', '');
+      model.failOver(model.data);
+      await play(host, 'renew', record(host.link.host), []);
+    } else {
+      const commands = [
+        ['renew', record(host.link.host), [{ record: record(other), ended: chance(0.3) }]],
+        ['lookUp', pick(['x', 'y', 'z'])],
+        ['acquire', pick(['x', 'y', 'z'])],
+        ['sync', hashes(), hashes()],
+        pick([
+          ['endLease', record(other)],
+          ['forget', other, '0'],
+        ]),
+      ];
+      await play(host, ...pick(commands));
+    }
+  }
+});
