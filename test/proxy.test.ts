@@ -20,7 +20,8 @@ describe('the proxy', () => {
     socket.destroy();
     return socket.text;
   };
-  const inspected = async (text) => JSON.parse(/\{.*\}/s.exec(await exchange(text, /"digest".*\}\}/s))[0]);
+  const inspected = async (text) =>
+    JSON.parse(Buffer.from(/\{.*\}/s.exec(await exchange(text, /"digest".*\}\}/s))[0], 'latin1'));
 
   test('leaves the target, Host and end-to-end fields alone, and removes hop-by-hop ones', async () => {
     const target = '/inspect?a=//b/../%2F&c=http://d';
@@ -40,6 +41,20 @@ describe('the proxy', () => {
     await site.send('//a//b/../c');
     expect(site.events({ path: '//a//b/../c' })).toHaveLength(1);
   });
+
+  test.each(['Content-Length: 2', 'Transfer-Encoding: chunked'])(
+    'keeps bytes above 127 in fields after %s',
+    async (framing) => {
+      const field = 'Content-Disposition: attachment; filename="caf\xc3\xa9"';
+      const body = framing.endsWith('2') ? 'ok' : '2\r\nok\r\n0\r\n\r\n';
+      const seen = await inspected(
+        `POST /inspect HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\n${framing}\r\n${field}\r\n\r\n${body}`,
+      );
+      const reply = await site.send('/', { headers: raw(`HTTP/1.1 200 OK\r\n${framing}\r\n${field}\r\n\r\n`, body) });
+      expect(Buffer.from(seen.headers['content-disposition'], 'latin1').toString()).toContain('café');
+      expect(`Content-Disposition: ${reply.headers['content-disposition']}`).toBe(field);
+    },
+  );
 
   test.each(['POST', 'DELETE', 'GET'])('passes a %s body whole, with a length or in chunks', async (method) => {
     const body = randomBytes(3 << 20);

@@ -79,7 +79,8 @@ export class GeneralEngine {
   }
 
   accept(socket: Socket): void {
-    this.#server.emit('connection', socket);
+    // Node writes a head that goes ahead of its body in the default encoding, which would garble bytes above 127.
+    this.#server.emit('connection', socket.setDefaultEncoding('latin1'));
   }
 
   closeIdleConnections(): void {

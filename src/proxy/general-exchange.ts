@@ -6,7 +6,7 @@ import type { Exchange, ExchangeListener, RequestHead, Upstream } from './exchan
 import { type Client, endToEnd, fieldValue, headText, requestFields } from './fields.js';
 import type { GeneralEngine } from './general-engine.js';
 import { sendThrough } from './http-proxy-adapter.js';
-import { pairs, readPiece, replyHead, tunnel } from './streams.js';
+import { forNode, pairs, readPiece, replyHead, tunnel } from './streams.js';
 
 const WEBSOCKET = ['Connection', 'Upgrade', 'Upgrade', 'websocket'];
 
@@ -166,7 +166,7 @@ export class GeneralExchange implements Exchange {
     const outgoing = {
       method: request.method,
       target: request.target,
-      fields: chunked ? fields : withoutTrailerField(fields),
+      fields: forNode(fields, chunked),
       body: { pipe: <Target>(target: Target) => this.#upload(target as ClientRequest) as Target },
       headerBytes: this.#engine.options.headerBytes,
     };
@@ -226,7 +226,9 @@ export class GeneralExchange implements Exchange {
       this.#uploaded = true;
       this.#held = undefined;
       if (incoming.rawTrailers.length > 0) sending.addTrailers(pairs(endToEnd(incoming.rawTrailers, [])));
-      sending.end(last);
+      // Given to `end`, it would tell Node the length ahead of the fields: see `forNode`.
+      if (last) sending.write(last);
+      sending.end();
     };
     if (this.selfContained) end(this.#held);
     else {
@@ -254,7 +256,7 @@ export class GeneralExchange implements Exchange {
     if (this.#engine.closing) response.shouldKeepAlive = false;
     response.sendDate = false;
     try {
-      response.writeHead(reply.statusCode ?? 502, reply.statusMessage, chunked ? fields : withoutTrailerField(fields));
+      response.writeHead(reply.statusCode ?? 502, reply.statusMessage, forNode(fields, chunked));
       return true;
     } catch (error) {
       response.statusMessage = '';
@@ -301,12 +303,4 @@ export class GeneralExchange implements Exchange {
 /** Bytes on an idle connection belong to no request. */
 function destroyIdle(this: Socket): void {
   this.destroy();
-}
-
-/** Node throws on a message that announces trailers and is not chunked. */
-function withoutTrailerField(fields: string[]): string[] {
-  if (fieldValue(fields, 'trailer') === undefined) return fields;
-  return pairs(fields)
-    .filter(([name]) => name.toLowerCase() !== 'trailer')
-    .flat();
 }

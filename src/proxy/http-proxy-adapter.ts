@@ -57,7 +57,8 @@ export function sendThrough(socket: Socket, outgoing: Outgoing, onError: (error:
       }
       if (!request.hasHeader('host')) request.setHeader('host', 'localhost');
       if (!request.hasHeader('connection')) request.setHeader('connection', 'keep-alive');
-      request.onSocket(socket);
+      // For a head that goes ahead of its body, as towards clients.
+      request.onSocket(socket.setDefaultEncoding('latin1'));
     },
   };
   const bare = { ...DETACHED, method: 'POST', headers: {} } as unknown as IncomingMessage;

@@ -12,6 +12,20 @@ export function pairs(fields: string[]): [string, string][] {
   );
 }
 
+/**
+ * Node throws on a message that announces trailers and is not chunked. And once it knows a message's length, it
+ * garbles bytes above 127 in Content-Disposition, so the length goes last.
+ */
+export function forNode(fields: string[], chunked: boolean): string[] {
+  if (fieldValue(fields, 'trailer') === undefined && fieldValue(fields, 'content-disposition') === undefined)
+    return fields;
+  const isLength = ([name]: [string, string]) => Number(name.toLowerCase() === 'content-length');
+  return pairs(fields)
+    .filter(([name]) => chunked || name.toLowerCase() !== 'trailer')
+    .sort((a, b) => isLength(a) - isLength(b))
+    .flat();
+}
+
 export function replyHead({ statusCode = 0, rawHeaders: fields }: IncomingMessage): ReplyHead {
   return { status: statusCode, fields, header: (name) => fieldValue(fields, name) };
 }

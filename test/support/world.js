@@ -72,3 +72,15 @@ export class Disk {
     return file?.alias_of ? this.files.get(file.alias_of) : file;
   }
 }
+
+/** Checks a property for each seed from 1 up, and names the first that breaks it. */
+export function forSeeds(count, check) {
+  for (let seed = 1; seed <= count; seed++) {
+    try {
+      check(random(seed), seed);
+    } catch (error) {
+      error.message = `seed ${seed}: ${error.message}`;
+      throw error;
+    }
+  }
+}
