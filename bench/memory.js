@@ -107,6 +107,7 @@ export async function manySessions(rig, count, inRounds) {
       'CPU µs a call': Number(results[index].cost.toFixed(1)),
       'RSS MB': megabytes(full.rss),
       'RSS bytes a session': index === 0 ? undefined : Math.round((full.rss - empty.rss) / size),
+      'heap bytes a session': index === 0 ? undefined : Math.round((full.heapUsed - empty.heapUsed) / size),
       'longest pause ms, seeding': Math.round(full.longestPauseMs),
       'longest pause ms, calls': Math.round((await report(site)).longestPauseMs),
     };

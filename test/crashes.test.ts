@@ -148,3 +148,21 @@ test('no reward is wrong while workers, fronts and the primary are killed under 
   expect(result.right).toBeGreaterThan(100);
   expect(result.masked).toBeGreaterThan(0);
 });
+
+test("among many sessions, the app's close still gets what the seed carried", async () => {
+  const site = await startGym();
+  await gym(site).seed('model');
+  await site.kill();
+  const model = site.owner('model');
+  for (let index = 0; index < 10_100; index++) {
+    fs.writeFileSync(site.ownerPath(`s${index}`), JSON.stringify({ ...model, session_id: `s${index}` }));
+  }
+  await site.start();
+  await gym(site).seed('late');
+  await gym(site).verify('late');
+  expect(site.owner('late')).toMatchObject({ state: 'ended', carried: expect.stringContaining('rollout_id') });
+  await site.cli('owners', 'release', 'late');
+  expect(site.events({ path: '/close_session' }).map(({ json }) => json)).toEqual([
+    { resources_session_id: 'late', episode_id: { rollout_id: 'r' } },
+  ]);
+});

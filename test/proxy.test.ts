@@ -50,7 +50,9 @@ describe('the proxy', () => {
       const seen = await inspected(
         `POST /inspect HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\n${framing}\r\n${field}\r\n\r\n${body}`,
       );
-      const reply = await site.send('/', { headers: raw(`HTTP/1.1 200 OK\r\n${framing}\r\n${field}\r\n\r\n`, body) });
+      const reply = await site.send('/', {
+        headers: raw(`HTTP/1.1 200 OK\r\nConnection: close\r\n${framing}\r\n${field}\r\n\r\n`, body),
+      });
       expect(Buffer.from(seen.headers['content-disposition'], 'latin1').toString()).toContain('café');
       expect(`Content-Disposition: ${reply.headers['content-disposition']}`).toBe(field);
     },

@@ -22,7 +22,8 @@ export class Entry implements Name, Scheduled {
   aliases: Name[] | undefined = undefined;
   stream = false;
   key: string | undefined = undefined;
-  carried: string | undefined = undefined;
+  /** Null if only its owner file has it: ask the table. */
+  carried: string | null | undefined = undefined;
   brokenCall: number | undefined = undefined;
   appClosed = false;
 
@@ -72,7 +73,7 @@ export class Entry implements Name, Scheduled {
     file.first_sight = session.firstSight || undefined;
     file.stream = this.stream || undefined;
     file.key = this.key;
-    file.carried = this.carried;
+    file.carried = this.carried ?? undefined;
     file.broken_call = this.brokenCall;
     file.app_closed = this.appClosed || undefined;
     file.saved_reply = saved;

@@ -83,8 +83,9 @@ export class Reaper {
       if (!entry) this.#nextToGiveWay = undefined;
       else if (entry.session && entry.busy === 0 && !entry.lock && !entry.tunnels) {
         const owner = this.#ownerToClose(entry, entry.session);
+        const carried = owner && this.#table.carried(entry);
         this.#table.apply(entry, { type: 'release' });
-        if (owner) this.#closeApp(entry, owner, () => {});
+        if (owner) this.#closeApp(entry, owner, carried, () => {});
         return true;
       }
     }
@@ -133,10 +134,11 @@ export class Reaper {
       return;
     }
     const { slots } = this.#context;
+    const carried = this.#table.carried(entry);
     // If the gateway dies now, the file would go on promising state that the worker has freed.
     const slot = slots.mark(entry.hash);
     entry.lock = 'close';
-    this.#closeApp(entry, owner, (failure) => {
+    this.#closeApp(entry, owner, carried, (failure) => {
       let problem = failure;
       try {
         record(failure);
@@ -156,8 +158,9 @@ export class Reaper {
     if (session?.state !== 'expired' || entry.closingApp || entry.lock) return;
     const owner = this.#ownerToClose(entry, session);
     if (!owner) return;
+    const carried = this.#table.carried(entry);
     entry.closingApp = true;
-    this.#closeApp(entry, owner, () => {
+    this.#closeApp(entry, owner, carried, () => {
       entry.closingApp = false;
       entry.appClosed = true;
       entry.carried = undefined;
@@ -171,8 +174,8 @@ export class Reaper {
     return closer.available && !nothingToFree ? workers.get(session.owner) : undefined;
   }
 
-  #closeApp(entry: Entry, owner: Worker, done: (failure?: string) => void): void {
-    this.#context.closer.close(owner, entry.id ?? '', entry.carried, done);
+  #closeApp(entry: Entry, owner: Worker, carried: string | undefined, done: (failure?: string) => void): void {
+    this.#context.closer.close(owner, entry.id ?? '', carried, done);
   }
 
   #changed(entry: Entry, before: Session | undefined): void {

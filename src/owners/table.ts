@@ -9,6 +9,8 @@ import { BrokenOwnerFile, NewerOwnerFile, type OwnerFile } from './owner-file.js
 export type ChangeListener = (entry: Entry, before: Session | undefined) => void;
 
 const NOBODY = '0'.repeat(32);
+/** What a seed carried is the largest part of a session, and seldom needed. Past this many, it stays on disk. */
+const SESSIONS_HELD_WHOLE = 10_000;
 
 /** The sessions by name, in memory and on disk alike. Every change of state goes through `apply`. */
 export class Table {
@@ -120,9 +122,11 @@ export class Table {
     const behind = this.#unwritten.get(entry);
     const reply = saved ?? behind?.saved;
     try {
+      entry.carried = this.carried(entry);
       store.replace(entry.hash, entry.toFile(session, entry, reply));
       for (const name of entry.aliases ?? []) store.replace(name.hash, entry.toFile(session, name));
       this.#caughtUp(entry);
+      this.#slim(entry);
     } catch (error) {
       if (this.#unwritten.size === 0) {
         log.error(
@@ -147,6 +151,14 @@ export class Table {
 
   savedReply(entry: Entry): SavedReply | undefined {
     return this.#unwritten.get(entry)?.saved ?? this.#read(entry.hash)?.saved_reply;
+  }
+
+  carried(entry: Entry): string | undefined {
+    return entry.carried === null ? this.#read(entry.hash)?.carried : entry.carried;
+  }
+
+  #slim(entry: Entry): void {
+    if (this.#size > SESSIONS_HELD_WHOLE && entry.carried !== undefined) entry.carried = null;
   }
 
   /** Its file still says that it is live, which a later gateway must not believe. */
@@ -227,7 +239,10 @@ export class Table {
 
   #changed(entry: Entry, before: Session | undefined): void {
     if (before) this.#count(before, -1);
-    else entry.activeAtMs = this.#context.now();
+    else {
+      entry.activeAtMs = this.#context.now();
+      this.#slim(entry);
+    }
     if (entry.session) this.#count(entry.session, 1);
     for (const listener of this.#listeners) listener(entry, before);
   }
