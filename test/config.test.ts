@@ -100,7 +100,7 @@ test.each(presetNames())('the preset %s is valid', (preset) => {
 });
 
 test.each(fs.readdirSync(`${ROOT}/config/examples`))('the example %s is valid', (name) => {
-  expect(load(fs.readFileSync(`${ROOT}/config/examples/${name}`)).listen).toHaveProperty('port');
+  expect(load(fs.readFileSync(`${ROOT}/config/examples/${name}`), { FLEET_SECRET: 's' }).listen).toHaveProperty('port');
 });
 
 test('the JSON Schema is up to date (npm run schema), and the manual has every key', () => {

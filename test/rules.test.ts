@@ -162,10 +162,28 @@ test('explain names the rule, the ID and the owner, and sends nothing', async ()
 test('init writes a valid file for every preset, and replaces none unasked', async () => {
   const site = newSite();
   expect((await site.cli('init')).stderr).toContain('exists already');
-  for (const preset of presetNames()) {
+  for (const preset of [...presetNames(), 'none']) {
     await site.cli('init', '--preset', preset, '-c', `${preset}.yaml`, '--', 'run', `a: \${b}`, '{port}');
     const config = loadConfig(`${site.dir}/${preset}.yaml`);
     expect([config.preset, config.workers.command]).toEqual([preset, ['run', `a: \${b}`, '{port}']]);
   }
   expect(fs.readFileSync(`${site.dir}/mcp.yaml`, 'utf8')).toContain('  # MCP servers');
+});
+
+test('rules that would route nothing are pointed out', async () => {
+  const routes = [
+    { match: 'POST /games', role: 'seed', learn: { json: 'game' } },
+    { match: '/games/{game_id}/*' },
+    { match: 'POST /rooms', role: 'seed', learn: { json: 'id' } },
+    { match: '/rooms/{id}/{item}' },
+  ];
+  const site = await start({ sessions: { routes } });
+  for (let count = 0; count < 4; count++)
+    for (const path of ['/rooms', '/games']) await site.send(path, { json: {}, headers: { 'x-no-cookie': '1' } });
+  await expect
+    .poll(() => site.logs.filter(({ level }) => level === 'warn').map(({ msg }) => msg))
+    .toEqual([
+      'sessions.routes[1]: {game_id} names no session. If it should, write {id} in its place',
+      expect.stringContaining('the seed POST /games keeps succeeding, and neither it nor its reply names a session'),
+    ]);
 });

@@ -61,6 +61,7 @@ export const explain = command({
       { runtimeDir, socketDir },
       ids.flatMap((id) => readOwner(socketDir ?? runtimeDir, id) ?? []),
     );
+    const mayBeRemote = config.fleet !== undefined && ids.length > 0 && !record && !intent.refused;
     const result = {
       rule: route.spec.match.length > 0 ? { match: route.spec.match, when: route.spec.when ?? null } : null,
       role: route.spec.role,
@@ -68,7 +69,7 @@ export const explain = command({
       found_in: source?.label ?? (record ? 'signed cookie' : null),
       looked_in: route.sources.map(({ label }) => label),
       owner: record ? { id: record.owner, name: record.worker, state: record.state } : null,
-      outcome: outcome(reading, record, config),
+      outcome: (mayBeRemote ? 'goes to the host that has it; if none has, it ' : '') + outcome(reading, record, config),
     };
     if (options.json) return printJson(result);
     const { rule, id, looked_in, owner } = result;

@@ -10,8 +10,21 @@ import { print } from './output.js';
 const CONFIG_DIR = fileURLToPath(new URL('../../config', import.meta.url));
 const ENTRYPOINT = 'gateway_entrypoint.py';
 
-function template(preset: string, words: string[]): string {
+const OWN_RULES = `  # Rules for a REST API, to be changed to fit. Try them with "session-gateway explain".
+  preset: none
+  id: { path: "/sessions/{id}/*" } # or header, cookie, query, json
+  routes:
+    - { match: POST /sessions, role: seed, learn: { json: session.id } }
+    - { match: "DELETE /sessions/{id}", role: close }`;
+
+function presetRules(preset: string): string {
   const about = /^(#.*\n)+/.exec(fs.readFileSync(presetPath(preset, '.'), 'utf8'))?.[0] ?? '';
+  return `${about.replace(/^#/gm, '  #')}  preset: ${preset}
+  # routes: # your own, before the preset's; try them with "session-gateway explain"
+  #   - { match: GET /docs, role: stateless }`;
+}
+
+function template(preset: string, words: string[]): string {
   const quoted = JSON.stringify(words.length === 1 ? words[0] : words).replaceAll('${', () => '$${');
   return `# yaml-language-server: $schema=${join(CONFIG_DIR, 'gateway.schema.json')}
 listen: 127.0.0.1:8000 # 0.0.0.0:8000 to serve other hosts
@@ -24,10 +37,8 @@ workers:
   # health_path: /health # if unset, any reply to GET / means ready
 
 sessions:
-${about.replace(/^#/gm, '  #')}  preset: ${preset}
+${preset === 'none' ? OWN_RULES : presetRules(preset)}
   # idle_timeout: 2h # when an abandoned session expires
-  # routes: # your own, before the preset's; try them with "session-gateway explain"
-  #   - { match: GET /docs, role: stateless }
 
 # admin:
 #   listen: 127.0.0.1:9090 # metrics and the status page
@@ -39,7 +50,11 @@ export const init = command({
   describe: 'Write a commented config file for a preset',
   builder: (yargs) =>
     yargs
-      .option('preset', { choices: presetNames(), default: DEFAULT_PRESET, describe: 'The kind of server' })
+      .option('preset', {
+        choices: [...presetNames(), 'none'],
+        default: DEFAULT_PRESET,
+        describe: 'The kind of server, or none for rules of your own',
+      })
       .option('entrypoint', { type: 'boolean', describe: `Instead, write ${ENTRYPOINT} for NeMo Gym's launcher` })
       .option('force', { type: 'boolean', describe: 'Replace the file if it exists' })
       .example('$0 init --preset mcp -- uvicorn server:app --uds {socket}', ''),

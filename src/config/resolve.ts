@@ -13,6 +13,7 @@ import { withPreset } from './presets.js';
 import { problemAt } from './problems.js';
 import { resolveFleet } from './resolve-fleet.js';
 import { checkSocketPath, resolveAddress, resolveWorkers, workerWarnings } from './resolve-workers.js';
+import { ruleWarnings } from './rule-warnings.js';
 import type { ConfigFile, SessionSettings } from './schema.js';
 
 const MIB = 1024 * 1024;
@@ -41,10 +42,7 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
   };
   const bodyBudgetBytes = limits.body_budget ?? 512 * MIB;
   if (bodyBudgetBytes < ruleOptions.bodyBytes) throw problemAt('limits.body_budget', 'must be at least limits.body');
-  const warnings = workerWarnings(workers);
-  if (file.sessions?.cookie !== undefined && !compileRules(rules, ruleOptions).readsSignedCookie) {
-    warnings.push('sessions.cookie: no rule reads a signed cookie, so it has no effect. Is sessions.preset right?');
-  }
+  const warnings = [...workerWarnings(workers), ...ruleWarnings(file.sessions, compileRules(rules, ruleOptions))];
   const fleet = resolveFleet(file, baseDir);
   if (fleet && fleet.secret.length < 16)
     warnings.push('fleet.secret: it is short enough to guess. Try: openssl rand -hex 32');

@@ -167,6 +167,10 @@ export class Flow implements ExchangeListener, Holder {
 
   #settle(reply: ReplyHead, outcome: Outcome, pieces?: Buffer[]): void {
     if (this.#phase !== 'settle') return;
+    const { route, intent } = this.#reading;
+    if (intent.role === 'seed' && outcome.succeeded) {
+      this.#front.unread.seeded(route, intent.id !== undefined || outcome.ids.length > 0, this.#settings.rules);
+    }
     this.#ticket?.settle(outcome, (problem) => {
       if (this.#phase !== 'settle') return;
       if (problem) this.#refuse(problem, 'done');

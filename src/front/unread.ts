@@ -1,12 +1,12 @@
 import type { ReplyHead } from '../proxy/exchange.js';
 import { replyCookies, unquote } from '../rules/cookies.js';
-import type { Rules } from '../rules/rules.js';
+import type { Route, Rules } from '../rules/rules.js';
 import { decodeSignedCookie } from '../rules/signed.js';
 import { OWNER_HEADER } from '../sessions/ids.js';
 
-/** A session-like cookie or header, with one of its values. */
+/** A session-like cookie or header, with one of its values; or the `match` of a seed that starts no session. */
 export interface Unread {
-  readonly kind: 'cookie' | 'header';
+  readonly kind: 'cookie' | 'header' | 'seed';
   readonly name: string;
   readonly value: string;
 }
@@ -39,12 +39,20 @@ export class UnreadWatch {
     }
   }
 
+  /** For a seed that has succeeded. One that has ever named a session is right. */
+  seeded({ spec }: Route, named: boolean, rules: Rules): void {
+    const name = spec.match[0] ?? '';
+    if (named) this.#sightings.set(name, Infinity);
+    else this.#sight({ kind: 'seed', name, value: '' }, rules);
+  }
+
   #sight(unread: Unread, { routes, fallback }: Rules): void {
     const { kind, name } = unread;
     const count = (this.#sightings.get(name) ?? 0) + 1;
     if (name === OWNER_HEADER || count > SIGHTINGS || (count === 1 && this.#sightings.size >= MAX_NAMES)) return;
     this.#sightings.set(name, count);
-    const isRead = () => [...routes, fallback].some(({ sources }) => sources.some(({ spec }) => spec[kind] === name));
+    const isRead = () =>
+      kind !== 'seed' && [...routes, fallback].some(({ sources }) => sources.some(({ spec }) => spec[kind] === name));
     if (count === SIGHTINGS && !isRead()) this.#report(unread);
   }
 }

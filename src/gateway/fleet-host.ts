@@ -115,20 +115,29 @@ export class FleetHost {
     return [own, ...(await Promise.all(peers)).flat()];
   }
 
-  /** With `holdMs`, its sessions outlive this gateway, and peers wait that long for the next. */
-  async stop(holdMs: number | undefined): Promise<void> {
-    const { membership } = this.fleet;
-    let told = this.#timer === undefined;
-    const done = () => {
-      told = true;
-    };
+  /** Cuts what other hosts still have in progress here. */
+  close(): void {
     clearInterval(this.#timer);
     this.#timer = undefined;
     this.fleet.close();
     this.port.close();
-    if (holdMs !== undefined) membership.leaseMs = Math.max(membership.leaseMs, holdMs);
-    if (!told && holdMs === undefined) membership.leave(done);
-    else if (!told) membership.renew(done);
+  }
+
+  /** After the ledger's last change. With `holdMs` its sessions outlive this gateway, and peers wait that long. */
+  async stop(holdMs: number | undefined): Promise<void> {
+    const { membership, directory } = this.fleet;
+    const isSynced = () => {
+      directory.sync();
+      return directory.isIdle || !membership.hasStore;
+    };
+    await until(isSynced, FAREWELL_MS, 5);
+    let told = false;
+    const done = () => {
+      told = true;
+    };
+    membership.leaseMs = Math.max(membership.leaseMs, holdMs ?? 0);
+    if (holdMs === undefined) membership.leave(done);
+    else membership.renew(done);
     await until(() => told, FAREWELL_MS, 5);
     this.#store.close();
   }

@@ -220,7 +220,6 @@ export class Gateway {
       workers.kind === 'attached' && pool instanceof AttachedPool
         ? new AttachedKeeper(config, workers.socketDir, roster, log, (id) => pool.discover(id))
         : new LedgerKeeper(config, roster, log, this.history);
-    this.keeper.start();
     if (config.fleet && this.keeper instanceof LedgerKeeper) {
       const ledger = this.keeper.desk;
       const report = (topic: string) => hostReport(this, ledger, topic);
@@ -228,6 +227,7 @@ export class Gateway {
       this.host = new (await import('./fleet-host.js')).FleetHost(config.fleet, owner);
       await this.host.start();
     }
+    this.keeper.start();
     this.#control = await serveControl(runtimeDir, (command, progress) => obey(this, command, progress));
     const { adminAddress } = this;
     if (!adminAddress) return;
@@ -274,12 +274,13 @@ export class Gateway {
       const patienceMs = timeoutMs ?? (keepWorkers ? Infinity : this.config.stopTimeoutMs);
       await until(() => (drained && !host?.fleet.hasFiniteGuests) || this.#hurry, patienceMs, 5);
       await this.fronts?.close();
-      await host?.stop(sessionsOutliveGatewayMs(this.config.workers, keepWorkers));
+      host?.close();
       const stopping = this.pool.stop(keepWorkers);
       if (this.#hurry) this.hurry();
       await stopping;
       if (!keepWorkers) this.#warden.dismiss();
       this.keeper?.stop();
+      await host?.stop(sessionsOutliveGatewayMs(this.config.workers, keepWorkers));
     } catch (error) {
       log.error({}, `while stopping: ${messageOf(error)}`);
       throw error;

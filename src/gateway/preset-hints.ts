@@ -11,6 +11,11 @@ export function presetHints(log: Log): (unread: Unread) => void {
   return ({ kind, name, value }) => {
     if (said.has(name)) return;
     said.add(name);
+    if (kind === 'seed') {
+      const advice = 'Unless the server keeps no sessions, check "learn" against a reply, and the route\'s "id"';
+      log.warn({}, `the seed ${name} keeps succeeding, and neither it nor its reply names a session. ${advice}`);
+      return;
+    }
     const signed = kind === 'cookie' ? decodeSignedCookie(unquote(value)) : undefined;
     const fitting = presetNames().filter((preset) =>
       withPreset({ preset }, '.', {}).id?.some(
