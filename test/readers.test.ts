@@ -7,7 +7,7 @@ import { fieldValue } from '../dist/proxy/fields.js';
 import { requestCookie, requestCookies } from '../dist/rules/cookies.js';
 import { EventReader } from '../dist/rules/events.js';
 import { Facts } from '../dist/rules/facts.js';
-import { parseJson } from '../dist/rules/json.js';
+import { JsonText, parseJson } from '../dist/rules/json.js';
 import { Findings } from '../dist/rules/read-reply.js';
 import { readRequest } from '../dist/rules/read-request.js';
 import { compileRules } from '../dist/rules/rules.js';
@@ -124,27 +124,46 @@ test('any request and reply can be read, and refused in valid JSON', LONG, () =>
   expect(seen).toEqual(new Set([200, 404, 'bad_request']));
 });
 
-test('JSON reads as JSON.parse reads it, with null for NaN and Infinity', LONG, () => {
-  const attempt = (parse) => {
-    try {
-      return parse();
-    } catch {
-      return 'refused';
-    }
-  };
-  let accepted = 0;
-  forSeeds(CASES, (dice) => {
-    const text = mutate(dice, mutate(dice, BODY, SPLINTERS), SPLINTERS);
-    const plain = text.replace(/"(?:[^"\\]|\\.)*"|NaN|-?Infinity/gs, (token) => (token[0] === '"' ? token : 'null'));
-    const expected = attempt(() => JSON.parse(plain));
-    assert.deepStrictEqual(
-      attempt(() => parseJson(text)),
-      expected,
+test(
+  'JSON reads as JSON.parse reads it, with null for NaN and Infinity, and the same when it is only scanned',
+  LONG,
+  () => {
+    const attempt = (parse) => {
+      try {
+        return parse();
+      } catch {
+        return 'refused';
+      }
+    };
+    let accepted = 0;
+    forSeeds(CASES, (dice) => {
+      const text = mutate(dice, mutate(dice, BODY, SPLINTERS), SPLINTERS);
+      const plain = text.replace(/"(?:[^"\\]|\\.)*"|NaN|-?Infinity/gs, (token) => (token[0] === '"' ? token : 'null'));
+      const expected = attempt(() => JSON.parse(plain));
+      assert.deepStrictEqual(
+        attempt(() => parseJson(text)),
+        expected,
+      );
+      const path = dice.pick([
+        'resources_session_id',
+        'episode_id',
+        'episode_id.a',
+        'episode_id.a.0',
+        'episode_id.a.2',
+      ]);
+      const [whole, scanned] = [true, false].map((parseWhole) =>
+        attempt(() => new JsonText(text, parseWhole).at(path)),
+      );
+      assert.deepStrictEqual(scanned, whole);
+      accepted += Number(expected !== 'refused');
+    });
+    expect(new JsonText('{"a": {"b": 1}, "\\u0061": {"c": 12345678901234567890}}', false).at('a.c')).toBe(
+      '12345678901234567890',
     );
-    accepted += Number(expected !== 'refused');
-  });
-  expect(accepted).toBeGreaterThan(CASES / 4);
-});
+    expect(new JsonText('{"a": {"b": 1}, "a": {}}', false).at('a.b')).toBeUndefined();
+    expect(accepted).toBeGreaterThan(CASES / 4);
+  },
+);
 
 test('an event stream gives the same events however it is cut', LONG, () => {
   const eventsOf = (pieces) => {

@@ -187,3 +187,19 @@ test('rules that would route nothing are pointed out', async () => {
       expect.stringContaining('the seed POST /games keeps succeeding, and neither it nor its reply names a session'),
     ]);
 });
+
+test('a body of millions of values, or of any depth, is read or refused within a small heap', async () => {
+  const site = newSite({ sessions: { preset: 'mcp' }, workers: { env: { NODE_OPTIONS: '' } } });
+  site.env.NODE_OPTIONS = '--max-old-space-size=128';
+  await site.start();
+  const post = (body, headers = {}) =>
+    site.send('/early', { body, headers: { 'content-type': 'application/json', ...headers } });
+  const lost = { 'mcp-session-id': 'unknown' };
+  const many = `[${'{},'.repeat(5_000_000)}NaN]`;
+  const deep = (depth) => '['.repeat(depth) + ']'.repeat(depth);
+  expect((await post(`{"params": ${many}, "id": 7}`, lost)).json.id).toBe(7);
+  for (const id of [many, deep(3000), deep(100_000), deep(5_000_000)]) {
+    expect((await post(`{"id": ${id}}`, lost)).json).toMatchObject({ id: null, error: { code: -32001 } });
+  }
+  for (const method of [many, deep(5_000_000)]) expect((await post(`{"method": ${method}}`)).kind).toBe('bad_request');
+});

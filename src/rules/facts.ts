@@ -84,6 +84,7 @@ export class Facts {
     try {
       if (text.trim() !== '') this.#json = new JsonText(text);
     } catch (error) {
+      if (error instanceof RangeError) throw error;
       if (/json/i.test(this.head.header('content-type') ?? 'json')) {
         const place = /position \d+/.exec((error as Error).message)?.[0];
         const problem = `The body is not valid JSON${place ? ` (at ${place})` : ''}, and this route's rules read it.`;

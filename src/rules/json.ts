@@ -1,4 +1,8 @@
 import { brotliDecompressSync, unzipSync } from 'node:zlib';
+import { type Skips, scanJson } from './json-scan.js';
+
+const PARSED_WHOLE_CHARACTERS = 256 * 1024;
+const MAX_FIELD_VALUES = 200_000;
 
 /** Throws on an unknown coding, on damage, and as soon as the output passes the limit. */
 export function decompress(body: Buffer, contentEncoding: string | undefined, maxOutputLength: number): Buffer {
@@ -54,7 +58,7 @@ function endOfString(text: string, from: number): number {
   return index + 1;
 }
 
-export function fieldAt(value: unknown, path: string): unknown {
+function fieldAt(value: unknown, path: string): unknown {
   let current = value;
   for (const name of path.split('.')) {
     if (typeof current !== 'object' || current === null || !Object.hasOwn(current, name)) return undefined;
@@ -63,14 +67,20 @@ export function fieldAt(value: unknown, path: string): unknown {
   return current;
 }
 
-/** A JSON text, parsed once. */
+/** A JSON text. A short one is parsed once; of a long one, only the fields that are asked for. */
 export class JsonText {
   readonly text: string;
+  /** Undefined if the text is long. */
   readonly value: unknown;
+  readonly #skips: Skips | undefined;
 
-  constructor(text: string) {
+  constructor(text: string, parseWhole = text.length <= PARSED_WHOLE_CHARACTERS) {
     this.text = text;
-    this.value = parseJson(text);
+    if (parseWhole) this.value = parseJson(text);
+    else {
+      this.#skips = new Map();
+      scanJson(text, [], this.#skips);
+    }
   }
 
   static tryParse(text: string): JsonText | undefined {
@@ -81,11 +91,19 @@ export class JsonText {
     }
   }
 
+  /** Throws a RangeError if the field is too large to read. */
   at(path: string): unknown {
-    const value = fieldAt(this.value, path);
-    const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
-    return rounded ? fieldAt(parseJson(this.text, true), path) : value;
+    if (this.value !== undefined) return exactly(this.text, this.value, path);
+    const field = scanJson(this.text, path.split('.'), this.#skips);
+    if (field && field.values > MAX_FIELD_VALUES) throw new RangeError('a field has too many values');
+    return field && exactly(`[${field.text}]`, [parseJson(field.text)], '0');
   }
+}
+
+function exactly(text: string, parsed: unknown, path: string): unknown {
+  const value = fieldAt(parsed, path);
+  const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
+  return rounded ? fieldAt(parseJson(text, true), path) : value;
 }
 
 /** A JSON value as an ID: equal values give equal text, whatever the order of their fields. */

@@ -17,6 +17,11 @@ export interface Reading {
   readonly intent: Intent;
 }
 
+const TOO_INVOLVED = refusal(
+  'bad_request',
+  'The JSON is nested too deeply, or a field that the rules read has over 200,000 values.',
+);
+
 const ROLES: Record<Route['spec']['role'], Role> = {
   seed: 'seed',
   use: 'use',
@@ -46,7 +51,7 @@ export function readRequest(rules: Rules, facts: Facts, cookieName: string | und
     if (!facts.wantsBody) describe(rules, reading, facts);
   } catch (error) {
     if (error instanceof RefusalError) intent.refused = error.refusal;
-    else if (error instanceof RangeError) intent.refused = refusal('bad_request', 'The JSON is nested too deeply.');
+    else if (error instanceof RangeError) intent.refused = TOO_INVOLVED;
     else throw error;
   }
   return reading;

@@ -4,6 +4,7 @@ import { type FailureKind, REFUSALS, type Refusal } from '../sessions/refusals.j
 import { requestCookie } from './cookies.js';
 import type { Facts } from './facts.js';
 import type { JsonText } from './json.js';
+import { scanJson } from './json-scan.js';
 import type { Reading } from './read-request.js';
 import type { Route, Rules } from './rules.js';
 import type { Spelling } from './schema.js';
@@ -43,16 +44,9 @@ export function spellRefusal(
 ): Answer {
   const { status, retryable } = REFUSALS[kind];
   const spelling = spellingOf(rules, route, kind);
-  const request = () => {
-    try {
-      return facts.json();
-    } catch {
-      return undefined;
-    }
-  };
   const own: Record<string, unknown> = { kind, message, id: intent.id };
   const lookup = (name: string) => {
-    if (name.startsWith('json.')) return request()?.at(name.slice('json.'.length));
+    if (name.startsWith('json.')) return ifReadable(() => writable(facts.lookup(name)));
     return Object.hasOwn(own, name) ? own[name] : facts.lookup(name);
   };
   const json =
@@ -64,8 +58,27 @@ export function spellRefusal(
   fields.push(ERROR_HEADER, kind, 'cache-control', 'no-store', ...cookieFields(rules, facts, kind, cookieName));
   if (status === 503 && !fields.includes('retry-after')) fields.push('retry-after', '1');
   let body = JSON.stringify(json) ?? 'null';
-  if (spelling?.echo) body = afterRequestFields(request(), body);
+  if (spelling?.echo)
+    body = afterRequestFields(
+      ifReadable(() => facts.json()),
+      body,
+    );
   return { status: spelling?.status ?? status, fields, body };
+}
+
+/** A refusal is spelt however broken its request is. */
+function ifReadable<Value>(read: () => Value): Value | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
+  }
+}
+
+/** Throws on a value that is nested too deeply to be written into a reply, with room to spare. */
+function writable(value: unknown): unknown {
+  if (typeof value === 'object') scanJson(JSON.stringify(value), []);
+  return value;
 }
 
 /** Joins texts, since parsing and writing would change long integers, 1.0 and NaN. A repeated field's last value counts. */
