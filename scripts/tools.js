@@ -1,7 +1,7 @@
-// Finds or installs the programs that tests and benchmarks run: what is installed, else micromamba, else a venv.
+// Finds or installs the programs that tests and benchmarks run: what is installed, else a copy under .tools.
 import { execFileSync, spawnSync } from 'node:child_process';
 import fs from 'node:fs';
-import { delimiter, join } from 'node:path';
+import { delimiter, dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
 const HOME = fileURLToPath(new URL('../.tools', import.meta.url));
@@ -68,22 +68,45 @@ export function valkey() {
   return own;
 }
 
-/** The path of a program from Debian's packages. It is installed if it is missing and this is root. */
-export function debianProgram(name, debianPackage = name) {
-  if (!findProgram(name) && process.getuid() === 0 && findProgram('apt-get')) {
-    run('apt-get', ['update', '-qq']);
-    run('env', [
-      'DEBIAN_FRONTEND=noninteractive',
-      'apt-get',
-      'install',
-      '-y',
-      '-qq',
-      '--no-install-recommends',
-      debianPackage,
-    ]);
+/** Unpacks a package and what it lacks under .tools, which needs no root, and writes a script that runs it there. */
+function unpackDebian(name, debianPackage, script) {
+  const home = join(HOME, debianPackage);
+  const root = join(home, 'root');
+  const apt = [
+    '-qq',
+    '-o',
+    `Dir::State::Lists=${home}/lists`,
+    '-o',
+    `Dir::Cache=${home}/cache`,
+    '-o',
+    'Debug::NoLocking=1',
+  ];
+  for (const folder of ['lists/partial', 'cache/archives/partial'])
+    fs.mkdirSync(join(home, folder), { recursive: true });
+  run('apt-get', [...apt, 'update']);
+  run('apt-get', [...apt, 'install', '--download-only', '-y', '--no-install-recommends', debianPackage]);
+  const archives = join(home, 'cache/archives');
+  for (const file of fs.readdirSync(archives).filter((each) => each.endsWith('.deb'))) {
+    execFileSync('dpkg', ['-x', join(archives, file), root]);
   }
-  const path = findProgram(name);
-  if (!path)
-    throw new Error(`${name} is not on PATH. Install it, on Debian with: sudo apt-get install ${debianPackage}`);
-  return path;
+  for (const folder of ['lists', 'cache']) fs.rmSync(join(home, folder), { recursive: true });
+  const files = fs.readdirSync(root, { recursive: true }).map((file) => join(root, file));
+  // Chromium's launcher in usr/bin knows only the paths of a real installation.
+  const program = [`usr/lib/${name}`, 'usr/bin', 'usr/sbin', 'bin']
+    .map((folder) => join(root, folder, name))
+    .find(fs.existsSync);
+  const libraries = new Set(files.filter((file) => /\.so(\.|$)/.test(file)).map(dirname));
+  const quote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+  const line = `LD_LIBRARY_PATH=${quote([...libraries].join(':'))} exec ${quote(program)} "$@"`;
+  fs.writeFileSync(script, `#!/bin/sh\n${line}\n`, { mode: 0o755 });
+}
+
+/** The path of a program from Debian's packages, which is fetched if it is missing. */
+export function debianProgram(name, debianPackage = name) {
+  const script = join(HOME, debianPackage, name);
+  const found = findProgram(name) ?? (fs.existsSync(script) ? script : undefined);
+  if (found) return found;
+  if (!findProgram('apt-get')) throw new Error(`${name} is not on PATH. Install it; Debian calls it ${debianPackage}`);
+  unpackDebian(name, debianPackage, script);
+  return script;
 }

@@ -1,6 +1,5 @@
 import { spawnSync } from 'node:child_process';
 import { expect, test } from 'vitest';
-import { debianProgram } from '../../scripts/tools.js';
 import { ROOT } from '../support/site.js';
 import { newSite } from '../support/sites.js';
 
@@ -12,7 +11,6 @@ test.runIf(areAllowed)(
   { timeout: 300_000 },
   async () => {
     const site = newSite();
-    site.env.IP = debianProgram('ip', 'iproute2');
     const command = [...UNSHARE, process.execPath, `${ROOT}/test/support/fleet-chaos.js`];
     const output = await site.spawn(command, { stdio: ['ignore', 'pipe', 'inherit'] }).stdout.toArray();
     const { wrong, right, masked, workers } = JSON.parse(output.join(''));
