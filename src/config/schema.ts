@@ -51,7 +51,7 @@ const workers = section({
   ),
 });
 
-export const sessionsSchema = section({
+const sessionsSchema = section({
   preset: word.describe("A preset's name, the path of a YAML file, or none. Default: header"),
   cookie: fieldName.describe("The signed session cookie's name. If unset, it is learned from replies"),
   secret: word.describe('If set, signatures are checked'),

@@ -12,7 +12,7 @@ import type { HostLoad, HostRecord, KnownHost, Renewal } from './store.js';
 /** Allows for clocks that run at different rates. */
 const TRUSTED_SHARE = 0.9;
 /** How long the IDs of a host whose lease has ended stay taken. */
-export const ENDED_MEMORY_MS = 24 * 60 * 60 * 1000;
+const ENDED_MEMORY_MS = 24 * 60 * 60 * 1000;
 
 export class Peer implements RememberedPeer {
   record: HostRecord;

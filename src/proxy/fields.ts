@@ -55,7 +55,7 @@ export interface Client {
   readonly trusted: boolean;
 }
 
-export function isForwardingField(name: string): boolean {
+function isForwardingField(name: string): boolean {
   // WSGI and CGI servers read an underscore as a hyphen.
   return name === 'forwarded' || /^x[-_]forwarded[-_]/.test(name);
 }

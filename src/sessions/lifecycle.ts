@@ -45,7 +45,7 @@ export interface Policy {
   readonly repeatedSeed: 'owner' | 'refuse';
 }
 
-export const FIRST_SIGHT_MEMORY_MS = 24 * 60 * 60 * 1000;
+const FIRST_SIGHT_MEMORY_MS = 24 * 60 * 60 * 1000;
 
 export type Event =
   | {

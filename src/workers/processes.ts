@@ -26,7 +26,7 @@ function signal(pid: number, name: NodeJS.Signals): void {
   }
 }
 
-export function signalGroup(leader: ProcessIdentity, name: NodeJS.Signals): void {
+function signalGroup(leader: ProcessIdentity, name: NodeJS.Signals): void {
   if (isRunning(leader)) signal(-leader.pid, name);
 }
 

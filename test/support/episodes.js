@@ -10,7 +10,7 @@ let episodeCount = 0;
  * Seed, three calls, verify, and with `named` a close. The client keeps only the last reply's cookies, resends
  * when a connection fails, and never retries a status. A result of `wrong` is a 200 with an unmasked reward of 0.
  */
-export async function playEpisode(url, { agent, named = false, pause } = {}) {
+async function playEpisode(url, { agent, named = false, pause } = {}) {
   const id = `episode-${process.pid}-${++episodeCount}`;
   const episode = { id, result: 'right', owners: new Set(), refusals: [], resends: 0, startedAtMs: Date.now() };
   let cookie;

@@ -10,7 +10,7 @@ export async function loadBuild(dist) {
   return Object.assign({}, ...(await Promise.all(modules.map((path) => import(`${dist}/${path}`)))));
 }
 
-export class Simulation {
+class Simulation {
   now = 1_000_000;
   disk = new Disk();
   /** The truth about each worker: whether it lives, and whose state it holds. */
