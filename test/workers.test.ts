@@ -60,9 +60,21 @@ describe('workers that the gateway starts', () => {
 
   test.each([
     [{ command: 'no-such-program {port}' }, /the program "no-such-program" was not found/],
+    [{ command: './gateway.yaml {port}' }, /gateway.yaml is not a program that this user may run/],
+    [{ command: 'gateway.yaml {port}', env: { PATH: '.' } }, /gateway.yaml is not a program that this user may run/],
+    [{ command: './gateway.yaml/app {port}' }, /the program ".\/gateway.yaml\/app" was not found/],
+    [{ cwd: 'gateway.yaml' }, /there is no directory .*gateway.yaml/],
     [{ start_timeout: '300ms', env: { BOOT_GATE: 'never' } }, /not ready within workers.start_timeout/],
   ])('a start that fails names its cause: %j', async (workers, cause) => {
     await expect(start({ workers })).rejects.toThrow(cause);
+  });
+
+  test('a missing program or interpreter is named, though PATH has a directory that cannot be entered', async () => {
+    const site = newSite({ workers: { command: 'serve {port}', env: { PATH: 'closed:.' } } });
+    fs.mkdirSync(`${site.dir}/closed`, { mode: 0o400 });
+    await expect(site.start()).rejects.toThrow('the program "serve" was not found');
+    fs.writeFileSync(`${site.dir}/serve`, '#!/moved/venv/bin/python\n', { mode: 0o755 });
+    await expect(site.start()).rejects.toThrow(/the interpreter that .*serve names/);
   });
 
   test.each(['SIGTERM', 'SIGINT'])('%s lets requests finish, and ends even stubborn workers', async (signal) => {

@@ -1,13 +1,13 @@
 import { spawn } from 'node:child_process';
-import fs from 'node:fs';
 import type { StartedSettings } from '../sessions/pool-settings.js';
 import type { Address } from '../sessions/worker.js';
-import { codeOf, type Log, messageOf } from '../system/log.js';
+import type { Log } from '../system/log.js';
 import { identify, isRunning, type ProcessIdentity } from '../system/process-identity.js';
 import { Output } from './output.js';
 import { ID_VARIABLE, killLeftovers, terminate } from './processes.js';
 import { removeRecord, type WorkerRecord, writeRecord } from './records.js';
 import { Member } from './roster.js';
+import { whyNotSpawned } from './spawn-error.js';
 
 /** One run of a worker that a gateway started, this one or an earlier one. */
 export class Child extends Member {
@@ -36,14 +36,12 @@ export class Child extends Member {
   spawn({ command, env, cwd }: StartedSettings): void {
     const [program = '', ...args] = command.map((word) => fill(word, this.address));
     const own = Object.fromEntries(Object.entries(env).map(([name, value]) => [name, fill(value, this.address)]));
-    const failed = (error: unknown) => {
-      const missing = fs.existsSync(cwd) ? `the program "${program}" was not found` : `there is no directory ${cwd}`;
-      this.#exited(`could not start: ${codeOf(error) === 'ENOENT' ? missing : messageOf(error)}`);
-    };
+    const environ = { ...environment(this), ...own, [ID_VARIABLE]: this.id };
+    const failed = (error: unknown) => this.#exited(`could not start: ${whyNotSpawned(error, program, cwd, environ)}`);
     try {
       const child = spawn(program, args, {
         cwd,
-        env: { ...environment(this), ...own, [ID_VARIABLE]: this.id },
+        env: environ,
         // A group of its own: its children end with it, and a Ctrl-C reaches the gateway alone.
         detached: true,
         stdio: ['ignore', this.output.fd, this.output.fd],
