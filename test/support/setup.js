@@ -7,4 +7,6 @@ export default function setup() {
   process.env.IP = debianProgram('ip', 'iproute2');
   process.env.OPENSSL = debianProgram('openssl');
   process.env.PYTHONDONTWRITEBYTECODE = '1';
+  // Tests bring their own certificates, and reading these would slow the start of every Node process.
+  delete process.env.NODE_EXTRA_CA_CERTS;
 }
