@@ -1,5 +1,6 @@
 import { execFile } from 'node:child_process';
 import fs from 'node:fs';
+import { basename } from 'node:path';
 import { promisify } from 'node:util';
 import { expect, test } from 'vitest';
 import { send } from './support/client.js';
@@ -32,7 +33,12 @@ test("the demo prints commands that show a session on its worker, and the sessio
 
 test("the packed package runs the README's example, and its library entry routes", async () => {
   const site = newSite();
-  const packed = await run('npm', ['pack', '--dry-run', '--json', '--ignore-scripts'], { cwd: ROOT });
+  // npm 10 runs `prepare` even with --ignore-scripts, which would rebuild dist/ under the other tests.
+  const copy = `${site.dir}/copy`;
+  fs.cpSync(ROOT, copy, { recursive: true, filter: (path) => !/^(node_modules|\.tools|\.git)$/.test(basename(path)) });
+  const { scripts, ...manifest } = JSON.parse(fs.readFileSync(`${copy}/package.json`, 'utf8'));
+  fs.writeFileSync(`${copy}/package.json`, JSON.stringify(manifest));
+  const packed = await run('npm', ['pack', '--dry-run', '--json'], { cwd: copy });
   const home = `${site.dir}/node_modules/session-gateway`;
   for (const { path } of JSON.parse(packed.stdout)[0].files) fs.cpSync(`${ROOT}/${path}`, `${home}/${path}`);
   // Its declared dependencies alone are within its reach.
