@@ -1,6 +1,8 @@
 import fs from 'node:fs';
 import { expect, test } from 'vitest';
 import { chaos, startGateway } from '../bench/chaos-run.js';
+import { lockDirectory } from '../src/owners/directory-lock.js';
+import { disown } from '../src/workers/processes.js';
 import { gym } from './support/gym.js';
 import { FIXTURES, isAlive } from './support/site.js';
 import { newSite, start, startGym } from './support/sites.js';
@@ -83,6 +85,13 @@ test('workers that nobody adopts are stopped, and adopted ones are not', async (
     });
   await expect.poll(wardens).toEqual([]);
   expect(await identities(adopted)).toEqual(kept);
+});
+
+test('clearing up after a gateway does not bring back a runtime directory that was removed meanwhile', () => {
+  const { runtimeDir } = newSite();
+  expect(() => lockDirectory(runtimeDir, () => {})).toThrow('ENOENT');
+  expect(() => disown(runtimeDir, [{ id: 'a'.repeat(32) }])).toThrow('ENOENT');
+  expect(fs.existsSync(runtimeDir)).toBe(false);
 });
 
 test("of 16 gateways that start at once on a killed one's directory, one runs", async () => {

@@ -2,6 +2,7 @@ import fs from 'node:fs';
 import { join } from 'node:path';
 import lockfile from 'proper-lockfile';
 import { randomId } from '../sessions/ids.js';
+import { ensureSubdirectory } from '../system/files.js';
 import { codeOf } from '../system/log.js';
 import { identify, isRunning, type ProcessIdentity, sharesOurPids } from '../system/process-identity.js';
 
@@ -49,7 +50,7 @@ export function directoryHolder(runtimeDir: string): ProcessIdentity | undefined
  */
 export function lockDirectory(runtimeDir: string, onLost: () => void): DirectoryLock {
   const directory = join(runtimeDir, 'lock');
-  fs.mkdirSync(directory, { recursive: true, mode: 0o700 });
+  ensureSubdirectory(directory);
   for (;;) {
     const newest = generations(directory).at(-1) ?? 0;
     const holder = holderOf(join(directory, String(newest)));

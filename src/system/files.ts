@@ -1,4 +1,14 @@
 import fs from 'node:fs';
+import { codeOf } from './log.js';
+
+/** Never makes the parent, so that a late writer does not bring back a runtime directory that was removed. */
+export function ensureSubdirectory(path: string): void {
+  try {
+    fs.mkdirSync(path, { mode: 0o700 });
+  } catch (error) {
+    if (codeOf(error) !== 'EEXIST') throw error;
+  }
+}
 
 /** A reader, or the next run after a crash, finds the old contents or the new. */
 export function replaceFile(path: string, text: string): void {

@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import { join } from 'node:path';
 import { isWorkerId } from '../sessions/ids.js';
 import type { Address, WorkerState } from '../sessions/worker.js';
-import { readIfPresent, removeQuietly, replaceFile } from '../system/files.js';
+import { ensureSubdirectory, readIfPresent, removeQuietly, replaceFile } from '../system/files.js';
 import { workersDir } from '../system/paths.js';
 import type { ProcessIdentity } from '../system/process-identity.js';
 
@@ -24,7 +24,7 @@ export function workerFile(runtimeDir: string, id: string, extension: 'json' | '
 }
 
 export function writeRecord(runtimeDir: string, record: WorkerRecord): void {
-  fs.mkdirSync(workersDir(runtimeDir), { recursive: true, mode: 0o700 });
+  ensureSubdirectory(workersDir(runtimeDir));
   replaceFile(workerFile(runtimeDir, record.id, 'json'), `${JSON.stringify(record)}\n`);
 }
 
