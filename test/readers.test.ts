@@ -1,6 +1,6 @@
 // Fuzzes what reads cookies, tokens, bodies and event streams. CASES=10000000 runs the long form.
 import assert from 'node:assert';
-import { gzipSync } from 'node:zlib';
+import { deflateSync, gzipSync } from 'node:zlib';
 import { expect, test } from 'vitest';
 import { parseConfig } from '../dist/config/load.js';
 import { fieldValue } from '../dist/proxy/fields.js';
@@ -11,6 +11,7 @@ import { JsonText, parseJson } from '../dist/rules/json.js';
 import { Findings } from '../dist/rules/read-reply.js';
 import { readRequest } from '../dist/rules/read-request.js';
 import { compileRules } from '../dist/rules/rules.js';
+import { decodeToken } from '../dist/rules/signed.js';
 import { spellRefusal } from '../dist/rules/spell-refusal.js';
 import { RefusalError, refusal } from '../dist/sessions/refusals.js';
 import { sign } from './fixtures/signing.js';
@@ -164,6 +165,16 @@ test(
     expect(accepted).toBeGreaterThan(CASES / 4);
   },
 );
+
+test('a compressed token is read up to its limit of 1 MiB', () => {
+  const token = (bytes) =>
+    `.${deflateSync(JSON.stringify({ id: 'a', rest: 'x'.repeat(bytes) })).toString('base64url')}.signature`;
+  expect([1000, 1_000_000, 1_100_000].map((bytes) => decodeToken(token(bytes))?.at('id'))).toEqual([
+    'a',
+    'a',
+    undefined,
+  ]);
+});
 
 test('an event stream gives the same events however it is cut', LONG, () => {
   const eventsOf = (pieces) => {

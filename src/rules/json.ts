@@ -83,9 +83,9 @@ export class JsonText {
     }
   }
 
-  static tryParse(text: string): JsonText | undefined {
+  static tryParse(text: string, parseWhole?: boolean): JsonText | undefined {
     try {
-      return new JsonText(text);
+      return new JsonText(text, parseWhole);
     } catch {
       return undefined;
     }

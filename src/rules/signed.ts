@@ -20,7 +20,7 @@ export function hasValidSignature(value: string, key: Buffer): boolean {
 }
 
 function fields(bytes: Buffer): JsonText | undefined {
-  const json = JsonText.tryParse(bytes.toString());
+  const json = JsonText.tryParse(bytes.toString(), true);
   return typeof json?.value === 'object' && json.value !== null ? json : undefined;
 }
 
