@@ -1,8 +1,9 @@
 import fs from 'node:fs';
-import { delimiter, resolve } from 'node:path';
+import { resolve } from 'node:path';
 import type { HealthSettings, PoolSettings, StartedSettings } from '../sessions/pool-settings.js';
 import { type Address, formatAddress } from '../sessions/worker.js';
 import { MAX_SOCKET_PATH_BYTES } from '../system/paths.js';
+import { findProgram } from '../system/programs.js';
 import { splitCommand } from './command.js';
 import { problemAt } from './problems.js';
 import type { ConfigFile } from './schema.js';
@@ -124,9 +125,7 @@ export function workerWarnings(workers: PoolSettings): string[] {
   if (workers.kind !== 'started') return [];
   if (!fs.existsSync(workers.cwd)) return [`workers.cwd: there is no directory ${workers.cwd}`];
   const [program = ''] = workers.command;
-  const directories = program.includes('/') ? ['.'] : (workers.env.PATH ?? process.env.PATH ?? '').split(delimiter);
-  const found = directories.some((directory) => fs.existsSync(resolve(workers.cwd, directory, program)));
-  return found
+  return findProgram(program, workers.cwd, workers.env.PATH ?? process.env.PATH)
     ? []
     : [`workers.command: the program "${program}" was not found${program.includes('/') ? '' : ' on PATH'}`];
 }

@@ -1,8 +1,8 @@
 // Says why a program did not start. The system's code does not: one code covers the program, its interpreter,
 // the working directory and each directory of PATH.
 import fs from 'node:fs';
-import { delimiter, resolve } from 'node:path';
 import { codeOf, messageOf } from '../system/log.js';
+import { findProgram } from '../system/programs.js';
 
 function mayExecute(path: string): boolean {
   try {
@@ -16,8 +16,7 @@ function mayExecute(path: string): boolean {
 export function whyNotSpawned(error: unknown, program: string, cwd: string, env: NodeJS.ProcessEnv): string {
   if (!['ENOENT', 'ENOTDIR', 'EACCES'].includes(codeOf(error) ?? '')) return messageOf(error);
   if (!mayExecute(`${cwd}/.`)) return `there is no directory ${cwd} that this user may enter`;
-  const directories = program.includes('/') ? [''] : (env.PATH ?? '').split(delimiter);
-  const found = directories.map((directory) => resolve(cwd, directory, program)).find(fs.existsSync);
+  const found = findProgram(program, cwd, env.PATH);
   if (found === undefined) return `the program "${program}" was not found`;
   return fs.statSync(found).isFile() && mayExecute(found)
     ? `the interpreter that ${found} names is missing or may not be run`
