@@ -1,26 +1,37 @@
 // Finds or installs the programs that tests and benchmarks run: what is installed, else a copy under .tools.
-import { execFileSync, spawnSync } from 'node:child_process';
+import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { delimiter, dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
 const HOME = fileURLToPath(new URL('../.tools', import.meta.url));
 
-/** By module: its package on conda-forge, and on PyPI where that differs. */
-const PYTHON_PACKAGES = {
-  uvicorn: ['uvicorn'],
-  fastapi: ['fastapi-core', 'fastapi'],
-  itsdangerous: ['itsdangerous'],
-  websockets: ['websockets'],
-  httptools: ['httptools'],
-  uvloop: ['uvloop'],
-  aiohttp: ['aiohttp'],
-  yaml: ['pyyaml'],
-  mcp: ['mcp<2'],
-  socketio: ['python-socketio'],
-  gradio: ['gradio'],
-  // Gradio imports it without declaring it.
-  pytz: ['pytz'],
+/**
+ * Python environments, each with its packages. A pair has the name on conda-forge, and then the one on PyPI.
+ * Gradio has one of its own, since its pins would hold Starlette and uvicorn back.
+ */
+const ENVIRONMENTS = {
+  python: [
+    'uvicorn',
+    'starlette>=1',
+    ['fastapi-core', 'fastapi'],
+    'itsdangerous',
+    'websockets',
+    'httptools',
+    'uvloop',
+    'aiohttp',
+    'pyyaml',
+    'mcp<2',
+    'python-socketio',
+    'gunicorn',
+    'flask',
+    'django',
+  ],
+  'python-gradio': [
+    'gradio',
+    // Gradio imports it without declaring it.
+    'pytz',
+  ],
 };
 
 function run(program, args) {
@@ -38,24 +49,20 @@ function conda(prefix, packages) {
   run('micromamba', ['create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', ...packages]);
 }
 
-function hasModules(program) {
-  const check = 'import sys, importlib.util as u; sys.exit(not all(map(u.find_spec, sys.argv[1:])))';
-  return spawnSync(program, ['-c', check, ...Object.keys(PYTHON_PACKAGES)]).status === 0;
-}
-
-/** The path of a Python that has the packages above. */
-export function python() {
-  const prefix = join(HOME, 'python');
-  const own = join(prefix, 'bin', 'python');
-  const found = [process.env.PYTHON, own, findProgram('python3')].find((program) => program && hasModules(program));
-  if (found) return found;
-  const packages = Object.values(PYTHON_PACKAGES);
+/** The path of an environment's Python. The environment is made anew whenever its list of packages has changed. */
+export function python(environment = 'python') {
+  const prefix = join(HOME, environment);
+  const program = join(prefix, 'bin', 'python');
+  const packages = ENVIRONMENTS[environment].map((names) => [names].flat());
+  const listFile = join(prefix, 'packages.json');
+  if (fs.existsSync(listFile) && fs.readFileSync(listFile, 'utf8') === JSON.stringify(packages)) return program;
   if (findProgram('micromamba')) conda(prefix, ['python=3.12', ...packages.map((names) => names[0])]);
   else {
     run('python3', ['-m', 'venv', '--clear', prefix]);
-    run(own, ['-m', 'pip', 'install', '--quiet', ...packages.map((names) => names.at(-1))]);
+    run(program, ['-m', 'pip', 'install', '--quiet', ...packages.map((names) => names.at(-1))]);
   }
-  return own;
+  fs.writeFileSync(listFile, JSON.stringify(packages));
+  return program;
 }
 
 /** The path of valkey-server. Where neither it nor micromamba is at hand, Debian's Redis stands in. */

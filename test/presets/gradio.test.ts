@@ -1,14 +1,14 @@
 import { createInterface } from 'node:readline';
 import { expect, test } from 'vitest';
-import { startRecipe } from '../support/recipes.js';
+import { runRecipe } from '../support/recipes.js';
 import { FIXTURES } from '../support/site.js';
+import { newSite } from '../support/sites.js';
 
 test("Gradio's client keeps its gr.State, the call API finds its event, and a killed worker is an error", async () => {
-  const site = await startRecipe('Gradio', 'gradio_server', {
-    workers: { env: { GRADIO_ANALYTICS_ENABLED: 'False', GRADIO_TEMP_DIR: 'gradio' } },
-  });
+  const site = newSite({ workers: { env: { GRADIO_ANALYTICS_ENABLED: 'False', GRADIO_TEMP_DIR: 'gradio' } } });
+  await runRecipe(site, 'Gradio', 'gradio_server', [], process.env.GRADIO_PYTHON);
   const env = { ...site.env, GRADIO_TEMP_DIR: `${site.dir}/gradio`, HF_HOME: `${site.dir}/hf` };
-  const user = site.spawn([process.env.PYTHON, `${FIXTURES}/gradio_user.py`, site.url], {
+  const user = site.spawn([process.env.GRADIO_PYTHON, `${FIXTURES}/gradio_user.py`, site.url], {
     env,
     stdio: ['pipe', 'pipe', 'ignore'],
   });

@@ -2,6 +2,7 @@ import { debianProgram, findProgram, python, valkey } from '../../scripts/tools.
 
 export default function setup() {
   process.env.PYTHON = python();
+  process.env.GRADIO_PYTHON = python('python-gradio');
   process.env.CHROMIUM ??= findProgram('google-chrome') ?? debianProgram('chromium');
   process.env.VALKEY ??= valkey();
   process.env.IP = debianProgram('ip', 'iproute2');
