@@ -27,6 +27,7 @@ export interface Config {
     readonly headerBytes: number;
     readonly bodyBudgetBytes: number;
     readonly connections: number;
+    readonly bodyTimeoutMs: number;
     readonly headerTimeoutMs: number;
     readonly clientIdleMs: number;
     readonly workerIdleMs: number;

@@ -65,6 +65,7 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
       bodyBudgetBytes,
       connections: limits.connections ?? 16_384,
       headerTimeoutMs: limits.header_timeout ?? MINUTE_MS,
+      bodyTimeoutMs: limits.body_timeout ?? MINUTE_MS,
       clientIdleMs: limits.client_idle_timeout ?? 75_000,
       workerIdleMs: file.workers?.keep_alive ?? 500,
       replyTimeoutMs: limits.reply_timeout ?? Infinity,
@@ -77,6 +78,7 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
 }
 
 function policyOf(file: ConfigFile, sessions: SessionSettings): LedgerPolicy {
+  const sessionLimit = file.limits?.sessions ?? 1_000_000;
   return {
     closeRetryWindowMs: sessions.close_retry_window ?? 5 * MINUTE_MS,
     lingerMs: sessions.linger ?? 30 * MINUTE_MS,
@@ -89,7 +91,8 @@ function policyOf(file: ConfigFile, sessions: SessionSettings): LedgerPolicy {
     queueTimeoutMs: sessions.queue_timeout ?? 5 * MINUTE_MS,
     queueLimit: sessions.queue_limit ?? 512,
     maxSessions: file.workers?.max_sessions ?? Infinity,
-    sessionLimit: file.limits?.sessions ?? 1_000_000,
+    sessionLimit,
+    pastSessionLimit: file.limits?.past_sessions ?? Math.max(100_000, 2 * sessionLimit),
   };
 }
 

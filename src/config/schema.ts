@@ -77,9 +77,11 @@ const limits = section({
   body: size(1, 256 * MIB).describe('A body that a rule reads. Default: 64MiB'),
   body_budget: size(2, 2 ** 40).describe('All such bodies together. Default: 512MiB'),
   id: size(64, MIB).describe('Default: 4KiB'),
-  sessions: count(1).describe('In any state. Default: 1000000'),
+  sessions: count(1).describe('Open, unseeded and ended ones. Default: 1000000'),
+  past_sessions: count(1).describe('Closed, lost and expired ones. Default: twice limits.sessions, at least 100000'),
   connections: count(1).describe('From clients, for each front. Default: 16384'),
   header_timeout: positiveDuration.describe('Default: 60s'),
+  body_timeout: positiveDuration.describe('How long a body that the gateway holds may pause. Default: 60s'),
   client_idle_timeout: positiveDuration.describe('Default: 75s'),
   reply_timeout: timerOrOff.describe("Until a reply's head. Default: off"),
 });

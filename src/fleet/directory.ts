@@ -140,12 +140,12 @@ export class Directory {
   }
 
   #isRecorded(hash: string): boolean {
-    return this.#fleet.context.ledger.table.peek(hash)?.session !== undefined;
+    return this.#fleet.context.ledger.table.has(hash);
   }
 
   *#allHashes(): Generator<string> {
     yield* [...this.#pins.keys()];
-    for (const entry of this.#fleet.context.ledger.table.entries()) yield* hashesOf(entry);
+    yield* this.#fleet.context.ledger.table.hashes();
   }
 }
 

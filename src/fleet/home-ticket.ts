@@ -1,5 +1,5 @@
 import type { Entry } from '../owners/entry.js';
-import type { Admission, Ending, Holder, Intent, Outcome, Ticket } from '../sessions/desk.js';
+import type { Admission, Ending, Holder, Intent, Outcome, ReplyPart, Ticket } from '../sessions/desk.js';
 import { hashId } from '../sessions/ids.js';
 import { OWNED, type Refusal, refusal } from '../sessions/refusals.js';
 import type { Fleet } from './fleet.js';
@@ -113,6 +113,10 @@ export class HomeTicket implements Ticket, Holder {
       });
     };
     acquire(0);
+  }
+
+  transfer(part: ReplyPart, done: (base64: string | null) => void): void {
+    this.#inner?.transfer?.(part, done);
   }
 
   touch(): void {

@@ -50,7 +50,7 @@ export class Link {
       onAdmission: (admission) =>
         holder.onAdmission(
           'to' in admission
-            ? { to: { id: admission.to.id, address: open.wire.addressOf(admission.to.id) } }
+            ? { ...admission, to: { id: admission.to.id, address: open.wire.addressOf(admission.to.id) } }
             : admission,
         ),
       onCut: (problem) => holder.onCut(problem),

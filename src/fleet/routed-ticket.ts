@@ -1,4 +1,4 @@
-import type { Admission, Ending, Holder, Intent, Outcome, Ticket } from '../sessions/desk.js';
+import type { Admission, Ending, Holder, Intent, Outcome, ReplyPart, Ticket } from '../sessions/desk.js';
 import { hashId } from '../sessions/ids.js';
 import { type Session, step } from '../sessions/lifecycle.js';
 import { MISMATCH, NEEDS_ONE_WORKER, type Refusal, refusal, refusalFor } from '../sessions/refusals.js';
@@ -118,6 +118,10 @@ export class RoutedTicket implements Ticket, Holder, Seed {
   settle(outcome: Outcome, done: (problem: Refusal | undefined) => void): void {
     // Without a target, `onRevoked` has told the holder to stop.
     this.#target?.settle(outcome, done);
+  }
+
+  transfer(part: ReplyPart, done: (base64: string | null) => void): void {
+    this.#target?.transfer?.(part, done);
   }
 
   touch(): void {

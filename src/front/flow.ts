@@ -89,7 +89,8 @@ export class Flow implements ExchangeListener, Holder {
   onAdmission(admission: Admission): void {
     if (this.#phase !== 'admit') return;
     this.#stopWaiting();
-    if ('refusal' in admission) this.#refuse(admission.refusal, 'done');
+    if ('refusal' in admission && admission.refusal.hangUp) this.#giveUp('done');
+    else if ('refusal' in admission) this.#refuse(admission.refusal, 'done');
     else if ('saved' in admission) {
       const { status, headers, body } = admission.saved;
       this.#ticket?.finish('done');

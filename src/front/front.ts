@@ -2,6 +2,7 @@ import type { Exchange } from '../proxy/exchange.js';
 import type { Rules } from '../rules/rules.js';
 import type { Desk } from '../sessions/desk.js';
 import type { Log } from '../system/log.js';
+import type { ReportTrouble } from '../system/troubles.js';
 import { BodyBudget } from './body-budget.js';
 import { Flow } from './flow.js';
 import { type Counts, Tally } from './tally.js';
@@ -10,6 +11,7 @@ import { type Unread, UnreadWatch } from './unread.js';
 export interface FrontSettings {
   readonly rules: Rules;
   readonly bodyBudgetBytes: number;
+  readonly bodyTimeoutMs: number;
   readonly replyTimeoutMs: number;
   readonly idleTimeoutMs: number;
   readonly accessLog: boolean;
@@ -25,6 +27,7 @@ export interface FrontNews {
 export interface Primary {
   readonly desk: Desk;
   readonly log: Log;
+  readonly onTrouble: ReportTrouble;
   onCookieName(name: string): void;
   onUnread(unread: Unread): void;
   onCounts(counts: Counts): void;

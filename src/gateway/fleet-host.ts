@@ -11,6 +11,7 @@ import type { Ledger } from '../owners/ledger.js';
 import type { FleetSettings } from '../sessions/fleet-settings.js';
 import { formatAddress } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
+import type { ReportTrouble } from '../system/troubles.js';
 import { until } from '../system/wait.js';
 import { listenError } from './premises.js';
 
@@ -21,6 +22,7 @@ export interface FleetOwner {
   readonly runtimeDir: string;
   readonly ledger: Ledger;
   report(topic: string): Promise<unknown>;
+  readonly onTrouble: ReportTrouble;
   onReadiness(): void;
 }
 

@@ -15,6 +15,7 @@ const log = createLogger('info', { write: (line) => outbox.post(['log', line]) }
 const front = new LocalFront({
   desk,
   log,
+  onTrouble: (kind, cause) => outbox.post(['trouble', kind, cause]),
   onCookieName: (name) => outbox.post(['cookie', name]),
   onUnread: (unread) => outbox.post(['unread', unread]),
   onCounts: (counts) => outbox.post(['counts', counts]),

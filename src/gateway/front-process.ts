@@ -34,6 +34,7 @@ export class FrontProcess {
         if (message[0] === 'hello') this.#done(0, null);
         else if (message[0] === 'done') this.#done(message[1], message[2]);
         else if (message[0] === 'cookie') primary.onCookieName(message[1]);
+        else if (message[0] === 'trouble') primary.onTrouble(message[1], message[2]);
         else if (message[0] === 'unread') primary.onUnread(message[1]);
         else if (message[0] === 'counts') primary.onCounts(message[1]);
         else if (message[0] === 'log') sink.write(message[1]);

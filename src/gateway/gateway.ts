@@ -11,6 +11,7 @@ import type { DirectoryLock } from '../owners/directory-lock.js';
 import { compileRules } from '../rules/rules.js';
 import { type Address, formatAddress } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
+import { Troubles } from '../system/troubles.js';
 import { until } from '../system/wait.js';
 import { AttachedPool } from '../workers/attached-pool.js';
 import { createPool } from '../workers/create-pool.js';
@@ -53,6 +54,7 @@ export class Gateway {
   readonly log;
   readonly roster = new Roster();
   readonly history: History;
+  readonly troubles: Troubles;
   readonly tally = new Tally();
   readonly pool: Pool;
   readonly operations: Operations;
@@ -86,6 +88,7 @@ export class Gateway {
     this.#sink = sink;
     this.log = createLogger(config.log.level, sink);
     this.history = new History(this.log);
+    this.troubles = new Troubles(this.log);
     this.#warden = new Warden(config.runtimeDir);
     this.#cookieName = new CookieName(config.cookieName, config.runtimeDir, this.log, () => this.#tellFronts());
     this.stopped = new Promise((resolve) => {
@@ -192,6 +195,7 @@ export class Gateway {
       roster: this.roster,
       runtimeDir: this.config.runtimeDir,
       log: this.log,
+      onTrouble: this.troubles.report,
       policy: () => this.config.policy,
       queuedSeeds: () => this.queued,
       onFirstReply: (setCookie) => {
@@ -219,11 +223,17 @@ export class Gateway {
     this.keeper =
       workers.kind === 'attached' && pool instanceof AttachedPool
         ? new AttachedKeeper(config, workers.socketDir, roster, log, (id) => pool.discover(id))
-        : new LedgerKeeper(config, roster, log, this.history);
+        : new LedgerKeeper(config, roster, log, this.troubles.report, this.history);
     if (config.fleet && this.keeper instanceof LedgerKeeper) {
       const ledger = this.keeper.desk;
       const report = (topic: string) => hostReport(this, ledger, topic);
-      const owner = { runtimeDir, ledger, report, onReadiness: () => this.#tellFronts() };
+      const owner = {
+        runtimeDir,
+        ledger,
+        report,
+        onTrouble: this.troubles.report,
+        onReadiness: () => this.#tellFronts(),
+      };
       this.host = new (await import('./fleet-host.js')).FleetHost(config.fleet, owner);
       await this.host.start();
     }
@@ -244,6 +254,7 @@ export class Gateway {
     const primary: Primary = {
       desk: this.host?.fleet ?? keeper.desk,
       log,
+      onTrouble: this.troubles.report,
       onCookieName: (name) => this.#cookieName.learn(name),
       onUnread: presetHints(log),
       onCounts: (counts) => this.tally.merge(counts),

@@ -14,6 +14,7 @@ import { noSessions, type Session, type State } from '../sessions/lifecycle.js';
 import type { Worker } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
 import { type Log, messageOf } from '../system/log.js';
+import type { ReportTrouble } from '../system/troubles.js';
 import { sleep } from '../system/wait.js';
 import type { Roster } from '../workers/roster.js';
 import { HttpAppCloser } from './app-closer.js';
@@ -48,7 +49,7 @@ export class LedgerKeeper implements Keeper {
   #soon: NodeJS.Immediate | undefined;
   #stopped = false;
 
-  constructor(config: Config, roster: Roster, log: Log, history?: History) {
+  constructor(config: Config, roster: Roster, log: Log, onTrouble: ReportTrouble, history?: History) {
     this.directory = config.runtimeDir;
     const store = new DiskStore(config.runtimeDir);
     store.prepare();
@@ -63,6 +64,7 @@ export class LedgerKeeper implements Keeper {
       workers: roster,
       closer: this.#closer,
       log,
+      onTrouble,
       now: nowMs,
     });
     this.desk.table.onChange((entry, before) => history?.sessionChanged(entry.hash, before, entry.session));

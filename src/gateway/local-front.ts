@@ -12,6 +12,7 @@ function settingsOf(config: Config): FrontSettings {
   return {
     rules: compileRules(config.rules, config.ruleOptions),
     bodyBudgetBytes: Math.max(config.limits.bodyBudgetBytes / config.fronts, config.ruleOptions.bodyBytes),
+    bodyTimeoutMs: config.limits.bodyTimeoutMs,
     replyTimeoutMs: config.limits.replyTimeoutMs,
     idleTimeoutMs: Math.min(config.policy.idleTimeoutMs, config.policy.lingerMs),
     accessLog: config.log.access,

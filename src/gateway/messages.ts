@@ -6,11 +6,13 @@ import type { Counts } from '../front/tally.js';
 import type { Unread } from '../front/unread.js';
 import type { TicketAnswer, TicketMessage } from '../sessions/remote-desk.js';
 import type { Address } from '../sessions/worker.js';
+import type { TroubleKind } from '../system/troubles.js';
 
 export type ToPrimary =
   | TicketMessage
   | ['hello']
   | ['cookie', string]
+  | ['trouble', TroubleKind, string]
   | ['unread', Unread]
   | ['log', string]
   | ['counts', Counts]

@@ -31,7 +31,7 @@ export async function releaseOffline(config: Config, hash: string, fence: boolea
   // The closer's pauses between tries do not hold a process open by themselves.
   const keepAlive = setInterval(() => {}, 1000);
   try {
-    const keeper = new LedgerKeeper(config, roster, QUIET);
+    const keeper = new LedgerKeeper(config, roster, QUIET, () => {});
     await keeper.release(hash, fence).finally(() => keeper.stop());
   } finally {
     clearInterval(keepAlive);

@@ -1,6 +1,7 @@
 import type { LedgerPolicy } from '../sessions/policy.js';
 import type { Destination, Workers } from '../sessions/worker.js';
 import type { Log } from '../system/log.js';
+import type { ReportTrouble } from '../system/troubles.js';
 import type { Slots } from './slots.js';
 import type { OwnerStore } from './store.js';
 
@@ -19,5 +20,6 @@ export interface Context {
   readonly workers: Workers;
   readonly closer: AppCloser;
   readonly log: Log;
+  readonly onTrouble: ReportTrouble;
   readonly now: () => number;
 }

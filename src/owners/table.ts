@@ -51,6 +51,16 @@ export class Table {
     return this.#shard(hash).get(hash);
   }
 
+  /** Whether there is a record by this name, in any state. It reads no file. */
+  has(hash: string): boolean {
+    return this.peek(hash)?.session !== undefined;
+  }
+
+  /** Every name of every record. Safe to go through in slices, while the table changes. */
+  *hashes(): Generator<string> {
+    for (const shard of this.#shards) yield* shard.keys();
+  }
+
   startingWith(hashStart: string): Entry | undefined {
     for (const [hash, entry] of this.#shard(hashStart)) if (hash.startsWith(hashStart)) return entry;
     return undefined;

@@ -46,8 +46,14 @@ export interface SavedReply {
   readonly caller: string;
 }
 
+/** A long saved reply crosses between processes in parts, so that no process holds copies of all of it. */
+export type ReplyPart = { readonly append: string } | { readonly readAt: number };
+
+/** A host of the first release leaves out `takesParts`. */
 export type Admission =
-  { readonly to: Destination } | { readonly refusal: Refusal } | { readonly saved: SavedReply; readonly owner: string };
+  | { readonly to: Destination; readonly takesParts?: true }
+  | { readonly refusal: Refusal }
+  | { readonly saved: SavedReply; readonly owner: string };
 
 /** What a reply, or a part of one, means for sessions. */
 export interface Outcome {
@@ -83,6 +89,8 @@ export interface Ticket {
   withdraw(refusal?: Refusal): void;
   /** Records an outcome. The reply may pass once `done` is called with no refusal. */
   settle(outcome: Outcome, done: (refusal: Refusal | undefined) => void): void;
+  /** Stores or fetches one part of a long saved reply. `done` gets the part in base64, or null after a failure. */
+  transfer?(part: ReplyPart, done: (base64: string | null) => void): void;
   /** The request is a WebSocket whose client has just been heard: from now on, only that keeps it from idling. */
   touch(): void;
   /** The request is a stream that a stopping gateway need not wait for. */

@@ -7,6 +7,8 @@ export interface LedgerPolicy extends Policy {
   readonly queueLimit: number;
   /** Open sessions on one worker. */
   readonly maxSessions: number;
-  /** Sessions in any state, over all workers. */
+  /** Open, unseeded and ended sessions, over all workers. */
   readonly sessionLimit: number;
+  /** Records of closed, lost and expired sessions. */
+  readonly pastSessionLimit: number;
 }

@@ -23,6 +23,11 @@ export type FailureKind = keyof typeof REFUSALS;
 export interface Refusal {
   readonly kind: FailureKind;
   readonly message: string;
+  /**
+   * The client gets a closed connection and no reply. This is for a call that never left, and whose session cannot be
+   * told that it was refused: a client carries on after an error status, but resends after a closed connection.
+   */
+  readonly hangUp?: true;
 }
 
 export function refusal(kind: FailureKind, message: string): Refusal {

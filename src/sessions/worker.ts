@@ -53,4 +53,9 @@ export interface Workers {
   all(): Iterable<Worker>;
   /** A connection failed: find out whether the worker is gone, and then call back. */
   verify(id: string, done: () => void): void;
+  /**
+   * Whether all that this worker's address has answered until now came from the worker's own process. It is asked
+   * before each request and again when its reply begins. If the answer is no, the worker is gone when this returns.
+   */
+  confirm(id: string): boolean;
 }

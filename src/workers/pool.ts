@@ -1,11 +1,13 @@
 import type { PoolSettings } from '../sessions/pool-settings.js';
 import type { Log } from '../system/log.js';
+import type { ReportTrouble } from '../system/troubles.js';
 import type { Member, Roster } from './roster.js';
 
 export interface PoolContext {
   readonly roster: Roster;
   readonly runtimeDir: string;
   readonly log: Log;
+  readonly onTrouble: ReportTrouble;
   /** Read afresh each time, as a reload replaces them. */
   readonly policy: () => { readonly closeRetryWindowMs: number; readonly maxSessions: number };
   readonly queuedSeeds: () => number;
@@ -26,6 +28,8 @@ export interface Pool {
   configure(settings: PoolSettings): void;
   /** The worker takes no new sessions from now on. */
   drain(member: Member, deadlineMs: number): void;
+  /** Writes again, from memory, whatever is missing of the workers' files in the runtime directory. */
+  restoreFiles?(): void;
   /** With `keep`, workers that the gateway started go on running. */
   stop(keep: boolean): Promise<void>;
 }

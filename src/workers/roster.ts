@@ -77,6 +77,10 @@ export class Roster implements Workers {
     this.#tell('changed', member);
   }
 
+  confirm(id: string): boolean {
+    return this.#members.has(id);
+  }
+
   verify(id: string, done: () => void): void {
     const member = this.get(id);
     if (!member) {

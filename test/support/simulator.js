@@ -72,9 +72,15 @@ class Simulation {
     run.ledger = new this.build.Ledger({
       ...this.disk.mount(run, this.check),
       policy: this.policy,
-      workers: { get: (id) => run.roster.get(id), all: () => run.roster.values(), verify },
+      workers: {
+        get: (id) => run.roster.get(id),
+        all: () => run.roster.values(),
+        verify,
+        confirm: (id) => run.roster.has(id),
+      },
       closer: { available: true, close: (to, id, _, done) => run.dead || this.appCloses.push({ to, id, done, run }) },
       log: QUIET,
+      onTrouble() {},
       now: () => this.now,
     });
     run.desk = run.ledger;
