@@ -32,6 +32,8 @@ export type RosterEvent = 'added' | 'changed' | 'removed';
 export class Roster implements Workers {
   /** Set by the pool, which alone can tell whether one of its workers is gone. */
   examine: (member: Member) => Promise<void> = async () => {};
+  /** Bytes that workers printed faster than the gateway would log them, over the gateway's whole life. */
+  droppedOutputBytes = 0;
   readonly #members = new Map<string, Member>();
   readonly #examining = new Map<string, Promise<void>>();
   readonly #listeners: ((event: RosterEvent, member: Member) => void)[] = [];
