@@ -2,6 +2,7 @@ import { Counter, Gauge, type Metric, Registry } from 'prom-client';
 import { noSessions, STATES } from '../sessions/lifecycle.js';
 import { REFUSALS } from '../sessions/refusals.js';
 import { WORKER_STATES } from '../sessions/worker.js';
+import { TROUBLE_KINDS } from '../system/troubles.js';
 import type { Roster } from '../workers/roster.js';
 import type { History } from './history.js';
 import { HOST_STATES, type Status } from './status.js';
@@ -82,6 +83,12 @@ export function renderMetrics(measures: Measures): Promise<string> {
     WORKER_STATES.map((state) => [{ state }, workers.filter((worker) => worker.state === state).length]),
   );
   add('worker_restarts_total', 'Workers replaced', by('reason', history.restarts));
+  add('dropped_output_bytes_total', "Workers' output that was not logged", [[{}, status.dropped_output_bytes]]);
+  add(
+    'trouble',
+    'Whether the gateway itself has this trouble at present',
+    TROUBLE_KINDS.map((kind) => [{ kind }, Number(status.troubles.some((trouble) => trouble.kind === kind))]),
+  );
   const { fleet } = status;
   if (fleet) {
     const count = (state: string) => fleet.hosts.filter((host) => host.state === state).length;

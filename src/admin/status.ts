@@ -24,6 +24,13 @@ export interface Loss {
   session: string;
 }
 
+/** Something that the gateway itself is short of, or cannot do. */
+export interface TroubleStatus {
+  kind: string;
+  cause: string;
+  since: string;
+}
+
 export const HOST_STATES = ['ready', 'draining', 'unreachable', 'gone'] as const;
 
 export interface FleetStatus {
@@ -63,6 +70,10 @@ export interface Status {
   recent_losses: Loss[];
   /** While workers cannot boot: why, with the last one's output. */
   boot_error: string | null;
+  /** Empty when all is well. */
+  troubles: TroubleStatus[];
+  /** What workers printed faster than it could be logged. */
+  dropped_output_bytes: number;
   fleet: FleetStatus | null;
 }
 

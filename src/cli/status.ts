@@ -43,6 +43,8 @@ async function fetchStatus(runtimeDir: string, wholeFleet: boolean): Promise<Sta
 }
 
 function describe(status: Status): string {
+  // A gateway of an earlier release reports no troubles.
+  const { troubles = [] } = status;
   const cap = status.max_sessions === null ? '' : `/${status.max_sessions}`;
   const states = Object.entries(status.sessions).filter(([state, count]) => count > 0 || state === 'open');
   const losses = status.recent_losses
@@ -51,6 +53,10 @@ function describe(status: Status): string {
   return [
     `${status.ready ? 'Ready' : 'Not ready'} on ${status.listen}: pid ${status.pid}, up ${age(status.started_at)}, preset ${status.preset}, ${plural(status.fronts.length, 'front')}`,
     `Sessions: ${states.map(([state, count]) => `${count} ${state}`).join(', ')}; ${status.queued} queued. Requests: ${status.requests}`,
+    ...(status.dropped_output_bytes > 0
+      ? [`Dropped ${plural(status.dropped_output_bytes, 'byte')} of the workers' output`]
+      : []),
+    ...troubles.map(({ kind, cause, since }) => `Trouble (${kind}) for ${age(since)}: ${printable(cause)}`),
     '',
     table([
       ['WORKER', 'STATE', 'PID', 'SESSIONS', 'IN FLIGHT', 'ID'],

@@ -36,6 +36,8 @@ export async function statusOf(gateway: Gateway): Promise<Status> {
     requests: gateway.tally.counts.statuses.reduce((sum, count) => sum + count),
     recent_losses: gateway.history.losses,
     boot_error: (pool instanceof StartedPool && pool.bootError?.message) || null,
+    troubles: gateway.troubles.list(),
+    dropped_output_bytes: gateway.roster.droppedOutputBytes,
     fleet: gateway.host?.status() ?? null,
   };
 }

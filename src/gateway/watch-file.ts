@@ -7,14 +7,22 @@ const STILL_MS = 300;
 
 /** Calls back when a file's contents have changed. Events can be dropped, so it also looks by itself. Returns how to stop. */
 export function watchFile(path: string, onChange: () => void): () => Promise<void> {
-  let known = readIfPresent(path);
+  const read = () => {
+    try {
+      return readIfPresent(path);
+    } catch {
+      // A file that cannot be read just now is looked at again in a second.
+      return undefined;
+    }
+  };
+  let known = read();
   let settling: NodeJS.Timeout | undefined;
   const look = () => {
-    const text = readIfPresent(path);
+    const text = read();
     if (settling || text === undefined || text === known) return;
     settling = setTimeout(() => {
       settling = undefined;
-      if (readIfPresent(path) !== text) return look();
+      if (read() !== text) return look();
       known = text;
       onChange();
     }, STILL_MS);

@@ -31,10 +31,12 @@ export function removeQuietly(path: string): void {
   }
 }
 
+/** Undefined only if there is no such file. A read that fails for another reason says nothing about it, and throws. */
 export function readIfPresent(path: string): string | undefined {
   try {
     return fs.readFileSync(path, 'utf8');
-  } catch {
-    return undefined;
+  } catch (error) {
+    if (codeOf(error) === 'ENOENT') return undefined;
+    throw error;
   }
 }

@@ -80,6 +80,10 @@ function show(overview: Overview): void {
   byId('summary').textContent =
     `${overview.listen} · preset ${overview.preset} · since ${new Date(overview.started_at).toLocaleString()}`;
   showFleet(overview);
+  byId('trouble').hidden = overview.troubles.length === 0;
+  byId('troubles').textContent = overview.troubles
+    .map(({ kind, cause, since }) => `${kind}, since ${new Date(since).toLocaleString()}: ${cause}`)
+    .join('\n');
   byId('boot').hidden = overview.boot_error === null;
   byId('boot-error').textContent = overview.boot_error;
   byId('open').textContent = overview.sessions.open.toLocaleString();
