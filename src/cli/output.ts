@@ -1,5 +1,7 @@
 import { printable } from '../system/text.js';
 
+const WRITE_LENGTH = 64 * 1024;
+
 export function print(text: string): void {
   process.stdout.write(`${text}\n`);
 }
@@ -13,23 +15,53 @@ export function note(text: string): void {
   process.stderr.write(`${text.split('\n').map(printable).join('\n')}\n`);
 }
 
-export function table(rows: (string | number)[][]): string {
-  const cells = rows.map((row) => row.map((cell) => printable(String(cell)).replaceAll('\t', '\\t')));
-  const widths = (cells[0] ?? []).map((_, column) =>
-    cells.reduce((width, row) => Math.max(width, row[column]?.length ?? 0), 0),
-  );
-  return cells
-    .map((row) =>
-      row
-        .map((cell, column) => cell.padEnd(widths[column] ?? 0))
-        .join('  ')
-        .trimEnd(),
-    )
-    .join('\n');
+type Row = (string | number)[];
+
+export function table(rows: Row[]): string {
+  return [...tableLines(() => rows)].join('\n');
 }
 
-export function age(since: string): string {
-  const seconds = Math.max(0, Math.floor((Date.now() - Date.parse(since)) / 1000));
+/** Goes through the rows twice, first for the widths of the columns, and keeps none of them. */
+export function* tableLines(rows: () => Iterable<Row>): Generator<string> {
+  const cellsOf = (row: Row) => row.map((cell) => printable(String(cell)).replaceAll('\t', '\\t'));
+  let widths: number[] | undefined;
+  for (const row of rows()) {
+    const cells = cellsOf(row);
+    widths = (widths ?? cells.map(() => 0)).map((width, column) => Math.max(width, cells[column]?.length ?? 0));
+  }
+  for (const row of rows()) {
+    yield cellsOf(row)
+      .map((cell, column) => cell.padEnd(widths?.[column] ?? 0))
+      .join('  ')
+      .trimEnd();
+  }
+}
+
+/** What `printJson` prints for an array of these items, one item at a time. */
+export function* jsonLines(items: Iterable<unknown>): Generator<string> {
+  let previous: string | undefined;
+  for (const item of items) {
+    yield previous === undefined ? '[' : `${previous},`;
+    previous = JSON.stringify([item], null, 2).slice(2, -2);
+  }
+  yield previous === undefined ? '[]' : `${previous}\n]`;
+}
+
+/** Takes lines no faster than the reader of the output does. */
+export async function printLines(lines: Iterable<string>): Promise<void> {
+  const write = (text: string) => new Promise((resolve) => process.stdout.write(text, resolve));
+  let text = '';
+  for (const line of lines) {
+    text += `${line}\n`;
+    if (text.length < WRITE_LENGTH) continue;
+    await write(text);
+    text = '';
+  }
+  if (text) await write(text);
+}
+
+export function age(since: string, nowMs = Date.now()): string {
+  const seconds = Math.max(0, Math.floor((nowMs - Date.parse(since)) / 1000));
   if (seconds < 120) return `${seconds}s`;
   if (seconds < 7200) return `${Math.floor(seconds / 60)}m`;
   return seconds < 172_800 ? `${Math.floor(seconds / 3600)}h` : `${Math.floor(seconds / 86_400)}d`;

@@ -3,10 +3,11 @@ import fs from 'node:fs';
 import { join } from 'node:path';
 import type { Location } from '../config/locate.js';
 import { livingWorkers } from '../gateway/offline.js';
-import { findOwner, judgeRecord, type OwnerRecord } from '../owners/listing.js';
+import { findOwner, judgeRecord, listOwnerFiles, type OwnerRecord, type ReadOptions } from '../owners/listing.js';
 import { OWNERS_DIR } from '../owners/store.js';
 import { shortHash } from '../sessions/ids.js';
 import { age } from './output.js';
+import { Spool } from './spool.js';
 
 export const HEADINGS = ['ID', 'WORKER', 'STATE', 'AGE', 'CAUSE'];
 
@@ -19,22 +20,68 @@ export interface Listed extends OwnerRecord {
 
 const MAX_ID_WIDTH = 64;
 
+/** Sessions, oldest first, that can be gone through more than once without being in memory. */
+export interface Sessions {
+  each(): Iterable<Listed>;
+  close(): void;
+}
+
+/** A number to find a hash by. Few hashes share one. */
+export function keyOf(hash: string): number {
+  return Number.parseInt(hash.slice(0, 13), 16) || 0;
+}
+
+/** Reads each owner file once. */
+export function readSessions(location: Location, options: ReadOptions): Sessions {
+  const records = new Spool<OwnerRecord>();
+  const aliases = new Spool<{ of: string; alias: string }>();
+  for (const listing of listOwnerFiles(location.socketDir ?? location.runtimeDir, options)) {
+    if ('of' in listing) aliases.add(keyOf(listing.of), listing);
+    else records.add(Date.parse(listing.acquired_at), listing);
+  }
+  const withWorker = workerFinder(location);
+  return {
+    *each() {
+      for (const record of records.sorted()) {
+        for (const [, { of, alias }] of aliases.find(keyOf(record.hash))) {
+          if (of === record.hash) record.aliases.push(alias);
+        }
+        yield withWorker(record);
+      }
+    },
+    close() {
+      records.close();
+      aliases.close();
+    },
+  };
+}
+
+export function withWorkers(location: Location, records: OwnerRecord[]): Listed[] {
+  return records.map(workerFinder(location));
+}
+
 /** Call it after reading the files, so that it knows every worker that they can name. */
-export function withWorkers({ runtimeDir, socketDir }: Location, records: OwnerRecord[]): Listed[] {
+function workerFinder({ runtimeDir, socketDir }: Location): (record: OwnerRecord) => Listed {
   const names = new Map(socketDir ? [] : livingWorkers(runtimeDir).map(({ id, name }) => [id, name]));
   for (const file of socketDir && fs.existsSync(socketDir) ? fs.readdirSync(socketDir) : []) {
     if (file.endsWith('.sock')) names.set(file.slice(0, -5), `worker-${file.slice(0, 8)}`);
   }
-  return records.map((record) => ({
+  return (record) => ({
     ...judgeRecord(record, (owner) => names.has(owner)),
     worker: names.get(record.owner) ?? null,
-  }));
+  });
 }
 
-export function row(record: Omit<Listed, 'state'> & { state: string }): string[] {
+export function row(record: Omit<Listed, 'state'> & { state: string }, nowMs = Date.now()): string[] {
   const id = record.session_id ?? `(hash ${shortHash(record.hash)})`;
   const shown = id.length > MAX_ID_WIDTH ? `${id.slice(0, MAX_ID_WIDTH - 1)}…` : id;
-  return [shown, record.worker ?? record.owner.slice(0, 8), record.state, age(record.acquired_at), record.cause ?? ''];
+  return [
+    shown,
+    record.worker ?? record.owner.slice(0, 8),
+    record.state,
+    age(record.acquired_at, nowMs),
+    record.cause ?? '',
+  ];
 }
 
 export function findOrFail(location: Location, id: string): OwnerRecord {

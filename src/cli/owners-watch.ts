@@ -1,14 +1,16 @@
+import fs from 'node:fs';
 import { join } from 'node:path';
-import { watch } from 'chokidar';
 import type { Location } from '../config/locate.js';
-import { readOwners } from '../owners/listing.js';
 import { OWNERS_DIR } from '../owners/store.js';
 import { sleep, until } from '../system/wait.js';
-import { print, printJson, table } from './output.js';
-import { HEADINGS, type Listed, row, withWorkers } from './owner-rows.js';
+import { printLines, table } from './output.js';
+import { HEADINGS, keyOf, type Listed, readSessions, row } from './owner-rows.js';
+import { Spool } from './spool.js';
 
 const RESCAN_MS = 1000;
 const COLUMN_WIDTHS = [36, 10, 8, 4, 0];
+
+type Change = Parameters<typeof row>[0];
 
 /** Prints each session, and then each change. An event only hastens the next scan, since events can be dropped. */
 export async function watchOwners(
@@ -16,33 +18,62 @@ export async function watchOwners(
   wanted: (record: Listed) => boolean,
   json: boolean,
 ): Promise<never> {
-  const directory = location.socketDir ?? location.runtimeDir;
-  let stirred = false;
-  watch(join(directory, OWNERS_DIR), { ignoreInitial: true, depth: 0 })
-    .on('error', () => {})
-    .on('all', () => {
-      stirred = true;
-    });
-  const line = (cells: string[]) =>
-    print(table([cells.map((cell, column) => cell.padEnd(COLUMN_WIDTHS[column] ?? 0))]));
-  const report = (record: Parameters<typeof row>[0]) => (json ? printJson(record, true) : line(row(record)));
-  if (!json) line(HEADINGS);
-  let shown = new Map<string, Listed>();
+  const line = (cells: string[]) => table([cells.map((cell, column) => cell.padEnd(COLUMN_WIDTHS[column] ?? 0))]);
+  const lines = function* (found: Iterable<Change>) {
+    for (const change of found) yield json ? JSON.stringify(change) : line(row(change));
+  };
+  if (!json) await printLines([line(HEADINGS)]);
+  let shown = new Spool<Listed>();
   for (;;) {
-    const startedAtMs = performance.now();
-    const next = new Map<string, Listed>();
-    stirred = false;
-    for (const record of withWorkers(location, readOwners(directory, { onBroken: () => {} }))) {
-      const before = shown.get(record.hash);
-      shown.delete(record.hash);
-      const changed = before?.state !== record.state || before.owner !== record.owner;
-      if (changed && (before || wanted(record))) report(record);
-      if (wanted(record)) next.set(record.hash, record);
-    }
-    for (const record of shown.values()) report({ ...record, state: 'released', cause: null });
+    const watcher = watchOnce(join(location.socketDir ?? location.runtimeDir, OWNERS_DIR));
+    const cpuBefore = process.cpuUsage();
+    const sessions = readSessions(location, { onBroken: () => {} });
+    const next = new Spool<Listed>();
+    await printLines(lines(changes(sessions.each(), wanted, shown, next)));
+    sessions.close();
+    shown.close();
     shown = next;
     // However large the directory, scanning takes a fifth of a core at most.
-    await sleep((performance.now() - startedAtMs) * 4);
-    await until(() => stirred, RESCAN_MS);
+    const { user, system } = process.cpuUsage(cpuBefore);
+    await sleep(((user + system) / 1000) * 4);
+    await until(() => watcher.hasChanged, RESCAN_MS);
+    watcher.close();
   }
+}
+
+/** How the sessions differ from those `shown` by the last scan. Those to compare the next scan with go into `next`. */
+function* changes(
+  records: Iterable<Listed>,
+  wanted: (record: Listed) => boolean,
+  shown: Spool<Listed>,
+  next: Spool<Listed>,
+): Generator<Change> {
+  const remains = new Uint8Array(shown.size);
+  for (const record of records) {
+    const key = keyOf(record.hash);
+    const [index, before] = [...shown.find(key)].find(([, { hash }]) => hash === record.hash) ?? [];
+    if (index !== undefined) remains[index] = 1;
+    const changed = before?.state !== record.state || before.owner !== record.owner;
+    if (changed && (before || wanted(record))) yield record;
+    if (wanted(record)) next.add(key, record);
+  }
+  for (const [index, isThere] of remains.entries()) {
+    if (!isThere) yield { ...shown.at(index), state: 'released', cause: null };
+  }
+}
+
+/** Watches the directory itself up to its first change, which costs the same however many files it has. */
+function watchOnce(directory: string): { hasChanged: boolean; close(): void } {
+  let watcher: fs.FSWatcher | undefined;
+  const state = { hasChanged: false, close: () => watcher?.close() };
+  try {
+    watcher = fs.watch(directory, () => {
+      state.hasChanged = true;
+      state.close();
+    });
+    watcher.on('error', state.close);
+  } catch {
+    // The directory does not exist yet, or the system has no watch to spare. The timed scans find every change.
+  }
+  return state;
 }

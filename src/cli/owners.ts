@@ -1,13 +1,12 @@
 import { join } from 'node:path';
 import type { Location } from '../config/locate.js';
-import { readOwners } from '../owners/listing.js';
 import { OWNERS_DIR } from '../owners/store.js';
 import { STATES } from '../sessions/lifecycle.js';
 import { CAUSE_TEXT } from '../sessions/refusals.js';
-import { fleetOwners } from './fleet-owners.js';
+import { fleetOwner, fleetSessions } from './fleet-owners.js';
 import { command, JSON_OPTION, locationOf } from './options.js';
-import { age, note, print, printJson, table } from './output.js';
-import { findOrFail, HEADINGS, type Listed, row, withWorkers } from './owner-rows.js';
+import { age, jsonLines, note, print, printJson, printLines, table, tableLines } from './output.js';
+import { findOrFail, HEADINGS, type Listed, readSessions, row, withWorkers } from './owner-rows.js';
 import { watchOwners } from './owners-watch.js';
 import { release } from './release.js';
 
@@ -22,6 +21,17 @@ function show(location: Location, record: Listed): string {
       ? ['Host', record.host]
       : ['File', join(location.socketDir ?? location.runtimeDir, OWNERS_DIR, record.hash)],
   ]);
+}
+
+function printTable(records: () => Iterable<Listed>, withHosts: boolean): Promise<void> {
+  // An age that grew between measuring and printing could outgrow its column.
+  const nowMs = Date.now();
+  return printLines(
+    tableLines(function* () {
+      yield withHosts ? ['HOST', ...HEADINGS] : HEADINGS;
+      for (const record of records()) yield withHosts ? [record.host ?? '', ...row(record, nowMs)] : row(record, nowMs);
+    }),
+  );
 }
 
 export const owners = command({
@@ -60,26 +70,22 @@ export const owners = command({
       await watchOwners(location, (record) => wanted(record) && isIt(record), options.json === true);
     } else if (id !== undefined) {
       const [record] = options.fleet
-        ? await fleetOwners(location.runtimeDir, id)
+        ? await fleetOwner(location.runtimeDir, id)
         : withWorkers(location, [findOrFail(location, id)]);
       if (!record) throw new Error('no host that answers has a session with this ID, or a hash that starts so');
       if (options.json) printJson(record);
       else print(show(location, record));
-    } else if (options.fleet) {
-      const records = (await fleetOwners(location.runtimeDir, undefined)).filter(wanted);
-      if (options.json) printJson(records);
-      else print(table([['HOST', ...HEADINGS], ...records.map((record) => [record.host ?? '', ...row(record)])]));
     } else {
       const onBroken = (path: string, problem: string) =>
         note(`warning: the owner file ${path} cannot be used: ${problem}`);
-      const records = withWorkers(location, readOwners(directory, { onBroken })).filter(wanted);
-      if (options.json) printJson(records);
-      else
-        print(
-          records.length > 0
-            ? table([HEADINGS, ...records.map(row)])
-            : `No sessions in ${join(directory, OWNERS_DIR)}.`,
-        );
+      const sessions = options.fleet ? await fleetSessions(location.runtimeDir) : readSessions(location, { onBroken });
+      const listed = function* () {
+        for (const record of sessions.each()) if (wanted(record)) yield record;
+      };
+      if (options.json) await printLines(jsonLines(listed()));
+      else if (!options.fleet && listed().next().done) print(`No sessions in ${join(directory, OWNERS_DIR)}.`);
+      else await printTable(listed, options.fleet === true);
+      sessions.close();
     }
   },
 });

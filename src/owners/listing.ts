@@ -40,17 +40,27 @@ function read(store: DiskStore, hash: string, { onBroken }: ReadOptions): OwnerF
   }
 }
 
-/** All sessions, oldest first. `directory` is the one that holds `session-owners/`. */
-export function readOwners(directory: string, options: ReadOptions = {}): OwnerRecord[] {
+/** An owner file: a session with no further names yet, or one further name of the session whose hash is `of`. */
+export type Listing = OwnerRecord | { of: string; alias: string };
+
+/** One file at a time, in the directory's order. */
+export function* listOwnerFiles(directory: string, options: ReadOptions = {}): Generator<Listing> {
   const store = new DiskStore(directory);
-  const records = new Map<string, OwnerRecord>();
-  const aliases: OwnerFile[] = [];
   for (const name of store.names()) {
     const file = isIdHash(name) ? read(store, name, options) : undefined;
-    if (file?.alias_of) aliases.push(file);
-    else if (file) records.set(name, toRecord(name, file));
+    if (file) yield file.alias_of ? { of: file.alias_of, alias: file.session_id ?? '' } : toRecord(name, file);
   }
-  for (const alias of aliases) records.get(alias.alias_of ?? '')?.aliases.push(alias.session_id ?? '');
+}
+
+/** All sessions, oldest first. `directory` is the one that holds `session-owners/`. */
+export function readOwners(directory: string, options: ReadOptions = {}): OwnerRecord[] {
+  const records = new Map<string, OwnerRecord>();
+  const aliases: { of: string; alias: string }[] = [];
+  for (const listing of listOwnerFiles(directory, options)) {
+    if ('of' in listing) aliases.push(listing);
+    else records.set(listing.hash, listing);
+  }
+  for (const { of, alias } of aliases) records.get(of)?.aliases.push(alias);
   return [...records.values()].sort((a, b) => Date.parse(a.acquired_at) - Date.parse(b.acquired_at));
 }
 
@@ -71,7 +81,8 @@ export function findOwner(directory: string, idOrHash: string): OwnerRecord | un
   const exact = readOwner(directory, idOrHash);
   if (exact || !isHashStart(idOrHash)) return exact;
   const store = new DiskStore(directory);
-  const matches = [...store.names()].filter((name) => name.startsWith(idOrHash) && isIdHash(name));
+  const matches: string[] = [];
+  for (const name of store.names()) if (name.startsWith(idOrHash) && isIdHash(name)) matches.push(name);
   if (matches.length > 1)
     throw new Error(`${matches.length} sessions' hashes start with ${idOrHash}. Give more digits.`);
   return matches[0] === undefined ? undefined : readByHash(store, matches[0], null, {});
