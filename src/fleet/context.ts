@@ -15,6 +15,7 @@ export interface FleetContext {
   readonly dial: Dial;
   readonly log: Log;
   readonly now: () => number;
+  /** Never throws. A write that fails is tried again later. */
   remember(memory: Memory): void;
   /** Answers an operator's question that another host passes on. */
   report(topic: string): Promise<unknown>;

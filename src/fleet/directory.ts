@@ -1,9 +1,15 @@
 // Keeps the store's list of this host's IDs equal to its ledger's.
+//
+// A hash on which the two may differ is marked dirty, and `sync` then publishes or releases it. While the store is out
+// of reach the dirty hashes pile up. Past a limit, those that only need releasing are dropped, and once the store is
+// back a sweep through its keys finds them again.
 import type { Entry } from '../owners/entry.js';
 import { shortHash } from '../sessions/ids.js';
 import type { Fleet } from './fleet.js';
+import type { Naming } from './store.js';
 
 const BATCH = 500;
+const MAX_DIRTY = 100_000;
 
 /** Keeps an ID this host's while a request could still acquire it, though the ledger has no record of it. */
 interface Pin {
@@ -12,7 +18,7 @@ interface Pin {
   held: boolean;
 }
 
-export type Acquired = 'ours' | 'taken' | 'undecided';
+export type Acquired = 'ours' | 'taken' | 'full' | 'undecided';
 
 export class Directory {
   readonly #fleet: Fleet;
@@ -22,6 +28,8 @@ export class Directory {
   /** Hashes that another host has too, with that host until it has been told. */
   readonly #disputes = new Map<string, { host: string | undefined; asking: boolean }>();
   #publishing: { epoch: string; hashes: Iterator<string> } | undefined;
+  /** How far the sweep has got, while one is needed. A cursor means nothing in another epoch. */
+  #sweep: { epoch: string | undefined; cursor: string } | undefined;
   #syncing = false;
 
   constructor(fleet: Fleet) {
@@ -32,7 +40,7 @@ export class Directory {
   }
 
   get isIdle(): boolean {
-    return this.#pins.size + this.#dirty.size + this.#disputes.size === 0 && !this.#syncing;
+    return this.#pins.size + this.#dirty.size + this.#disputes.size === 0 && !this.#syncing && !this.#sweep;
   }
 
   holds(hash: string): boolean {
@@ -53,22 +61,28 @@ export class Directory {
   }
 
   /** The hash must be pinned. */
-  acquire(hash: string, done: (result: Acquired) => void): void {
+  acquire(hash: string, naming: Naming, done: (result: Acquired) => void): void {
     const { context, membership } = this.#fleet;
     const pin = this.#pins.get(hash);
     if (pin?.held) done('ours');
     else if (!pin || !membership.isSettled) done('undecided');
     else {
-      context.store.acquire(hash, (holding) => {
+      context.store.acquire(hash, naming, (holding) => {
         if (!holding) membership.onStoreFailed();
         pin.held ||= holding?.host === membership.id;
-        done(pin.held ? 'ours' : holding ? 'taken' : 'undecided');
+        if (pin.held) done('ours');
+        else if (!holding) done('undecided');
+        else done(holding.host === undefined ? 'full' : 'taken');
       });
     }
   }
 
   doubt(hash: string): void {
-    this.#dirty.add(hash);
+    if (this.#dirty.size < MAX_DIRTY || this.holds(hash)) this.#dirty.add(hash);
+    else {
+      this.#dirty.delete(hash);
+      this.#sweep = { epoch: undefined, cursor: '0' };
+    }
   }
 
   /** Another host has this ID too, so neither's state can be trusted. */
@@ -118,9 +132,12 @@ export class Directory {
       if (next.done) isLast = true;
       else batch.add(next.value);
     }
-    if (batch.size === 0 && !isLast) return;
+    if (batch.size === 0 && !isLast) {
+      this.#sweepOn(epoch);
+      return;
+    }
     const publish = [...batch].filter((hash) => this.holds(hash));
-    // A pinned hash may have an acquire under way, which a release would undo. Its unpinning doubts it again.
+    // A pinned hash may have an acquire under way, which a release would undo. Unpinning marks it dirty again.
     const release = [...batch].filter((hash) => !this.holds(hash) && !this.#pins.has(hash));
     this.#syncing = true;
     context.store.sync(publish, release, (taken) => {
@@ -136,6 +153,22 @@ export class Directory {
         membership.onPublished(epoch);
       }
       if (this.#publishing || this.#dirty.size >= BATCH) this.sync();
+    });
+  }
+
+  #sweepOn(epoch: string): void {
+    const { context, membership } = this.#fleet;
+    const sweep = this.#sweep;
+    if (!sweep) return;
+    if (sweep.epoch !== epoch) Object.assign(sweep, { epoch, cursor: '0' });
+    this.#syncing = true;
+    context.store.list(sweep.cursor, (page) => {
+      this.#syncing = false;
+      if (!page) return membership.onStoreFailed();
+      const [cursor, hashes] = page;
+      sweep.cursor = cursor;
+      if (cursor === '0' && this.#sweep === sweep) this.#sweep = undefined;
+      for (const hash of hashes) if (!this.holds(hash)) this.doubt(hash);
     });
   }
 

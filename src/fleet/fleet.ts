@@ -43,6 +43,16 @@ export class Fleet implements Desk {
     return [...this.visits].some(({ finiteRequests }) => finiteRequests > 0);
   }
 
+  /**
+   * How long a request may wait for a host that is out of reach. That is at least two of the longest lease, so that
+   * a host that has died is known to be gone by then, and one that is being upgraded is back.
+   */
+  get longestWaitMs(): number {
+    const { context, membership } = this;
+    const leasesMs = membership.living().map(({ record }) => record.leaseMs);
+    return Math.max(context.ledger.context.policy.queueTimeoutMs, 2 * Math.max(context.leaseMs, ...leasesMs));
+  }
+
   ticket(intent: Intent, holder: Holder): Ticket {
     return new RoutedTicket(this, intent, holder);
   }
@@ -55,6 +65,7 @@ export class Fleet implements Desk {
     return visit;
   }
 
+  /** Runs it at the next tick. Each request has at most one piece of work here, and gives up at its own deadline. */
   later(work: () => void): void {
     this.#waiting.push(work);
   }

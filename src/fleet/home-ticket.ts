@@ -3,8 +3,8 @@ import type { Admission, Ending, Holder, Intent, Outcome, ReplyPart, Ticket } fr
 import { hashId } from '../sessions/ids.js';
 import { OWNED, type Refusal, refusal } from '../sessions/refusals.js';
 import type { Fleet } from './fleet.js';
-import { hashesOf, needsRoom } from './intents.js';
-import { ELSEWHERE } from './messages.js';
+import { hashesOf, needsRoom, STORE_FULL } from './intents.js';
+import { ELSEWHERE, NOT_NOW } from './messages.js';
 import type { Visit } from './visit.js';
 
 const UNSURE = refusal(
@@ -15,6 +15,11 @@ const UNRECORDED = refusal(
   'unavailable',
   "The worker's reply names a new session that the fleet's store cannot record now, so it was withheld. Try again.",
 );
+const NO_ROOM_TO_RECORD = refusal(
+  'unavailable',
+  "The worker's reply names a new session, and was withheld since the fleet's store is full (maxmemory). Try again.",
+);
+const BARRED = { taken: OWNED, full: NO_ROOM_TO_RECORD, undecided: UNRECORDED };
 
 /** A request on the host where it belongs: the ledger's ticket, and what a fleet needs before and around it. */
 export class HomeTicket implements Ticket, Holder {
@@ -58,9 +63,10 @@ export class HomeTicket implements Ticket, Holder {
     } else if (!acquires) this.#enter(true);
     else {
       this.#pin(hash);
-      directory.acquire(hash, (result) =>
-        result === 'ours' ? this.#enter(true) : this.onAdmission({ refusal: ELSEWHERE }),
-      );
+      directory.acquire(hash, 'new', (result) => {
+        if (result === 'ours') this.#enter(true);
+        else this.onAdmission({ refusal: result === 'full' ? STORE_FULL : ELSEWHERE });
+      });
     }
   }
 
@@ -93,8 +99,16 @@ export class HomeTicket implements Ticket, Holder {
   }
 
   settle(outcome: Outcome, done: (problem: Refusal | undefined) => void): void {
+    if (this.#over) return;
+    if (outcome.ids.length === 0) this.#inner?.settle(outcome, done);
+    else this.#acquireAndSettle(outcome, done);
+  }
+
+  #acquireAndSettle(outcome: Outcome, done: (problem: Refusal | undefined) => void): void {
     const { context, directory, patienceMs } = this.#fleet;
     const hashes = outcome.ids.map(hashId);
+    const isClosed = this.#intent.role === 'close' && outcome.succeeded;
+    const naming = isClosed || this.#hashes.some((each) => directory.holds(each)) ? 'further' : 'new';
     const deadlineMs = context.now() + patienceMs;
     for (const hash of hashes) this.#pin(hash);
     const acquire = (index: number): void => {
@@ -104,12 +118,11 @@ export class HomeTicket implements Ticket, Holder {
         this.#inner?.settle(outcome, done);
         return;
       }
-      directory.acquire(hash, (result) => {
+      directory.acquire(hash, naming, (result) => {
         // A close's new cookie is fenced at once, so it can be published later.
-        if (result === 'ours' || (result === 'undecided' && this.#intent.role === 'close' && outcome.succeeded))
-          acquire(index + 1);
+        if (result === 'ours' || (result === 'undecided' && isClosed)) acquire(index + 1);
         else if (result === 'undecided' && context.now() < deadlineMs) this.#fleet.later(() => acquire(index));
-        else this.#inner?.settle({ ...outcome, barred: result === 'taken' ? OWNED : UNRECORDED }, done);
+        else this.#inner?.settle({ ...outcome, barred: BARRED[result] }, done);
       });
     };
     acquire(0);
@@ -157,18 +170,19 @@ export class HomeTicket implements Ticket, Holder {
     const { context, membership, placer } = fleet;
     const intent = this.#intent;
     if (this.#over) return;
-    const needsSeat = isNew && needsRoom(intent) && intent.worker === undefined && !this.#entry()?.session;
+    const starts = isNew && needsRoom(intent) && !this.#hashes.some((each) => context.ledger.table.has(each));
+    const needsSeat = starts && intent.worker === undefined;
     const isClosedToGuests = fleet.stopping && this.visit !== undefined;
     if (needsSeat ? placer.load().room === 0 : isNew && isClosedToGuests) this.onAdmission({ refusal: ELSEWHERE });
-    else if (isNew && placer.draining && needsRoom(intent) && intent.worker !== undefined) {
+    else if (starts && placer.draining && intent.worker !== undefined) {
       this.onAdmission({
         refusal: refusal('no_capacity', "That worker's host is draining, and takes no new sessions."),
       });
     } else if (isClosedToGuests || (!membership.isSure && this.#hashes.length > 0)) {
-      const waitsOn =
-        isClosedToGuests || intent.call !== undefined || context.now() - this.#arrivedAtMs < fleet.patienceMs;
-      if (waitsOn) fleet.later(() => this.#enter(isNew));
-      else this.onAdmission({ refusal: UNSURE });
+      // What must wait longer goes back to the host that accepted it, which keeps its deadline.
+      const waitsOn = isClosedToGuests || intent.call !== undefined;
+      if (context.now() - this.#arrivedAtMs < fleet.patienceMs) fleet.later(() => this.#enter(isNew));
+      else this.onAdmission({ refusal: waitsOn ? NOT_NOW : UNSURE });
     } else if (!isNew && !this.#hashes.some((each) => fleet.directory.holds(each)))
       this.onAdmission({ refusal: ELSEWHERE });
     else {

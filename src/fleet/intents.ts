@@ -5,8 +5,13 @@ import { refusal } from '../sessions/refusals.js';
 
 export const UNDECIDED = refusal(
   'unavailable',
-  "The fleet's store is out of reach, or hosts are still publishing their sessions to it, " +
+  "The fleet's store is out of reach or refuses commands, or hosts are still publishing their sessions to it, " +
     'so nobody can say yet whether this session is new or lost. Nothing was sent; try again.',
+);
+
+export const STORE_FULL = refusal(
+  'unavailable',
+  "The fleet's store is full (maxmemory), so it cannot record a new session. Nothing was sent; try again.",
 );
 
 /** Of the IDs that it may name. */

@@ -35,7 +35,13 @@ export class Locator {
     const [hash, ...rest] = hashes;
     if (hash === undefined) done('nowhere');
     else if (hashes.some((each) => directory.holds(each))) done({ host: membership.id });
-    else this.#find(hash, (place) => (place === 'nowhere' ? this.findSession(rest, done) : done(place)));
+    else {
+      this.#find(hash, (place) => {
+        // No living host has an undecided ID, but one may have the next.
+        if (place !== 'nowhere' && place !== 'undecided') done(place);
+        else this.findSession(rest, (next) => done(next === 'nowhere' ? place : next));
+      });
+    }
   }
 
   /** Asks every host, for what the store does not list or cannot say now. */
@@ -91,7 +97,8 @@ export class Locator {
         if (!holding) {
           membership.onStoreFailed();
           askAround();
-        } else if (holding.host === undefined) done('nowhere');
+        } else if (holding.host === undefined && membership.storeEvicts) this.seek({ hash }, found);
+        else if (holding.host === undefined) done('nowhere');
         else if (!holding.ended) found({ host: holding.host });
         // The end of a lease is on disk before any client hears of it, since the store may forget it.
         else done(membership.peers.get(holding.host)?.ended ? 'ended' : 'silent');

@@ -4,7 +4,6 @@
 // nor directly. So each renewal, and each answer to a ping, is a promise for one lease. A host serves its sessions
 // only while it holds every peer's promise: none is then served on one host and called lost on another.
 import { hashId, shortHash } from '../sessions/ids.js';
-import { messageOf } from '../system/log.js';
 import type { FleetContext } from './context.js';
 import type { Memory, RememberedPeer } from './memory.js';
 import type { HostLoad, HostRecord, KnownHost, Renewal } from './store.js';
@@ -44,6 +43,9 @@ export class Membership {
   published: string | undefined;
   /** Whether the last renewal succeeded. */
   hasStore = false;
+  /** What the last renewal said of the store's memory. */
+  storeIsFull = false;
+  storeEvicts = false;
   isAlone = true;
   /** Equal on two hosts that agree on who lives. */
   view = '';
@@ -124,7 +126,7 @@ export class Membership {
   }
 
   onStoreFailed(): void {
-    this.hasStore = false;
+    this.hasStore = this.storeIsFull = false;
     this.#dueAtMs = 0;
   }
 
@@ -173,7 +175,7 @@ export class Membership {
     this.renew(() => this.#context.store.endLease(this.record, done));
   }
 
-  #renewed({ epoch, epochAgeMs, hosts }: Renewal, sentAtMs: number): void {
+  #renewed({ epoch, epochAgeMs, hosts, isFull, evicts }: Renewal, sentAtMs: number): void {
     const { now, log } = this.#context;
     const wasWatching = this.hasStore && epoch === this.epoch && now() - this.#renewedAtMs < this.leaseMs / 2;
     if (this.epoch !== undefined && epoch !== this.epoch) {
@@ -199,6 +201,8 @@ export class Membership {
       } else if (peer.ended) this.#end();
     }
     this.hasStore = true;
+    this.storeIsFull = isFull;
+    this.storeEvicts = evicts;
     this.epoch = epoch;
     // By then a host that this one has never heard of has renewed too.
     this.#epochIsOld = epochAgeMs >= 3 * this.beatMs;
@@ -287,10 +291,6 @@ export class Membership {
     if (lasting === this.#saved) return;
     this.view = shortHash(hashId([id, ...this.living().map(({ record }) => record.id)].sort().join()));
     this.#saved = lasting;
-    try {
-      this.#context.remember(memory);
-    } catch (error) {
-      this.#context.log.error({}, `cannot store what this host knows of the fleet: ${messageOf(error)}`);
-    }
+    this.#context.remember(memory);
   }
 }

@@ -1,11 +1,16 @@
 // What a host remembers of its fleet from one run to the next, since the store may have forgotten it.
+import fs from 'node:fs';
 import { join } from 'node:path';
 import { randomId } from '../sessions/ids.js';
 import { formatAddress, type TcpAddress } from '../sessions/worker.js';
-import { readIfPresent, replaceFile } from '../system/files.js';
+import { replaceFile } from '../system/files.js';
+import { codeOf, messageOf } from '../system/log.js';
+import type { ReportTrouble, TroubleKind } from '../system/troubles.js';
 import type { KnownHost } from './store.js';
 
 const VERSION = 1;
+/** Any other failure of a write is the disk's. */
+const TROUBLES: Record<string, TroubleKind> = { ENOENT: 'runtime_dir', EMFILE: 'descriptors', ENFILE: 'descriptors' };
 
 export interface RememberedPeer extends KnownHost {
   /** This host has asked the store to end its lease, and has not heard the result. */
@@ -31,14 +36,19 @@ export function blankMemory(id: string): Memory {
 export class MemoryFile {
   readonly #path: string;
   readonly #place: { fleet: string; address: string };
+  readonly #onTrouble: ReportTrouble;
+  /** What the file should hold. */
+  #text: string | undefined;
+  #isBehind = false;
 
-  constructor(runtimeDir: string, fleet: string, address: TcpAddress) {
+  constructor(runtimeDir: string, fleet: string, address: TcpAddress, onTrouble: ReportTrouble) {
+    this.#onTrouble = onTrouble;
     this.#path = join(runtimeDir, 'fleet.json');
     this.#place = { fleet, address: formatAddress(address) };
   }
 
   load(): Memory {
-    const text = readIfPresent(this.#path);
+    const text = this.#read();
     if (text === undefined) return blankMemory(randomId().slice(0, 16));
     let file: (Memory & { version: number; fleet: string; address: string }) | undefined;
     try {
@@ -55,6 +65,35 @@ export class MemoryFile {
   }
 
   save(memory: Memory): void {
-    replaceFile(this.#path, JSON.stringify({ version: VERSION, ...this.#place, ...memory }));
+    this.#text = JSON.stringify({ version: VERSION, ...this.#place, ...memory });
+    this.#write(this.#text);
+  }
+
+  /** Writes the file again if the last write failed, or if the file was removed. Call it at least once a second. */
+  mend(): void {
+    if (this.#text === undefined || (!this.#isBehind && fs.existsSync(this.#path))) return;
+    if (!this.#isBehind) this.#onTrouble('runtime_dir', `${this.#path} was removed, and is written again from memory`);
+    this.#write(this.#text);
+  }
+
+  #write(text: string): void {
+    try {
+      replaceFile(this.#path, text);
+      this.#isBehind = false;
+    } catch (error) {
+      this.#isBehind = true;
+      const kind = TROUBLES[codeOf(error) ?? ''] ?? 'disk';
+      this.#onTrouble(kind, `cannot write ${this.#path}, and will keep trying: ${messageOf(error)}`);
+    }
+  }
+
+  /** A host that took an unreadable file for an absent one would join as a new host, with the old one's sessions. */
+  #read(): string | undefined {
+    try {
+      return fs.readFileSync(this.#path, 'utf8');
+    } catch (error) {
+      if (codeOf(error) === 'ENOENT') return undefined;
+      throw new Error(`cannot read ${this.#path}, which says which host of the fleet this is: ${messageOf(error)}`);
+    }
   }
 }

@@ -26,6 +26,9 @@ export const ELSEWHERE: Refusal & { elsewhere: true } = {
   elsewhere: true,
 };
 
+/** The same from a host that has the session but cannot serve it now, and is worth waiting for. */
+export const NOT_NOW: typeof ELSEWHERE & { notNow: true } = { ...ELSEWHERE, notNow: true };
+
 /** Delivers in order, until either end closes it. */
 export interface Wire<Out> {
   send(message: Out): void;

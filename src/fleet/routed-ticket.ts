@@ -1,15 +1,26 @@
+// A client carries on after an error status, so a call that changes state may get one only if its session will not be
+// trusted afterwards. Each refusal of such a call is therefore one of three: the session's own ledger gives it, and loses
+// the session; or no living host has the session; or the session's host cannot be told, and the client is hung up on.
 import type { Admission, Ending, Holder, Intent, Outcome, ReplyPart, Ticket } from '../sessions/desk.js';
 import { hashId } from '../sessions/ids.js';
 import { type Session, step } from '../sessions/lifecycle.js';
-import { MISMATCH, NEEDS_ONE_WORKER, type Refusal, refusal, refusalFor } from '../sessions/refusals.js';
+import {
+  MISMATCH,
+  NEEDS_ONE_WORKER,
+  QUEUE_TIMED_OUT,
+  type Refusal,
+  refusal,
+  refusalFor,
+} from '../sessions/refusals.js';
 import type { Fleet } from './fleet.js';
 import { HomeTicket } from './home-ticket.js';
-import { hashesOf, needsRoom, UNDECIDED } from './intents.js';
+import { hashesOf, needsRoom, STORE_FULL, UNDECIDED } from './intents.js';
 import type { Place } from './locator.js';
 import type { Seed } from './placer.js';
 
 const QUICK_DETOURS = 2;
 const HOST_SILENT = refusal('unavailable', 'A host of the fleet does not answer. Nothing was sent; try again.');
+const HANG_UP: Refusal = { ...HOST_SILENT, hangUp: true };
 const LOST: Session | undefined = step(
   step(undefined, { type: 'seed', owner: '' }, 0),
   { type: 'lose', cause: 'lease_ended' },
@@ -21,9 +32,9 @@ export class RoutedTicket implements Ticket, Holder, Seed {
   readonly arrivedAtMs: number;
   isTrying = false;
   readonly #fleet: Fleet;
-  readonly #intent: Intent;
   readonly #holder: Holder;
   readonly #hashes: string[];
+  #intent: Intent;
   /** The ticket on `#host`. */
   #target: Ticket | undefined = undefined;
   #host = '';
@@ -31,6 +42,7 @@ export class RoutedTicket implements Ticket, Holder, Seed {
   #admitted = false;
   #detours = 0;
   #stuckSinceMs: number | undefined = undefined;
+  #longestWaitMs = 0;
   #over = false;
 
   constructor(fleet: Fleet, intent: Intent, holder: Holder) {
@@ -54,8 +66,8 @@ export class RoutedTicket implements Ticket, Holder, Seed {
     const { role, key, call, refused } = this.#intent;
     if (this.#over) return;
     // Only a call's refusal concerns its session.
-    if (refused && call === undefined) this.refuse(refused);
-    else if (role === 'coordinated' && membership.living().length > 0) this.refuse(NEEDS_ONE_WORKER);
+    if (refused && call === undefined) this.#answer(refused);
+    else if (role === 'coordinated' && !refused && membership.living().length > 0) this.refuse(NEEDS_ONE_WORKER);
     else if (role === 'follow') locator.seek({ key: key ?? '' }, (place) => this.#toFinder(place));
     else locator.findSession(this.#hashes, (place) => this.#checkOtherId(place));
   }
@@ -66,9 +78,11 @@ export class RoutedTicket implements Ticket, Holder, Seed {
     this.#go(host, true);
   }
 
+  /** `admit` takes a call's refusal to its session's ledger, if it has a session by now. */
   refuse(problem: Refusal): void {
     this.#fleet.placer.queue.delete(this);
-    this.#holder.onAdmission({ refusal: problem });
+    this.#intent = { ...this.#intent, refused: problem };
+    this.admit();
   }
 
   onAdmission(admission: Admission): void {
@@ -78,9 +92,11 @@ export class RoutedTicket implements Ticket, Holder, Seed {
       for (const hash of this.#hashes) locator.forget(hash);
       this.#target?.finish('done');
       this.#target = undefined;
-      if (++this.#detours <= QUICK_DETOURS) this.admit();
-      else if (wasPlacing) this.#fleet.later(() => this.admit());
-      else this.#pause(UNDECIDED, this.#intent.call !== undefined);
+      if ('notNow' in admission.refusal) this.#waitForHost();
+      else if (++this.#detours <= QUICK_DETOURS) this.admit();
+      else if (wasPlacing) this.#waitLong(QUEUE_TIMED_OUT);
+      else if (this.#intent.call !== undefined) this.#waitForHost();
+      else this.#waitBriefly(UNDECIDED);
       return;
     }
     placer.queue.delete(this);
@@ -143,8 +159,8 @@ export class RoutedTicket implements Ticket, Holder, Seed {
 
   /** The ledger compares the two IDs only if they are on one host. */
   #checkOtherId(place: Place): void {
-    const { otherId } = this.#intent;
-    if (otherId === undefined) {
+    const { otherId, refused } = this.#intent;
+    if (otherId === undefined || refused) {
       this.#toPlace(place);
       return;
     }
@@ -162,15 +178,16 @@ export class RoutedTicket implements Ticket, Holder, Seed {
     const { role, id, call, worker, refused } = intent;
     if (this.#over) return;
     if (typeof place === 'object') this.#go(place.host, false);
-    // A client would carry on after a refused call, and only the session's host can make up for that.
-    else if (place === 'silent') this.#pause(HOST_SILENT, call !== undefined);
-    else if (refused) this.refuse(refused);
-    else if (place === 'undecided') this.#pause(UNDECIDED, false);
+    else if (place === 'silent' && call !== undefined) this.#waitForHost();
+    else if (place === 'silent') this.#waitBriefly(HOST_SILENT);
+    else if (refused) this.#answer(refused);
+    else if (place === 'undecided') this.#waitBriefly(UNDECIDED);
     else if (place === 'ended')
-      this.refuse(refusalFor(role === 'seed' || role === 'close' ? 'owner_gone' : 'session_lost', LOST));
+      this.#answer(refusalFor(role === 'seed' || role === 'close' ? 'owner_gone' : 'session_lost', LOST));
     else if (!needsRoom(intent) && role !== 'close' && id !== undefined)
-      this.refuse(refusalFor('session_lost', undefined));
-    else if (needsRoom(intent) && !membership.isSettled) this.#pause(UNDECIDED, false);
+      this.#answer(refusalFor('session_lost', undefined));
+    else if (needsRoom(intent) && !membership.isSettled) this.#waitBriefly(UNDECIDED);
+    else if (needsRoom(intent) && membership.storeIsFull) this.#answer(STORE_FULL);
     else if (worker !== undefined && (id === undefined || role !== 'close')) {
       locator.seek({ worker }, (found) => this.#toFinder(found));
     } else if (needsRoom(intent)) {
@@ -182,7 +199,7 @@ export class RoutedTicket implements Ticket, Holder, Seed {
   /** If no host has the key or the worker, this host's ledger says so. */
   #toFinder(place: Place): void {
     if (this.#over) return;
-    if (place === 'silent') this.#pause(HOST_SILENT, false);
+    if (place === 'silent') this.#waitBriefly(HOST_SILENT);
     else this.#go(typeof place === 'object' ? place.host : this.#fleet.membership.id, true);
   }
 
@@ -197,15 +214,32 @@ export class RoutedTicket implements Ticket, Holder, Seed {
     if (this.#target) this.#target.admit();
     else {
       this.#stopPlacing();
-      this.#pause(HOST_SILENT, true);
+      this.#waitForHost();
     }
   }
 
-  #pause(problem: Refusal, endlessly: boolean): void {
+  #answer(problem: Refusal): void {
+    this.#fleet.placer.queue.delete(this);
+    this.#holder.onAdmission({ refusal: problem });
+  }
+
+  #waitForHost(): void {
+    this.#waitLong(this.#intent.call === undefined ? HOST_SILENT : HANG_UP);
+  }
+
+  #waitLong(problem: Refusal): void {
+    const fleet = this.#fleet;
+    // A host that returns from an upgrade asks for a shorter lease again, a moment before it can be reached.
+    this.#longestWaitMs = Math.max(this.#longestWaitMs, fleet.longestWaitMs);
+    if (fleet.context.now() - this.arrivedAtMs < this.#longestWaitMs) fleet.later(() => this.admit());
+    else this.#answer(problem);
+  }
+
+  #waitBriefly(problem: Refusal): void {
     const { context, patienceMs } = this.#fleet;
     this.#stuckSinceMs ??= context.now();
-    if (endlessly || context.now() - this.#stuckSinceMs < patienceMs) this.#fleet.later(() => this.admit());
-    else this.refuse(problem);
+    if (context.now() - this.#stuckSinceMs < patienceMs) this.#fleet.later(() => this.admit());
+    else this.#answer(problem);
   }
 
   #stopPlacing(): boolean {

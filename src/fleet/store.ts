@@ -38,6 +38,10 @@ export interface Renewal {
   readonly epochAgeMs: number;
   /** The caller too. */
   readonly hosts: KnownHost[];
+  /** It has no memory for a new session. */
+  readonly isFull: boolean;
+  /** It drops keys when it is short of memory, so an ID that it lacks may have a host all the same. */
+  readonly evicts: boolean;
 }
 
 export interface Holding {
@@ -45,6 +49,8 @@ export interface Holding {
   readonly host: string | undefined;
   readonly ended: boolean;
 }
+
+export type Naming = 'new' | 'further';
 
 /** Undefined is a failure, after which the command may or may not have run. */
 export type Done<Result> = (result: Result | undefined) => void;
@@ -59,10 +65,15 @@ export interface Store {
   /** Does nothing if the host has renewed since `record`. */
   endLease(record: HostRecord, done: Done<true>): void;
   lookUp(hash: string, done: Done<Holding>): void;
-  /** Gives the holder, which is the caller unless another was first. */
-  acquire(hash: string, done: Done<Holding>): void;
+  /**
+   * Gives the holder, which is the caller unless another was first. A full store gives no holder to the ID of a `new`
+   * session, and still takes a `further` name of one that exists.
+   */
+  acquire(hash: string, naming: Naming, done: Done<Holding>): void;
   /** Gives the hashes to publish that another host has taken in this epoch, each with that host. */
   sync(publish: string[], release: string[], done: Done<[hash: string, host: string][]>): void;
+  /** Gives some of the hashes that it lists as the caller's. Starts and ends with cursor 0. */
+  list(cursor: string, done: Done<[cursor: string, hashes: string[]]>): void;
   /** Removes some IDs of a host whose lease has ended, and in the end the host. Starts and ends with cursor 0. */
   forget(host: string, cursor: string, done: Done<string>): void;
 }

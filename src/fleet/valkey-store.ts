@@ -3,13 +3,24 @@ import { isIP } from 'node:net';
 import { Valkey } from 'iovalkey';
 import type { FleetSettings } from '../sessions/fleet-settings.js';
 import { randomId } from '../sessions/ids.js';
-import { type Log, messageOf } from '../system/log.js';
+import { codeOf, type Log, messageOf } from '../system/log.js';
 import { SCRIPT } from './script.js';
-import type { Done, Holding, HostRecord, KnownHost, Renewal, Store } from './store.js';
+import type { Done, Holding, HostRecord, KnownHost, Naming, Renewal, Store } from './store.js';
+import { evicting, FULL, fixFor, NO_SCAN } from './store-problems.js';
 
 const SCRIPT_HASH = digest('sha1', SCRIPT);
 const RECONNECT_MS = 200;
-const DENIED = /^(WRONGPASS|NOAUTH|NOPERM)|invalid password|cluster mode|^(MOVED|CROSSSLOT)|DB index|certificate/;
+
+type RenewalReply = [
+  turn: string,
+  epoch: string,
+  epochAgeMs: number,
+  records: string[],
+  ended: string[],
+  isFull: number,
+  evictingPolicy: string,
+  mayScan: number,
+];
 
 function connect({ store, leaseMs }: FleetSettings): Valkey {
   const { host, port, database, username, password, sentinels, sentinelPassword } = store;
@@ -46,14 +57,18 @@ function connect({ store, leaseMs }: FleetSettings): Valkey {
 
 /** The store, on Valkey or Redis. */
 export class ValkeyStore implements Store {
-  /** Why it cannot be used now. */
-  problem: string | undefined = undefined;
-  /** Set while the problem is one that waiting will not mend. */
-  denied = false;
+  /** The cause and the fix, while it fails in a way that waiting will not mend. */
+  denial: string | undefined = undefined;
+  readonly #settings: FleetSettings;
   readonly #client: Valkey;
   readonly #prefix: string;
   readonly #host: string;
   readonly #log: Log;
+  /** Why it cannot be used now. */
+  #failure: string | undefined;
+  /** What is wrong with it although it answers. */
+  #defect: string | undefined;
+  #mayScan = true;
   #epoch = '';
   /** Empty from a failure until the next renewal. */
   #turn = '';
@@ -62,6 +77,7 @@ export class ValkeyStore implements Store {
 
   constructor(settings: FleetSettings, host: string, log: Log) {
     this.#prefix = `session-gateway:${settings.name}`;
+    this.#settings = settings;
     this.#host = host;
     this.#log = log;
     this.#client = connect(settings)
@@ -73,19 +89,28 @@ export class ValkeyStore implements Store {
       .on('end', () => setTimeout(() => this.#closed || this.#client.connect().catch(() => {}), RECONNECT_MS).unref());
   }
 
+  /** What an operator should know of it now. */
+  get trouble(): string | undefined {
+    return this.#failure === undefined ? this.#defect : `cannot use the fleet's store (fleet.store): ${this.#failure}`;
+  }
+
   renew(own: HostRecord, remembered: KnownHost[], done: Done<Renewal>): void {
     const hearsay = remembered.flatMap(({ record, ended }) => [JSON.stringify(record), ended ? 'ended' : '']);
     const values = [randomId().slice(0, 8), JSON.stringify(own), ...hearsay];
-    this.#run<[string, string, number, string[], string[]]>('renew', values, (reply) => {
+    this.#run<RenewalReply>('renew', values, (reply) => {
       if (!reply) return done(undefined);
-      const [turn, epoch, epochAgeMs, records, ended] = reply;
+      const [turn, epoch, epochAgeMs, records, ended, full, policy, mayScan] = reply;
       this.#turn = turn;
       this.#epoch = epoch;
-      if (this.problem) this.#log.info({}, "the fleet's store answers");
-      this.problem = undefined;
-      this.denied = false;
-      const hosts = records.map((text): HostRecord => JSON.parse(text));
-      done({ epoch, epochAgeMs, hosts: hosts.map((record) => ({ record, ended: ended.includes(record.id) })) });
+      if (this.#failure) this.#log.info({}, "the fleet's store answers");
+      if (this.#mayScan && !mayScan) this.#log.warn({}, NO_SCAN);
+      this.#failure = this.denial = undefined;
+      this.#defect = full ? FULL : policy ? evicting(policy) : undefined;
+      this.#mayScan = mayScan === 1;
+      const hosts = records
+        .map((text): HostRecord => JSON.parse(text))
+        .map((record) => ({ record, ended: ended.includes(record.id) }));
+      done({ epoch, epochAgeMs, hosts, isFull: full === 1, evicts: policy !== '' });
     });
   }
 
@@ -94,19 +119,28 @@ export class ValkeyStore implements Store {
   }
 
   lookUp(hash: string, done: Done<Holding>): void {
-    this.#holding('look up', hash, done);
+    this.#holding('look up', [hash], done);
   }
 
-  acquire(hash: string, done: Done<Holding>): void {
-    this.#holding('acquire', hash, done);
+  acquire(hash: string, naming: Naming, done: Done<Holding>): void {
+    this.#holding('acquire', [hash, naming], (holding) => {
+      if (holding && holding.host === undefined) this.#defect = FULL;
+      done(holding);
+    });
   }
 
   sync(publish: string[], release: string[], done: Done<[string, string][]>): void {
     this.#run('sync', [publish.length, ...publish, ...release], done);
   }
 
+  list(cursor: string, done: Done<[string, string[]]>): void {
+    if (this.#mayScan) this.#run('list', [cursor], done);
+    else done(['0', []]);
+  }
+
   forget(host: string, cursor: string, done: Done<string>): void {
-    this.#run('forget', [host, cursor], done);
+    if (this.#mayScan) this.#run('forget', [host, cursor], done);
+    else done('0');
   }
 
   close(): void {
@@ -114,8 +148,8 @@ export class ValkeyStore implements Store {
     this.#client.disconnect();
   }
 
-  #holding(command: string, hash: string, done: Done<Holding>): void {
-    this.#run<[string?, number?]>(command, [hash], (reply) => done(reply && { host: reply[0], ended: reply[1] === 1 }));
+  #holding(command: string, values: string[], done: Done<Holding>): void {
+    this.#run<[string?, number?]>(command, values, (reply) => done(reply && { host: reply[0], ended: reply[1] === 1 }));
   }
 
   #run<Reply>(command: string, values: (string | number)[], done: Done<Reply>): void {
@@ -150,11 +184,14 @@ export class ValkeyStore implements Store {
   }
 
   #failed(error: unknown): void {
-    const problem = messageOf(error) || 'no address of it takes connections';
+    // What follows an error inside the script is the script's hash and a line number.
+    const problem =
+      messageOf(error).replace(/\.? script: .*@user_script.*/, '') || 'no address of it takes connections';
+    const fix = fixFor(problem, this.#settings);
     this.#turn = '';
-    if (this.problem === undefined) this.#log.error({}, `cannot use the fleet's store (fleet.store): ${problem}`);
-    if (this.denied) return;
-    this.problem = problem;
-    this.denied = DENIED.test(problem);
+    // A denial often closes the connection, and the errors that follow from that say less than the denial did.
+    if (this.denial && !fix && codeOf(error) !== 'ECONNREFUSED') return;
+    this.denial = fix && `${problem.replace(/\.$/, '')}. ${fix}`;
+    this.#failure = this.denial ?? problem;
   }
 }

@@ -12,7 +12,7 @@ export class Visit implements WireEnd<ToHost> {
   readonly #fleet: Fleet;
   readonly #wire: Wire<ToGuest>;
   readonly #desk: DeskServer;
-  readonly #confirmations: (() => void)[] = [];
+  readonly #confirmations: { askedAtMs: number; done: () => void }[] = [];
   #heardAtMs: number;
   #toldOfRoom = false;
   #closed = false;
@@ -37,13 +37,13 @@ export class Visit implements WireEnd<ToHost> {
       this.#wire.send(['pong', own, membership.hear(record), record.life, sentAtMs]);
     } else if (message[0] === 'ask')
       this.#answer(message[2], (answer) => this.#wire.send(['answer', message[1], answer]));
-    else if (message[0] === 'here') this.#confirmations.shift()?.();
+    else if (message[0] === 'here') this.#confirmations.shift()?.done();
     else this.#desk.receive(message);
   }
 
-  /** Calls back once all that the guest has said so far has been heard, or once it is gone. */
+  /** Calls back once all that the guest has said so far has been heard, or once it is gone: within one lease. */
   confirm(done: () => void): void {
-    this.#confirmations.push(done);
+    this.#confirmations.push({ askedAtMs: this.#fleet.context.now(), done });
     this.#wire.send(['still there?']);
   }
 
@@ -55,7 +55,8 @@ export class Visit implements WireEnd<ToHost> {
 
   tick(hasRoom: boolean): void {
     const { now, leaseMs } = this.#fleet.context;
-    if (now() - this.#heardAtMs >= leaseMs) this.closed();
+    const waitingSinceMs = Math.min(this.#heardAtMs, this.#confirmations[0]?.askedAtMs ?? Infinity);
+    if (now() - waitingSinceMs >= leaseMs) this.closed();
     else if (hasRoom !== this.#toldOfRoom) this.tellLoad();
   }
 
@@ -65,7 +66,7 @@ export class Visit implements WireEnd<ToHost> {
     this.#fleet.visits.delete(this);
     this.#wire.close();
     this.#desk.finishAll('link_broke');
-    for (const done of this.#confirmations.splice(0)) done();
+    for (const { done } of this.#confirmations.splice(0)) done();
   }
 
   #answer(question: Question, done: (answer: unknown) => void): void {

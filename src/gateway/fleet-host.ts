@@ -16,6 +16,7 @@ import { until } from '../system/wait.js';
 import { listenError } from './premises.js';
 
 const TICK_MS = 25;
+const CHECK_MS = 250;
 const FAREWELL_MS = 1000;
 
 export interface FleetOwner {
@@ -35,14 +36,18 @@ export class FleetHost {
   readonly #settings: FleetSettings;
   readonly #owner: FleetOwner;
   readonly #store: ValkeyStore;
+  readonly #file: MemoryFile;
+  #checkedAtMs = 0;
+  #hadStoreAtMs = nowMs();
   #timer: NodeJS.Timeout | undefined;
 
   constructor(settings: FleetSettings, owner: FleetOwner) {
     const { log } = owner.ledger.context;
-    const file = new MemoryFile(owner.runtimeDir, settings.name, settings.advertise);
+    const file = new MemoryFile(owner.runtimeDir, settings.name, settings.advertise, owner.onTrouble);
     const memory = file.load();
     this.#settings = settings;
     this.#owner = owner;
+    this.#file = file;
     this.#store = new ValkeyStore(settings, memory.id, log);
     const context = {
       name: hostname(),
@@ -73,9 +78,8 @@ export class FleetHost {
     const { membership, links, patienceMs } = this.fleet;
     const living = () => [...links.values()].filter(({ peer }) => !peer.ended);
     const isLinked = () => membership.isSettled && living().every((link) => link.isOpen || link.failure);
-    await until(() => isLinked() || this.#store.denied || this.fleet.stopping, patienceMs);
-    if (this.#store.denied)
-      throw new Error(`the fleet's store refuses this host: ${this.#store.problem}. Check fleet.store`);
+    await until(() => isLinked() || this.#store.denial !== undefined || this.fleet.stopping, patienceMs);
+    if (this.#store.denial) throw new Error(`the fleet's store refuses this host: ${this.#store.denial}`);
     const denial = living().find(({ failure }) => failure?.kind === 'denied')?.failure;
     if (denial && !living().some(({ isOpen }) => isOpen)) throw new Error(denial.message);
   }
@@ -142,14 +146,27 @@ export class FleetHost {
     else membership.renew(done);
     await until(() => told, FAREWELL_MS, 5);
     this.#store.close();
+    this.#file.mend();
   }
 
   #tick(): void {
     if (!this.#timer) return;
     const { membership, placer } = this.fleet;
     if (this.fleet.tick()) setImmediate(() => this.#tick());
+    if (nowMs() - this.#checkedAtMs >= CHECK_MS) this.#checkForTrouble();
     if (this.isReady === (membership.isSure && !placer.draining)) return;
     this.isReady = !this.isReady;
     this.#owner.onReadiness();
+  }
+
+  #checkForTrouble(): void {
+    const { membership, patienceMs } = this.fleet;
+    this.#checkedAtMs = nowMs();
+    this.#file.mend();
+    if (membership.hasStore) this.#hadStoreAtMs = nowMs();
+    // A store that is still loading its data, for one, gives no error.
+    const isSilent = nowMs() - this.#hadStoreAtMs > patienceMs;
+    const cause = this.#store.trouble ?? (isSilent ? "the fleet's store (fleet.store) is not ready" : undefined);
+    if (cause) this.#owner.onTrouble('store', cause);
   }
 }

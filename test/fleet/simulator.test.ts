@@ -15,13 +15,14 @@ test('no reward is wrong through hundreds of runs of kills, cuts and a store tha
 }, async () => {
   const seen = simulate(await loadBuild(`${ROOT}/dist`), run);
   const kinds = ['local', 'forwarded', 'session_lost', 'owner_gone', 'worker_failed', 'unavailable', 'no_capacity'];
-  expect([...seen]).toEqual(expect.arrayContaining(kinds));
+  expect([...seen]).toEqual(expect.arrayContaining([...kinds, 'hang-up']));
 });
 
 test.each([
   ['a host that serves on without promises', 'fleet/home-ticket.js', '!membership.isSure', 'false'],
   ['sessions that outlive their lease', 'fleet/fleet.js', 'ledger.table.apply(entry,', 'void (entry,'],
   ['a resend that overtakes the news of its first host', 'fleet/home-ticket.js', 'guestCalls.size > 0', 'false'],
+  ['a status for a call whose host cannot be told', 'fleet/routed-ticket.js', 'hangUp: true', 'hangUp: false'],
   ['a store that is believed before all have published', 'fleet/locator.js', '!membership.isSettled', 'false'],
 ])('the simulator catches %s', async (_, file, right, wrong) => {
   const build = await buildWithFault(file, right, wrong);
@@ -59,29 +60,35 @@ test("the simulator's store answers as Valkey does", async () => {
   const play = async ({ link, real }, command, ...values) => {
     const answer = await new Promise((done) => real[command](...values, done));
     const expected = model.run(link, command, ...values);
+    if (command === 'list') for (const page of [answer, expected]) page?.[1].sort();
     if (command !== 'renew') return expect(answer).toEqual(expected);
     Object.assign(link, { turn: expected.turn, epoch: expected.epoch });
-    expect(new Set(answer.hosts)).toEqual(new Set(expected.hosts));
+    expect([new Set(answer.hosts), answer.isFull]).toEqual([new Set(expected.hosts), expected.isFull]);
   };
   for (const { real } of hosts) await waitFor(() => new Promise((done) => real.renew(record('a'), [], done)));
   for (let step = 0; step < 3000; step++) {
     const host = pick(hosts);
     const other = pick(hosts.filter((each) => each !== host)).link.host;
     if (step % 100 === 0) await server.call('FLUSHALL').then(() => model.empty());
+    else if (step % 70 === 0) {
+      model.full = !model.full;
+      await server.call('CONFIG', 'SET', 'maxmemory', model.full ? 1 : 0);
+    }
     // As a failover does: the data stays, and the server is another.
     else if (chance(0.02)) {
-      await server.call('HSET', 'session-gateway:test:meta', 'server', '');
+      await server.call('HDEL', 'session-gateway:test:meta', 'server');
       model.failOver(model.data);
       await play(host, 'renew', record(host.link.host), []);
     } else {
       const commands = [
         ['renew', record(host.link.host), [{ record: record(other), ended: chance(0.3) }]],
         ['lookUp', pick(['x', 'y', 'z'])],
-        ['acquire', pick(['x', 'y', 'z'])],
+        ['acquire', pick(['x', 'y', 'z']), pick(['new', 'further'])],
         ['sync', hashes(), hashes()],
         pick([
           ['endLease', record(other)],
           ['forget', other, '0'],
+          ['list', '0'],
         ]),
       ];
       await play(host, ...pick(commands));

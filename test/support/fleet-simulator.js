@@ -118,6 +118,7 @@ export class FleetSimulation {
         onAdmission: (admission) => {
           if (request.phase !== 'waiting') return;
           if (admission.to) Object.assign(request, { phase: 'admitted', to: admission.to });
+          else if (admission.refusal?.hangUp) this.hangUp(episode, request);
           else this.answer(episode, request, 'done', admission.refusal?.kind);
         },
         onCut: (problem) => refused(problem, 'done'),
@@ -130,6 +131,15 @@ export class FleetSimulation {
       },
     );
     request.ticket.admit();
+  }
+
+  /** The client sees a closed connection, and sends the same request again. */
+  hangUp(episode, request) {
+    request.phase = 'over';
+    request.ticket.withdraw();
+    request.ticket.finish('done');
+    episode.request = undefined;
+    this.seen.add('hang-up');
   }
 
   advance(episode, request) {
@@ -190,7 +200,8 @@ export class FleetSimulation {
       for (const other of names) network.cuts.add(`${name} ${other}`);
       repair(() => names.map((other) => network.cuts.delete(`${name} ${other}`)));
     };
-    const kind = pick(['kill', 'kill', 'pause', 'isolate', 'isolate', 'cut', 'store down', 'empty', 'fail over']);
+    const ofStore = ['store down', 'store full', 'empty', 'fail over'];
+    const kind = pick(['kill', 'kill', 'pause', 'isolate', 'isolate', 'cut', ...ofStore]);
     if (kind === 'kill' && !run.dead) {
       for (const close of [...run.wires]) close();
       Object.assign(run, { dead: true, silent: chance(0.5) });
@@ -202,7 +213,10 @@ export class FleetSimulation {
     else if (kind === 'cut') cut([pick([...others, 'store'])]);
     else if (kind === 'empty') store.empty();
     else if (kind === 'fail over') store.failOver(this.replica ?? store.data);
-    else if (kind === 'store down') {
+    else if (kind === 'store full') {
+      store.full = true;
+      repair(() => Object.assign(store, { full: false }));
+    } else if (kind === 'store down') {
       store.down = true;
       repair(() => Object.assign(store, { down: false }));
     }

@@ -39,6 +39,7 @@ export class Network {
 export class ModelStore {
   name = 'store';
   down = false;
+  full = false;
   #epochs = 0;
 
   constructor(now) {
@@ -75,6 +76,7 @@ export class ModelStore {
       for (const table of [data.hosts, data.ended, data.turns]) delete table[gone];
       return '0';
     }
+    if (command === 'list') return ['0', Object.keys(data.ids).filter((hash) => data.ids[hash].host === link.host)];
     if (command === 'sync') {
       const isTaken = (hash) => data.ids[hash]?.epoch === data.epoch && data.ids[hash].host !== link.host;
       for (const hash of values[0]) if (!isTaken(hash)) take(hash);
@@ -84,7 +86,7 @@ export class ModelStore {
     }
     if (command === 'acquire' && (data.ids[values[0]]?.host ?? link.host) === link.host) {
       if (data.ended[link.host]) return undefined;
-      take(values[0]);
+      if (!this.full || values[1] !== 'new' || data.ids[values[0]]) take(values[0]);
     }
     const host = data.ids[values[0]]?.host;
     return { host, ended: data.ended[host] === true };
@@ -102,7 +104,13 @@ export class ModelStore {
     if (!isCurrent) data.turns[link.host] = (data.turns[link.host] ?? 0) + 1;
     if (!data.ended[own.id] || own.life > data.hosts[own.id].life) this.#enrol(own);
     const hosts = Object.values(data.hosts).map((record) => ({ record, ended: data.ended[record.id] === true }));
-    return { turn: data.turns[link.host], epoch: data.epoch, epochAgeMs: this.now() - data.since, hosts };
+    return {
+      turn: data.turns[link.host],
+      epoch: data.epoch,
+      epochAgeMs: this.now() - data.since,
+      hosts,
+      isFull: this.full,
+    };
   }
 
   #enrol(record) {
@@ -122,7 +130,7 @@ export class StoreClient {
     Object.assign(this, { network, store, end });
     this.#link = { host: end.name };
     this.#reconnect();
-    for (const command of ['renew', 'endLease', 'lookUp', 'acquire', 'sync', 'forget']) {
+    for (const command of ['renew', 'endLease', 'lookUp', 'acquire', 'sync', 'list', 'forget']) {
       this[command] = (...values) => this.#send(command, values.slice(0, -1), values.at(-1));
     }
   }
