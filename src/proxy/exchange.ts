@@ -28,7 +28,23 @@ export interface RequestHead extends Head {
   readonly websocket: boolean;
   /** -1 if it is chunked. */
   readonly bodyBytes: number;
+  /**
+   * Set if HTTP's own rules refuse the request, which must then be answered and never forwarded. The method, target
+   * and fields are what could be made out, there is no body, and the connection closes after the answer.
+   */
+  readonly rejected?: Rejection;
 }
+
+export interface Rejection {
+  readonly status: 400 | 408 | 431;
+  readonly message: string;
+}
+
+/** The most that `peekBody` gives. */
+export const PEEK_BYTES = 1024;
+
+/** Asks for the next piece of a body. */
+export type PieceSource = (give: (piece: Buffer) => void) => void;
 
 export interface ReplyHead extends Head {
   readonly status: number;
@@ -60,6 +76,8 @@ export interface Exchange {
   /** Whether any of the request has left. */
   readonly sent: boolean;
   listen(listener: ExchangeListener): void;
+  /** Waits for the body's first bytes, and leaves them unread. They are valid only during the call; none means no body. */
+  peekBody(done: (start: Buffer) => void): void;
   /** Reads the whole body, which `forward` then sends. Gives undefined once `accept` refuses a piece. */
   holdBody(accept: (bytes: number) => boolean, done: (body: Buffer | undefined) => void): void;
   /** `stamp` holds lowercase names and values, which replace those fields in the request and in its reply. */
@@ -68,12 +86,19 @@ export interface Exchange {
   recall(): boolean;
   /** The next piece of the reply's body, or undefined at its end. */
   readReply(next: (piece: Buffer | undefined) => void): void;
+  /** Appends fields to the worker's reply, and replaces none. Call it before the reply is relayed. */
+  addReplyFields(fields: string[]): void;
   /** Sends the reply's head, if it has not gone yet, and pieces that were read. */
   relayPart(pieces: Buffer[], flushed: () => void): void;
   /** Sends the head, the pieces that were read and all the rest. */
   relay(pieces?: Buffer[]): void;
-  /** Replies in the worker's stead, and drops the worker's side. If a reply has begun, it aborts. */
-  answer(status: number, fields: string[], body: Buffer): void;
+  /**
+   * Replies in the worker's stead, and drops the worker's side. If a reply has begun, it aborts. A pending `peekBody`
+   * or `holdBody` never calls back. With `close`, the connection ends without waiting for the rest of the request.
+   */
+  answer(status: number, fields: string[], body: Buffer, close?: boolean): void;
+  /** Like `answer`, but asks for each piece once the last has left, until `bodyBytes` have gone or it is aborted. */
+  answerInParts(status: number, fields: string[], bodyBytes: number, next: PieceSource): void;
   /** Breaks both sides, so that neither sees a clean end. The listener hears nothing more. */
   abort(): void;
 }

@@ -2,11 +2,19 @@ import type { ClientRequest, IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { clientOf } from './client.js';
 import { connect, ignore, mayReuseAfter } from './connections.js';
-import type { Exchange, ExchangeListener, RequestHead, Upstream } from './exchange.js';
+import {
+  type Exchange,
+  type ExchangeListener,
+  PEEK_BYTES,
+  type PieceSource,
+  type RequestHead,
+  type Upstream,
+} from './exchange.js';
+import { hasNoBody } from './fast/heads.js';
 import { type Client, endToEnd, fieldValue, headText, requestFields } from './fields.js';
 import type { GeneralEngine } from './general-engine.js';
 import { sendThrough } from './http-proxy-adapter.js';
-import { forNode, pairs, readPiece, replyHead, tunnel } from './streams.js';
+import { forNode, pairs, pullPieces, readPiece, replyHead, tunnel } from './streams.js';
 
 const WEBSOCKET = ['Connection', 'Upgrade', 'Upgrade', 'websocket'];
 
@@ -23,6 +31,9 @@ export class GeneralExchange implements Exchange {
   #uploaded: boolean;
   #continued = false;
   #stamp: string[] = [];
+  #addedFields: string[] = [];
+  /** Set while `peekBody` or `holdBody` waits. */
+  #stopReading: (() => void) | undefined;
   #reply: IncomingMessage | undefined;
   #workerSocket: Socket | undefined;
   /** Set while there is a worker's side. */
@@ -63,11 +74,22 @@ export class GeneralExchange implements Exchange {
     this.#listener = listener;
   }
 
+  peekBody(done: (start: Buffer) => void): void {
+    const onData = (piece: Buffer) => {
+      this.#stopReading?.();
+      this.#incoming.unshift(piece);
+      done(piece.subarray(0, PEEK_BYTES));
+    };
+    const onEnd = () => {
+      this.#held ??= Buffer.alloc(0);
+      done(this.#held.subarray(0, PEEK_BYTES));
+    };
+    this.#readBody(onData, onEnd);
+  }
+
   holdBody(accept: (bytes: number) => boolean, done: (body: Buffer | undefined) => void): void {
-    const incoming = this.#incoming;
     const pieces: Buffer[] = [];
     const onEnd = () => {
-      incoming.off('data', onData);
       this.#held = pieces.length === 1 ? pieces[0] : Buffer.concat(pieces);
       pieces.length = 0;
       done(this.#held);
@@ -77,11 +99,10 @@ export class GeneralExchange implements Exchange {
         pieces.push(piece);
         return;
       }
-      incoming.off('data', onData).off('end', onEnd);
+      this.#stopReading?.();
       done(undefined);
     };
-    this.#continue();
-    incoming.on('data', onData).once('end', onEnd);
+    this.#readBody(onData, onEnd);
   }
 
   forward(to: Upstream, stamp: string[]): void {
@@ -105,6 +126,10 @@ export class GeneralExchange implements Exchange {
 
   readReply(next: (piece: Buffer | undefined) => void): void {
     if (this.#reply) readPiece(this.#reply, next);
+  }
+
+  addReplyFields(fields: string[]): void {
+    this.#addedFields.push(...fields);
   }
 
   relayPart(pieces: Buffer[], flushed: () => void): void {
@@ -133,16 +158,16 @@ export class GeneralExchange implements Exchange {
     process.nextTick(() => reply.complete || reply.readableDidRead || response.flushHeaders());
   }
 
-  answer(status: number, fields: string[], body: Buffer): void {
+  answer(status: number, fields: string[], body: Buffer, close = false): void {
+    if (close) this.#response.shouldKeepAlive = false;
+    if (this.#beginAnswer(status, fields, body.length)) this.#response.end(body);
+  }
+
+  answerInParts(status: number, fields: string[], bodyBytes: number, next: PieceSource): void {
+    if (!this.#beginAnswer(status, fields, bodyBytes)) return;
     const response = this.#response;
-    if (response.headersSent) {
-      this.#socket.destroy();
-      return;
-    }
-    this.#dropWorkerSide();
-    if (this.#engine.closing) response.shouldKeepAlive = false;
-    const length = status === 204 || status === 304 ? [] : ['content-length', String(body.length)];
-    response.writeHead(status, [...fields, ...length]).end(body);
+    const write = (piece: Buffer, flushed: () => void) => response.write(piece, (error) => error || flushed());
+    pullPieces(hasNoBody(this.request.method, status) ? 0 : bodyBytes, next, write, () => response.end());
   }
 
   abort(): void {
@@ -238,6 +263,36 @@ export class GeneralExchange implements Exchange {
     return sending;
   }
 
+  /** Reads the request's body until it ends, or `#stopReading` is called. */
+  #readBody(onData: (piece: Buffer) => void, onEnd: () => void): void {
+    const incoming = this.#incoming;
+    const ended = () => {
+      this.#stopReading?.();
+      onEnd();
+    };
+    this.#stopReading = () => {
+      this.#stopReading = undefined;
+      incoming.pause().off('data', onData).off('end', ended);
+    };
+    this.#continue();
+    if (incoming.readableEnded) ended();
+    else incoming.on('data', onData).on('end', ended).resume();
+  }
+
+  /** False if a reply has begun already, and the connection was broken instead. */
+  #beginAnswer(status: number, fields: string[], bodyBytes: number): boolean {
+    const response = this.#response;
+    if (response.headersSent) {
+      this.#socket.destroy();
+      return false;
+    }
+    this.#dropWorkerSide();
+    this.#stopReading?.();
+    if (this.#engine.closing) response.shouldKeepAlive = false;
+    response.writeHead(status, hasNoBody('', status) ? fields : [...fields, 'content-length', String(bodyBytes)]);
+    return true;
+  }
+
   #continue(): void {
     if (this.#continued || this.#response.headersSent) return;
     this.#continued = true;
@@ -250,7 +305,7 @@ export class GeneralExchange implements Exchange {
     const reply = this.#reply;
     const response = this.#response;
     if (response.headersSent || !reply) return response.headersSent;
-    const fields = endToEnd(reply.rawHeaders, this.#stamp);
+    const fields = endToEnd(reply.rawHeaders, this.#stamp).concat(this.#addedFields);
     const hasBody = this.request.method !== 'HEAD' && reply.statusCode !== 204 && reply.statusCode !== 304;
     const chunked = hasBody && reply.headers['content-length'] === undefined && this.#incoming.httpVersion === '1.1';
     if (this.#engine.closing) response.shouldKeepAlive = false;
@@ -269,7 +324,7 @@ export class GeneralExchange implements Exchange {
   #tunnel(reply: IncomingMessage): void {
     const client = this.#socket.off('end', this.#hangUp);
     this.#response.detachSocket(client);
-    const fields = [...endToEnd(reply.rawHeaders, this.#stamp), ...WEBSOCKET];
+    const fields = [...endToEnd(reply.rawHeaders, this.#stamp), ...this.#addedFields, ...WEBSOCKET];
     client.write(headText(`HTTP/1.1 101 ${reply.statusMessage}`, fields), 'latin1');
     tunnel(
       client,

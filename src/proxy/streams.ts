@@ -2,7 +2,7 @@
 import type { IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Readable } from 'node:stream';
-import type { ReplyHead } from './exchange.js';
+import type { PieceSource, ReplyHead } from './exchange.js';
 import { fieldValue } from './fields.js';
 
 export function pairs(fields: string[]): [string, string][] {
@@ -41,6 +41,17 @@ export function readPiece(stream: Readable, next: (piece: Buffer | undefined) =>
     next(piece);
   };
   stream.on('data', finish).on('end', finish).resume();
+}
+
+/** Writes `bytes` bytes from a source, a piece at a time. It stops for good if either side fails to call back. */
+export function pullPieces(
+  bytes: number,
+  next: PieceSource,
+  write: (piece: Buffer, flushed: () => void) => void,
+  end: () => void,
+): void {
+  if (bytes <= 0) end();
+  else next((piece) => write(piece.subarray(0, bytes), () => pullPieces(bytes - piece.length, next, write, end)));
 }
 
 /** Joins two sockets until one closes. What the other still has to send is sent first. */

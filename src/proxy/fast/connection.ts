@@ -66,6 +66,11 @@ export class Connection {
     return piece;
   }
 
+  /** Like `takeBody`, but the piece stays unread. */
+  peekBody(limit: number): Buffer | undefined {
+    return this.#inbox.peek(Math.min(limit, this.bodyLeft));
+  }
+
   /** The reply is over. What is left of its request's body is read and dropped. */
   next(close: boolean): void {
     this.conversation = undefined;

@@ -1,7 +1,15 @@
 import { STATUS_CODES } from 'node:http';
 import { mayReuseAfter } from '../connections.js';
-import type { Exchange, ExchangeListener, ReplyHead, Upstream } from '../exchange.js';
+import {
+  type Exchange,
+  type ExchangeListener,
+  PEEK_BYTES,
+  type PieceSource,
+  type ReplyHead,
+  type Upstream,
+} from '../exchange.js';
 import { endToEnd, fieldLines, headText } from '../fields.js';
+import { pullPieces } from '../streams.js';
 import type { Connection, Conversation } from './connection.js';
 import type { FastEngine } from './engine.js';
 import { replyText, requestText } from './head-texts.js';
@@ -12,6 +20,7 @@ import { whenFlushed, write } from './wire.js';
 
 const MAX_WAITING_BYTES = 64 * 1024;
 const NO_STAMP: string[] = [];
+const EMPTY = Buffer.alloc(0);
 const CRLF = Buffer.from('\r\n');
 
 /** A plain request and its reply. Nothing is copied that can be written at once. */
@@ -33,6 +42,7 @@ export class FastExchange implements Exchange, Conversation, ReplySink {
 
   #reply: ReplyHead | undefined = undefined;
   #statusLine: string | undefined = undefined;
+  #addedLines = '';
   #repliedAtMs = 0;
   #waiting: Buffer[] | undefined = undefined;
   #waitingBytes = 0;
@@ -63,6 +73,16 @@ export class FastExchange implements Exchange, Conversation, ReplySink {
 
   listen(listener: ExchangeListener): void {
     this.#listener = listener;
+  }
+
+  peekBody(done: (start: Buffer) => void): void {
+    this.#holding = () => {
+      const start = this.#held?.subarray(0, PEEK_BYTES) ?? this.#connection.peekBody(PEEK_BYTES);
+      if (!start && this.#connection.bodyLeft > 0) return;
+      this.#holding = undefined;
+      done(start ?? EMPTY);
+    };
+    this.#holding();
   }
 
   holdBody(accept: (bytes: number) => boolean, done: (body: Buffer | undefined) => void): void {
@@ -172,6 +192,10 @@ export class FastExchange implements Exchange, Conversation, ReplySink {
     else this.#reader = next;
   }
 
+  addReplyFields(fields: string[]): void {
+    this.#addedLines += fieldLines(fields);
+  }
+
   relayPart(pieces: Buffer[], flushed: () => void): void {
     this.#beginReply();
     for (const piece of pieces) this.#writePiece(piece);
@@ -191,18 +215,20 @@ export class FastExchange implements Exchange, Conversation, ReplySink {
     else if (this.#unwritten && !this.#link?.delivering) process.nextTick(() => this.onReplyLull());
   }
 
-  answer(status: number, fields: string[], body: Buffer): void {
-    if (this.#unwritten !== undefined) {
-      this.#connection.socket.destroy();
-      return;
-    }
-    this.#dropWorkerSide();
-    this.#holding = undefined;
-    const length = hasNoBody('', status) ? '' : `content-length: ${body.length}\r\n`;
-    const date = `date: ${new Date().toUTCString()}\r\n`;
-    this.#unwritten = `HTTP/1.1 ${status} ${STATUS_CODES[status] ?? ''}\r\n${fieldLines(fields)}${length}${date}${this.#lastLines()}`;
+  answer(status: number, fields: string[], body: Buffer, close = false): void {
+    this.#closes ||= close;
+    if (!this.#beginAnswer(status, fields, body.length)) return;
     if (!hasNoBody(this.request.method, status)) this.#writePiece(body);
     this.#endReply();
+  }
+
+  answerInParts(status: number, fields: string[], bodyBytes: number, next: PieceSource): void {
+    if (!this.#beginAnswer(status, fields, bodyBytes)) return;
+    const write = (piece: Buffer, flushed: () => void) => {
+      this.#writePiece(piece);
+      whenFlushed(this.#connection.socket, flushed);
+    };
+    pullPieces(hasNoBody(this.request.method, status) ? 0 : bodyBytes, next, write, () => this.#endReply());
   }
 
   abort(): void {
@@ -236,13 +262,28 @@ export class FastExchange implements Exchange, Conversation, ReplySink {
     }
   }
 
+  /** False if a reply has begun already, and the connection was broken instead. */
+  #beginAnswer(status: number, fields: string[], bodyBytes: number): boolean {
+    if (this.#unwritten !== undefined) {
+      this.#connection.socket.destroy();
+      return false;
+    }
+    this.#dropWorkerSide();
+    this.#holding = this.#held = this.#waiting = undefined;
+    const length = hasNoBody('', status) ? '' : `content-length: ${bodyBytes}\r\n`;
+    const date = `date: ${new Date().toUTCString()}\r\n`;
+    this.#unwritten = `HTTP/1.1 ${status} ${STATUS_CODES[status] ?? ''}\r\n${fieldLines(fields)}${length}${date}${this.#lastLines()}`;
+    return true;
+  }
+
   #beginReply(): void {
     const reply = this.#reply;
     if (!reply || this.#unwritten !== undefined) return;
     const isParsed = this.#statusLine !== undefined;
     this.#chunked =
       isParsed && !hasNoBody(this.request.method, reply.status) && reply.header('content-length') === undefined;
-    this.#unwritten = replyText(reply, this.#statusLine, this.#stamp, this.#chunked) + this.#lastLines();
+    this.#unwritten =
+      replyText(reply, this.#statusLine, this.#stamp, this.#chunked) + this.#addedLines + this.#lastLines();
   }
 
   #lastLines(): string {

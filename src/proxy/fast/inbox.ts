@@ -43,11 +43,15 @@ export class Inbox {
 
   /** Up to `limit` bytes, which may be in the shared buffer. */
   take(limit: number): Buffer | undefined {
-    const length = Math.min(limit, this.#end - this.#start);
-    if (!this.#first || length === 0) return undefined;
-    const piece = this.#first.subarray(this.#start, this.#start + length);
-    this.skip(length);
+    const piece = this.peek(limit);
+    if (piece) this.skip(piece.length);
     return piece;
+  }
+
+  /** What `take` would give, which stays in place. */
+  peek(limit: number): Buffer | undefined {
+    const length = Math.min(limit, this.#end - this.#start);
+    return length === 0 ? undefined : this.#first?.subarray(this.#start, this.#start + length);
   }
 
   /** At most what `take` would give. */
