@@ -19,7 +19,16 @@ test('the promise holds through thousands of interleavings', async () => {
     'no_capacity',
     'unavailable',
   ];
-  expect([...seen]).toEqual(expect.arrayContaining(['to', 'saved', 'crash', ...refusals]));
+  const faults = [
+    'crash',
+    'failed read',
+    'several broken calls',
+    'release under a call',
+    'passed after expiry',
+    'withheld after another process answered',
+    "withheld after its client's close",
+  ];
+  expect([...seen]).toEqual(expect.arrayContaining(['to', 'saved', ...faults, ...refusals]));
 });
 
 test.each([
@@ -51,6 +60,23 @@ test.each([
     'session, owner) : send(ticket, owner,',
     'session, owner) : send(ticket, placeRequest(workers.all()),',
     'other than its owner',
+  ],
+  ["the app's close sent under a running call", 'owners/reaper.js', '&& entry.hasFiniteRequest', '&& false', 'damaged'],
+  [
+    'a release that lets running calls go on',
+    'owners/ticket.js',
+    'cut(problem) {',
+    'cut(problem) { return;',
+    'damaged',
+  ],
+  ['a reply that is not checked', 'owners/settle.js', 'if (damage)', 'if (false)', 'damaged'],
+  ['only the last broken call remembered', 'owners/ticket.js', '[...broken, call]', '[call]', 'applied again'],
+  [
+    'a failed read taken for no file',
+    'owners/table.js',
+    'return store.read(hash, starting);',
+    'try { return store.read(hash, starting); } catch { return undefined; }',
+    'saved reply',
   ],
 ])('the simulator catches %s', async (_, file, right, wrong, promise) => {
   const build = await buildWithFault(file, right, wrong);

@@ -1,39 +1,63 @@
+import fs from 'node:fs';
+import { ask } from '../admin/control.js';
+import type { Status, WorkerStatus } from '../admin/status.js';
 import type { Config } from '../config/config.js';
 import { storedCookieName } from '../gateway/cookie-name.js';
+import { dryRun } from '../gateway/dry-run.js';
+import { livingWorkers } from '../gateway/offline.js';
 import { readOwner } from '../owners/listing.js';
 import { Facts } from '../rules/facts.js';
 import { type Reading, readRequest } from '../rules/read-request.js';
 import { compileRules } from '../rules/rules.js';
-import { step, verdict } from '../sessions/lifecycle.js';
+import { Member, Roster } from '../workers/roster.js';
 import { configFlags, configSource } from './config-flags.js';
 import { curlOptions, curlRequest } from './curl.js';
 import { command, JSON_OPTION } from './options.js';
 import { print, printJson, table } from './output.js';
 import { type Listed, withWorkers } from './owner-rows.js';
 
-const NEW_SESSION = 'goes to the worker with the fewest open sessions';
+type Known = Pick<WorkerStatus, 'id' | 'name'> & Partial<WorkerStatus>;
 
-function outcome({ route, intent }: Reading, record: Listed | undefined, { policy }: Config): string {
+/** The workers that a gateway would adopt or find, and stand-ins for those that it would start. */
+function expectedWorkers({ workers, runtimeDir }: Config): Known[] {
+  const standIns = (count: number) => Array.from({ length: count }, (_, index) => ({ id: `-${index}`, name: '' }));
+  if (workers.kind !== 'attached') {
+    const living = livingWorkers(runtimeDir);
+    const count = workers.kind === 'started' ? workers.count : workers.addresses.length;
+    return [...living, ...standIns(Math.max(0, count - living.length))].map(({ id, name }) => ({ id, name }));
+  }
+  const files = fs.existsSync(workers.socketDir) ? fs.readdirSync(workers.socketDir) : [];
+  const sockets = files.filter((file) => file.endsWith('.sock'));
+  return [...sockets.map((file) => ({ id: file.slice(0, -5), name: `worker-${file.slice(0, 8)}` })), ...standIns(1)];
+}
+
+async function rosterOf(config: Config): Promise<Roster> {
+  const running = await ask<Status>(config.runtimeDir, { command: 'status' }).catch(() => undefined);
+  const roster = new Roster();
+  for (const { id, name, state = 'ready', sessions = 0 } of running?.workers ?? expectedWorkers(config)) {
+    const member = Object.assign(new Member(id, name, { path: '' }), { state });
+    member.load.sessions.open = sessions;
+    roster.add(member);
+  }
+  return roster;
+}
+
+function outcome({ route, intent }: Reading, record: Listed | undefined, config: Config, roster: Roster): string {
   const { role } = route.spec;
   if (intent.refused) return `is refused as ${intent.refused.kind}: ${intent.refused.message}`;
   if (role === 'health' || role === 'live') return 'is answered by the gateway';
+  // Only the running gateway knows the keys of requests in progress.
   if (role === 'follow') return `goes to the worker that owns the key ${intent.key}, or is refused as session_lost`;
-  if (role === 'coordinated') return 'is refused as needs_one_worker, unless there is one worker or they are attached';
-  if (intent.id === undefined && !record)
-    return role === 'seed' ? NEW_SESSION : 'goes to the worker with the fewest requests in flight';
-  if (!record && intent.firstSight && role !== 'close') return NEW_SESSION;
-  const born = record && step(undefined, { type: 'seed', owner: record.owner }, 0);
-  const answer = verdict(
-    born && { ...born, state: record.state },
-    role === 'seed' || role === 'close' ? role : 'other',
-    policy,
-  );
-  if (answer === 'acquire') return NEW_SESSION;
-  if (answer === 'any_worker') return 'goes to any worker, and fences the ID if it succeeds';
-  if (answer === 'saved_reply') return "gets the first close's reply";
-  if (answer === 'owner' || answer === 'owner_if_alive')
-    return record?.worker ? `goes to ${record.worker}` : 'is refused as owner_gone';
-  return `is refused as ${answer}`;
+  const admission = dryRun(config, roster, intent);
+  if (!admission) return 'waits in the queue until a worker has room';
+  if ('refusal' in admission) return `is refused as ${admission.refusal.kind}`;
+  if ('saved' in admission) return "gets the first close's reply";
+  const { id } = admission.to;
+  if (id === record?.owner || id === intent.worker) return `goes to ${roster.get(id)?.name}`;
+  if (role === 'close' && intent.id !== undefined) return 'goes to any worker, and fences the ID if it succeeds';
+  return role === 'seed' || intent.firstSight
+    ? 'goes to the worker with the fewest open sessions'
+    : 'goes to the worker with the fewest requests in flight';
 }
 
 export const explain = command({
@@ -69,7 +93,9 @@ export const explain = command({
       found_in: source?.label ?? (record ? 'signed cookie' : null),
       looked_in: route.sources.map(({ label }) => label),
       owner: record ? { id: record.owner, name: record.worker, state: record.state } : null,
-      outcome: (mayBeRemote ? 'goes to the host that has it; if none has, it ' : '') + outcome(reading, record, config),
+      outcome:
+        (mayBeRemote ? 'goes to the host that has it; if none has, it ' : '') +
+        outcome(reading, record, config, await rosterOf(config)),
     };
     if (options.json) return printJson(result);
     const { rule, id, looked_in, owner } = result;

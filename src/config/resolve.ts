@@ -31,8 +31,8 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
   if (workers.kind === 'listed' && workers.addresses.map(formatAddress).includes(formatAddress(listen))) {
     throw problemAt('workers.addresses', `lists the gateway's own address, ${formatAddress(listen)}`);
   }
-  const { id, learn, routes, prefixes, refusals, refusal_cookie, close } = sessions;
-  const rules: RuleSpec = { id, learn, routes, prefixes, refusals, refusal_cookie, close };
+  const { id, learn, normalize, routes, prefixes, refusals, refusal_cookie, close } = sessions;
+  const rules: RuleSpec = { id, learn, normalize, routes, prefixes, refusals, refusal_cookie, close };
   const ruleOptions: RuleOptions = {
     secret: sessions.secret,
     loseInterrupted: sessions.interrupted === 'lose',

@@ -1,12 +1,46 @@
 // Rules that are valid, and probably do not say what was meant.
 import type { Rules } from '../rules/rules.js';
+import type { RequestSource, RouteSpec } from '../rules/schema.js';
 import type { SessionSettings } from './schema.js';
+
+function hasSource({ routes, fallback }: Rules, test: (source: RequestSource) => unknown): boolean {
+  return [...routes, fallback].some(({ sources }) => sources.some(({ spec }) => test(spec)));
+}
+
+/** The keys of a route that do nothing there, each with the reason. */
+function* idleKeys(route: RouteSpec): Generator<[key: string, why: string]> {
+  const { role, success, learn, id, safe, owns, refusals, when } = route;
+  const isSeedOrClose = role === 'seed' || role === 'close';
+  const isAnswered = role === 'health' || role === 'live';
+  const ignoresSessions = isAnswered || role === 'stateless' || role === 'follow';
+  if (success && !isSeedOrClose) yield ['success', 'only a seed or a close can fail'];
+  if (id?.length && ignoresSessions) yield ['id', `the role ${role} reads no session ID`];
+  if (learn?.length && ignoresSessions) yield ['learn', `the role ${role} reads no session ID`];
+  if (safe !== undefined && (isSeedOrClose || ignoresSessions))
+    yield ['safe', `a request with the role ${role} is never an interrupted call`];
+  if (owns && (isAnswered || role === 'follow')) yield ['owns', `a request with the role ${role} owns no key`];
+  if (refusals && isAnswered) yield ['refusals', 'the gateway answers this route itself'];
+  if (!when?.websocket) return;
+  const unread = "a WebSocket's messages are not read";
+  if (learn?.some(({ json, text, event }) => (json ?? text ?? event) !== undefined))
+    yield ['learn', `${unread}. Only a header or cookie of its handshake can name a session`];
+  if (id?.some(({ json }) => json !== undefined)) yield ['id', unread];
+  if (success?.json) yield ['success.json', unread];
+  if (when.json) yield ['when.json', unread];
+}
 
 /** `own` is what the file itself says, without its preset. */
 export function ruleWarnings(own: SessionSettings | undefined, rules: Rules): string[] {
   const warnings: string[] = [];
   if (own?.cookie !== undefined && !rules.readsSignedCookie) {
     warnings.push('sessions.cookie: no rule reads a signed cookie, so it has no effect. Is sessions.preset right?');
+  }
+  for (const [index, route] of own?.routes?.entries() ?? []) {
+    for (const [key, why] of idleKeys(route))
+      warnings.push(`sessions.routes[${index}].${key}: it has no effect, since ${why}`);
+  }
+  if (own?.secret !== undefined && !hasSource(rules, ({ signed_cookie, token }) => signed_cookie ?? token)) {
+    warnings.push('sessions.secret: no rule reads a signed cookie or a token, so it has no effect');
   }
   // With a preset or sources of its own, the file has said where sessions are named.
   if (own?.id !== undefined || !['none', 'header', undefined].includes(own?.preset)) return warnings;

@@ -1,26 +1,72 @@
+import { type Refusal, refusal } from '../sessions/refusals.js';
+
+export const TOO_LARGE = refusal('too_large', "The body is larger than limits.body, and this route's rules read it.");
+const NO_BUDGET = refusal('unavailable', 'Held bodies fill limits.body_budget. Nothing was sent; try again.');
+
 /** The memory that held bodies may take together, in one front. */
 export class BodyBudget {
-  /** Held by seeds that have not been admitted yet. */
+  heldBytes = 0;
+  /** The part of that which is held by seeds that have not been admitted yet. */
   waitingBytes = 0;
-  #heldBytes = 0;
   readonly #front: { readonly settings: { readonly bodyBudgetBytes: number } };
 
   constructor(front: { readonly settings: { readonly bodyBudgetBytes: number } }) {
     this.#front = front;
   }
 
-  /** The other half is kept for the requests of open sessions, which are what makes room for waiters. */
-  get waitersOverdrawn(): boolean {
-    return this.waitingBytes * 2 > this.#front.settings.bodyBudgetBytes;
+  get limitBytes(): number {
+    return this.#front.settings.bodyBudgetBytes;
+  }
+}
+
+/** What one request has taken from the budget. */
+export class BudgetShare {
+  /** Of a body that must be held: the request's, and later the reply's. */
+  heldBytes = 0;
+  /** Of a request's body that is kept only in case a refusal has to repeat it. */
+  keptBytes = 0;
+  #waitingBytes = 0;
+  readonly #budget: BodyBudget;
+
+  constructor(budget: BodyBudget) {
+    this.#budget = budget;
   }
 
-  take(bytes: number): boolean {
-    if (this.#heldBytes + bytes > this.#front.settings.bodyBudgetBytes) return false;
-    this.#heldBytes += bytes;
+  hold(bytes: number, bodyLimitBytes: number): Refusal | undefined {
+    if (this.heldBytes + bytes > bodyLimitBytes) return TOO_LARGE;
+    if (this.#budget.heldBytes + bytes > this.#budget.limitBytes) return NO_BUDGET;
+    this.#budget.heldBytes += bytes;
+    this.heldBytes += bytes;
+    return undefined;
+  }
+
+  /** Succeeds only while half of the budget stays free for bodies that must be held. */
+  keep(bytes: number): boolean {
+    if ((this.#budget.heldBytes + bytes) * 2 > this.#budget.limitBytes) return false;
+    this.#budget.heldBytes += bytes;
+    this.keptBytes += bytes;
     return true;
   }
 
-  give(bytes: number): void {
-    this.#heldBytes -= bytes;
+  /** Says whether it may wait for room. Half of the budget is for the requests of open sessions, which make that room. */
+  startWaiting(): boolean {
+    this.#waitingBytes = this.heldBytes;
+    this.#budget.waitingBytes += this.heldBytes;
+    return this.heldBytes === 0 || this.#budget.waitingBytes * 2 <= this.#budget.limitBytes;
+  }
+
+  stopWaiting(): void {
+    this.#budget.waitingBytes -= this.#waitingBytes;
+    this.#waitingBytes = 0;
+  }
+
+  releaseHeld(): void {
+    this.#budget.heldBytes -= this.heldBytes;
+    this.heldBytes = 0;
+  }
+
+  releaseKept(): void {
+    this.#budget.heldBytes -= this.keptBytes;
+    this.keptBytes = 0;
   }
 }

@@ -2,21 +2,26 @@ import type { Exchange, ExchangeListener, ReplyHead } from '../proxy/exchange.js
 import { Facts } from '../rules/facts.js';
 import { Findings } from '../rules/read-reply.js';
 import { type Reading, readRequest } from '../rules/read-request.js';
-import { spellRefusal } from '../rules/spell-refusal.js';
-import type { Admission, Ending, Holder, Outcome, Ticket } from '../sessions/desk.js';
-import { hashId, OWNER_HEADER, randomId, shortHash } from '../sessions/ids.js';
+import { repeatCookies, spellRefusal } from '../rules/spell-refusal.js';
+import type { Admission, Ending, Holder, Outcome, SavedReply, Ticket } from '../sessions/desk.js';
+import { OWNER_HEADER } from '../sessions/ids.js';
 import { type FailureKind, type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
 import { codeOf, messageOf } from '../system/log.js';
+import { requestIdOf, requestLine } from './access-log.js';
+import { BudgetShare, TOO_LARGE } from './body-budget.js';
 import type { Front, FrontSettings } from './front.js';
-import { judgeBody, needsBody, needsSettling, outcomeOf } from './outcome.js';
+import { cookiesToRepeat, judgeBody, namesSession, needsBody, needsSettling, outcomeOf } from './outcome.js';
 import { isEventStream } from './reply-body.js';
+import { type Arrived, readBody, readBodyStart } from './request-body.js';
+import { answerFromParts } from './saved-reply.js';
 
 /** A seed or close up to this size is held, so that it can run on if its client leaves. */
 const SMALL_BODY_BYTES = 64 * 1024;
 const OUR_OWN_SHORTAGE = ['EMFILE', 'ENFILE', 'ENOBUFS', 'ENOMEM', 'EADDRNOTAVAIL'];
-const TOO_LARGE = refusal('too_large', "The body is larger than limits.body, and this route's rules read it.");
-const NO_BUDGET = refusal('unavailable', 'Held bodies fill limits.body_budget. Nothing was sent; try again.');
 const STOPPING = refusal('unavailable', 'The gateway is stopping. Nothing was sent; try again.');
+const REJECTED_KINDS = { 400: 'malformed_request', 408: 'request_timeout', 431: 'headers_too_large' } as const;
+/** Asks only whether the session is still whole. */
+const NOTHING_YET: Outcome = { succeeded: true, ids: [], unfinished: true };
 const JSON_TYPE = ['content-type', 'application/json', 'cache-control', 'no-store'];
 
 type Phase = 'identify' | 'admit' | 'forward' | 'settle' | 'relay' | 'answer' | 'finished';
@@ -31,6 +36,7 @@ export class Flow implements ExchangeListener, Holder {
   /** A reload does not change the rules under a request. */
   readonly #settings: FrontSettings;
   readonly #exchange: Exchange;
+  readonly #share: BudgetShare;
   readonly #startedAtMs = performance.now();
   readonly #requestId: string | undefined;
   #phase: Phase = 'identify';
@@ -42,8 +48,11 @@ export class Flow implements ExchangeListener, Holder {
   #refused: FailureKind | undefined = undefined;
   #clientLeft = false;
   #wakeReader: (() => void) | undefined = undefined;
-  #heldBytes = 0;
-  #waitingBytes = 0;
+  #takesParts = false;
+  #hasBody = false;
+  /** The client has stopped in the middle of its body, so its connection can carry nothing more. */
+  #hasStalled = false;
+  #bodyTimer: NodeJS.Timeout | undefined = undefined;
   #touchedAtMs = 0;
   #timer: NodeJS.Timeout | undefined = undefined;
 
@@ -51,61 +60,89 @@ export class Flow implements ExchangeListener, Holder {
     this.#front = front;
     this.#settings = front.settings;
     this.#exchange = exchange;
+    this.#share = new BudgetShare(front.budget);
     this.#requestId = front.settings.accessLog ? requestIdOf(exchange) : undefined;
     exchange.listen(this);
   }
 
-  identify(body?: Buffer, refused?: Refusal): void {
-    const { rules } = this.#settings;
+  start(): void {
     const { request } = this.#exchange;
-    this.#facts = new Facts(request, rules.bodyBytes, body);
-    if (refused) this.#facts.forgetBody();
-    this.#reading = readRequest(rules, this.#facts, this.#front.news.cookieName);
+    this.#facts = new Facts(request, this.#settings.rules.bodyBytes);
+    this.#identify(request.rejected && refusal(REJECTED_KINDS[request.rejected.status], request.rejected.message));
+  }
+
+  /** Runs again each time that more of the body is known. */
+  #identify(refused?: Refusal): void {
+    const { rules, bodyTimeoutMs } = this.#settings;
+    const facts = this.#facts;
+    const { bodyBytes } = this.#exchange.request;
+    if (refused) facts.forgetBody();
+    this.#reading = readRequest(rules, facts, this.#front.news.cookieName);
     const { route, intent } = this.#reading;
     if (refused) intent.refused = refused;
-    const mustRunOn = this.#runsOn() && request.bodyBytes > 0 && request.bodyBytes <= SMALL_BODY_BYTES;
-    if (!body && !intent.refused && (this.#facts.wantsBody || mustRunOn)) {
-      this.#holdBody((held, problem) => this.identify(held, problem));
+    const mayHold = !this.#hasBody && bodyBytes > 0 && bodyBytes <= rules.bodyBytes;
+    if (intent.refused) this.#admit();
+    else if (facts.wantsBodyStart) {
+      this.#awaitBody(
+        readBodyStart(
+          this.#exchange,
+          bodyTimeoutMs,
+          this.#arrived((start, problem) => {
+            if (start) facts.giveBodyStart(start);
+            this.#identify(problem);
+          }),
+        ),
+      );
+    } else if (facts.wantsBody || (this.#runsOn() && mayHold && bodyBytes <= SMALL_BODY_BYTES)) {
+      this.#holdBody((problem) => this.#identify(problem));
     } else if (route.spec.role === 'health' || route.spec.role === 'live') {
       const ok = route.spec.role === 'live' || this.#front.news.ready;
       const fields = ok ? JSON_TYPE : [...JSON_TYPE, 'retry-after', '1'];
       this.#answer(ok ? 200 : 503, fields, Buffer.from(ok ? '{"status":"ok"}' : '{"status":"no worker is ready"}'));
+    } else if (route.echoes && mayHold && this.#share.keep(bodyBytes)) {
+      this.#holdBody((problem) => (problem ? this.#identify(problem) : this.#admit()));
     } else this.#admit();
   }
 
   #admit(): void {
     const { intent } = this.#reading;
-    const { budget, desk } = this.#front;
-    if (this.#heldBytes > 0 && (intent.role === 'seed' || intent.firstSight)) {
-      this.#waitingBytes = this.#heldBytes;
-      budget.waitingBytes += this.#heldBytes;
-      if (budget.waitersOverdrawn) intent.cannotWait = true;
-    }
+    if ((intent.role === 'seed' || intent.firstSight) && !this.#share.startWaiting()) intent.cannotWait = true;
     this.#phase = 'admit';
-    this.#ticket = desk.ticket(intent, this);
+    this.#ticket = this.#front.desk.ticket(intent, this);
     this.#ticket.admit();
   }
 
   onAdmission(admission: Admission): void {
     if (this.#phase !== 'admit') return;
-    this.#stopWaiting();
+    this.#share.stopWaiting();
     if ('refusal' in admission && admission.refusal.hangUp) this.#giveUp('done');
     else if ('refusal' in admission) this.#refuse(admission.refusal, 'done');
-    else if ('saved' in admission) {
-      const { status, headers, body } = admission.saved;
-      this.#ticket?.finish('done');
-      this.#answer(status, [...headers, OWNER_HEADER, admission.owner], Buffer.from(body, 'base64'));
-    } else {
+    else if ('saved' in admission) this.#repeat(admission.saved, admission.owner);
+    else {
       const { replyTimeoutMs } = this.#settings;
       const stamp = [OWNER_HEADER, admission.to.id];
       if (this.#requestId) stamp.push('x-request-id', this.#requestId);
       this.#phase = 'forward';
       this.#worker = admission.to.id;
+      this.#takesParts = admission.takesParts === true;
       if (replyTimeoutMs !== Infinity) {
         this.#timer ??= setTimeout(() => this.onWorkerFailed(new Error('limits.reply_timeout passed')), replyTimeoutMs);
       }
       this.#exchange.forward(admission.to, stamp);
     }
+  }
+
+  #repeat(saved: SavedReply, owner: string): void {
+    const fields = [...saved.headers, OWNER_HEADER, owner];
+    if (saved.bytes === undefined || !this.#ticket) {
+      this.#ticket?.finish('done');
+      this.#answer(saved.status, fields, Buffer.from(saved.body, 'base64'));
+      return;
+    }
+    if (this.#requestId) fields.push('x-request-id', this.#requestId);
+    this.#phase = 'relay';
+    this.#status = saved.status;
+    answerFromParts(this.#exchange, this.#ticket, saved, fields, () => this.#giveUp('done'));
   }
 
   onUnsent(error: Error): void {
@@ -120,9 +157,11 @@ export class Flow implements ExchangeListener, Holder {
   }
 
   onSent(): void {
-    if (this.#heldBytes === 0 || this.#phase !== 'forward') return;
-    this.#facts.forgetBody();
-    this.#release();
+    const share = this.#share;
+    const { heldBytes } = share;
+    if (heldBytes === 0 || this.#phase !== 'forward') return;
+    share.releaseHeld();
+    if (!this.#reading.route.echoes || !share.keep(heldBytes)) this.#facts.forgetBody();
   }
 
   onReply(reply: ReplyHead): void {
@@ -137,12 +176,28 @@ export class Flow implements ExchangeListener, Holder {
       if (findings.cookieName !== undefined) this.#front.learnCookieName(findings.cookieName);
       const foundNone = !findings.named && reading.intent.id === undefined && reading.route.spec.role !== 'stateless';
       if (foundNone) this.#front.unread.look(reply, rules, this.#front.news.cookieName);
-      if (needsBody(reading, reply, findings)) this.#settleByBody(reply, findings);
-      else if (!needsSettling(reading, reply, findings)) this.#relay(reply);
+      const cookies = cookiesToRepeat(rules, this.#facts, reply);
+      if (cookies.length > 0) this.#exchange.addReplyFields(repeatCookies(cookies));
+      if (needsBody(reading, reply, findings)) this.#checkThenRead(reply, findings);
+      else if (!needsSettling(reading, findings)) this.#relay(reply);
       else this.#settle(reply, outcomeOf(rules, reading, this.#facts, reply, findings));
     } catch (error) {
       this.#withhold(error);
     }
+  }
+
+  /** A stream's early events pass before its outcome is known, so its session is checked before them too. */
+  #checkThenRead(reply: ReplyHead, findings: Findings): void {
+    const { role } = this.#reading.intent;
+    if (role === 'seed' || role === 'close' || !namesSession(this.#reading) || !isEventStream(reply)) {
+      this.#settleByBody(reply, findings);
+      return;
+    }
+    this.#ticket?.settle(NOTHING_YET, (problem) => {
+      if (this.#phase !== 'settle') return;
+      if (problem) this.#refuse(problem, 'done');
+      else this.#settleByBody(reply, findings);
+    });
   }
 
   #settleByBody(reply: ReplyHead, findings: Findings): void {
@@ -153,8 +208,9 @@ export class Flow implements ExchangeListener, Holder {
       reply,
       findings,
       limitBytes: rules.bodyBytes,
-      hold: (bytes) => this.#phase === 'settle' && this.#hold(bytes) === undefined,
-      release: () => this.#release(),
+      hold: (bytes) => this.#phase === 'settle' && this.#share.hold(bytes, rules.bodyBytes) === undefined,
+      release: () => this.#share.releaseHeld(),
+      partsTo: this.#takesParts ? this.#ticket : undefined,
       relayPart: (pieces) =>
         new Promise((resolve) => {
           this.#wakeReader = resolve;
@@ -170,7 +226,9 @@ export class Flow implements ExchangeListener, Holder {
     if (this.#phase !== 'settle') return;
     const { route, intent } = this.#reading;
     if (intent.role === 'seed' && outcome.succeeded) {
-      this.#front.unread.seeded(route, intent.id !== undefined || outcome.ids.length > 0, this.#settings.rules);
+      // A WebSocket has an ID of the gateway's making, which is not the one that its rules meant to learn.
+      const hasOwnId = intent.id !== undefined && !(reply.status === 101 && route.bodyLearners.length > 0);
+      this.#front.unread.seeded(route, hasOwnId || outcome.ids.length > 0, this.#settings.rules);
     }
     this.#ticket?.settle(outcome, (problem) => {
       if (this.#phase !== 'settle') return;
@@ -188,9 +246,13 @@ export class Flow implements ExchangeListener, Holder {
     this.#status = reply.status;
     this.isEndless = reply.status === 101 || (this.#exchange.request.method === 'GET' && isEventStream(reply));
     if (this.isEndless) this.#ticket?.markEndless?.();
+    if (this.#phase !== 'relay') return;
     if (reply.status === 101) this.onClientData();
+    this.#facts.forgetBody();
+    this.#share.releaseKept();
+    // Other pieces may sit in the client's socket until the reply's end, and are paid for until then.
+    if (pieces && isEventStream(reply)) this.#share.releaseHeld();
     this.#exchange.relay(pieces);
-    this.#release();
   }
 
   onClientData(): void {
@@ -241,9 +303,12 @@ export class Flow implements ExchangeListener, Holder {
     if (this.#phase === 'finished') return;
     if (this.#phase === 'relay') this.#ticket?.finish(ending, () => this.#giveUp(ending));
     else if (this.#phase === 'answer' || this.#phase === 'identify') this.#giveUp(ending);
+    else if (this.#exchange.sent) this.#refuse(problem, ending);
+    // The session may never hear of this refusal. After a closed connection the client resends, and the call counts once.
+    else if (this.#reading.intent.call !== undefined && ending !== 'done') this.#giveUp(ending);
     else {
-      if (!this.#exchange.sent) this.#ticket?.withdraw();
-      this.#facts.forgetBody();
+      this.#exchange.recall();
+      this.#ticket?.withdraw();
       this.#refuse(problem, ending);
     }
   }
@@ -264,15 +329,14 @@ export class Flow implements ExchangeListener, Holder {
 
   #spell(problem: Refusal): void {
     const facts = this.#facts;
-    if (this.#exchange.sent) facts.forgetBody();
+    if (!this.#hasBody && (this.#exchange.sent || this.#hasStalled)) facts.forgetBody();
     const spell = () => spellRefusal(this.#settings.rules, this.#reading, facts, problem, this.#front.news.cookieName);
     const { status, fields, body } = spell();
     if (!facts.wantsBody || this.#clientLeft) {
       this.#answer(status, fields, Buffer.from(body));
       return;
     }
-    this.#holdBody((held) => {
-      if (held) facts.giveBody(held);
+    this.#holdBody(() => {
       const full = spell();
       this.#answer(full.status, full.fields, Buffer.from(full.body));
     });
@@ -285,40 +349,43 @@ export class Flow implements ExchangeListener, Holder {
       return;
     }
     this.#status = status;
-    this.#exchange.answer(status, this.#requestId ? [...fields, 'x-request-id', this.#requestId] : fields, body);
+    this.#exchange.answer(
+      status,
+      this.#requestId ? [...fields, 'x-request-id', this.#requestId] : fields,
+      body,
+      this.#hasStalled,
+    );
   }
 
-  #holdBody(done: (body: Buffer | undefined, problem?: Refusal) => void): void {
-    if (this.#exchange.request.bodyBytes > this.#settings.rules.bodyBytes) {
-      done(undefined, TOO_LARGE);
+  #holdBody(done: (problem?: Refusal) => void): void {
+    const { rules, bodyTimeoutMs } = this.#settings;
+    const share = this.#share;
+    if (this.#exchange.request.bodyBytes > rules.bodyBytes) {
+      done(TOO_LARGE);
       return;
     }
-    let problem: Refusal | undefined;
-    const accept = (bytes: number) => {
-      problem = this.#phase === 'finished' ? STOPPING : this.#hold(bytes);
-      return problem === undefined;
+    const pay = (bytes: number) => {
+      if (this.#phase === 'finished') return STOPPING;
+      return share.keptBytes > 0 ? undefined : share.hold(bytes, rules.bodyBytes);
     };
-    this.#exchange.holdBody(accept, (body) => {
-      if (problem) this.#release();
-      if (this.#phase !== 'finished') done(body, problem);
+    const arrived = this.#arrived((body, problem) => {
+      this.#hasBody = body !== undefined;
+      if (body) this.#facts.giveBody(body);
+      else share.releaseHeld();
+      done(problem);
     });
+    this.#awaitBody(readBody(this.#exchange, bodyTimeoutMs, pay, arrived));
   }
 
-  #hold(bytes: number): Refusal | undefined {
-    if (this.#heldBytes + bytes > this.#settings.rules.bodyBytes) return TOO_LARGE;
-    if (!this.#front.budget.take(bytes)) return NO_BUDGET;
-    this.#heldBytes += bytes;
-    return undefined;
+  #arrived(next: Arrived): Arrived {
+    return (bytes, problem) => {
+      this.#hasStalled ||= problem?.kind === 'request_timeout';
+      if (this.#phase !== 'finished') next(bytes, problem);
+    };
   }
 
-  #release(): void {
-    this.#front.budget.give(this.#heldBytes);
-    this.#heldBytes = 0;
-  }
-
-  #stopWaiting(): void {
-    this.#front.budget.waitingBytes -= this.#waitingBytes;
-    this.#waitingBytes = 0;
+  #awaitBody(timer: NodeJS.Timeout | undefined): void {
+    if (timer) this.#bodyTimer = timer;
   }
 
   #giveUp(ending: Ending): void {
@@ -332,23 +399,19 @@ export class Flow implements ExchangeListener, Holder {
     if (this.#phase === 'finished') return;
     this.#phase = 'finished';
     clearTimeout(this.#timer);
-    this.#stopWaiting();
-    this.#release();
+    clearTimeout(this.#bodyTimer);
+    this.#share.stopWaiting();
+    this.#share.releaseHeld();
+    this.#share.releaseKept();
     this.#ticket?.finish(ending);
     const front = this.#front;
     const durationMs = performance.now() - this.#startedAtMs;
     front.tally.record(this.#status, durationMs, this.#refused);
     front.finished(this);
     if (!this.#requestId) return;
-    const { route, intent, source } = this.#reading;
     const line = {
       request_id: this.#requestId,
-      client: this.#exchange.clientAddress || undefined,
-      method: this.#exchange.request.method,
-      // A query, and a path that a rule reads, can hold a session ID.
-      path: source?.spec.path ?? this.#facts.rawPath,
-      role: route.spec.role,
-      session: intent.id === undefined ? undefined : shortHash(hashId(intent.id)),
+      ...requestLine(this.#exchange, this.#reading, this.#facts),
       worker_id: this.#worker,
       status: this.#status,
       refusal: this.#refused,
@@ -357,9 +420,4 @@ export class Flow implements ExchangeListener, Holder {
     };
     front.log.info(line, 'request');
   }
-}
-
-function requestIdOf(exchange: Exchange): string {
-  const given = exchange.request.header('x-request-id');
-  return given !== undefined && /^[\x21-\x7e]{1,128}$/.test(given) ? given : randomId();
 }

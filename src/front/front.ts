@@ -58,7 +58,7 @@ export class Front {
   serve(exchange: Exchange): void {
     const flow = new Flow(this, exchange);
     flow.place = this.#flows.push(flow) - 1;
-    flow.identify();
+    flow.start();
   }
 
   finished(flow: Flow): void {

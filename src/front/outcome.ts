@@ -1,15 +1,18 @@
 // The settle phase's question: what does this reply mean for sessions?
 
 import type { ReplyHead } from '../proxy/exchange.js';
-import { endToEnd } from '../proxy/fields.js';
 import { carry, withCookie } from '../rules/app-close.js';
+import type { Cookie } from '../rules/cookies.js';
 import { type Facts, mayBeJson } from '../rules/facts.js';
 import { type Findings, statusSucceeds } from '../rules/read-reply.js';
 import type { Reading } from '../rules/read-request.js';
 import type { Rules } from '../rules/rules.js';
 import type { Outcome } from '../sessions/desk.js';
-import { OWNER_HEADER } from '../sessions/ids.js';
 import { isEventStream, type ReplyReader, readEvents, readWhole } from './reply-body.js';
+import { saveReply } from './saved-reply.js';
+
+/** Statuses with which uvicorn, gunicorn and middleware refuse a request that is too slow, too large or one too many. */
+const SERVER_REFUSALS = [408, 413, 414, 429, 431, 503];
 
 export interface Judged {
   readonly outcome: Outcome;
@@ -33,20 +36,40 @@ export function needsBody(reading: Reading, reply: ReplyHead, findings: Findings
   return isSaved(reading, reply) || rulesReadBody(reading, reply, findings);
 }
 
-/** Whether the ledger has anything to do before the client sees this reply. */
-export function needsSettling({ intent }: Reading, reply: ReplyHead, findings: Findings): boolean {
-  // A 307 or 308 asks for the same request again, so nothing has ended.
-  if (intent.role === 'end' && reply.status !== 307 && reply.status !== 308) return true;
-  return intent.role === 'seed' || intent.role === 'close' || findings.ids.length > 0;
+export function namesSession({ intent }: Reading): boolean {
+  return intent.id !== undefined || intent.maybeIds !== undefined;
+}
+
+/** Whether the ledger has anything to check or record before the client sees this reply. */
+export function needsSettling(reading: Reading, findings: Findings): boolean {
+  const { role } = reading.intent;
+  return namesSession(reading) || role === 'seed' || role === 'close' || findings.ids.length > 0;
+}
+
+/** The cookies that an error reply must repeat, for a client that keeps only the last reply's. */
+export function cookiesToRepeat(rules: Rules, facts: Facts, reply: ReplyHead): Cookie[] {
+  if (reply.status < 400 || rules.spec.refusal_cookie !== 'repeat') return [];
+  const lines = reply.header('set-cookie')?.split('\n') ?? [];
+  return (facts.cookies ?? []).filter(({ name }) => !lines.some((line) => line.startsWith(`${name}=`)));
+}
+
+/** The app's own replies name the session, where it has a cookie. One that does not comes from the server around it. */
+function isTurnedAway(rules: Rules, facts: Facts, reply: ReplyHead, findings: Findings): boolean {
+  if (reply.status < 400 || findings.named) return false;
+  if (reply.status === 400) return cookiesToRepeat(rules, facts, reply).length > 0;
+  return SERVER_REFUSALS.includes(reply.status) && reply.header('set-cookie') === undefined;
 }
 
 export function outcomeOf(rules: Rules, reading: Reading, facts: Facts, reply: ReplyHead, findings: Findings): Outcome {
   const { route, intent } = reading;
   const { ids, firstSight, cookie, bodySucceeded } = findings;
   const succeeded = statusSucceeds(route, reply.status) && (!route.spec.success?.json || bodySucceeded === true);
-  if (ids.length === 0 || intent.role === 'close') return { succeeded, ids };
+  const turnedAway = isTurnedAway(rules, facts, reply, findings);
+  // A 307 or 308 asks for the same request again, so nothing has ended.
+  const unfinished = reply.status === 307 || reply.status === 308;
+  if (ids.length === 0 || intent.role === 'close') return { succeeded, ids, turnedAway, unfinished };
   const carried = withCookie(rules, intent.carried ?? carry(rules, facts, false), cookie);
-  return { succeeded, ids, firstSight, carried };
+  return { succeeded, ids, turnedAway, unfinished, firstSight, carried };
 }
 
 export async function judgeBody(rules: Rules, reading: Reading, facts: Facts, reader: ReplyReader): Promise<Judged> {
@@ -60,11 +83,6 @@ export async function judgeBody(rules: Rules, reading: Reading, facts: Facts, re
   }
   const { pieces, whole } = await readWhole(reader, rulesReadBody(reading, reply, findings));
   if (!whole || !isSaved(reading, reply)) return { outcome: outcome(), pieces };
-  const saved = {
-    status: reply.status,
-    headers: endToEnd(reply.fields, [], (name) => ['content-length', 'date', 'trailer', OWNER_HEADER].includes(name)),
-    body: Buffer.concat(pieces).toString('base64'),
-    caller: intent.caller ?? '',
-  };
+  const saved = await saveReply(reply, pieces, intent.caller ?? '', reader.partsTo);
   return { outcome: { ...outcome(), saved }, pieces };
 }

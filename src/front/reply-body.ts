@@ -4,6 +4,7 @@ import type { Exchange, ReplyHead } from '../proxy/exchange.js';
 import { EventReader } from '../rules/events.js';
 import { decodeText, decompress } from '../rules/json.js';
 import type { Findings } from '../rules/read-reply.js';
+import type { Ticket } from '../sessions/desk.js';
 import { RefusalError } from '../sessions/refusals.js';
 import { messageOf } from '../system/log.js';
 
@@ -12,6 +13,8 @@ export interface ReplyReader {
   readonly reply: ReplyHead;
   readonly findings: Findings;
   readonly limitBytes: number;
+  /** Where a long saved reply goes, if the session's host takes one in parts. */
+  readonly partsTo: Ticket | undefined;
   /** False if the bytes pass the limit or the budget. */
   hold(bytes: number): boolean;
   release(): void;

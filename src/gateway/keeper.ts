@@ -4,7 +4,9 @@ import type { History } from '../admin/history.js';
 import type { Config } from '../config/config.js';
 import { AttachedDesk } from '../owners/attached-desk.js';
 import { sessionOf } from '../owners/entry.js';
+import { FileCheck } from '../owners/file-check.js';
 import { Ledger } from '../owners/ledger.js';
+import { SavedBodies } from '../owners/saved-bodies.js';
 import { SlotFile } from '../owners/slots.js';
 import { DiskStore } from '../owners/store.js';
 import { compileRules } from '../rules/rules.js';
@@ -20,7 +22,9 @@ import type { Roster } from '../workers/roster.js';
 import { HttpAppCloser } from './app-closer.js';
 
 const TICK_MS = 100;
+const FILE_CHECK_MS = 1000;
 const LAST_WRITES_MS = 300;
+const LAST_RESTORING_MS = 30_000;
 
 export interface Keeper {
   readonly desk: Desk;
@@ -44,7 +48,9 @@ export class LedgerKeeper implements Keeper {
   readonly directory: string;
   readonly #slots: SlotFile;
   readonly #closer: HttpAppCloser;
+  readonly #fileCheck: FileCheck;
   #close;
+  #checkedAtMs = 0;
   #timer: NodeJS.Timeout | undefined;
   #soon: NodeJS.Immediate | undefined;
   #stopped = false;
@@ -55,18 +61,21 @@ export class LedgerKeeper implements Keeper {
     store.prepare();
     this.#slots = new SlotFile(join(config.runtimeDir, 'in-flight'));
     this.#close = compileRules(config.rules, config.ruleOptions).close;
-    this.#closer = new HttpAppCloser(() => this.#close, roster, log);
+    // Each record needs one close at most. Only closes of sessions that left no record can pass this number.
+    const maxWaiting = () => this.desk.context.policy.sessionLimit + this.desk.context.policy.pastSessionLimit;
+    this.#closer = new HttpAppCloser(() => this.#close, maxWaiting, roster, log);
     const { policy } = config;
     this.desk = new Ledger({
       policy,
       store,
+      savedBodies: new SavedBodies(config.runtimeDir),
       slots: this.#slots,
       workers: roster,
       closer: this.#closer,
       log,
-      onTrouble,
       now: nowMs,
     });
+    this.#fileCheck = new FileCheck(this.desk.table, store, this.#slots, onTrouble);
     this.desk.table.onChange((entry, before) => history?.sessionChanged(entry.hash, before, entry.session));
     roster.onChange((event) => {
       if (event === 'removed') this.desk.reaper.sweepAll();
@@ -103,7 +112,7 @@ export class LedgerKeeper implements Keeper {
 
   find(idOrHash: string): { hash: string; session: Session } | undefined {
     const { table } = this.desk;
-    const entry = table.peek(hashId(idOrHash)) ?? (isHashStart(idOrHash) ? table.startingWith(idOrHash) : undefined);
+    const entry = table.find(hashId(idOrHash)) ?? (isHashStart(idOrHash) ? table.startingWith(idOrHash) : undefined);
     return entry?.session && { hash: entry.hash, session: entry.session };
   }
 
@@ -125,6 +134,9 @@ export class LedgerKeeper implements Keeper {
     this.#closer.stop();
     const deadlineMs = nowMs() + LAST_WRITES_MS;
     while (this.#timer && this.desk.tick() && nowMs() < deadlineMs);
+    if (this.#timer) this.#fileCheck.check();
+    // The next gateway would not know the sessions whose files are missing.
+    while (this.#fileCheck.restoreSome() && nowMs() < deadlineMs + LAST_RESTORING_MS);
     this.#slots.close();
   }
 
@@ -132,7 +144,12 @@ export class LedgerKeeper implements Keeper {
     if (!this.#timer || this.#stopped) return;
     this.#soon ??= setImmediate(() => {
       this.#soon = undefined;
-      if (this.desk.tick()) this.#tickSoon();
+      if (nowMs() - this.#checkedAtMs >= FILE_CHECK_MS) {
+        this.#checkedAtMs = nowMs();
+        this.#fileCheck.check();
+      }
+      const isRestoring = this.#fileCheck.restoreSome();
+      if (this.desk.tick() || isRestoring) this.#tickSoon();
     });
   }
 }

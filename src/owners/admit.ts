@@ -1,9 +1,10 @@
 // Decides where a request goes. Undefined means that it waits, and will be admitted again.
 import type { Admission } from '../sessions/desk.js';
 import { hashId } from '../sessions/ids.js';
-import { type Session, verdict } from '../sessions/lifecycle.js';
+import { isLive, type Session, verdict } from '../sessions/lifecycle.js';
 import { placeRequest, placeSession, seats, takesSessions } from '../sessions/placement.js';
 import {
+  AMBIGUOUS_PATH,
   type FailureKind,
   MISMATCH,
   NEEDS_ONE_WORKER,
@@ -33,12 +34,16 @@ export function admit(ticket: LedgerTicket): Admission | undefined {
   }
   if (intent.role === 'coordinated' && [...workers.all()].length > 1) return { refusal: NEEDS_ONE_WORKER };
   ticket.hash ??= intent.maybeIds?.map(hashId).find((hash) => ledger.lookup(hash));
-  if (ticket.hash === undefined) return intent.role === 'seed' ? acquire(ticket) : anyWorker(ticket);
+  if (ticket.hash === undefined) {
+    if (intent.role === 'seed') return acquire(ticket);
+    // The worker would take up such a cookie without a word, and with none of its state.
+    return intent.maybeIds && intent.role !== 'close' ? refuseFor('session_lost', undefined) : anyWorker(ticket);
+  }
 
   const entry = ledger.lookup(ticket.hash);
   if (intent.otherId !== undefined) {
     const other = ledger.lookup(hashId(intent.otherId));
-    if (other?.session && other !== entry) return { refusal: MISMATCH };
+    if (other?.session && other !== entry) return { refusal: intent.ambiguousPath ? AMBIGUOUS_PATH : MISMATCH };
   }
   if (entry && ticket.mustWait(entry)) {
     ticket.waitOn(entry);
@@ -52,12 +57,9 @@ export function admit(ticket: LedgerTicket): Admission | undefined {
 function toSession(ticket: LedgerTicket, entry: Entry, session: Session): Admission | undefined {
   const { ledger, intent } = ticket;
   const { policy, workers, now } = ledger.context;
-  if (entry.brokenCall !== undefined) {
-    const resent = entry.brokenCall === intent.call;
-    entry.brokenCall = undefined;
-    if (resent) ledger.table.apply(entry, { type: 'lose', cause: 'call_resent' });
-    else ledger.table.rewrite(entry);
-    return toSession(ticket, entry, entry.session ?? session);
+  if (intent.call !== undefined && entry.brokenCalls?.includes(intent.call) && isLive(session.state)) {
+    ledger.lose(entry, 'call_resent');
+    return refuseFor('session_lost', entry.session);
   }
   if (session.state === 'lost') entry.activeAtMs = now();
   const asking = intent.role === 'seed' || intent.role === 'close' ? intent.role : 'other';
@@ -67,7 +69,8 @@ function toSession(ticket: LedgerTicket, entry: Entry, session: Session): Admiss
     case 'saved_reply':
     case 'owner_if_alive': {
       const saved = answer === 'saved_reply' ? ledger.table.savedReply(entry) : undefined;
-      if (saved && saved.caller === intent.caller) return { saved, owner: session.owner };
+      const canFetch = saved?.bytes === undefined || intent.takesParts;
+      if (saved && canFetch && saved.caller === intent.caller) return { saved, owner: session.owner };
       return owner ? send(ticket, owner, entry) : refuseFor('owner_gone', session);
     }
     case 'owner':
@@ -97,7 +100,6 @@ function anyWorker(ticket: LedgerTicket): Admission {
   const worker = picked === undefined ? placeRequest(workers.all()) : running(ticket, picked);
   if (!worker) return { refusal: picked === undefined ? NO_WORKER : NO_SUCH_WORKER };
   if (hash === undefined || ticket.refusalToTry(worker)) return send(ticket, worker);
-  if (!ledger.reaper.makeRoom(0)) return { refusal: TOO_MANY_SESSIONS };
   return send(ticket, worker, ledger.table.blank(hash, intent.id ?? ''));
 }
 
@@ -123,6 +125,8 @@ function acquire(ticket: LedgerTicket): Admission | undefined {
     worker = picked;
   }
   if (!ledger.reaper.makeRoom(hash === undefined ? ledger.underWay.size : 0)) return { refusal: TOO_MANY_SESSIONS };
+  // The worker would start a session whose ID could not be recorded.
+  if (hash === undefined) ledger.context.store.checkWritable();
   if (hash === undefined || ticket.refusalToTry(worker)) return send(ticket, worker, undefined, true);
 
   const entry = ledger.table.blank(hash, intent.id ?? '');
@@ -156,7 +160,7 @@ function send(ticket: LedgerTicket, worker: Worker, entry?: Entry, reserve = fal
   const unreachable = ticket.refusalToTry(worker);
   if (unreachable) return { refusal: unreachable };
   ticket.take(worker, entry, reserve);
-  return { to: worker };
+  return ticket.intent.role === 'close' ? { to: worker, takesParts: true } : { to: worker };
 }
 
 function refuseFor(kind: FailureKind, session: Session | undefined): Admission {

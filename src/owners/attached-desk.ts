@@ -3,6 +3,7 @@ import { hashId, isIdHash } from '../sessions/ids.js';
 import { isLive, type Policy, type Session, step, verdict } from '../sessions/lifecycle.js';
 import { placeRequest, placeSession } from '../sessions/placement.js';
 import {
+  AMBIGUOUS_PATH,
   MISMATCH,
   NO_SUCH_KEY,
   NO_SUCH_WORKER,
@@ -121,7 +122,7 @@ export class AttachedDesk implements Desk {
     const session = id === undefined ? undefined : this.#read(id);
     const other = intent.otherId === undefined ? undefined : this.#read(intent.otherId);
     // The files do not say which names belong together, so only two owners prove two sessions.
-    if (other && other.owner !== session?.owner) return MISMATCH;
+    if (other && other.owner !== session?.owner) return intent.ambiguousPath ? AMBIGUOUS_PATH : MISMATCH;
     const asking = intent.role === 'seed' || intent.role === 'close' ? intent.role : 'other';
     if (session) {
       const owner = this.#worker(session.owner);
@@ -137,7 +138,8 @@ export class AttachedDesk implements Desk {
     }
     const seeding = id === undefined ? undefined : this.#worker(this.#pending.ownerOf(id));
     if (seeding) return seeding;
-    if (id !== undefined && asking === 'other' && !intent.firstSight) return refusalFor('session_lost', undefined);
+    const mayNameSession = id !== undefined || intent.maybeIds !== undefined;
+    if (mayNameSession && asking === 'other' && !intent.firstSight) return refusalFor('session_lost', undefined);
     if (intent.worker !== undefined && !(id !== undefined && asking === 'close')) {
       return this.#worker(intent.worker) ?? NO_SUCH_WORKER;
     }

@@ -1,7 +1,7 @@
 import type { LedgerPolicy } from '../sessions/policy.js';
 import type { Destination, Workers } from '../sessions/worker.js';
 import type { Log } from '../system/log.js';
-import type { ReportTrouble } from '../system/troubles.js';
+import type { SavedBodies } from './saved-bodies.js';
 import type { Slots } from './slots.js';
 import type { OwnerStore } from './store.js';
 
@@ -16,10 +16,10 @@ export interface AppCloser {
 export interface Context {
   policy: LedgerPolicy;
   readonly store: OwnerStore;
+  readonly savedBodies: Pick<SavedBodies, keyof SavedBodies>;
   readonly slots: Slots;
   readonly workers: Workers;
   readonly closer: AppCloser;
   readonly log: Log;
-  readonly onTrouble: ReportTrouble;
   readonly now: () => number;
 }

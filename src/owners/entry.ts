@@ -1,5 +1,6 @@
-import type { Holder, SavedReply } from '../sessions/desk.js';
+import type { SavedReply } from '../sessions/desk.js';
 import type { Session } from '../sessions/lifecycle.js';
+import type { Refusal } from '../sessions/refusals.js';
 import type { Scheduled } from './deadlines.js';
 import { OWNER_FILE_VERSION, type OwnerFile } from './owner-file.js';
 
@@ -13,6 +14,15 @@ export interface Waiter {
   admit(): void;
 }
 
+/** A request that a worker has been given for a session. */
+export interface Running {
+  /** A WebSocket, or an event stream that only its client ends. */
+  readonly isEndless: boolean;
+  /** Another call of the session has been admitted while this one runs. */
+  sawCall(call: number): void;
+  cut(problem: Refusal): void;
+}
+
 /** A session in memory: what its owner file says, and the requests that concern it now. */
 export class Entry implements Name, Scheduled {
   readonly hash: string;
@@ -24,7 +34,9 @@ export class Entry implements Name, Scheduled {
   key: string | undefined = undefined;
   /** Null if only its owner file has it: ask the table. */
   carried: string | null | undefined = undefined;
-  brokenCall: number | undefined = undefined;
+  /** What each call looked like whose client left before the reply, and may yet send it again. */
+  brokenCalls: number[] | undefined = undefined;
+  hasSavedBody = false;
   appClosed = false;
 
   activeAtMs = 0;
@@ -34,10 +46,10 @@ export class Entry implements Name, Scheduled {
   /** The app's close for an expired session is under way. */
   closingApp = false;
   waiters: Set<Waiter> | undefined = undefined;
-  tunnels: Set<Holder> | undefined = undefined;
-  /** How many requests it has admitted, and what the last one looked like. */
+  /** All requests in progress. */
+  running: Set<Running> | undefined = undefined;
+  /** How many requests it has admitted. */
   requests = 0;
-  lastCall: number | undefined = undefined;
   dueAtMs = 0;
   heapIndex = -1;
 
@@ -46,12 +58,23 @@ export class Entry implements Name, Scheduled {
     this.id = id;
   }
 
+  /** Whether a request is in progress that will end by itself. */
+  get hasFiniteRequest(): boolean {
+    for (const request of this.running ?? []) if (!request.isEndless) return true;
+    return false;
+  }
+
+  cutRunning(problem: Refusal, only: (request: Running) => boolean = () => true): void {
+    for (const request of [...(this.running ?? [])]) if (only(request)) request.cut(problem);
+  }
+
   static fromFile(hash: string, file: OwnerFile): Entry {
     const entry = new Entry(hash, file.session_id);
     entry.stream = file.stream === true;
     entry.key = file.key;
     entry.carried = file.carried;
-    entry.brokenCall = file.broken_call;
+    if (file.broken_call !== undefined) entry.brokenCalls = [...(file.broken_calls ?? []), file.broken_call];
+    entry.hasSavedBody = file.saved_file !== undefined;
     entry.appClosed = file.app_closed === true;
     return entry;
   }
@@ -74,9 +97,10 @@ export class Entry implements Name, Scheduled {
     file.stream = this.stream || undefined;
     file.key = this.key;
     file.carried = this.carried ?? undefined;
-    file.broken_call = this.brokenCall;
+    file.broken_call = this.brokenCalls?.at(-1);
+    if (this.brokenCalls && this.brokenCalls.length > 1) file.broken_calls = this.brokenCalls.slice(0, -1);
     file.app_closed = this.appClosed || undefined;
-    file.saved_reply = saved;
+    file[saved?.bytes === undefined ? 'saved_reply' : 'saved_file'] = saved;
     return file;
   }
 }

@@ -1,7 +1,7 @@
 import type { Desk, Holder, Intent, Ticket } from '../sessions/desk.js';
-import { isLive, type Session } from '../sessions/lifecycle.js';
+import { isLive, type LossCause, type Session } from '../sessions/lifecycle.js';
 import { takesSessions } from '../sessions/placement.js';
-import { QUEUE_TIMED_OUT } from '../sessions/refusals.js';
+import { QUEUE_TIMED_OUT, refusalFor, WAITED_TOO_LONG } from '../sessions/refusals.js';
 import type { Context } from './context.js';
 import type { Entry } from './entry.js';
 import { Keys } from './keys.js';
@@ -21,6 +21,8 @@ export class Ledger implements Desk {
   readonly queue = new Queue<LedgerTicket>();
   /** Seeds and closes that a worker has yet to answer, oldest first. */
   readonly underWay = new Set<LedgerTicket>();
+  /** Requests that wait for others of their session, oldest first, each with the time when it began to. */
+  readonly waiting = new Map<LedgerTicket, number>();
   /** Sessions whose waiters may be able to go on. */
   readonly #stirred = new Set<Entry>();
   #waking = false;
@@ -66,6 +68,15 @@ export class Ledger implements Desk {
     return entry.session === before || entry.session ? entry : undefined;
   }
 
+  /** The session's state cannot be trusted from now on, and so neither can the replies of its running calls. */
+  lose(entry: Entry, cause: LossCause): void {
+    const { session } = entry;
+    this.table.apply(entry, { type: 'lose', cause });
+    // An expired session stays expired, but it still has the calls that were running when it did.
+    if (session?.state === 'expired')
+      entry.cutRunning(refusalFor('session_lost', { ...session, state: 'lost', cause }));
+  }
+
   /** Call it several times a second, and again at once while it returns true. */
   tick(): boolean {
     const { now, policy } = this.context;
@@ -73,6 +84,10 @@ export class Ledger implements Desk {
     for (const ticket of this.underWay) {
       if (nowMs - ticket.sentAtMs < policy.lockTimeoutMs) break;
       ticket.timeOut();
+    }
+    for (const [ticket, sinceMs] of this.waiting) {
+      if (nowMs - sinceMs < policy.lockTimeoutMs) break;
+      ticket.withdraw(WAITED_TOO_LONG);
     }
     for (const seed of this.queue) {
       if (nowMs - seed.arrivedAtMs < policy.queueTimeoutMs) break;
@@ -151,6 +166,10 @@ export class Ledger implements Desk {
         this.queue.delete(seed);
         seed.waitOn(entry);
       }
+    }
+    // A worker's exit ends its connections anyway, and what it wrote before that is good.
+    if (entry.running && session?.state === 'lost' && session.cause !== 'owner_exited') {
+      entry.cutRunning(refusalFor('session_lost', session));
     }
     this.stir(entry);
   }

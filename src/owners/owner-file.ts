@@ -23,9 +23,13 @@ export interface OwnerFile {
   carried?: string;
   /** What a call looked like whose client left before the reply. */
   broken_call?: number;
+  /** Earlier such calls. */
+  broken_calls?: number[];
   /** The gateway is done sending the app's close. */
   app_closed?: true;
   saved_reply?: SavedReply;
+  /** In place of `saved_reply`, for one whose body is in a file of its own. */
+  saved_file?: SavedReply;
 }
 
 export class BrokenOwnerFile extends Error {}

@@ -1,6 +1,6 @@
 import { shortHash } from '../sessions/ids.js';
 import { deadlineMs, type Event, isLive, lapse, type Session } from '../sessions/lifecycle.js';
-import { refusalFor } from '../sessions/refusals.js';
+import { refusal, refusalFor } from '../sessions/refusals.js';
 import type { Worker } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import type { Context } from './context.js';
@@ -10,6 +10,8 @@ import type { Table } from './table.js';
 
 const LOOK_AGAIN_MS = 100;
 const AFTER_DISK_FAILURE_MS = 5000;
+const WARN_AGAIN_MS = 60_000;
+const RELEASED = refusal('session_lost', 'This session was released while the request ran. Start a new session.');
 
 /** Ends sessions by the clock, by their owner's exit or by hand, and sees that no state outlives its record. */
 export class Reaper {
@@ -20,6 +22,9 @@ export class Reaper {
   readonly #unseeded = new Set<Entry>();
   #nextToGiveWay: Iterator<Entry> | undefined;
   #sweep: Iterator<Entry> | undefined;
+  /** Sessions that are being forgotten early, and still count while the app's close runs. */
+  #leaving = 0;
+  #warnedAtMs = -Infinity;
 
   constructor(context: Context, table: Table, unlock: (entry: Entry) => void) {
     this.#context = context;
@@ -35,7 +40,7 @@ export class Reaper {
       this.#table.apply(entry, { type: 'lose', cause: 'owner_exited' });
     }
     const { session } = entry;
-    if (!session || entry.lock || entry.closingApp) return;
+    if (!session || this.#isHeld(entry)) return;
     const nowMs = now();
     if (nowMs >= deadlineMs(session, entry.busy > 0 ? Infinity : entry.activeAtMs, policy)) {
       const event = lapse(session, nowMs, policy);
@@ -52,19 +57,20 @@ export class Reaper {
   /** Does up to `budget` sessions' work, and says whether more is waiting. */
   tick(budget: number): boolean {
     const nowMs = this.#context.now();
-    let left = budget;
+    let left = budget - this.#forgetPast(budget / 2);
     while (left > 0) {
       const due = this.#deadlines.first();
       const entry: Entry | undefined = due && due.dueAtMs <= nowMs ? due : this.#sweep?.next().value;
       if (!entry) {
         this.#sweep = undefined;
-        return false;
+        return left <= budget / 2;
       }
       const before = entry.session;
       try {
         this.judge(entry);
         this.#closeIfExpired(entry);
-        this.#schedule(entry, nowMs + LOOK_AGAIN_MS);
+        if (this.#archive(entry)) this.#deadlines.delete(entry);
+        else this.#schedule(entry, nowMs + LOOK_AGAIN_MS);
       } catch (error) {
         this.#failed(entry, error);
       }
@@ -75,13 +81,13 @@ export class Reaper {
 
   /** Whether the table can take one more session, if need be in place of an unseeded one. */
   makeRoom(underWay: number): boolean {
-    if (this.#table.size + underWay < this.#context.policy.sessionLimit) return true;
+    if (this.#table.liveCount + underWay < this.#context.policy.sessionLimit) return true;
     for (let tries = Math.min(this.#unseeded.size + 1, 64); tries > 0; tries--) {
       // A fresh iterator would walk over all the deleted places at the front each time.
       this.#nextToGiveWay ??= this.#unseeded.values();
       const entry: Entry | undefined = this.#nextToGiveWay.next().value;
       if (!entry) this.#nextToGiveWay = undefined;
-      else if (entry.session && entry.busy === 0 && !entry.lock && !entry.tunnels) {
+      else if (entry.session && !entry.running && !entry.lock) {
         const owner = this.#ownerToClose(entry, entry.session);
         const carried = owner && this.#table.carried(entry);
         this.#table.apply(entry, { type: 'release' });
@@ -104,20 +110,75 @@ export class Reaper {
       entry,
       session,
       (failure) => {
-        if (failure === undefined) this.#table.apply(entry, event);
+        if (failure !== undefined) return;
+        this.#table.apply(entry, event);
+        entry.cutRunning(RELEASED);
       },
       done,
     );
   }
 
-  #drop(entry: Entry, session: Session): void {
-    // A close that fails for good has been reported, and keeping the record would not free anything.
-    this.#closeThen(
-      entry,
-      session,
-      () => this.#table.apply(entry, { type: 'release' }),
-      () => {},
+  /** Whether something under way needs the record to stay as it is. */
+  #isHeld(entry: Entry): boolean {
+    return (
+      entry.lock !== undefined || entry.closingApp || (entry.session?.state === 'expired' && entry.hasFiniteRequest)
     );
+  }
+
+  /** When a session that is remembered for long can leave memory. Infinity for any other. */
+  #archiveAtMs(entry: Entry, session: Session): number {
+    const isPast = session.state === 'lost' || session.state === 'expired';
+    if (!isPast || !session.firstSight || entry.aliases || this.#ownerToClose(entry, session)) return Infinity;
+    return Math.max(session.changedAtMs, entry.activeAtMs) + this.#context.policy.closeRetryWindowMs;
+  }
+
+  #archive(entry: Entry): boolean {
+    const { session } = entry;
+    const { policy, now } = this.#context;
+    if (!session || this.#isHeld(entry) || now() < this.#archiveAtMs(entry, session)) return false;
+    return this.#table.archive(entry, deadlineMs(session, entry.activeAtMs, policy));
+  }
+
+  /** Forgets archived sessions whose time is over, and the oldest past ones beyond their limit. Gives how many of the latter. */
+  #forgetPast(limit: number): number {
+    const { policy, log, now } = this.#context;
+    const table = this.#table;
+    const isOverLimit = () => table.size - table.liveCount - this.#leaving > policy.pastSessionLimit;
+    let forgotten = 0;
+    try {
+      table.forgetDue(limit);
+      for (let tries = 0; tries < limit && isOverLimit(); tries++) {
+        if (table.forgetOldest() || this.#dropOldest()) forgotten++;
+      }
+    } catch (error) {
+      log.debug({}, `cannot forget a past session yet: ${messageOf(error)}`);
+    }
+    if (forgotten > 0 && now() - this.#warnedAtMs >= WARN_AGAIN_MS) {
+      this.#warnedAtMs = now();
+      log.warn(
+        {},
+        'forgetting the oldest closed, lost and expired sessions early (limits.past_sessions): ' +
+          'a late request with such an ID may start an empty session',
+      );
+    }
+    return forgotten;
+  }
+
+  #dropOldest(): boolean {
+    for (const entry of this.#table.nextPage()) {
+      if (!entry.session || isLive(entry.session.state) || this.#isHeld(entry)) continue;
+      let isClosing = false;
+      this.#drop(entry, entry.session, () => isClosing && this.#leaving--);
+      isClosing = entry.lock !== undefined;
+      if (isClosing) this.#leaving++;
+      return true;
+    }
+    return false;
+  }
+
+  #drop(entry: Entry, session: Session, done = () => {}): void {
+    // A close that fails for good has been reported, and keeping the record would not free anything.
+    this.#closeThen(entry, session, () => this.#table.apply(entry, { type: 'release' }), done);
   }
 
   /** Sends the app's close under the lock, where there is state to free, and records the result. */
@@ -138,6 +199,8 @@ export class Reaper {
     // If the gateway dies now, the file would go on promising state that the worker has freed.
     const slot = slots.mark(entry.hash);
     entry.lock = 'close';
+    // Whatever they would answer from now on could come from state that the close has freed.
+    entry.cutRunning(RELEASED);
     this.#closeApp(entry, owner, carried, (failure) => {
       let problem = failure;
       try {
@@ -155,7 +218,7 @@ export class Reaper {
 
   #closeIfExpired(entry: Entry): void {
     const { session } = entry;
-    if (session?.state !== 'expired' || entry.closingApp || entry.lock) return;
+    if (session?.state !== 'expired' || this.#isHeld(entry)) return;
     const owner = this.#ownerToClose(entry, session);
     if (!owner) return;
     const carried = this.#table.carried(entry);
@@ -183,13 +246,13 @@ export class Reaper {
     if (before?.state === 'unseeded') this.#unseeded.delete(entry);
     if (session?.state === 'unseeded') this.#unseeded.add(entry);
     // An iterator that stands still keeps every table that the set has outgrown.
-    if (this.#table.size * 2 < this.#context.policy.sessionLimit) this.#nextToGiveWay = undefined;
+    if (this.#table.liveCount * 2 < this.#context.policy.sessionLimit) this.#nextToGiveWay = undefined;
     if (session?.state === 'expired') {
       // The next tick sends the app's close, which must come after the record.
       this.#deadlines.set(entry, 0);
     } else this.#schedule(entry, 0);
-    if (entry.tunnels && session?.state === 'expired') {
-      for (const tunnel of [...entry.tunnels]) tunnel.onCut(refusalFor('session_expired', session));
+    if (entry.running && session?.state === 'expired') {
+      entry.cutRunning(refusalFor('session_expired', session), ({ isEndless }) => isEndless);
     }
   }
 
@@ -200,8 +263,9 @@ export class Reaper {
       return;
     }
     const idleSinceMs = entry.busy > 0 ? this.#context.now() : entry.activeAtMs;
-    const closeIsDue = entry.session.state === 'expired' && entry.lock !== undefined;
-    const dueAtMs = closeIsDue ? 0 : deadlineMs(entry.session, idleSinceMs, this.#context.policy);
+    const closeIsDue = entry.session.state === 'expired' && this.#isHeld(entry);
+    const lapseAtMs = deadlineMs(entry.session, idleSinceMs, this.#context.policy);
+    const dueAtMs = closeIsDue ? 0 : Math.min(lapseAtMs, this.#archiveAtMs(entry, entry.session));
     this.#deadlines.set(entry, Math.max(dueAtMs, earliestMs));
   }
 

@@ -7,6 +7,7 @@ import type { Worker } from '../sessions/worker.js';
 import { TOO_MANY_SESSIONS } from './admit.js';
 import type { Entry } from './entry.js';
 import type { LedgerTicket } from './ticket.js';
+import { whyNotWhole } from './wholeness.js';
 
 interface NewName {
   readonly id: string;
@@ -16,14 +17,16 @@ interface NewName {
 export function settle(ticket: LedgerTicket, worker: Worker, outcome: Outcome): Refusal | undefined {
   const { ledger, intent, entry } = ticket;
   const { table } = ledger;
+  const { workers, policy } = ledger.context;
+  const isConfirmed = workers.confirm(worker.id);
+  if (entry && !isConfirmed) table.apply(entry, { type: 'lose', cause: 'owner_exited' });
+  const damage = entry && whyNotWhole(intent.role, entry.session, isConfirmed, policy);
+  if (damage) return damage;
   const closed = intent.role === 'close' && outcome.succeeded && entry !== undefined;
   // What the worker has done to the request's own session stands, whatever becomes of the reply.
   if (closed) table.apply(entry, { type: 'close', owner: worker.id }, outcome.saved);
-  if (entry && intent.role === 'end' && !intent.lastsAsStream) table.apply(entry, { type: 'end' });
-  // An interruption came to light while this call ran, so its verdict on the session cannot be trusted.
-  if (intent.role === 'end' && entry?.session?.state === 'lost' && entry.session.cause !== 'owner_exited') {
-    return refusalFor('session_lost', entry.session);
-  }
+  if (entry && intent.role === 'end' && !intent.lastsAsStream && !outcome.unfinished)
+    table.apply(entry, { type: 'end' });
   if (outcome.barred) return unrecorded(ticket, worker, outcome, outcome.barred);
 
   const names: NewName[] = [];
@@ -34,8 +37,6 @@ export function settle(ticket: LedgerTicket, worker: Worker, outcome: Outcome): 
     if (!found) names.push({ id, hash });
     else if (found.session?.owner !== worker.id) return unrecorded(ticket, worker, outcome, OWNED);
     else known ??= found;
-    // The worker has taken up a cookie whose session has no record, and has none of its state.
-    if (!found && intent.role !== 'seed' && intent.maybeIds?.includes(id)) return refusalFor('session_lost', undefined);
   }
 
   if (intent.role === 'seed') return settleSeed(ticket, worker, outcome, names, known);

@@ -1,5 +1,6 @@
 import fs from 'node:fs';
 import { isIdHash } from '../sessions/ids.js';
+import { replaceFile } from '../system/files.js';
 
 /** Marks the sessions that cannot be trusted if the gateway dies right now. */
 export interface Slots {
@@ -20,6 +21,7 @@ const SLOTS_PER_GROWTH = 1024;
  */
 export class SlotFile implements Slots {
   #fd: number;
+  readonly #path: string;
   readonly #free: number[] = [];
   readonly #leftOver: string[] = [];
   readonly #stale: number[] = [];
@@ -27,6 +29,7 @@ export class SlotFile implements Slots {
 
   /** What is left over stays marked on disk until `forgetLeftOver`, in case this gateway dies too. */
   constructor(path: string) {
+    this.#path = path;
     this.#fd = fs.openSync(path, fs.constants.O_RDWR | fs.constants.O_CREAT, 0o600);
     const text = fs.readFileSync(this.#fd, 'latin1');
     this.#count = Math.floor(text.length / SLOT_BYTES);
@@ -64,6 +67,18 @@ export class SlotFile implements Slots {
     } catch {
       // A mark that stays only errs on the safe side.
     }
+  }
+
+  /** Writes the file again if it has been removed, and says whether it had. */
+  restore(): boolean {
+    if (fs.fstatSync(this.#fd).nlink > 0) return false;
+    const content = Buffer.alloc(this.#count * SLOT_BYTES);
+    fs.readSync(this.#fd, content, 0, content.length, 0);
+    replaceFile(this.#path, content.toString('latin1'));
+    const fd = fs.openSync(this.#path, 'r+');
+    fs.closeSync(this.#fd);
+    this.#fd = fd;
+    return true;
   }
 
   close(): void {

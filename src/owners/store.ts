@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import { join } from 'node:path';
-import { removeQuietly } from '../system/files.js';
+import { ensureSubdirectory, removeQuietly } from '../system/files.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { BrokenOwnerFile, formatOwnerFile, type OwnerFile, parseOwnerFile } from './owner-file.js';
 
@@ -19,6 +19,8 @@ export interface OwnerStore extends OwnerReader {
   create(name: string, file: OwnerFile): void;
   replace(name: string, file: OwnerFile): void;
   remove(name: string): void;
+  /** Throws if the last write failed, and one would still fail now. */
+  checkWritable(): void;
 }
 
 /**
@@ -28,6 +30,8 @@ export interface OwnerStore extends OwnerReader {
 export class DiskStore implements OwnerStore {
   readonly directory: string;
   readonly #scratch: string;
+  #isFailing = false;
+  #wasRemoved = false;
 
   constructor(parent: string) {
     this.directory = join(parent, OWNERS_DIR);
@@ -41,12 +45,37 @@ export class DiskStore implements OwnerStore {
     fs.rmSync(this.#scratch, { force: true });
   }
 
+  ensureDirectory(): void {
+    if (isPresent(this.directory)) return;
+    ensureSubdirectory(this.directory);
+    this.#wasRemoved = true;
+  }
+
+  /** Whether the directory had to be made again since this was last asked. */
+  takeWasRemoved(): boolean {
+    const wasRemoved = this.#wasRemoved;
+    this.#wasRemoved = false;
+    return wasRemoved;
+  }
+
+  checkWritable(): void {
+    if (this.#isFailing) this.tryWriting();
+  }
+
+  tryWriting(): void {
+    this.#write('\n', () => fs.unlinkSync(this.#scratch));
+  }
+
+  exists(name: string): boolean {
+    return isPresent(this.pathOf(name));
+  }
+
   pathOf(name: string): string {
     return `${this.directory}/${name}`;
   }
 
   *names(): Iterable<string> {
-    if (!fs.existsSync(this.directory)) return;
+    if (!isPresent(this.directory)) return;
     const directory = fs.opendirSync(this.directory, { bufferSize: 1024 });
     try {
       for (let entry = directory.readSync(); entry; entry = directory.readSync()) yield entry.name;
@@ -58,14 +87,14 @@ export class DiskStore implements OwnerStore {
   read(name: string, listed = false): OwnerFile | undefined {
     const path = this.pathOf(name);
     // Asking first is cheaper than the exception, and most reads are of new IDs.
-    if (!listed && !fs.existsSync(path)) return undefined;
+    if (!listed && !isPresent(path)) return undefined;
     try {
       return parseOwnerFile(fs.readFileSync(path, 'utf8'), () => fs.statSync(path).mtimeMs);
     } catch (error) {
       const code = codeOf(error);
       if (code === 'ENOENT') return undefined;
-      // Running out of descriptors or memory says nothing about the file.
-      if (code === 'EISDIR' || code === 'EACCES' || code === 'EIO') throw new BrokenOwnerFile(messageOf(error));
+      // Running out of descriptors or memory, or a failing disk, says nothing about the file.
+      if (code === 'EISDIR' || code === 'EACCES') throw new BrokenOwnerFile(messageOf(error));
       throw error;
     }
   }
@@ -88,12 +117,31 @@ export class DiskStore implements OwnerStore {
   }
 
   #publish(name: string, file: OwnerFile, move: (from: string, to: string) => void): void {
+    this.#write(formatOwnerFile(file), () => {
+      try {
+        move(this.#scratch, this.pathOf(name));
+      } catch (error) {
+        if (codeOf(error) !== 'ENOENT') throw error;
+        this.ensureDirectory();
+        move(this.#scratch, this.pathOf(name));
+      }
+    });
+  }
+
+  #write(text: string, then: () => void): void {
     try {
-      fs.writeFileSync(this.#scratch, formatOwnerFile(file), { encoding: 'utf8', mode: 0o600, flag: 'wx' });
-      move(this.#scratch, this.pathOf(name));
+      fs.writeFileSync(this.#scratch, text, { encoding: 'utf8', mode: 0o600, flag: 'wx' });
+      then();
+      this.#isFailing = false;
     } catch (error) {
+      this.#isFailing = true;
       removeQuietly(this.#scratch);
       throw error;
     }
   }
+}
+
+/** `fs.existsSync` would take any failure for an absence. */
+function isPresent(path: string): boolean {
+  return fs.statSync(path, { throwIfNoEntry: false }) !== undefined;
 }

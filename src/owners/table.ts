@@ -2,9 +2,11 @@ import type { SavedReply } from '../sessions/desk.js';
 import { isIdHash, shortHash } from '../sessions/ids.js';
 import { type Event, isLive, noSessions, type Session, step } from '../sessions/lifecycle.js';
 import { messageOf } from '../system/log.js';
+import { Archive, type PastState } from './archive.js';
 import type { Context } from './context.js';
 import { Entry, type Name, sessionOf } from './entry.js';
 import { BrokenOwnerFile, NewerOwnerFile, type OwnerFile } from './owner-file.js';
+import { Shards } from './shards.js';
 
 export type ChangeListener = (entry: Entry, before: Session | undefined) => void;
 
@@ -16,8 +18,8 @@ const SESSIONS_HELD_WHOLE = 10_000;
 export class Table {
   readonly totals = noSessions();
   readonly #context: Context;
-  // One Map of a million entries would stop the process each time that it grows.
-  readonly #shards = Array.from({ length: 256 }, () => new Map<string, Entry>());
+  readonly #shards = new Shards<Entry>();
+  readonly #archive: Archive;
   readonly #listeners: ChangeListener[] = [];
   /** Sessions whose files are behind their memory. */
   readonly #unwritten = new Map<Entry, { slot: number; saved: SavedReply | undefined }>();
@@ -25,10 +27,16 @@ export class Table {
 
   constructor(context: Context) {
     this.#context = context;
+    this.#archive = new Archive(context.now());
   }
 
   get size(): number {
     return this.#size;
+  }
+
+  /** Open, unseeded and ended sessions. */
+  get liveCount(): number {
+    return this.totals.open + this.totals.unseeded + this.totals.ended;
   }
 
   onChange(listener: ChangeListener): void {
@@ -36,7 +44,7 @@ export class Table {
   }
 
   /** Safe to go through in slices, while the table changes. */
-  *entries(shards = this.#shards): Generator<Entry> {
+  *entries(shards = this.#shards.all): Generator<Entry> {
     for (const shard of shards) {
       for (const [hash, entry] of shard) if (hash === entry.hash) yield entry;
     }
@@ -53,26 +61,68 @@ export class Table {
 
   /** Whether there is a record by this name, in any state. It reads no file. */
   has(hash: string): boolean {
-    return this.peek(hash)?.session !== undefined;
+    return this.peek(hash)?.session !== undefined || this.#archive.stateOf(hash) !== undefined;
   }
 
   /** Every name of every record. Safe to go through in slices, while the table changes. */
   *hashes(): Generator<string> {
-    for (const shard of this.#shards) yield* shard.keys();
+    for (const shard of this.#shards.all) yield* shard.keys();
+    yield* this.#archive.hashes();
   }
 
   startingWith(hashStart: string): Entry | undefined {
     for (const [hash, entry] of this.#shard(hashStart)) if (hash.startsWith(hashStart)) return entry;
-    return undefined;
+    const archived = this.#archive.startingWith(hashStart);
+    return archived === undefined ? undefined : this.find(archived);
   }
 
   /** Also finds a file that this process did not write, so that its ID is never acquired over it. */
   find(hash: string): Entry | undefined {
     const known = this.peek(hash);
     if (known) return known;
-    const file = this.#read(hash);
+    const archived = this.#archive.stateOf(hash);
+    const file = this.#read(hash) ?? (archived && { ...this.#ownerless(archived), first_sight: true as const });
+    if (archived) this.#unarchive(hash, archived);
     if (file) this.#take(hash, file);
     return this.peek(hash);
+  }
+
+  /** Frees the memory of a lost or expired session, and keeps its record until `untilMs`. */
+  archive(entry: Entry, untilMs: number): boolean {
+    const { session, hash } = entry;
+    if (session?.state !== 'lost' && session?.state !== 'expired') return false;
+    if (entry.aliases || entry.running || entry.waiters || this.#unwritten.has(entry)) return false;
+    const load = this.#context.workers.get(session.owner)?.load;
+    if (load) load.sessions[session.state]--;
+    this.#shard(hash).delete(hash);
+    this.#archive.add(hash, session.state, untilMs);
+    return true;
+  }
+
+  /** Forgets up to `limit` archived sessions whose time is over. */
+  forgetDue(limit: number): void {
+    let left = limit;
+    for (const hash of this.#archive.due(this.#context.now())) {
+      this.#forget(hash);
+      if (--left === 0) return;
+    }
+  }
+
+  /** Forgets one of the oldest archived sessions, and says whether there was any. */
+  forgetOldest(): boolean {
+    const hash = this.#archive.oldest();
+    if (hash !== undefined) this.#forget(hash);
+    return hash !== undefined;
+  }
+
+  /** The sessions of one shard, oldest first. Each call takes the next shard. */
+  nextPage(): Generator<Entry> {
+    return this.entries([this.#shards.next()]);
+  }
+
+  restoreFile(hash: string): void {
+    const entry = this.find(hash);
+    if (entry) this.rewrite(entry, entry.session?.state === 'fenced' ? this.savedReply(entry) : undefined);
   }
 
   load(): void {
@@ -87,6 +137,7 @@ export class Table {
       else if (file) this.#take(name, file);
     }
     for (const [name, file] of aliases) this.#take(name, file);
+    this.#context.savedBodies.keepOnly((hash) => this.peek(hash)?.hasSavedBody === true);
   }
 
   /** An entry with no session yet, to hold a lock. Give it back with `dropIfBlank`. */
@@ -110,7 +161,10 @@ export class Table {
     const before = entry.session;
     const after = step(before, event, this.#context.now());
     if (after === before) return;
-    if (after?.state === 'fenced') entry.carried = entry.brokenCall = entry.lastCall = undefined;
+    if (after?.state === 'fenced') {
+      entry.carried = entry.brokenCalls = undefined;
+      entry.hasSavedBody = saved?.bytes !== undefined;
+    }
     if (!after) this.#remove(entry);
     else if (!before) this.#context.store.create(entry.hash, entry.toFile(after, entry, saved));
     entry.session = after;
@@ -145,7 +199,7 @@ export class Table {
         );
       }
       let slot = behind?.slot ?? -1;
-      if (slot < 0 && (!isLive(session.state) || entry.brokenCall !== undefined)) slot = this.#distrust(entry);
+      if (slot < 0 && (!isLive(session.state) || entry.brokenCalls)) slot = this.#distrust(entry);
       this.#unwritten.set(entry, { slot, saved: reply });
     }
   }
@@ -160,7 +214,12 @@ export class Table {
   }
 
   savedReply(entry: Entry): SavedReply | undefined {
-    return this.#unwritten.get(entry)?.saved ?? this.#read(entry.hash)?.saved_reply;
+    const unwritten = this.#unwritten.get(entry)?.saved;
+    const file = unwritten ? undefined : this.#read(entry.hash);
+    const saved = unwritten ?? file?.saved_reply ?? file?.saved_file;
+    return saved?.bytes === undefined || saved.bytes === this.#context.savedBodies.sizeOf(entry.hash)
+      ? saved
+      : undefined;
   }
 
   carried(entry: Entry): string | undefined {
@@ -189,12 +248,28 @@ export class Table {
 
   #remove(entry: Entry): void {
     this.#context.store.remove(entry.hash);
+    if (entry.hasSavedBody) this.#context.savedBodies.remove(entry.hash);
     this.#caughtUp(entry);
     this.#shard(entry.hash).delete(entry.hash);
     for (const { hash } of entry.aliases ?? []) {
       this.#shard(hash).delete(hash);
       this.#removeStray(hash);
     }
+  }
+
+  #forget(hash: string): void {
+    const state = this.#archive.stateOf(hash);
+    if (!state) return;
+    this.#context.store.remove(hash);
+    this.#unarchive(hash, state);
+    const gone = new Entry(hash, null);
+    for (const listener of this.#listeners) listener(gone, undefined);
+  }
+
+  #unarchive(hash: string, state: PastState): void {
+    this.#archive.delete(hash);
+    this.#size--;
+    this.totals[state]--;
   }
 
   #removeStray(hash: string): void {
@@ -206,7 +281,7 @@ export class Table {
   }
 
   #read(hash: string, starting = false): OwnerFile | undefined {
-    const { store, log, now } = this.#context;
+    const { store, log } = this.#context;
     try {
       return store.read(hash, starting);
     } catch (error) {
@@ -215,9 +290,14 @@ export class Table {
       if (starting && error instanceof NewerOwnerFile)
         throw new Error(`${problem}. Upgrade, or use another runtime_dir.`);
       log.error({ session: shortHash(hash) }, `${problem}. Its session counts as lost.`);
-      const acquired_at = new Date(now()).toISOString();
-      return { version: 0, session_id: null, owner: NOBODY, state: 'lost', cause: 'broken_owner_file', acquired_at };
+      return { ...this.#ownerless('lost'), cause: 'broken_owner_file' };
     }
+  }
+
+  /** Stands in for a file that is broken or gone. */
+  #ownerless(state: PastState): OwnerFile {
+    const acquired_at = new Date(this.#context.now()).toISOString();
+    return { version: 0, session_id: null, owner: NOBODY, state, acquired_at };
   }
 
   #take(hash: string, file: OwnerFile): void {
@@ -269,11 +349,6 @@ export class Table {
   }
 
   #shard(hash: string): Map<string, Entry> {
-    return this.#shards[(digit(hash, 0) << 4) | digit(hash, 1)] as Map<string, Entry>;
+    return this.#shards.of(hash);
   }
-}
-
-function digit(hex: string, index: number): number {
-  const code = hex.charCodeAt(index);
-  return (code < 97 ? code : code - 87) & 15;
 }

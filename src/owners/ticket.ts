@@ -1,16 +1,21 @@
-import type { Ending, Holder, Intent, Outcome, Ticket } from '../sessions/desk.js';
+import type { Ending, Holder, Intent, Outcome, ReplyPart, Ticket } from '../sessions/desk.js';
 import { hashId, shortHash } from '../sessions/ids.js';
 import { isLive, type LossCause } from '../sessions/lifecycle.js';
-import { type Refusal, refusal } from '../sessions/refusals.js';
+import { type FailureKind, type Refusal, refusal, refusalFor } from '../sessions/refusals.js';
 import type { Worker } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import { admit } from './admit.js';
-import type { Entry, Waiter } from './entry.js';
+import type { Entry, Running, Waiter } from './entry.js';
 import type { Ledger } from './ledger.js';
 import type { Queued } from './queue.js';
 import { settle } from './settle.js';
 
 const MAX_TRIES = 8;
+/** A session with more broken calls than this is lost, since the next could not be remembered. */
+const MAX_BROKEN_CALLS = 64;
+
+/** The session is over already, or the request could have changed nothing of it. */
+const HARMLESS_REFUSALS: FailureKind[] = ['session_lost', 'session_expired', 'needs_one_worker'];
 
 const INTERRUPTIONS: Partial<Record<Ending, LossCause>> = {
   worker_dropped: 'worker_dropped_call',
@@ -20,7 +25,7 @@ const INTERRUPTIONS: Partial<Record<Ending, LossCause>> = {
 };
 
 /** What one request holds: a place in a queue, a lock, a reservation, a slot. Every way out gives it all back. */
-export class LedgerTicket implements Ticket, Waiter, Queued {
+export class LedgerTicket implements Ticket, Waiter, Running, Queued {
   readonly ledger: Ledger;
   readonly intent: Intent;
   readonly arrivedAtMs: number;
@@ -33,13 +38,18 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
   first = false;
   /** In the queue, for a seed that only one worker can take: whether it can go on. */
   waitsFor: (() => boolean) | undefined = undefined;
+  isEndless = false;
   readonly #holder: Holder;
   #waitingOn: Entry | undefined = undefined;
   #locked = false;
   #reserved = false;
   #tunnel = false;
   #slot = -1;
-  #turn = 0;
+  /** A call that looks like this one has been admitted while this one ran. */
+  #hasLookalike = false;
+  /** Set once it has been told to stop, or has lost its own session and must not be. */
+  #cutWith: Refusal | 'spared' | undefined = undefined;
+  #hasWrittenParts = false;
   #tries = 0;
   #unreachable: { id: string; refusal: Refusal } | undefined = undefined;
   #finished = false;
@@ -54,21 +64,22 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
 
   admit(): void {
     if (this.#finished) return;
-    this.#waitingOn = undefined;
+    this.#stopWaiting();
     const admission = this.#guard(
       () => admit(this),
       (problem) => ({ refusal: problem }),
     );
     if (admission && 'refusal' in admission) this.refuse(admission.refusal);
-    else if (admission) this.#holder.onAdmission(admission);
+    else if (admission && 'to' in admission && !this.ledger.context.workers.confirm(admission.to.id)) {
+      // That worker is gone now, so the next admission differs.
+      this.#undo();
+      this.admit();
+    } else if (admission) this.#holder.onAdmission(admission);
     this.ledger.wake();
   }
 
   refuse(problem: Refusal): void {
-    const { kind } = problem;
-    if (this.intent.call !== undefined && (kind === 'unavailable' || kind === 'no_capacity' || kind === 'too_large')) {
-      this.#loseOwnSession('call_refused');
-    }
+    this.#refused(problem);
     this.#holder.onAdmission({ refusal: problem });
   }
 
@@ -90,6 +101,7 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
 
   withdraw(problem?: Refusal): void {
     if (this.#finished) return;
+    this.#stopWaiting();
     this.#undo();
     if (problem) this.refuse(problem);
     this.ledger.wake();
@@ -101,15 +113,55 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
       done(refusal('worker_failed', 'The reply came after the gateway had given up on it.'));
       return;
     }
-    const problem = this.#guard(
-      () => settle(this, worker, outcome),
-      (failure) => failure,
-    );
+    const { entry } = this;
+    if (entry?.lock === 'close' && !this.#locked && !this.#cutWith) {
+      // The close may have freed the state under this request. Only its outcome tells.
+      entry.waiters ??= new Set();
+      entry.waiters.add({ mustWait: ({ lock }) => lock === 'close', admit: () => this.settle(outcome, done) });
+      return;
+    }
+    const problem =
+      typeof this.#cutWith === 'object'
+        ? this.#cutWith
+        : this.#guard(
+            () => settle(this, worker, outcome),
+            (failure) => failure,
+          );
     if (problem) this.#seedFailed();
-    if (problem && this.intent.call !== undefined) this.#lose('call_refused');
+    if (problem || outcome.turnedAway) this.#refused(problem);
     this.#unlock();
     done(problem);
     this.ledger.wake();
+  }
+
+  transfer(part: ReplyPart, done: (base64: string | null) => void): void {
+    done(
+      this.#guard(
+        () => ('append' in part ? this.#appendPart(part.append) : this.#readPart(part.readAt)),
+        () => null,
+      ),
+    );
+  }
+
+  markEndless(): void {
+    const { entry } = this;
+    this.isEndless = true;
+    if (!entry) return;
+    if (entry.session?.state === 'expired') this.cut(refusalFor('session_expired', entry.session));
+    this.ledger.stir(entry);
+    this.ledger.wake();
+  }
+
+  sawCall(call: number): void {
+    this.#hasLookalike ||= call === this.intent.call;
+  }
+
+  cut(problem: Refusal): void {
+    // A seed or close runs on to its reply, so that the record and the worker agree on its outcome.
+    if (this.#finished || this.#cutWith || this.sentAtMs !== 0 || this.intent.role === 'close') return;
+    this.#cutWith = problem;
+    if (this.intent.call !== undefined && isLive(this.entry?.session?.state)) this.#lose('call_refused');
+    this.#holder.onCut(problem);
   }
 
   touch(): void {
@@ -119,10 +171,6 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
     if (this.#tunnel) return;
     this.#tunnel = true;
     entry.busy--;
-    entry.tunnels ??= new Set();
-    entry.tunnels.add(this.#holder);
-    this.ledger.stir(entry);
-    this.ledger.wake();
   }
 
   finish(ending: Ending, done?: () => void): void {
@@ -132,8 +180,7 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
 
   #end(ending: Ending): void {
     this.#finished = true;
-    this.#waitingOn?.waiters?.delete(this);
-    if (this.#waitingOn) this.ledger.stir(this.#waitingOn);
+    this.#stopWaiting();
     this.ledger.queue.delete(this);
     const { entry } = this;
     if (entry && (ending !== 'done' || this.#locked || this.intent.lastsAsStream)) {
@@ -157,13 +204,14 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
   mustWait(entry: Entry): boolean {
     const { role } = this.intent;
     if (entry.lock && (entry.lock === 'close' || role === 'seed' || role === 'close')) return true;
-    return entry.busy > 0 && this.ledger.context.policy.serialize && isLive(entry.session?.state);
+    return this.ledger.context.policy.serialize && entry.hasFiniteRequest && isLive(entry.session?.state);
   }
 
   waitOn(entry: Entry): void {
     this.#waitingOn = entry;
     entry.waiters ??= new Set();
     entry.waiters.add(this);
+    this.ledger.waiting.set(this, this.ledger.context.now());
   }
 
   /** The refusal to give rather than trying again a worker that has just been out of reach. */
@@ -197,9 +245,46 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
   join(entry: Entry): void {
     this.entry = entry;
     entry.busy++;
-    entry.lastCall = this.intent.call;
-    this.#turn = ++entry.requests;
+    entry.requests++;
+    const { call } = this.intent;
+    if (!entry.running) entry.running = new Set();
+    else if (call !== undefined) for (const other of entry.running) other.sawCall(call);
+    entry.running.add(this);
     this.#use(entry);
+  }
+
+  #stopWaiting(): void {
+    const entry = this.#waitingOn;
+    if (!entry) return;
+    this.#waitingOn = undefined;
+    this.ledger.waiting.delete(this);
+    if (entry.waiters?.delete(this)) this.ledger.stir(entry);
+  }
+
+  /** A client carries on after a refused call, whoever refused it, and the session's state then lacks that call. */
+  #refused(problem: Refusal | undefined): void {
+    const { call, maybeIds = [], otherId } = this.intent;
+    if (call === undefined || (problem && HARMLESS_REFUSALS.includes(problem.kind))) return;
+    this.#cutWith ??= 'spared';
+    for (const hash of [this.hash, ...[...maybeIds, ...(otherId === undefined ? [] : [otherId])].map(hashId)]) {
+      const entry = hash === undefined ? undefined : this.ledger.table.peek(hash);
+      if (entry) this.ledger.lose(entry, 'call_refused');
+    }
+  }
+
+  #appendPart(base64: string): string | null {
+    const { entry } = this;
+    // Only the first close's reply is saved.
+    if (!entry || !this.#locked || entry.session?.state === 'fenced') return null;
+    const isFirst = !this.#hasWrittenParts;
+    this.#hasWrittenParts = true;
+    this.ledger.context.savedBodies.write(entry.hash, Buffer.from(base64, 'base64'), isFirst);
+    return '';
+  }
+
+  #readPart(at: number): string | null {
+    const entry = this.ledger.table.peek(this.hash ?? '');
+    return entry?.hasSavedBody ? this.ledger.context.savedBodies.read(entry.hash, at).toString('base64') : null;
   }
 
   #conclude(entry: Entry, ending: Ending): void {
@@ -216,12 +301,13 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
     if (ending === 'unseen' && this.first && this.hash === undefined) {
       table.apply(entry, { type: 'expire', cause: 'abandoned_seed' });
     }
-    if (call === undefined || ending === 'done' || !isLive(entry.session?.state)) return;
+    if (call === undefined || ending === 'done') return;
+    const broken = entry.brokenCalls ?? [];
     if (interruption) this.#lose(interruption);
     // The resend can overtake the news that the first connection broke.
-    else if (entry.requests !== this.#turn && entry.lastCall === call) this.#lose('call_resent');
-    else {
-      entry.brokenCall = call;
+    else if (this.#hasLookalike || broken.length >= MAX_BROKEN_CALLS) this.#lose('call_resent');
+    else if (isLive(entry.session?.state) && !broken.includes(call)) {
+      entry.brokenCalls = [...broken, call];
       table.rewrite(entry);
     }
   }
@@ -257,10 +343,9 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
     this.#slot = -1;
     this.worker = this.entry = undefined;
     if (!entry) return;
-    if (this.#tunnel) {
-      entry.tunnels?.delete(this.#holder);
-      if (entry.tunnels?.size === 0) entry.tunnels = undefined;
-    } else entry.busy--;
+    if (!this.#tunnel) entry.busy--;
+    if (entry.running?.size === 1) entry.running = undefined;
+    else entry.running?.delete(this);
     this.#use(entry, worker);
     ledger.stir(entry);
   }
@@ -274,6 +359,7 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
     if (!this.#locked || !this.entry) return;
     this.#locked = false;
     this.entry.lock = undefined;
+    if (this.#hasWrittenParts && !this.entry.hasSavedBody) this.ledger.context.savedBodies.remove(this.entry.hash);
     this.ledger.table.dropIfBlank(this.entry);
     this.ledger.stir(this.entry);
   }
@@ -285,12 +371,7 @@ export class LedgerTicket implements Ticket, Waiter, Queued {
   }
 
   #lose(cause: LossCause): void {
-    if (this.entry) this.ledger.table.apply(this.entry, { type: 'lose', cause });
-  }
-
-  #loseOwnSession(cause: LossCause): void {
-    const entry = this.hash === undefined ? undefined : this.ledger.table.peek(this.hash);
-    if (entry) this.ledger.table.apply(entry, { type: 'lose', cause });
+    if (this.entry) this.ledger.lose(this.entry, cause);
   }
 
   /** A failing disk refuses one request; it does not stop the gateway. */

@@ -18,10 +18,14 @@ export interface RequestHead extends Message {
   readonly bodyBytes: number;
 }
 
-const NEVER_JSON = /^(multipart|image|audio|video)\/|^application\/(octet-stream|x-ndjson|jsonl|zip|pdf)/i;
+const NOT_JSON_TYPE = /^(multipart|image|audio|video)\/|^application\/(octet-stream|x-ndjson|jsonl|zip|pdf)/i;
+const JSON_LINES_TYPE = /^application\/(x-ndjson|jsonl)/i;
+/** An object or an array, after any byte order mark and spaces, in UTF-8 or UTF-16. */
+const JSON_START = /^[\s\0\xbb\xbf\xef\xfe\xff]*(?:[{[]|$)/;
+const START_BYTES = 1024;
 
 export function mayBeJson(message: Message): boolean {
-  return !NEVER_JSON.test(message.header('content-type') ?? '');
+  return !NOT_JSON_TYPE.test(message.header('content-type') ?? '');
 }
 
 /** Headers arrive as one character a byte. An ID must be the same text here as in a path or a body. */
@@ -36,73 +40,111 @@ export class Facts {
   readonly head: RequestHead;
   /** Without the query. */
   readonly rawPath: string;
-  /** Normalised, and without the rules' prefixes. */
-  path: string;
+  /** Normalised. */
+  wholePath = '';
+  /** The same without the rules' prefixes. */
+  path = '';
   captures: Captures = NO_CAPTURES;
   /** The cookies that name the session: one, or several while the name is unknown. */
   cookies: Cookie[] | undefined = undefined;
   /** A rule asked for the body before it was held: hold it, and read the request again. */
   wantsBody = false;
+  /** The body's first bytes would do for now, as they may show that it is no JSON. */
+  wantsBodyStart = false;
   #body: Buffer | undefined;
+  #startsAsJson: boolean | undefined = undefined;
   #json: JsonText | undefined | null = null;
+  #jsonError: unknown = undefined;
   #query: URLSearchParams | undefined;
-  readonly #queryAt: number;
+  #target = '';
+  #queryAt = -1;
   readonly #bodyLimit: number;
 
   constructor(head: RequestHead, bodyLimit: number, body?: Buffer) {
     this.head = head;
     this.#body = body;
     this.#bodyLimit = bodyLimit;
-    const { target } = head;
+    this.rawPath = this.readAs(head.target);
+  }
+
+  /** Starts over with this spelling of the target, and gives its path as it is written. */
+  readAs(target: string): string {
+    this.#target = target;
+    this.#query = undefined;
     this.#queryAt = target.indexOf('?');
     const path = this.#queryAt < 0 ? target : target.slice(0, this.#queryAt);
-    this.rawPath = path[0] === '/' ? path : path.replace(/^https?:\/\/[^/]*\/?/i, '/');
-    this.path = normalizePath(this.rawPath);
+    const rawPath = path[0] === '/' ? path : path.replace(/^https?:\/\/[^/]*\/?/i, '/');
+    this.path = this.wholePath = normalizePath(rawPath);
+    return rawPath;
+  }
+
+  /** The target as servers see it that decode `%2F`, merge slashes or drop a fragment. Undefined if that is the same. */
+  decodedTarget(): string | undefined {
+    const { target } = this.head;
+    if (!/%2f|\/\//i.test(this.rawPath) && !target.includes('#')) return undefined;
+    const query = target.includes('?') ? target.slice(target.indexOf('?')) : '';
+    return (this.rawPath.replace(/(?:%2f|\/)+/gi, '/') + query).split('#')[0];
   }
 
   query(name: string): string[] {
     if (this.#queryAt < 0) return [];
-    this.#query ??= new URLSearchParams(this.head.target.slice(this.#queryAt));
+    this.#query ??= new URLSearchParams(fromBytes(this.#target.slice(this.#queryAt)));
     return this.#query.getAll(name);
   }
 
   capture(name: string, captures = this.captures): string | undefined {
     const value = Object.hasOwn(captures, name) ? captures[name] : undefined;
-    return value?.includes('%') ? decodePercents(value) : value;
+    const text = value && fromBytes(value);
+    return text?.includes('%') ? decodePercents(text) : text;
   }
 
   /** Throws if the body claims to be JSON and is not. */
   json(): JsonText | undefined {
+    if (this.#jsonError) throw this.#jsonError;
     if (this.#json !== null) return this.#json;
-    if (this.head.bodyBytes === 0 || !mayBeJson(this.head)) return undefined;
+    if (this.head.bodyBytes === 0 || !this.#mayBeJson()) return undefined;
     if (!this.#body) {
       this.wantsBody = true;
       return undefined;
     }
-    this.#json = undefined;
-    const text = decodeText(this.#decompress(this.#body));
     try {
-      if (text.trim() !== '') this.#json = new JsonText(text);
+      this.#json = this.#parse(this.#body);
+    } catch (error) {
+      this.#jsonError = error;
+      throw error;
+    }
+    return this.#json;
+  }
+
+  #parse(body: Buffer): JsonText | undefined {
+    const text = decodeText(this.#decompress(body));
+    try {
+      if (text.trim() !== '') return new JsonText(text);
     } catch (error) {
       if (error instanceof RangeError) throw error;
-      if (/json/i.test(this.head.header('content-type') ?? 'json')) {
+      if (mayBeJson(this.head) && /json/i.test(this.head.header('content-type') ?? 'json')) {
         const place = /position \d+/.exec((error as Error).message)?.[0];
         const problem = `The body is not valid JSON${place ? ` (at ${place})` : ''}, and this route's rules read it.`;
         throw new RefusalError('bad_request', problem);
       }
     }
-    return this.#json;
+    return undefined;
   }
 
   giveBody(body: Buffer): void {
     this.#body = body;
-    this.wantsBody = false;
+    this.wantsBody = this.wantsBodyStart = false;
+  }
+
+  giveBodyStart(start: Buffer): void {
+    this.#startsAsJson = JSON_START.test(start.toString('latin1', 0, START_BYTES));
+    this.wantsBody = this.wantsBodyStart = false;
   }
 
   /** From now on the request reads as if it had no JSON. */
   forgetBody(): void {
-    this.#body = this.#json = undefined;
-    this.wantsBody = false;
+    this.#body = this.#json = this.#jsonError = undefined;
+    this.wantsBody = this.wantsBodyStart = false;
   }
 
   /** The value of a template's placeholder. */
@@ -125,6 +167,18 @@ export class Facts {
       default:
         return undefined;
     }
+  }
+
+  /** Starlette reads JSON whatever the declared type, so a body of another type is judged by how it starts. */
+  #mayBeJson(): boolean {
+    const { head } = this;
+    if (mayBeJson(head)) return true;
+    // These could not be held, and are uploads and streams as a rule.
+    if (head.bodyBytes > this.#bodyLimit) return false;
+    if (head.bodyBytes < 0 && JSON_LINES_TYPE.test(head.header('content-type') ?? '')) return false;
+    if (this.#body) this.giveBodyStart(this.#body);
+    this.wantsBodyStart = this.#startsAsJson === undefined;
+    return this.#startsAsJson !== false;
   }
 
   #decompress(body: Buffer): Buffer {

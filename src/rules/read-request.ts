@@ -1,13 +1,13 @@
 // Request to intent.
 import type { Intent, Role } from '../sessions/desk.js';
 import { hashId, OWNER_HEADER, randomId } from '../sessions/ids.js';
-import { RefusalError, refusal } from '../sessions/refusals.js';
+import { AMBIGUOUS_PATH, RefusalError, refusal } from '../sessions/refusals.js';
 import { carry } from './app-close.js';
 import { holds } from './conditions.js';
 import type { Facts } from './facts.js';
 import { NO_CAPTURES } from './paths.js';
 import type { Route, Rules } from './rules.js';
-import { candidateIds, type Source } from './sources.js';
+import { candidateIds, SeveralValues, type Source } from './sources.js';
 import { fillText } from './templates.js';
 
 export interface Reading {
@@ -36,6 +36,28 @@ const ROLES: Record<Route['spec']['role'], Role> = {
 
 /** The result counts only if `facts.wantsBody` is false afterwards. */
 export function readRequest(rules: Rules, facts: Facts, cookieName: string | undefined): Reading {
+  const decoded = facts.decodedTarget();
+  if (decoded === undefined) return read(rules, facts, cookieName);
+  const readAs = (target: string) => {
+    facts.readAs(target);
+    return read(rules, facts, cookieName);
+  };
+  // Servers differ on such a path, so whichever way of reading it finds a session counts.
+  const other = readAs(decoded).intent.id;
+  const written = readAs(facts.head.target);
+  const { intent } = written;
+  if (other === undefined || other === intent.id) {
+    return written.route === rules.fallback && other === intent.id ? readAs(decoded) : written;
+  }
+  if (intent.id === undefined) return readAs(decoded);
+  intent.otherId = other;
+  intent.ambiguousPath = true;
+  // Nobody can say under which of the two IDs the worker would start the session.
+  if (intent.role === 'seed' || intent.firstSight) intent.refused ??= AMBIGUOUS_PATH;
+  return written;
+}
+
+function read(rules: Rules, facts: Facts, cookieName: string | undefined): Reading {
   const intent: Intent = {
     role: 'use',
     id: undefined,
@@ -53,12 +75,32 @@ export function readRequest(rules: Rules, facts: Facts, cookieName: string | und
     if (error instanceof RefusalError) intent.refused = error.refusal;
     else if (error instanceof RangeError) intent.refused = TOO_INVOLVED;
     else throw error;
+    describeRefused(rules, reading, facts, cookieName);
   }
   return reading;
 }
 
+/** The reading broke off, and yet every session that the request may name has to learn of its refusal. */
+function describeRefused(rules: Rules, reading: Reading, facts: Facts, cookieName: string | undefined): void {
+  const { intent, route } = reading;
+  const { wantsBody } = facts;
+  const ids = route.sources.flatMap((source) => {
+    try {
+      return source.read(facts, cookieName) ?? [];
+    } catch (error) {
+      return error instanceof SeveralValues
+        ? error.values.slice(0, 32).flatMap((value) => source.toId(value) ?? [])
+        : [];
+    }
+  });
+  facts.wantsBody = wantsBody;
+  if (intent.id === undefined && ids.length > 0) intent.maybeIds = ids.filter((id) => !isTooLong(rules, id));
+  intent.call = callOf(rules, reading, facts);
+}
+
 function matchRoute(rules: Rules, facts: Facts): Route {
   let inPrefixes = NO_CAPTURES;
+  facts.path = facts.wholePath;
   for (const prefix of rules.prefixes) {
     const match = prefix.exec(facts.path);
     if (!match) continue;
@@ -69,7 +111,9 @@ function matchRoute(rules: Rules, facts: Facts): Route {
   const { method } = facts.head;
   for (const route of rules.routes) {
     for (const match of route.matches) {
-      const captures = match.methods && !match.methods.includes(method) ? undefined : match.path(facts.path);
+      // Servers answer a HEAD with the code of their GET.
+      const asGet = method === 'HEAD' && route.spec.role === 'use' && match.methods?.includes('GET');
+      const captures = match.methods && !match.methods.includes(method) && !asGet ? undefined : match.path(facts.path);
       if (!captures || (route.spec.when && !holds(route.spec.when, facts))) continue;
       if (captures !== NO_CAPTURES) facts.captures = { ...inPrefixes, ...captures };
       return route;
@@ -83,8 +127,9 @@ function findId(rules: Rules, reading: Reading, facts: Facts, cookieName: string
   for (const source of route.sources) {
     const field = source.spec.signed_cookie;
     if (field !== undefined && cookieName === undefined) {
-      const ids = intent.id === undefined ? candidateIds(facts, field) : [];
+      const ids = intent.id === undefined ? candidateIds(facts, source, field) : [];
       if (ids.length > 0) intent.maybeIds = ids;
+      if (ids.length === 1 && source.spec.first_sight) Object.assign(intent, { id: ids[0], firstSight: true });
       continue;
     }
     if (intent.id !== undefined && source.spec.json !== undefined) continue;
@@ -103,7 +148,8 @@ function findId(rules: Rules, reading: Reading, facts: Facts, cookieName: string
   }
 }
 
-function describe(rules: Rules, { route, intent }: Reading, facts: Facts): void {
+function describe(rules: Rules, reading: Reading, facts: Facts): void {
+  const { route, intent } = reading;
   const { head } = facts;
   const { spec } = route;
   if (spec.lasts) {
@@ -112,13 +158,18 @@ function describe(rules: Rules, { route, intent }: Reading, facts: Facts): void 
     if (isNameless) intent.id = `stream:${randomId()}`;
   }
   if (spec.key !== undefined || spec.owns) intent.key = keyOf(rules, route, facts);
-  if (intent.role === 'close') intent.caller = hashId(head.header('authorization') ?? '');
-  else if (intent.role === 'seed') intent.carried = carry(rules, facts, true);
-  else {
-    if (intent.firstSight) intent.carried = carry(rules, facts, false);
-    const safe = spec.safe ?? (head.method === 'GET' || head.method === 'HEAD' || head.method === 'OPTIONS');
-    if (rules.loseInterrupted && !safe) intent.call = callSignature(head.method, head.target, head.bodyBytes);
-  }
+  if (intent.role === 'close') {
+    intent.caller = hashId(head.header('authorization') ?? '');
+    intent.takesParts = true;
+  } else if (intent.role === 'seed' || intent.firstSight) intent.carried = carry(rules, facts, intent.role === 'seed');
+  intent.call = callOf(rules, reading, facts);
+}
+
+/** Set only for a request whose interruption or refusal loses its session. */
+function callOf(rules: Rules, { route, intent }: Reading, { head }: Facts): number | undefined {
+  if (!rules.loseInterrupted || intent.role === 'seed' || intent.role === 'close') return undefined;
+  const safe = route.spec.safe ?? (head.method === 'GET' || head.method === 'HEAD' || head.method === 'OPTIONS');
+  return safe ? undefined : callSignature(head.method, head.target, head.bodyBytes);
 }
 
 /** A number rather than the text, which could be long, or keep the whole request in memory. */

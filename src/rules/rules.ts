@@ -23,6 +23,8 @@ export interface Route {
   readonly sources: Source[];
   readonly headLearners: Learner[];
   readonly bodyLearners: Learner[];
+  /** Whether a refusal may have to repeat the request's body. */
+  readonly echoes: boolean;
 }
 
 export interface Rules extends RuleOptions {
@@ -47,15 +49,16 @@ export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
     const own: RequestSource[] = rule.id ?? (inPath.length > 0 ? inPath : sources);
     const learners = (hasSession ? (rule.learn ?? learn) : []).map((source) => ({
       ...source,
-      cut: cutter(source.text ?? source.pattern),
+      cut: cutter(source.text ?? source.pattern, spec.normalize),
     }));
     const inHead = (source: Learner) => (source.header ?? source.cookie ?? source.signed_cookie) !== undefined;
     return {
       spec: rule,
       matches,
-      sources: hasSession ? own.map((source) => compileSource(source, options.secret)) : [],
+      sources: hasSession ? own.map((source) => compileSource(source, options.secret, spec.normalize)) : [],
       headLearners: learners.filter(inHead),
       bodyLearners: learners.filter((source) => !inHead(source)),
+      echoes: hasSession && Object.values({ ...spec.refusals, ...rule.refusals }).some(({ echo }) => echo),
     };
   };
   const routes = (spec.routes ?? []).map(route);

@@ -1,6 +1,7 @@
 // The rule language, as users and presets write it. Released syntax is kept.
 import { z } from 'zod';
 import { type FailureKind, REFUSALS } from '../sessions/refusals.js';
+import { NORMALIZATIONS } from './normalize.js';
 import { compileMatch, compilePath } from './paths.js';
 import { placeholdersIn } from './templates.js';
 
@@ -124,6 +125,7 @@ const close = z.strictObject({
 export const ruleFields = {
   id: oneOrMore(requestSource).optional().describe('Where a request names its session; the first present wins'),
   learn: oneOrMore(replySource).optional().describe('Where a reply names a new session'),
+  normalize: oneOrMore(z.enum(NORMALIZATIONS)).optional().describe('Spellings that the app takes for one ID'),
   routes: z.array(route).optional().describe("The first match wins; these come before the preset's"),
   prefixes: z.array(pathPattern).optional().describe('Path prefixes that routes ignore, each optional, in order'),
   refusals: refusals.optional().describe('How the app spells each refusal'),

@@ -4,6 +4,7 @@ import { RefusalError } from '../sessions/refusals.js';
 import { type Cookie, requestCookie, requestCookies, unquote } from './cookies.js';
 import { type Facts, fromBytes } from './facts.js';
 import { idText, type JsonText } from './json.js';
+import { type Normalization, normalizeId } from './normalize.js';
 import { compilePath } from './paths.js';
 import type { RequestSource } from './schema.js';
 import { COOKIE_SALT, decodeSignedCookie, decodeToken, hasValidSignature, signingKey } from './signed.js';
@@ -13,30 +14,51 @@ export interface Source {
   /** Such as `header x-session-id`. */
   readonly label: string;
   read(facts: Facts, cookieName: string | undefined): string | undefined;
+  toId(value: string | undefined): string | undefined;
 }
 
-export function cutter(pattern: string | undefined): (value: string | undefined) => string | undefined {
-  if (pattern === undefined) return (value) => value || undefined;
-  const regex = new RegExp(pattern);
-  return (value) => (value && regex.exec(value)?.[1]) || undefined;
+/** A request gives a header or parameter more than once, with different values. */
+export class SeveralValues extends RefusalError {
+  readonly values: string[];
+
+  constructor(what: string, values: string[]) {
+    super('bad_request', `The ${what} is given more than once, with different values.`);
+    this.values = values;
+  }
 }
 
-export function compileSource(spec: RequestSource, secret: string | undefined): Source {
-  const [label, read] = reader(spec, secret);
-  const cut = cutter(spec.pattern);
-  return {
-    spec,
-    label,
-    read(facts, cookieName) {
-      const id = cut(read(facts, cookieName));
-      return spec.hash && id !== undefined ? hashId(id) : id;
-    },
+type Cut = (value: string | undefined) => string | undefined;
+
+/** From a value as it was found to the ID in it. */
+export function cutter(pattern: string | undefined, normalize: Normalization[] | undefined): Cut {
+  const regex = pattern === undefined ? undefined : new RegExp(pattern);
+  return (value) => {
+    const id = value && regex ? regex.exec(value)?.[1] : value;
+    return (id && normalize ? normalizeId(id, normalize) : id) || undefined;
   };
+}
+
+export function compileSource(
+  spec: RequestSource,
+  secret: string | undefined,
+  normalize: Normalization[] | undefined,
+): Source {
+  const [label, read] = reader(spec, secret);
+  const cut = cutter(spec.pattern, normalize);
+  const toId = (value: string | undefined) => {
+    const id = cut(value);
+    return spec.hash && id !== undefined ? hashId(id) : id;
+  };
+  return { spec, label, toId, read: (facts, cookieName) => toId(read(facts, cookieName)) };
 }
 
 function reader(spec: RequestSource, secret: string | undefined): [string, Source['read']] {
   const { header, cookie, signed_cookie: field, token, query, path, json = '' } = spec;
-  if (header !== undefined) return [`header ${header}`, (facts) => headerValue(facts, header)];
+  if (header !== undefined) {
+    // WSGI and CGI servers read an underscore as a hyphen.
+    const alike = header.includes('-') ? header.replaceAll('-', '_') : header.replaceAll('_', '-');
+    return [`header ${header}`, (facts) => headerValue(facts, header) ?? headerValue(facts, alike)];
+  }
   if (query !== undefined) return [`query ${query}`, (facts) => theOne(facts.query(query), `query parameter ${query}`)];
   if (path !== undefined) {
     const match = compilePath(path);
@@ -76,10 +98,10 @@ export function signedCandidates(cookies: Cookie[], field: string): { cookie: Co
   });
 }
 
-export function candidateIds(facts: Facts, field: string): string[] {
-  const candidates = signedCandidates(requestCookies(facts.head.header('cookie')).slice(0, 32), field);
+export function candidateIds(facts: Facts, source: Source, field: string): string[] {
+  const candidates = signedCandidates(requestCookies(facts.head.header('cookie')), field).slice(0, 32);
   facts.cookies = candidates.map(({ cookie }) => cookie);
-  return candidates.map(({ id }) => id);
+  return candidates.flatMap(({ id }) => source.toId(id) ?? []);
 }
 
 function cookieValue(facts: Facts, name: string): string | undefined {
@@ -98,7 +120,7 @@ function headerValue(facts: Facts, name: string): string | undefined {
 /** Servers differ on which of several values counts, so a guess could reach the wrong worker. */
 function theOne(values: string[], what: string): string | undefined {
   if (values.every((value) => value === values[0])) return values[0];
-  throw new RefusalError('bad_request', `The ${what} is given more than once, with different values.`);
+  throw new SeveralValues(what, values);
 }
 
 /** The worker would take a damaged value for no session, and silently start an empty one. */

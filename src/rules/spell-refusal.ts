@@ -1,7 +1,7 @@
 // Refusal to reply.
 import { ERROR_HEADER } from '../sessions/ids.js';
 import { type FailureKind, REFUSALS, type Refusal } from '../sessions/refusals.js';
-import { requestCookie } from './cookies.js';
+import { type Cookie, requestCookie } from './cookies.js';
 import type { Facts } from './facts.js';
 import type { JsonText } from './json.js';
 import { scanJson } from './json-scan.js';
@@ -88,12 +88,15 @@ function afterRequestFields(request: JsonText | undefined, own: string): string 
   return own === '{}' ? text : `${text.slice(0, -1)},${own.slice(1)}`;
 }
 
+export function repeatCookies(cookies: Cookie[]): string[] {
+  return cookies.flatMap(({ name, value }) => ['set-cookie', `${name}=${value}; path=/; httponly`]);
+}
+
 function cookieFields(rules: Rules, facts: Facts, kind: FailureKind, cookieName: string | undefined): string[] {
   const mode = rules.spec.refusal_cookie;
   const named = cookieName === undefined ? undefined : requestCookie(facts.head.header('cookie'), cookieName);
   const cookies = facts.cookies ?? (named ? [named] : []);
-  if (mode === 'repeat')
-    return cookies.flatMap(({ name, value }) => ['set-cookie', `${name}=${value}; path=/; httponly`]);
+  if (mode === 'repeat') return repeatCookies(cookies);
   if (mode !== 'clear' || !USELESS_COOKIE.includes(kind)) return [];
   return cookies.flatMap(({ name }) => {
     const secure = /^__(Host|Secure)-/.test(name) ? '; secure' : '';

@@ -14,7 +14,9 @@ export interface Intent {
   id: string | undefined;
   /** A second ID beside the one in the body. It must not name another session. */
   otherId?: string;
-  /** IDs in cookies, while the session cookie's name is unknown. One counts only if it has an owner. */
+  /** The second ID is how servers that decode the path read the first. */
+  ambiguousPath?: true;
+  /** IDs that it may name, as in cookies while the session cookie's name is unknown. The first with a record counts. */
   maybeIds?: string[];
   /** An ID with no owner is acquired rather than lost. */
   firstSight?: boolean;
@@ -28,6 +30,8 @@ export interface Intent {
   call?: number;
   /** The hash of a close's Authorization. */
   caller?: string;
+  /** The front of a close can fetch a long saved reply in parts. */
+  takesParts?: true;
   /** What the app's close will need from this seed. */
   carried?: string;
   /** The front cannot hold this request's body for as long as a queue may take. */
@@ -41,10 +45,14 @@ export interface Intent {
 export interface SavedReply {
   readonly status: number;
   readonly headers: string[];
-  /** Base64. */
+  /** Base64. Empty if the body is stored in parts. */
   readonly body: string;
+  /** The length of a body that is stored in parts. */
+  readonly bytes?: number;
   readonly caller: string;
 }
+
+export const REPLY_PART_BYTES = 64 * 1024;
 
 /** A long saved reply crosses between processes in parts, so that no process holds copies of all of it. */
 export type ReplyPart = { readonly append: string } | { readonly readAt: number };
@@ -63,6 +71,10 @@ export interface Outcome {
   readonly firstSight?: boolean;
   readonly carried?: string;
   readonly saved?: SavedReply;
+  /** The request has not taken effect yet, as after a redirect, so it ends no session. */
+  readonly unfinished?: boolean;
+  /** The worker's server refused the request before the app saw it. */
+  readonly turnedAway?: boolean;
   /** In a fleet: why these IDs cannot be this host's. */
   readonly barred?: Refusal;
 }
@@ -93,7 +105,7 @@ export interface Ticket {
   transfer?(part: ReplyPart, done: (base64: string | null) => void): void;
   /** The request is a WebSocket whose client has just been heard: from now on, only that keeps it from idling. */
   touch(): void;
-  /** The request is a stream that a stopping gateway need not wait for. */
+  /** The request is a stream that nothing waits for: no stopping gateway, no other request, and no app's close. */
   markEndless?(): void;
   /** Gives back all that the ticket holds. Only the first call counts. `done` says that the ending is recorded. */
   finish(ending: Ending, done?: () => void): void;

@@ -3,14 +3,17 @@ import type { LedgerPolicy } from './policy.js';
 
 export const REFUSALS = {
   bad_request: { status: 400, retryable: false },
+  malformed_request: { status: 400, retryable: false },
   bad_signature: { status: 403, retryable: false },
   session_lost: { status: 404, retryable: false },
   session_expired: { status: 404, retryable: false },
+  request_timeout: { status: 408, retryable: true },
   session_owned: { status: 409, retryable: true },
   session_closed: { status: 409, retryable: false },
   session_mismatch: { status: 409, retryable: false },
   owner_gone: { status: 410, retryable: false },
   too_large: { status: 413, retryable: false },
+  headers_too_large: { status: 431, retryable: false },
   misconfigured: { status: 500, retryable: false },
   needs_one_worker: { status: 501, retryable: false },
   worker_failed: { status: 502, retryable: false },
@@ -49,7 +52,7 @@ const UNTRUSTED = 'so nobody knows whether that call ran';
 export const CAUSE_TEXT: Record<Cause, string> = {
   owner_exited: 'the worker that held it exited',
   worker_dropped_call: `its worker dropped a call without a whole reply, ${UNTRUSTED}`,
-  call_refused: 'the gateway had to refuse one of its calls, so its state lacks that call',
+  call_refused: "the gateway or the worker's server had to refuse one of its calls, so its state lacks that call",
   front_killed: `a front of the gateway was killed during one of its calls, ${UNTRUSTED}`,
   gateway_killed: `the gateway was killed or stopped during one of its calls, ${UNTRUSTED}`,
   call_resent: 'a call whose connection broke was followed by one that looks the same, which could apply it twice',
@@ -111,6 +114,14 @@ export const OWNED = refusal(
 export const QUEUE_TIMED_OUT = refusal(
   'no_capacity',
   'No worker had room in time (sessions.queue_timeout). Nothing was sent; try again.',
+);
+export const WAITED_TOO_LONG = refusal(
+  'unavailable',
+  'Other requests of this session kept it waiting for sessions.lock_timeout. Nothing was sent; try again.',
+);
+export const AMBIGUOUS_PATH = refusal(
+  'bad_request',
+  'The path names one session as it is written, and another to a server that decodes %2F or merges slashes first.',
 );
 export const NO_SUCH_KEY = refusal('session_lost', 'No worker is running the work that this request names.');
 export const MISMATCH = refusal(

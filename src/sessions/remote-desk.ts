@@ -1,5 +1,5 @@
 // Both ends of a desk that is in another process than its front, or on another host.
-import type { Admission, Desk, Ending, Holder, Intent, Outcome, Ticket } from './desk.js';
+import type { Admission, Desk, Ending, Holder, Intent, Outcome, ReplyPart, Ticket } from './desk.js';
 import type { Refusal } from './refusals.js';
 
 /** The number after the name is the ticket's. */
@@ -8,6 +8,7 @@ export type TicketMessage =
   | ['retry', number, string]
   | ['withdraw', number, Refusal | null]
   | ['settle', number, Outcome]
+  | ['transfer', number, ReplyPart]
   | ['touch', number]
   | ['endless', number]
   | ['finish', number, Ending, boolean];
@@ -15,12 +16,14 @@ export type TicketMessage =
 export type TicketAnswer =
   | ['admission', number, Admission]
   | ['settled', number, Refusal | null]
+  | ['transferred', number, string | null]
   | ['finished', number]
   | ['cut' | 'revoked', number, Refusal];
 
 interface Pending {
   readonly holder: Holder;
   settled?: (refusal: Refusal | undefined) => void;
+  transferred?: (base64: string | null) => void;
   /** Set once it is finished, until the primary has confirmed that. */
   finished?: (() => void)[];
 }
@@ -47,6 +50,10 @@ export class RemoteDesk implements Desk {
         pending.settled = done;
         post(['settle', number, outcome]);
       },
+      transfer: (part, done) => {
+        pending.transferred = done;
+        post(['transfer', number, part]);
+      },
       touch: () => post(['touch', number]),
       markEndless: () => post(['endless', number]),
       finish: (ending, done) => {
@@ -65,6 +72,7 @@ export class RemoteDesk implements Desk {
     const pending = this.#pending.get(answer[1]);
     if (answer[0] === 'admission') pending?.holder.onAdmission(answer[2]);
     else if (answer[0] === 'settled') pending?.settled?.(answer[2] ?? undefined);
+    else if (answer[0] === 'transferred') pending?.transferred?.(answer[2]);
     else if (answer[0] === 'cut') pending?.holder.onCut(answer[2]);
     else if (answer[0] === 'revoked') pending?.holder.onRevoked(answer[2]);
     else {
@@ -104,7 +112,9 @@ export class DeskServer {
           post([
             'admission',
             number,
-            'to' in admission ? { to: { id: admission.to.id, address: admission.to.address } } : admission,
+            'to' in admission
+              ? { ...admission, to: { id: admission.to.id, address: admission.to.address } }
+              : admission,
           ]),
         onCut: (refusal) => post(['cut', number, refusal]),
         onRevoked: (refusal) => post(['revoked', number, refusal]),
@@ -124,6 +134,9 @@ export class DeskServer {
         break;
       case 'settle':
         ticket?.settle(message[2], (refusal) => post(['settled', number, refusal ?? null]));
+        break;
+      case 'transfer':
+        ticket?.transfer?.(message[2], (base64) => post(['transferred', number, base64]));
         break;
       case 'touch':
         ticket?.touch();

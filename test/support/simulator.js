@@ -23,6 +23,8 @@ class Simulation {
   /** IDs whose state the gateway has had freed, and records that an interrupted call has spoilt. */
   freed = new Set();
   spoilt = new Set();
+  /** By record: the calls that reached the worker, and whose clients left before the reply. */
+  brokenCalls = new Map();
   known = [...IDS];
   seen = new Set();
 
@@ -43,6 +45,7 @@ class Simulation {
       queueLimit: 4,
       maxSessions: pick([1, 2, Infinity]),
       sessionLimit: Infinity,
+      pastSessionLimit: Infinity,
     };
     this.spawn();
     this.spawn();
@@ -69,6 +72,10 @@ class Simulation {
       this.notice(id);
       done();
     };
+    const confirm = (id) => {
+      if (this.process(id).isReplaced) this.notice(id);
+      return run.roster.has(id);
+    };
     run.ledger = new this.build.Ledger({
       ...this.disk.mount(run, this.check),
       policy: this.policy,
@@ -76,14 +83,15 @@ class Simulation {
         get: (id) => run.roster.get(id),
         all: () => run.roster.values(),
         verify,
-        confirm: (id) => run.roster.has(id),
+        confirm,
       },
       closer: { available: true, close: (to, id, _, done) => run.dead || this.appCloses.push({ to, id, done, run }) },
       log: QUIET,
-      onTrouble() {},
       now: () => this.now,
     });
     run.desk = run.ledger;
+    // A gateway that cannot read its files does not start, so the next try finds a disk that can be read.
+    this.disk.unreadable = false;
     run.ledger.adopt();
   }
 
@@ -108,12 +116,12 @@ class Simulation {
     const { pick, chance } = this.dice;
     const role = pick(['seed', 'seed', 'use', 'use', 'use', 'end', 'close']);
     const id = role !== 'close' && chance(0.2) ? undefined : pick(role === 'seed' ? IDS : this.known);
-    const call = (role === 'use' || role === 'end') && chance(0.7) ? pick([1, 2]) : undefined;
-    const request = { role, id, call, phase: 'waiting' };
+    const call = (role === 'use' || role === 'end') && chance(0.7) ? pick([1, 2, 3]) : undefined;
+    const request = { role, id, call, caller: pick(['x', 'x', 'y']), phase: 'waiting', followers: new Set() };
     const { run } = this;
     this.requests.add(request);
     request.ticket = run.desk.ticket(
-      { role, id, call, caller: pick(['x', 'x', 'y']), key: role === 'seed' && chance(0.2) ? 'key' : undefined },
+      { role, id, call, caller: request.caller, key: role === 'seed' && chance(0.2) ? 'key' : undefined },
       {
         onAdmission: (admission) => run.dead || this.admitted(request, admission),
         onCut: () => run.dead || this.end(request, 'done'),
@@ -125,6 +133,7 @@ class Simulation {
   admitted(request, admission) {
     const { id, role } = request;
     this.seen.add(admission.refusal?.kind ?? Object.keys(admission)[0]);
+    if (admission.refusal) this.refused(request, admission.refusal);
     if (!admission.to) return this.end(request, 'done');
     request.phase = 'admitted';
     request.to = this.process(admission.to.id);
@@ -135,11 +144,37 @@ class Simulation {
       record ? record.owner === request.to.id : role === 'close',
       'nothing reaches a worker other than its owner',
     );
-    if (role === 'close') return;
+    if (role === 'close') {
+      const { saved_reply: saved } = record ?? {};
+      this.check(!saved || saved.caller !== request.caller, 'a repeated close gets the saved reply');
+      return;
+    }
     this.check(!(this.now < this.fences.get(id)), 'nothing is admitted past a fence');
     this.check(!this.spoilt.has(request.incarnation), 'an interrupted session is not served');
+    this.check(!this.brokenCalls.get(request.incarnation)?.has(request.call), 'no broken call is applied again');
     if (role === 'seed') this.freed.delete(id);
     this.check(!this.freed.has(id), 'nothing reaches state that the gateway has freed');
+    for (const other of this.running(request.incarnation)) if (other !== request) other.followers.add(request.call);
+  }
+
+  /** Its client carries on without the call, so the session's state lacks it. */
+  refused({ id, call }, { kind }) {
+    if (call !== undefined && id !== undefined && kind === 'unavailable') this.spoil(this.incarnation(id));
+  }
+
+  /** The calls that a worker has been given for a record, and whose replies have not passed yet. */
+  running(incarnation) {
+    const isRunning = ({ role, phase }) => ['use', 'end'].includes(role) && phase !== 'waiting' && phase !== 'relaying';
+    return [...this.requests].filter((each) => incarnation && each.incarnation === incarnation && isRunning(each));
+  }
+
+  spoil(incarnation) {
+    if (incarnation) this.spoilt.add(incarnation);
+  }
+
+  /** The worker frees this ID's state, which the calls that it is running may then miss. */
+  free(worker, id, why) {
+    for (const request of this.running(this.incarnation(id))) if (request.to.id === worker.id) request.damage = why;
   }
 
   /** Moves one request on by one phase, or breaks it off. */
@@ -147,12 +182,13 @@ class Simulation {
     const { chance, pick } = this.dice;
     const { role, id, to, phase } = request;
     if (phase === 'waiting') return chance(0.3) && this.end(request, 'client_left');
-    if (phase === 'admitted' && !to.alive) {
-      request.phase = 'waiting';
+    if (phase === 'admitted' && !to.alive && !to.isReplaced) {
+      Object.assign(request, { phase: 'waiting', damage: undefined });
       return request.ticket.retry('ECONNREFUSED');
     }
     if (phase === 'admitted') {
       request.phase = 'sent';
+      if (to.isReplaced) request.damage = 'another process answered';
       if (role === 'seed' && id !== undefined) {
         const elsewhere = this.processes.some((other) => other !== to && other.alive && other.holds.has(id));
         this.check(!elsewhere, 'an ID has one owner');
@@ -160,10 +196,10 @@ class Simulation {
       }
       return;
     }
-    if (chance(0.15) || (phase === 'sent' && !to.alive))
+    if (chance(0.15) || (phase === 'sent' && !to.alive && !to.isReplaced))
       return this.end(request, pick(['worker_dropped', 'front_killed', 'client_left']));
     if (phase === 'sent') this.reply(request);
-    else this.end(request, chance(0.1) ? 'unseen' : 'done');
+    else if (phase === 'relaying') this.end(request, chance(0.1) ? 'unseen' : 'done');
   }
 
   reply(request) {
@@ -177,13 +213,22 @@ class Simulation {
     const before = id && this.run.ledger.table.peek(this.build.hashId(id));
     const isFirstClose = closes && before?.session?.state !== 'fenced';
     if (closes) to.holds.delete(before?.id ?? id);
+    if (closes) this.free(to, id, "its client's close");
     request.phase = 'settling';
     const saved = closes ? { status: 200, headers: [], body: '', caller: 'x' } : undefined;
     const settledAt = this.now;
     request.ticket.settle({ succeeded, ids, saved }, (refusal) => {
       if (this.run.dead) return;
-      if (refusal) return this.end(request, 'done');
+      if (refusal) {
+        if (request.damage) this.seen.add(`withheld after ${request.damage}`);
+        return this.end(request, 'done');
+      }
       request.phase = 'relaying';
+      if (request.incarnation && (role === 'use' || role === 'end')) {
+        const isWhole = !request.damage && !this.spoilt.has(request.incarnation);
+        this.check(isWhole, 'no reply of a damaged session is passed on as whole');
+        if (this.record(id)?.state === 'expired') this.seen.add('passed after expiry');
+      }
       for (const name of ids) {
         this.check(this.record(name)?.owner === to.id, 'an ID that a client saw was recorded first');
         this.freed.delete(name);
@@ -196,11 +241,22 @@ class Simulation {
   end(request, ending) {
     if (!this.requests.has(request)) return;
     if (request.phase === 'waiting') request.ticket.withdraw();
+    const wasSent = request.phase === 'sent';
     request.ticket.finish(ending);
     // A crash while this ending is recorded counts as one with the call in flight, unless its client had left.
     if (this.run.dead && ending !== 'client_left') return;
     if (ending === 'worker_dropped' || ending === 'front_killed') this.interrupt(request);
+    if (ending === 'client_left' && wasSent && !this.run.dead) this.broke(request);
     this.requests.delete(request);
+  }
+
+  /** Any call that looks the same may be its resend, even one that was admitted before the break was known. */
+  broke({ call, incarnation, followers }) {
+    if (call === undefined || !incarnation) return;
+    if (followers.has(call)) this.spoil(incarnation);
+    const calls = (this.brokenCalls.get(incarnation) ?? new Set()).add(call);
+    this.brokenCalls.set(incarnation, calls);
+    if (calls.size > 1) this.seen.add('several broken calls');
   }
 
   interrupt({ call, phase, incarnation }) {
@@ -214,6 +270,7 @@ class Simulation {
       return close.done(close.failure);
     }
     close.arrived = true;
+    this.free(close.to, close.id, "the gateway's close");
     close.failure = mayFail && this.dice.chance(0.1) ? 'status 500' : undefined;
     // A close that fails for good is reported; the worker's state is then beyond the gateway's promise.
     this.process(close.to.id).holds.delete(close.id);
@@ -222,11 +279,16 @@ class Simulation {
 
   releaseByHand(id) {
     const { ledger } = this.run;
-    const entry = ledger.lookup(this.build.hashId(id));
     const fence = this.dice.chance(0.5);
-    if (!entry) return;
-    if (!fence) for (const name of [entry, ...(entry.aliases ?? [])]) this.fences.delete(name.id);
-    ledger.reaper.releaseByHand(entry, fence, () => {});
+    try {
+      const entry = ledger.lookup(this.build.hashId(id));
+      if (!entry) return;
+      if (!fence) for (const name of [entry, ...(entry.aliases ?? [])]) this.fences.delete(name.id);
+      if (this.running(this.incarnation(id)).length > 0) this.seen.add('release under a call');
+      ledger.reaper.releaseByHand(entry, fence, () => {});
+    } catch (error) {
+      if (error.code !== 'EMFILE') throw error;
+    }
   }
 
   restart() {
@@ -252,17 +314,19 @@ class Simulation {
     else if (roll < 92) this.now += below(900);
     else if (roll < 94) this.notice(pick(this.processes).id);
     else if (roll < 95) {
-      pick(this.processes).alive = false;
+      // Where a master replaces its child, the address goes on answering.
+      const victim = pick(this.processes);
+      if (victim.alive) Object.assign(victim, { alive: false, isReplaced: chance(0.5) });
       if (this.processes.filter(({ alive }) => alive).length < 3) this.spawn();
     } else if (roll < 96) this.releaseByHand(pick(this.known));
-    else if (roll < 98) this.disk.full = chance(0.25);
+    else if (roll < 98) Object.assign(this.disk, { full: chance(0.25), unreadable: chance(0.25) });
     else if (chance(0.7)) this.disk.crashIn = 1 + below(5);
     else this.run.dead = true;
   }
 
   /** With no more faults and no more clients, everything must go back to nothing. */
   quiesce() {
-    Object.assign(this.disk, { full: false, crashIn: Infinity });
+    Object.assign(this.disk, { full: false, unreadable: false, crashIn: Infinity });
     if (this.run.dead) this.restart();
     for (const request of [...this.requests].reverse()) this.end(request, 'client_left');
     const { ledger, roster } = this.run;
@@ -281,6 +345,7 @@ class Simulation {
       [...ledger.table.entries()].length,
       ledger.queue.size,
       ledger.underWay.size,
+      ledger.waiting.size,
       ledger.keys.size,
     ];
     const left = [...loads, ...held, this.requests.size, this.disk.files.size, this.disk.marks.size];
@@ -300,6 +365,7 @@ class Simulation {
       for (const { load } of this.mayPassCap ? [] : this.run.roster.values())
         this.check(load.sessions.open + load.reserved <= this.policy.maxSessions, 'no cap is passed');
     }
+    if (this.disk.failedReads > 0) this.seen.add('failed read');
     if (this.violations.length === 0) this.quiesce();
     return this;
   }

@@ -19,7 +19,9 @@ export class Disk {
   files = new Map();
   marks = new Map();
   full = false;
+  unreadable = false;
   refusedWrites = 0;
+  failedReads = 0;
   /** The gateway crashes just before this many more writes. */
   crashIn = Infinity;
   #slots = 0;
@@ -40,8 +42,13 @@ export class Disk {
     const store = {
       names: () => [...this.files.keys()],
       pathOf: (name) => name,
-      read: (name) => this.files.get(name),
+      read: (name) => {
+        if (!this.unreadable) return this.files.get(name);
+        this.failedReads++;
+        throw Object.assign(new Error('EMFILE'), { code: 'EMFILE' });
+      },
       remove: (name) => write(false, () => this.files.delete(name)),
+      checkWritable: () => this.full && write(true, () => {}),
       create: (name, file) =>
         write(true, () => {
           check(!this.files.has(name), 'an ID has one owner');
@@ -63,7 +70,7 @@ export class Disk {
         return slot;
       },
     };
-    return { store, slots };
+    return { store, slots, savedBodies: { keepOnly() {} } };
   }
 
   /** The file that counts for a name. */

@@ -1,0 +1,21 @@
+import type { Exchange } from '../proxy/exchange.js';
+import type { Facts } from '../rules/facts.js';
+import type { Reading } from '../rules/read-request.js';
+import { hashId, randomId, shortHash } from '../sessions/ids.js';
+
+export function requestIdOf(exchange: Exchange): string {
+  const given = exchange.request.header('x-request-id');
+  return given !== undefined && /^[\x21-\x7e]{1,128}$/.test(given) ? given : randomId();
+}
+
+/** What the access log says of the request itself. */
+export function requestLine(exchange: Exchange, { route, intent, source }: Reading, facts: Facts): object {
+  return {
+    client: exchange.clientAddress || undefined,
+    method: exchange.request.method,
+    // A query, and a path that a rule reads, can hold a session ID.
+    path: source?.spec.path ?? facts.rawPath,
+    role: route.spec.role,
+    session: intent.id === undefined ? undefined : shortHash(hashId(intent.id)),
+  };
+}

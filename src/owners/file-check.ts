@@ -1,0 +1,79 @@
+// Keeps the owner files equal to the sessions in memory when something else removes them, as a cleaner of /tmp does.
+//
+// The gateway routes from memory, so a missing file does no harm until the next gateway adopts the sessions. The check
+// looks for a few files each second. Once it has missed one, it goes through all of them without a pause.
+import { codeOf, messageOf } from '../system/log.js';
+import type { ReportTrouble } from '../system/troubles.js';
+import type { SlotFile } from './slots.js';
+import type { DiskStore } from './store.js';
+import type { Table } from './table.js';
+
+const FILES_PER_SLICE = 200;
+
+export class FileCheck {
+  readonly #table: Table;
+  readonly #store: DiskStore;
+  readonly #slots: SlotFile;
+  readonly #onTrouble: ReportTrouble;
+  #hashes: Iterator<string> | undefined;
+  #isRestoring = false;
+
+  constructor(table: Table, store: DiskStore, slots: SlotFile, onTrouble: ReportTrouble) {
+    this.#table = table;
+    this.#store = store;
+    this.#slots = slots;
+    this.#onTrouble = onTrouble;
+  }
+
+  /** Call it once a second. It also finds out whether a new session could be recorded now. */
+  check(): void {
+    this.#reporting(() => {
+      this.#store.ensureDirectory();
+      if (this.#store.takeWasRemoved()) this.#restoreAll();
+      if (this.#slots.restore()) this.#onTrouble('runtime_dir', 'the file in-flight was removed, and is written again');
+      this.#store.tryWriting();
+      if (!this.#isRestoring) this.#lookAtSlice();
+    });
+  }
+
+  /** Writes some of the missing files, and says whether more may be waiting. */
+  restoreSome(): boolean {
+    if (this.#isRestoring) this.#reporting(() => this.#lookAtSlice());
+    return this.#isRestoring;
+  }
+
+  #lookAtSlice(): void {
+    this.#hashes ??= this.#table.hashes();
+    for (let left = FILES_PER_SLICE; left > 0; left--) {
+      const { value: hash, done } = this.#hashes.next();
+      if (done) {
+        this.#hashes = undefined;
+        this.#isRestoring = false;
+        return;
+      }
+      if (!this.#table.has(hash) || this.#store.exists(hash)) continue;
+      if (this.#isRestoring) this.#table.restoreFile(hash);
+      else {
+        this.#restoreAll();
+        return;
+      }
+    }
+  }
+
+  #restoreAll(): void {
+    this.#onTrouble('runtime_dir', `owner files in ${this.#store.directory} were removed, and are written again`);
+    this.#hashes = undefined;
+    this.#isRestoring = true;
+  }
+
+  #reporting(work: () => void): void {
+    try {
+      work();
+    } catch (error) {
+      this.#isRestoring = false;
+      const code = codeOf(error);
+      const kind = code === 'EMFILE' || code === 'ENFILE' ? 'descriptors' : code === 'ENOENT' ? 'runtime_dir' : 'disk';
+      this.#onTrouble(kind, `cannot write owner files, so new sessions are refused: ${messageOf(error)}`);
+    }
+  }
+}
