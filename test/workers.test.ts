@@ -184,7 +184,9 @@ test('a new seed is placed elsewhere when it provably never left', async () => {
   const site = await startGym();
   const [unreachable, other] = await site.workers();
   await expect.poll(async () => (await site.workers()).every(({ in_flight }) => in_flight === 0)).toBe(true);
-  fs.rmSync(unreachable.address.replace('unix:', ''));
+  // A socket that was merely removed would be put back.
+  fs.writeFileSync(`${site.dir}/no-socket`, '');
+  fs.renameSync(`${site.dir}/no-socket`, unreachable.address.replace('unix:', ''));
   const replies = await Promise.all(['a', 'b', 'c', 'd'].map((id) => gym(site).seed(id)));
   expect(replies.map(({ owner }) => owner)).toEqual(Array(4).fill(other.id));
   expect(site.events({ path: '/seed_session' })).toHaveLength(4);

@@ -13,27 +13,56 @@ export interface ProcessIdentity {
 
 export const HAS_PROC = fs.existsSync('/proc/self/stat');
 
-const SCOPE = HAS_PROC
-  ? `${fs.readFileSync('/proc/sys/kernel/random/boot_id', 'latin1').trim()} ${fs.readlinkSync('/proc/self/ns/pid')}`
-  : hostname();
+/** Empty where the system gives none. */
+export const BOOT_ID = HAS_PROC ? fs.readFileSync('/proc/sys/kernel/random/boot_id', 'latin1').trim() : '';
 
+const SCOPE = HAS_PROC ? `${BOOT_ID} ${fs.readlinkSync('/proc/self/ns/pid')}` : hostname();
+const PS_TIMEOUT_MS = 5000;
+/** The kernel sets this flag before it closes a dying process's sockets. */
+const EXITING = 0x4;
+
+export interface Stat {
+  readonly parent: number;
+  readonly group: number;
+  readonly started: string;
+  /** Where its stack begins: a fork keeps it, and running another program changes it. "0" if this user may not see it. */
+  readonly image: string;
+  readonly exiting: boolean;
+}
+
+/** Reads /proc/PID/stat. A zombie gives undefined. */
+export function parseStat(text: string): Stat | undefined {
+  // The program's name comes before the last bracket, and may hold anything.
+  const fields = text.slice(text.lastIndexOf(')') + 2).split(' ', 26);
+  if (fields[0] === 'Z' || fields[0] === 'X') return undefined;
+  return {
+    parent: Number(fields[1]),
+    group: Number(fields[2]),
+    started: fields[19] ?? '',
+    image: fields[25] ?? '0',
+    exiting: (Number(fields[6]) & EXITING) !== 0,
+  };
+}
+
+/** Undefined if there is no such process. Throws if that cannot be found out. */
 function startOf(pid: number): string | undefined {
-  if (!HAS_PROC) {
-    try {
-      const env = { ...process.env, LC_ALL: 'C', TZ: 'UTC' };
-      const line = execFileSync('ps', ['-o', 'stat=,lstart=', '-p', String(pid)], { encoding: 'utf8', env }).trim();
-      return line.startsWith('Z') ? undefined : line.replace(/^\S+\s+/, '');
-    } catch {
-      return undefined;
-    }
+  try {
+    // This needs no descriptor, so a death is seen even when the gateway has none left.
+    process.kill(pid, 0);
+  } catch (error) {
+    if (codeOf(error) !== 'EPERM') return undefined;
   }
   try {
-    const stat = fs.readFileSync(`/proc/${pid}/stat`, 'latin1');
-    // The program's name comes before the last bracket, and may hold anything.
-    const fields = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
-    return fields[0] === 'Z' || fields[0] === 'X' ? undefined : fields[19];
+    if (HAS_PROC) return parseStat(fs.readFileSync(`/proc/${pid}/stat`, 'latin1'))?.started;
+    const env = { ...process.env, LC_ALL: 'C', TZ: 'UTC' };
+    const options = { encoding: 'utf8', env, timeout: PS_TIMEOUT_MS } as const;
+    const line = execFileSync('ps', ['-o', 'stat=,lstart=', '-p', String(pid)], options).trim();
+    return line.startsWith('Z') ? undefined : line.replace(/^\S+\s+/, '');
   } catch (error) {
-    if (codeOf(error) === 'ENOENT' || codeOf(error) === 'ESRCH') return undefined;
+    const isGone = HAS_PROC
+      ? ['ENOENT', 'ESRCH'].includes(codeOf(error) ?? '')
+      : (error as { status?: number }).status === 1;
+    if (isGone) return undefined;
     throw error;
   }
 }
@@ -44,12 +73,14 @@ export function identify(pid: number): ProcessIdentity | undefined {
 }
 
 export function sharesOurPids(identity: ProcessIdentity): boolean {
-  return identity.scope === SCOPE;
+  return identity.scope === SCOPE || (!HAS_PROC && isRunning(identity));
 }
 
 export function isRunning(identity: ProcessIdentity): boolean {
   try {
-    return sharesOurPids(identity) && startOf(identity.pid) === identity.started;
+    // Without /proc the scope is the host's name, which changes as a laptop moves between networks. There the start is
+    // a date and a time, which with the PID is proof enough.
+    return (!HAS_PROC || identity.scope === SCOPE) && startOf(identity.pid) === identity.started;
   } catch {
     // Being out of descriptors is no proof of a death.
     return true;

@@ -6,9 +6,11 @@ import type { AttachedSettings, PoolSettings } from '../sessions/pool-settings.j
 import { nowMs } from '../system/clock.js';
 import { messageOf } from '../system/log.js';
 import { until } from '../system/wait.js';
+import { HealthWatch } from './health.js';
 import type { Pool, PoolContext } from './pool.js';
-import { HealthWatch, probe } from './probe.js';
+import { probe } from './probe.js';
 import { Member } from './roster.js';
+import { isShortage, reportFailure } from './shortage.js';
 
 const SCAN_MS = 250;
 
@@ -29,9 +31,8 @@ export class AttachedPool implements Pool {
     this.#settings = settings;
     this.#context = context;
     this.#health = new HealthWatch(
-      context.roster,
+      context,
       () => this.#settings,
-      context.log,
       (member) => this.#gone(member),
     );
     context.roster.examine = async (member) => {
@@ -93,7 +94,8 @@ export class AttachedPool implements Pool {
         .filter((name) => name.endsWith('.sock'))
         .map((name) => name.slice(0, -5))
         .filter(isWorkerId);
-    } catch {
+    } catch (error) {
+      if (isShortage(error)) reportFailure(this.#context.onTrouble, `list ${socketDir}`, error);
       return;
     }
     for (const member of roster.all()) if (!ids.includes(member.id)) this.#gone(member);

@@ -1,9 +1,12 @@
 const QUICK_EXIT_MS = 5000;
+const SHORTAGE_RETRY_MS = 500;
 
 /** When the next worker may start. Failing to boot is unlikely to mend itself soon; a crash often does. */
 export class Backoff {
   /** Rounds of failed boots since a worker last came up. Workers that started together fail as one round. */
   bootFailures = 0;
+  /** Rounds in which the gateway itself lacked what it takes to start a worker. */
+  shortages = 0;
   notBeforeMs = 0;
   #quickExits = 0;
   #failedAtMs = 0;
@@ -11,6 +14,12 @@ export class Backoff {
   booted(): void {
     if (this.bootFailures > 0) this.notBeforeMs = 0;
     this.bootFailures = 0;
+    this.shortages = 0;
+  }
+
+  lacked(nowMs: number): void {
+    if (nowMs >= this.notBeforeMs) this.shortages++;
+    this.notBeforeMs = Math.max(this.notBeforeMs, nowMs + SHORTAGE_RETRY_MS);
   }
 
   failedToBoot(launchedAtMs: number, nowMs: number): void {

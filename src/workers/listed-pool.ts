@@ -5,16 +5,26 @@ import type { ListedSettings, PoolSettings } from '../sessions/pool-settings.js'
 import { type Address, formatAddress } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
 import { messageOf } from '../system/log.js';
-import { until } from '../system/wait.js';
+import { isRunning } from '../system/process-identity.js';
+import { sleep, until } from '../system/wait.js';
+import { Answerer, type Change } from './answerer.js';
 import { fingerprint } from './fingerprint.js';
+import { HealthWatch } from './health.js';
+import { CHANGES, Identification } from './identification.js';
+import { inherit } from './inherit.js';
 import type { Pool, PoolContext } from './pool.js';
-import { HealthWatch, isRefusal, probe } from './probe.js';
-import { readRecords, removeRecord, type WorkerRecord, writeRecord } from './records.js';
+import { isBlockedByIdleConnection, isRefusal, probe } from './probe.js';
+import { RecordWriter, readRecords, recordedAtMs, type WorkerRecord } from './records.js';
 import { Member } from './roster.js';
+import { isShortage, reportFailure } from './shortage.js';
 
 const TICK_MS = 100;
 /** How long the gateway waits at its start for the other addresses, once one answers. */
 const STRAGGLER_WAIT_MS = 3000;
+/** How long requests wait for a master's next child, before the address counts as having no worker. */
+const SUCCESSOR_WAIT_MS = 30_000;
+/** How long several processes may answer at one address, as they do while a master replaces its child. */
+const OVERLAP_MS = 2000;
 
 /** One address, and the worker that is there now. */
 interface Place {
@@ -25,8 +35,20 @@ interface Place {
   problem?: string;
   member?: Member;
   record?: WorkerRecord;
+  /** Stands in the roster for the child that a master is starting, so that new sessions wait for it. */
+  expected?: Member;
+  /** Since when several processes have answered here. */
+  crowdedSinceMs?: number;
+  /** For how long they had done so at the last look. */
+  crowdedForMs?: number;
+  /** When its record was written, if that names no answering process and none has been found yet. */
+  inheritedAtMs?: number;
   /** An idle connection, which breaks the moment that the worker's process ends. */
   sentinel?: net.Socket;
+}
+
+function isRefused({ crowdedSinceMs, crowdedForMs = 0 }: Place): boolean {
+  return crowdedSinceMs !== undefined && crowdedForMs >= OVERLAP_MS;
 }
 
 /** Workers that someone else starts. Whatever is seen to restart at an address is a new worker, with no sessions. */
@@ -34,6 +56,8 @@ export class ListedPool implements Pool {
   readonly #context: PoolContext;
   readonly #places = new Map<string, Place>();
   readonly #health: HealthWatch;
+  readonly #identification: Identification;
+  readonly #records: RecordWriter;
   #settings: ListedSettings;
   #timer: NodeJS.Timeout | undefined;
   #contradiction: Error | undefined;
@@ -45,7 +69,10 @@ export class ListedPool implements Pool {
     this.#context = context;
     const placeOf = (member: Member) => this.#places.get(formatAddress(member.address));
     const refused = (member: Member) => this.#gone(placeOf(member), member, 'no longer listens');
-    this.#health = new HealthWatch(context.roster, () => this.#settings, context.log, refused);
+    this.#health = new HealthWatch(context, () => this.#settings, refused);
+    this.#identification = new Identification(context);
+    this.#records = new RecordWriter(context.runtimeDir, context.onTrouble);
+    context.roster.onAnswererChanged = (member, change) => this.#answererChanged(placeOf(member), member, change);
     context.roster.examine = async (member) => {
       if ((await probe(member.address, this.#settings.healthPath, 500)).refused) refused(member);
       else this.#compare(placeOf(member));
@@ -57,16 +84,27 @@ export class ListedPool implements Pool {
     for (const record of readRecords(this.#context.runtimeDir)) {
       if (record.fingerprint === undefined) continue;
       const place = this.#places.get(formatAddress(record.address));
-      if (place && record.fingerprint !== null && record.fingerprint === fingerprint(place.address))
-        this.#enrol(place, record);
-      else removeRecord(this.#context.runtimeDir, record);
+      if (!place || place.member || record.fingerprint === null || record.fingerprint !== fingerprint(place.address)) {
+        this.#records.remove(record);
+        continue;
+      }
+      if (record.answerer === undefined) place.inheritedAtMs = recordedAtMs(this.#context.runtimeDir, record);
+      this.#records.adopt(record);
+      this.#enrol(place, record, record.answerer ? new Answerer(record.answerer) : undefined);
     }
+    this.#context.roster.checkAnswerers();
+  }
+
+  restoreFiles(): void {
+    for (const { record, inheritedAtMs } of this.#stopped ? [] : this.#places.values())
+      if (record && inheritedAtMs === undefined) this.#records.save(record);
   }
 
   async start(): Promise<void> {
     const { roster } = this.#context;
     this.#timer = setInterval(() => this.#tick(), TICK_MS);
     this.#tick();
+    await Promise.all([...this.#places.values()].map((place) => this.#inherit(place)));
     const over = () => this.#stopped || this.#contradiction !== undefined;
     const absent = () => [...this.#places.values()].filter(({ member }) => !member);
     const describe = () =>
@@ -75,9 +113,11 @@ export class ListedPool implements Pool {
         .join(', ');
     if (!(await until(() => over() || roster.ready, 1000)))
       this.#context.log.warn({}, `waiting for a worker: ${describe()}`);
-    if (!(await until(() => over() || roster.ready, this.#settings.startTimeoutMs))) {
+    const allRefused = () => [...this.#places.values()].every(isRefused);
+    if (!(await until(() => over() || roster.ready || allRefused(), this.#settings.startTimeoutMs))) {
       throw new Error(`no worker was ready within workers.start_timeout: ${describe()}`);
     }
+    if (allRefused()) throw new Error(`no worker can be used: ${describe()}`);
     if (!(await until(() => over() || absent().length === 0, STRAGGLER_WAIT_MS))) {
       this.#context.log.warn({}, `starting without ${describe()}`);
     }
@@ -107,15 +147,20 @@ export class ListedPool implements Pool {
   async stop(): Promise<void> {
     this.#stopped = true;
     clearInterval(this.#timer);
-    for (const { sentinel } of this.#places.values()) sentinel?.destroy();
+    for (const { sentinel, member } of this.#places.values()) {
+      sentinel?.destroy();
+      member?.answerer?.close();
+    }
   }
 
   #tick(): void {
     const now = nowMs();
+    this.#context.roster.checkAnswerers();
     this.#health.tick(now);
     for (const [key, place] of this.#places) {
       const { member } = place;
       if (!member) {
+        if (!place.listed || now - (place.expected?.stateSinceMs ?? now) > SUCCESSOR_WAIT_MS) this.#expectNone(place);
         if (!place.listed) this.#places.delete(key);
         else if (!place.probing) void this.#look(place);
       } else if (!place.listed && isDrained(member.load, now, this.#context.policy().closeRetryWindowMs)) {
@@ -125,57 +170,130 @@ export class ListedPool implements Pool {
   }
 
   async #look(place: Place): Promise<void> {
-    const { runtimeDir, log, onFirstReply } = this.#context;
     place.probing = true;
-    const { problem, setCookie } = await probe(
-      place.address,
-      this.#settings.healthPath,
-      this.#settings.probeIntervalMs,
-    );
-    place.probing = false;
-    if (this.#stopped || !place.listed) return;
     try {
-      if (problem !== undefined) {
-        place.problem = problem;
-        return;
-      }
-      try {
-        onFirstReply(setCookie);
-      } catch (error) {
-        this.#contradiction = new Error(`${place.name} ${messageOf(error)}`);
-        throw error;
-      }
-      const { name, address } = place;
-      const record: WorkerRecord = {
-        version: 1,
-        id: randomId(),
-        name,
-        address,
-        state: 'ready',
-        fingerprint: fingerprint(address),
-      };
-      writeRecord(runtimeDir, record);
-      this.#enrol(place, record);
+      await this.#admit(place);
     } catch (error) {
-      if (place.problem !== messageOf(error)) log.error({ worker: place.name }, messageOf(error));
+      if (isShortage(error)) reportFailure(this.#context.onTrouble, `look at ${place.name}`, error);
+      else if (place.problem !== messageOf(error)) this.#context.log.error({ worker: place.name }, messageOf(error));
       place.problem = messageOf(error);
+    }
+    // Looking for processes takes a pass over all of /proc.
+    if (isRefused(place)) await sleep(1000, undefined, { ref: false });
+    place.probing = false;
+  }
+
+  /** Enrols the worker at the address, if one is ready there and answers alone. */
+  async #admit(place: Place): Promise<void> {
+    const { name, address } = place;
+    const { healthPath, probeIntervalMs } = this.#settings;
+    const isWanted = () => !this.#stopped && place.listed;
+    const { problem, setCookie, refused, shortage } = await probe(address, healthPath, probeIntervalMs);
+    if (shortage) throw shortage;
+    if (!isWanted()) return;
+    if (problem !== undefined) {
+      place.problem = problem;
+      place.crowdedSinceMs = undefined;
+      if (refused) this.#expectNone(place);
+      return;
+    }
+    try {
+      this.#context.onFirstReply(setCookie);
+    } catch (error) {
+      this.#contradiction = new Error(`${name} ${messageOf(error)}`);
+      throw error;
+    }
+    const socket = fingerprint(address);
+    const found = await this.#identification.find(place, probeIntervalMs);
+    if (found.kind === 'none') return;
+    if (found.kind === 'several') {
+      place.crowdedSinceMs ??= nowMs();
+      place.crowdedForMs = nowMs() - place.crowdedSinceMs;
+      if (!isRefused(place)) return;
+      this.#expectNone(place);
+      throw new Error(found.problem);
+    }
+    place.crowdedSinceMs = undefined;
+    const answerer = found.kind === 'one' ? found.answerer : undefined;
+    const record: WorkerRecord = {
+      version: 1,
+      id: place.expected?.id ?? randomId(),
+      name,
+      address,
+      state: 'ready',
+      fingerprint: socket,
+      ...(await this.#howToWatch(place, answerer)),
+    };
+    if (!isWanted()) return answerer?.close();
+    this.#records.save(record);
+    this.#enrol(place, record, answerer);
+  }
+
+  async #howToWatch(place: Place, answerer: Answerer | undefined): Promise<Partial<WorkerRecord>> {
+    const { healthPath } = this.#settings;
+    const noIdleConnection =
+      answerer?.record.master !== undefined || (await isBlockedByIdleConnection(place.address, healthPath));
+    if (noIdleConnection && !answerer) {
+      const consequence = 'so none is kept open to it, and a quick restart may go unnoticed. Give it threads';
+      this.#context.log.warn({ worker: place.name }, `serves one connection at a time, ${consequence}`);
+    }
+    return { answerer: answerer?.record ?? null, noIdleConnection };
+  }
+
+  async #inherit(place: Place): Promise<void> {
+    const { member, record, inheritedAtMs } = place;
+    if (!member || !record || inheritedAtMs === undefined) return;
+    const isWanted = () => !this.#stopped && place.member === member;
+    await inherit(member, inheritedAtMs, this.#identification, isWanted, {
+      keep: async (answerer) => {
+        member.answerer = answerer;
+        member.needsConfirming = answerer !== undefined;
+        const watching = await this.#howToWatch(place, answerer);
+        if (!isWanted()) return;
+        place.record = { ...record, ...watching };
+        place.inheritedAtMs = undefined;
+        member.needsConfirming &&= watching.noIdleConnection === true;
+        this.#records.save(place.record);
+      },
+      lose: (change) => this.#gone(place, member, CHANGES[change]),
+    });
+  }
+
+  #enrol(place: Place, record: WorkerRecord, answerer: Answerer | undefined): void {
+    const { roster, log } = this.#context;
+    if (place.expected?.id !== record.id) this.#expectNone(place);
+    const member = place.expected ?? new Member(record.id, place.name, place.address);
+    member.answerer = answerer;
+    member.needsConfirming = answerer !== undefined && record.noIdleConnection === true;
+    place.member = member;
+    place.record = record;
+    place.expected = place.problem = undefined;
+    log.info({ worker: place.name, worker_id: member.id, address: formatAddress(place.address) }, 'ready');
+    this.#watch(place, member);
+    if (roster.has(member)) roster.setState(member, 'ready');
+    else {
+      member.state = 'ready';
+      roster.add(member);
     }
   }
 
-  #enrol(place: Place, record: WorkerRecord): void {
-    const member = new Member(record.id, place.name, place.address);
-    member.state = 'ready';
-    place.member = member;
-    place.record = record;
-    this.#context.log.info(
-      { worker: place.name, worker_id: member.id, address: formatAddress(place.address) },
-      'ready',
-    );
-    this.#watch(place, member);
-    this.#context.roster.add(member);
+  #answererChanged(place: Place | undefined, member: Member, change: Change): void {
+    const master = member.answerer?.record.master;
+    if (place?.listed && !this.#stopped && master && isRunning(master)) {
+      place.expected = new Member(randomId(), place.name, place.address);
+      this.#context.roster.add(place.expected);
+    }
+    this.#gone(place, member, CHANGES[change]);
+    this.#context.roster.remove(member);
+  }
+
+  #expectNone(place: Place): void {
+    if (place.expected) this.#context.roster.remove(place.expected);
+    place.expected = undefined;
   }
 
   #watch(place: Place, member: Member): void {
+    if (place.record?.noIdleConnection || place.inheritedAtMs !== undefined) return;
     const sentinel = net
       .connect({ ...place.address, keepAlive: true, keepAliveInitialDelay: 5000 })
       .resume()
@@ -198,21 +316,25 @@ export class ListedPool implements Pool {
   }
 
   #compare(place: Place | undefined): void {
-    if (!place?.member || !place.record?.fingerprint) return;
+    if (!place?.member) return;
+    const { member, record } = place;
+    // Whatever keeps the socket open for a worker, as systemd can, leaves the fingerprint the same.
+    const change = member.answerer?.change();
     try {
-      if (fingerprint(place.address) !== place.record.fingerprint)
-        this.#gone(place, place.member, 'has stopped or restarted');
-    } catch {
-      // Out of descriptors, which says nothing about the worker.
+      if (change) this.#answererChanged(place, member, change);
+      else if (record?.fingerprint && fingerprint(place.address) !== record.fingerprint)
+        this.#gone(place, member, 'has stopped or restarted');
+    } catch (error) {
+      reportFailure(this.#context.onTrouble, `look at the socket of ${place.name}`, error);
     }
   }
 
   #gone(place: Place | undefined, member: Member, how: string): void {
     if (!place?.record || place.member !== member || this.#stopped) return;
-    const { runtimeDir, log, roster, onRestart } = this.#context;
-    removeRecord(runtimeDir, place.record);
+    const { log, roster, onRestart } = this.#context;
+    this.#records.remove(place.record);
     place.sentinel?.destroy();
-    place.member = place.record = place.sentinel = undefined;
+    place.member = place.record = place.sentinel = place.inheritedAtMs = undefined;
     log.warn(
       { worker: member.name, worker_id: member.id },
       `${how}; ${member.load.sessions.open} open sessions are lost`,

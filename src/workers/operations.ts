@@ -3,6 +3,7 @@ import { isDrained } from '../sessions/placement.js';
 import { nowMs } from '../system/clock.js';
 import { plural } from '../system/text.js';
 import { until } from '../system/wait.js';
+import type { Child } from './child.js';
 import type { Pool, PoolContext } from './pool.js';
 import type { Member } from './roster.js';
 import { StartedPool } from './started-pool.js';
@@ -51,7 +52,9 @@ export class Operations {
     if (this.#restarting) throw new Error('a restart is in progress already');
     this.#restarting = true;
     try {
-      for (const old of members) {
+      for (const member of members) {
+        // Under a master, another worker may have taken its place, and that one runs the old command too.
+        const old = (member as Child).latest;
         if (roster.has(old) && old.active) {
           progress(`starting a replacement for ${old.name}`);
           const { name } = await pool.replace(old, deadlineAfterMs).catch((error) => {
@@ -79,9 +82,11 @@ export class Operations {
     const before = pool.size;
     const leaving = pool.resize(count);
     for (const member of leaving) pool.drain(member, nowMs() + deadlineAfterMs);
-    const isOver = () => pool.readyCount >= Math.min(count, pool.size) || pool.bootError !== undefined;
+    const limitMs = nowMs() + pool.bootLimitMs;
+    const isReady = () => pool.readyCount >= Math.min(count, pool.size);
+    const isOver = () => isReady() || pool.bootError !== undefined || nowMs() >= limitMs;
     await this.#await(isOver, () => `${pool.readyCount} of ${count} workers are ready`, progress);
-    const failure = pool.bootError;
+    const failure = pool.bootError ?? (isReady() ? undefined : new Error('its workers do not stay up'));
     if (failure) {
       pool.resize(Math.max(Math.min(before, count), pool.readyCount));
       throw new Error(`the pool stays at ${plural(pool.size, 'worker')}: ${failure.message}`);
@@ -111,7 +116,8 @@ export class Operations {
   }
 
   #awaitExit(members: Member[], progress: Progress): Promise<void> {
-    const left = () => members.filter((member) => this.#context.roster.has(member));
+    const left = () =>
+      members.map((member) => (member as Child).latest).filter((child) => this.#context.roster.has(child));
     return this.#await(
       () => left().length === 0,
       () => left().map(waitingFor).join('; '),

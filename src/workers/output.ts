@@ -1,67 +1,113 @@
+// A worker writes to a file rather than a pipe, so that it can outlive the gateway and never waits for it. This relays
+// the file to the log, and keeps it small. Logging a line costs the gateway far more than printing it costs a worker, so
+// each turn relays only a share, and a backlog that grows past the file's limit is dropped.
 import fs from 'node:fs';
 import { StringDecoder } from 'node:string_decoder';
 import { readIfPresent } from '../system/files.js';
+import { unlessAbsent } from './proc.js';
 import { workerFile } from './records.js';
 
-const MAX_FILE_BYTES = 4 * 1024 * 1024;
+/** Past this, the file is emptied as soon as all of it has been relayed. Past twice this, it is emptied anyway. */
+const FILE_BYTES = 4 * 1024 * 1024;
 const MAX_LINE_LENGTH = 16 * 1024;
 const TAIL_LINES = 30;
-const buffer = Buffer.allocUnsafe(256 * 1024);
+/** What one turn relays, for all workers together. */
+const TURN_LINES = 1000;
+const TURN_BYTES = 256 * 1024;
+const buffer = Buffer.allocUnsafe(TURN_BYTES);
 
-/** A worker writes to a file rather than a pipe, so that it can outlive the gateway. This relays and bounds it. */
+export interface OutputSink {
+  line(text: string): void;
+  dropped(bytes: number): void;
+}
+
+export function relayAll(outputs: Output[]): void {
+  const waiting = outputs.filter((output) => output.backlog() > 0);
+  for (const output of waiting) output.relay(1 / waiting.length);
+}
+
 export class Output {
   /** For the worker's stdout and stderr. It appends, so that the file can be emptied under the worker. */
   readonly fd: number;
   readonly tail: string[] = [];
   readonly #offsetPath: string;
-  readonly #onLine: (line: string) => void;
+  readonly #sink: OutputSink;
   readonly #decoder = new StringDecoder();
   #offset: number;
   #unfinished = '';
 
-  constructor(runtimeDir: string, id: string, onLine: (line: string) => void) {
-    this.fd = fs.openSync(workerFile(runtimeDir, id, 'log'), 'a+', 0o600);
+  /** `writer` is the PID of a worker that runs already, through which its file is found even if it was removed. */
+  constructor(runtimeDir: string, id: string, sink: OutputSink, writer?: number) {
+    const path = workerFile(runtimeDir, id, 'log');
+    const stdout = `/proc/${writer}/fd/1`;
+    const wasRemoved = writer !== undefined && unlessAbsent(() => fs.readlinkSync(stdout)) === `${path} (deleted)`;
     this.#offsetPath = workerFile(runtimeDir, id, 'offset');
     this.#offset = Number(readIfPresent(this.#offsetPath)) || 0;
-    this.#onLine = onLine;
+    this.#sink = sink;
+    this.fd = fs.openSync(wasRemoved ? stdout : path, 'a+', 0o600);
   }
 
-  /** Relays one buffer's worth, and says whether there was any. */
-  relay(): boolean {
+  backlog(): number {
     try {
       const { size } = fs.fstatSync(this.fd);
-      if (size === this.#offset) return false;
       if (size < this.#offset) this.#offset = 0;
-      if (size - this.#offset > MAX_FILE_BYTES) {
-        this.#emit(`(${size - buffer.length - this.#offset} bytes of output came too fast, and were skipped)`);
-        this.#offset = size - buffer.length;
-      }
-      const read = fs.readSync(this.fd, buffer, 0, buffer.length, this.#offset);
-      this.#offset += read;
-      if (this.#offset >= MAX_FILE_BYTES && this.#offset >= size) {
-        // What came since the size was taken is read too, to leave the least time in which a line could be lost.
-        const late = Buffer.allocUnsafe(buffer.length);
-        const lateBytes = fs.readSync(this.fd, late, 0, late.length, this.#offset);
-        fs.ftruncateSync(this.fd, 0);
-        this.#offset = 0;
-        this.#split(Buffer.concat([buffer.subarray(0, read), late.subarray(0, lateBytes)]));
-      } else this.#split(buffer.subarray(0, read));
-      // Of one width, and written in place: a file that is emptied first would be flushed to the disk each time.
-      fs.writeFileSync(this.#offsetPath, String(this.#offset).padEnd(16), { mode: 0o600, flag: this.#flag() });
-      return read > 0;
+      return size - this.#offset;
     } catch {
-      return false;
+      return 0;
     }
   }
 
+  /** Relays this share of one turn's lines and bytes. */
+  relay(share: number): void {
+    try {
+      const bytes = this.#read(Math.ceil(TURN_BYTES * share));
+      const taken = bytes.subarray(0, endOfLines(bytes, Math.ceil(TURN_LINES * share)));
+      this.#offset += taken.length;
+      const left = this.backlog();
+      const mustEmpty = this.#offset + left >= (left === 0 ? 1 : 2) * FILE_BYTES;
+      // At once, to leave the least time in which a line could come and be lost.
+      if (mustEmpty) fs.ftruncateSync(this.fd, 0);
+      if (mustEmpty) this.#offset = 0;
+      this.#split(taken);
+      if (mustEmpty) this.#drop(left);
+      // Of one width, and written in place: a file that is emptied first would be flushed to the disk each time.
+      const flag = fs.existsSync(this.#offsetPath) ? 'r+' : 'w';
+      fs.writeFileSync(this.#offsetPath, String(this.#offset).padEnd(16), { mode: 0o600, flag });
+    } catch {
+      // Without the offset, the next gateway only logs some lines again.
+    }
+  }
+
+  /** The worker has ended. Its last lines matter most, so those are the ones that are kept. */
+  finish(): void {
+    try {
+      const backlog = this.backlog();
+      this.#offset += Math.max(0, backlog - TURN_BYTES);
+      const bytes = this.#read(TURN_BYTES);
+      const last = bytes.subarray(startOfLastLines(bytes, 5 * TURN_LINES));
+      this.#drop(backlog - last.length);
+      this.#split(last);
+    } catch {
+      // The worker's exit is reported all the same.
+    }
+    this.close();
+  }
+
   close(): void {
-    for (let rounds = 0; rounds < 20 && this.relay(); rounds++);
     this.#emit(this.#unfinished);
     fs.closeSync(this.fd);
   }
 
-  #flag(): string {
-    return fs.existsSync(this.#offsetPath) ? 'r+' : 'w';
+  #read(most: number): Buffer {
+    return buffer.subarray(0, fs.readSync(this.fd, buffer, 0, most, this.#offset));
+  }
+
+  #drop(bytes: number): void {
+    if (bytes <= 0) return;
+    this.#emit(this.#unfinished);
+    this.#unfinished = '';
+    this.#emit(`(${bytes} bytes of output came too fast, and were skipped)`);
+    this.#sink.dropped(bytes);
   }
 
   #split(bytes: Buffer): void {
@@ -72,7 +118,21 @@ export class Output {
 
   #emit(line: string): void {
     if (line === '') return;
-    for (let at = 0; at < line.length; at += MAX_LINE_LENGTH) this.#onLine(line.slice(at, at + MAX_LINE_LENGTH));
+    for (let at = 0; at < line.length; at += MAX_LINE_LENGTH) this.#sink.line(line.slice(at, at + MAX_LINE_LENGTH));
     if (this.tail.push(line.slice(0, 500)) > TAIL_LINES) this.tail.shift();
   }
+}
+
+/** A progress bar ends its lines with a carriage return alone. */
+const endsLine = (bytes: Buffer, at: number) => bytes[at] === 0x0a || (bytes[at] === 0x0d && bytes[at + 1] !== 0x0a);
+
+function endOfLines(bytes: Buffer, lines: number): number {
+  let at = 0;
+  for (let left = lines; at < bytes.length && left > 0; at++) if (endsLine(bytes, at)) left--;
+  return at;
+}
+
+function startOfLastLines(bytes: Buffer, lines: number): number {
+  for (let at = bytes.length - 1, left = lines; at >= 0; at--) if (endsLine(bytes, at) && left-- === 0) return at + 1;
+  return 0;
 }

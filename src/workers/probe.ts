@@ -1,8 +1,12 @@
 import http from 'node:http';
-import type { HealthSettings } from '../sessions/pool-settings.js';
+import net from 'node:net';
 import type { Address } from '../sessions/worker.js';
-import { codeOf, type Log } from '../system/log.js';
-import type { Member, Roster } from './roster.js';
+import { codeOf } from '../system/log.js';
+import { sleep } from '../system/wait.js';
+import { isShortage } from './shortage.js';
+
+const CONNECT_TIMEOUT_MS = 500;
+const BLOCKED_MS = 1000;
 
 export interface ProbeResult {
   /** Undefined if the worker is well. */
@@ -10,6 +14,8 @@ export interface ProbeResult {
   /** Nothing listens at the address. */
   readonly refused: boolean;
   readonly setCookie?: string;
+  /** The gateway's own lack, for which no probe was made. */
+  readonly shortage?: Error;
 }
 
 export function isRefusal(error: unknown): boolean {
@@ -31,7 +37,10 @@ export function probe(address: Address, healthPath: string | undefined, timeoutM
     });
     const timer = setTimeout(() => request.destroy(new Error(`no reply in ${timeoutMs / 1000}s`)), timeoutMs).unref();
     request.on('socket', (socket) => socket.unref());
-    request.on('error', (error) => resolve({ problem: codeOf(error) ?? error.message, refused: isRefusal(error) }));
+    request.on('error', (error) => {
+      const shortage = isShortage(error) ? error : undefined;
+      resolve({ problem: codeOf(error) ?? error.message, refused: isRefusal(error), shortage });
+    });
     request.on('close', () => {
       clearTimeout(timer);
       resolve({ problem: 'the connection closed', refused: false });
@@ -39,50 +48,26 @@ export function probe(address: Address, healthPath: string | undefined, timeoutM
   });
 }
 
-/** Health is not life: failing probes only keeps new sessions away from a worker. */
-export class HealthWatch {
-  readonly #roster: Roster;
-  readonly #settings: () => HealthSettings;
-  readonly #log: Log;
-  readonly #onRefused: (member: Member) => void;
-  readonly #lastProbeMs = new WeakMap<Member, number>();
-  readonly #probing = new WeakSet<Member>();
+/** Whether a connection fails for a reason that lies with the worker. */
+export function isUnreachable(address: Address): Promise<boolean> {
+  return new Promise((resolve) => {
+    const socket = net.connect({ ...address, timeout: CONNECT_TIMEOUT_MS });
+    const end = (unreachable: boolean) => {
+      socket.destroy();
+      resolve(unreachable);
+    };
+    socket.on('connect', () => end(false)).on('timeout', () => end(true));
+    socket.on('error', (error) => end(!isShortage(error)));
+  });
+}
 
-  constructor(
-    roster: Roster,
-    settings: () => HealthSettings,
-    log: Log,
-    onRefused: (member: Member) => void = () => {},
-  ) {
-    this.#roster = roster;
-    this.#settings = settings;
-    this.#log = log;
-    this.#onRefused = onRefused;
-  }
-
-  tick(nowMs: number): void {
-    for (const member of this.#roster.all()) {
-      if (member.state === 'starting' || member.state === 'stopping' || this.#probing.has(member)) continue;
-      if (nowMs - (this.#lastProbeMs.get(member) ?? member.stateSinceMs) < this.#settings().probeIntervalMs) continue;
-      this.#lastProbeMs.set(member, nowMs);
-      void this.#check(member);
-    }
-  }
-
-  async #check(member: Member): Promise<void> {
-    const { healthPath, probeIntervalMs, probeFailures } = this.#settings();
-    this.#probing.add(member);
-    const { problem, refused } = await probe(member.address, healthPath, probeIntervalMs);
-    this.#probing.delete(member);
-    member.failures = problem === undefined ? 0 : member.failures + 1;
-    if (refused) this.#onRefused(member);
-    if (!this.#roster.has(member)) return;
-    if (member.state === 'unhealthy' && problem === undefined) {
-      this.#roster.setState(member, 'ready');
-      this.#log.info({ worker: member.name }, 'healthy again');
-    } else if (member.state === 'ready' && member.failures >= probeFailures) {
-      this.#roster.setState(member, 'unhealthy');
-      this.#log.warn({ worker: member.name }, `unhealthy (${problem}): it keeps its sessions, and gets no new ones`);
-    }
-  }
+/** Whether the worker serves one connection at a time, as gunicorn's sync worker does. It may also just be slow. */
+export async function isBlockedByIdleConnection(address: Address, healthPath: string | undefined): Promise<boolean> {
+  const idle = net.connect({ ...address, timeout: CONNECT_TIMEOUT_MS }).unref();
+  await new Promise((resolve) => idle.on('connect', resolve).on('timeout', resolve).on('error', resolve));
+  const probing = probe(address, healthPath, 2 * BLOCKED_MS);
+  const waited = await Promise.race([probing.then(() => false), sleep(BLOCKED_MS, true, { ref: false })]);
+  idle.destroy();
+  const releasedAtMs = performance.now();
+  return waited && (await probing).problem === undefined && performance.now() - releasedAtMs < BLOCKED_MS / 2;
 }

@@ -1,51 +1,93 @@
 // Finds and ends a worker's processes. No PID is signalled unless it is known to be the worker's.
 import fs from 'node:fs';
-import { HAS_PROC, identify, isRunning, type ProcessIdentity } from '../system/process-identity.js';
-import { until } from '../system/wait.js';
+import { codeOf } from '../system/log.js';
+import { HAS_PROC, isRunning, type ProcessIdentity } from '../system/process-identity.js';
+import { sleep, until } from '../system/wait.js';
+import { allPids, statOf, unlessAbsent } from './proc.js';
 import { readRecords, removeRecord, type WorkerRecord, writeRecord } from './records.js';
+import { isShortage } from './shortage.js';
 
 export const ID_VARIABLE = 'SESSION_GATEWAY_WORKER_ID';
+const KILL_WAIT_MS = 10_000;
+const LEFTOVER_TRIES = 600;
 
-/** Every process that inherited the worker's ID in its environment, even one that left its process group. */
-function marked(id: string): number[] {
-  const pids = HAS_PROC ? fs.readdirSync('/proc').filter((name) => /^\d+$/.test(name)) : [];
-  return pids.map(Number).filter((pid) => {
+/** The processes of one launch. Its leader's PID is the group's number. */
+export interface Group {
+  readonly id: string;
+  readonly pid: number;
+  leaderRuns(): boolean;
+}
+
+/** Whether the process inherited the launch's ID in its environment, which it keeps even if it leaves the group. */
+function isMarked(pid: number, id: string): boolean {
+  const environment = pid === process.pid ? undefined : unlessAbsent(() => fs.readFileSync(`/proc/${pid}/environ`));
+  return environment?.includes(`${ID_VARIABLE}=${id}\0`) ?? false;
+}
+
+/** Whether there was anything to signal. */
+function signal(pid: number, name: NodeJS.Signals | 0): boolean {
+  try {
+    return process.kill(pid, name);
+  } catch (error) {
+    return codeOf(error) !== 'ESRCH';
+  }
+}
+
+/** Pass `groupId` only just after its last process was seen: later, the number could be someone else's. */
+export async function killLeftovers(id: string, groupId?: number): Promise<void> {
+  if (groupId !== undefined && !signal(groupId, 0)) signal(-groupId, 'SIGKILL');
+  for (let tries = 0; HAS_PROC && tries < LEFTOVER_TRIES; tries++) {
     try {
-      return pid !== process.pid && fs.readFileSync(`/proc/${pid}/environ`).includes(`${ID_VARIABLE}=${id}\0`);
+      for (const pid of allPids()) if (isMarked(pid, id)) signal(pid, 'SIGKILL');
+      return;
     } catch {
-      return false;
+      // Out of descriptors. The wait does not keep a stopping gateway alive.
+      await sleep(1000, undefined, { ref: false });
     }
-  });
-}
-
-function signal(pid: number, name: NodeJS.Signals): void {
-  try {
-    process.kill(pid, name);
-  } catch {
-    // It has exited already.
   }
 }
 
-function signalGroup(leader: ProcessIdentity, name: NodeJS.Signals): void {
-  if (isRunning(leader)) signal(-leader.pid, name);
+/**
+ * SIGTERM, and SIGKILL for what is left after `timeoutMs`. All of the launch's processes get that time, and not only
+ * its leader, which may be a script that ends at once.
+ */
+export async function terminate(group: Group, timeoutMs: number): Promise<void> {
+  if (!group.leaderRuns()) return;
+  let followers: number[] = [];
+  const asked = new Set<number>();
+  const isOver = () => {
+    if (group.leaderRuns()) return false;
+    if (!HAS_PROC) return !signal(-group.pid, 0);
+    try {
+      // A signal would count zombies too, and in a container there may be nobody who clears those away.
+      if (followers.some((pid) => statOf(pid))) return false;
+      const isInGroup = (pid: number) => statOf(pid)?.group === group.pid;
+      followers = allPids().filter((pid) => isInGroup(pid) || isMarked(pid, group.id));
+      for (const pid of followers.filter((each) => !isInGroup(each) && !asked.has(each))) {
+        asked.add(pid);
+        signal(pid, 'SIGTERM');
+      }
+      return followers.length === 0;
+    } catch {
+      return !signal(-group.pid, 0);
+    }
+  };
+  signal(-group.pid, 'SIGTERM');
+  if (await until(isOver, timeoutMs)) return;
+  // The group's number cannot be used again while any process is in it.
+  if (group.leaderRuns() || !signal(group.pid, 0) || followers.length > 0) signal(-group.pid, 'SIGKILL');
+  void killLeftovers(group.id);
+  await until(isOver, KILL_WAIT_MS);
 }
 
-/** Pass `groupId` only just after its leader's exit: later, the number could be someone else's. */
-export function killLeftovers(id: string, groupId?: number): void {
-  if (groupId !== undefined && !identify(groupId)) signal(-groupId, 'SIGKILL');
+/** Whether the process has exited, or has begun to. */
+export function isEnding(leader: ProcessIdentity): boolean {
   try {
-    for (const pid of marked(id)) signal(pid, 'SIGKILL');
+    return statOf(leader.pid)?.exiting ?? true;
   } catch {
-    // Out of descriptors: the process group has to do.
+    // Out of descriptors. The caller asks again.
+    return true;
   }
-}
-
-/** SIGTERM, and SIGKILL if that is not enough. */
-export async function terminate(leader: ProcessIdentity, timeoutMs: number): Promise<void> {
-  signalGroup(leader, 'SIGTERM');
-  if (await until(() => !isRunning(leader), timeoutMs)) return;
-  signalGroup(leader, 'SIGKILL');
-  await until(() => !isRunning(leader), 10_000);
 }
 
 export function startedRecords(runtimeDir: string): WorkerRecord[] {
@@ -54,16 +96,25 @@ export function startedRecords(runtimeDir: string): WorkerRecord[] {
 
 /** Call it under the directory's lock: after this no gateway adopts these workers, so the lock can go. */
 export function disown(runtimeDir: string, records: WorkerRecord[]): void {
-  for (const record of records) writeRecord(runtimeDir, { ...record, state: 'stopping' });
+  for (const record of records) {
+    try {
+      writeRecord(runtimeDir, { ...record, state: 'stopping' });
+    } catch (error) {
+      if (!isShortage(error)) throw error;
+      // On a full disk, having no record does as well.
+      removeRecord(runtimeDir, record);
+    }
+  }
 }
 
 /** Ends workers that no gateway watches, and clears away their files. */
 export async function stopOrphans(runtimeDir: string, records: WorkerRecord[], timeoutMs: number): Promise<void> {
   await Promise.all(
     records.map(async (record) => {
-      const leader = record.process && isRunning(record.process) ? record.process : undefined;
-      if (leader) await terminate(leader, timeoutMs);
-      killLeftovers(record.id, leader?.pid);
+      const { process: leader, launch: id = record.id } = record;
+      const runs = leader !== undefined && isRunning(leader);
+      if (runs) await terminate({ id, pid: leader.pid, leaderRuns: () => isRunning(leader) }, timeoutMs);
+      void killLeftovers(id, runs ? leader.pid : undefined);
       removeRecord(runtimeDir, record);
     }),
   );

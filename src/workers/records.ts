@@ -1,4 +1,5 @@
-// What the next gateway needs in order to know a worker again: workers/<worker ID>.json.
+// What the next gateway needs in order to know a worker again: workers/<worker ID>.json. The workers that follow
+// one another under a master share the file of the first, so that one write replaces the old worker with the new.
 import fs from 'node:fs';
 import { join } from 'node:path';
 import { isWorkerId } from '../sessions/ids.js';
@@ -6,6 +7,9 @@ import type { Address, WorkerState } from '../sessions/worker.js';
 import { ensureSubdirectory, readIfPresent, removeQuietly, replaceFile } from '../system/files.js';
 import { workersDir } from '../system/paths.js';
 import type { ProcessIdentity } from '../system/process-identity.js';
+import type { ReportTrouble } from '../system/troubles.js';
+import type { AnswererRecord } from './answerer.js';
+import { reportFailure } from './shortage.js';
 
 export interface WorkerRecord {
   readonly version: 1;
@@ -15,17 +19,32 @@ export interface WorkerRecord {
   readonly state: WorkerState;
   /** Of a worker that the gateway started. Missing if the gateway died just as it did so. */
   readonly process?: ProcessIdentity;
+  /** Of a worker that the gateway started: the ID of the first worker of that run of the command. */
+  readonly launch?: string;
+  /** Null where the system does not show it. Missing until the worker is ready, and in earlier releases' records. */
+  readonly answerer?: AnswererRecord | null;
   /** Of a listed worker: what tells its listening socket from a later one. Null if nothing does. */
   readonly fingerprint?: string | null;
+  /** Of a listed worker that an idle connection would block, or that is watched better without one. */
+  readonly noIdleConnection?: boolean;
 }
 
 export function workerFile(runtimeDir: string, id: string, extension: 'json' | 'log' | 'offset'): string {
   return join(workersDir(runtimeDir), `${id}.${extension}`);
 }
 
+function recordFile(runtimeDir: string, record: WorkerRecord): string {
+  return workerFile(runtimeDir, record.launch ?? record.id, 'json');
+}
+
+/** When the record was last written, on the wall clock. */
+export function recordedAtMs(runtimeDir: string, record: WorkerRecord): number {
+  return fs.statSync(recordFile(runtimeDir, record), { throwIfNoEntry: false })?.mtimeMs ?? 0;
+}
+
 export function writeRecord(runtimeDir: string, record: WorkerRecord): void {
   ensureSubdirectory(workersDir(runtimeDir));
-  replaceFile(workerFile(runtimeDir, record.id, 'json'), `${JSON.stringify(record)}\n`);
+  replaceFile(recordFile(runtimeDir, record), `${JSON.stringify(record)}\n`);
 }
 
 /** A broken record still gives its worker's ID, by which the worker's processes can be found and stopped. */
@@ -37,7 +56,8 @@ export function readRecords(runtimeDir: string): WorkerRecord[] {
     if (text === undefined) return [];
     try {
       const record: WorkerRecord = JSON.parse(text);
-      if (record.id === id && record.address && record.name) return [record];
+      if ((record.launch ?? record.id) === id && isWorkerId(record.id) && record.address && record.name)
+        return [record];
     } catch {
       // Handled below, like a record that lacks a field.
     }
@@ -45,8 +65,44 @@ export function readRecords(runtimeDir: string): WorkerRecord[] {
   });
 }
 
-export function removeRecord(runtimeDir: string, { id, address, fingerprint }: WorkerRecord): void {
+export function removeRecord(runtimeDir: string, record: WorkerRecord): void {
+  const { address, fingerprint, launch: id = record.id } = record;
   const paths = (['log', 'offset', 'json'] as const).map((extension) => workerFile(runtimeDir, id, extension));
   const ownsSocket = fingerprint === undefined && 'path' in address && address.path.startsWith(workersDir(runtimeDir));
   for (const path of ownsSocket ? [address.path, ...paths] : paths) removeQuietly(path);
+}
+
+/** Keeps running workers' records on disk. A write that fails costs no worker anything: it is reported, and made later. */
+export class RecordWriter {
+  readonly #runtimeDir: string;
+  readonly #onTrouble: ReportTrouble;
+  /** What each file is known to hold. */
+  readonly #written = new Map<string, string>();
+
+  constructor(runtimeDir: string, onTrouble: ReportTrouble) {
+    this.#runtimeDir = runtimeDir;
+    this.#onTrouble = onTrouble;
+  }
+
+  /** Takes the record to be on disk, so that adopting its worker writes nothing. */
+  adopt(record: WorkerRecord): void {
+    this.#written.set(recordFile(this.#runtimeDir, record), JSON.stringify(record));
+  }
+
+  /** Writes the record unless its file holds it already. */
+  save(record: WorkerRecord): void {
+    const path = recordFile(this.#runtimeDir, record);
+    if (this.#written.get(path) === JSON.stringify(record) && fs.existsSync(path)) return;
+    try {
+      writeRecord(this.#runtimeDir, record);
+      this.adopt(record);
+    } catch (error) {
+      reportFailure(this.#onTrouble, `write the record of ${record.name}`, error);
+    }
+  }
+
+  remove(record: WorkerRecord): void {
+    this.#written.delete(recordFile(this.#runtimeDir, record));
+    removeRecord(this.#runtimeDir, record);
+  }
 }

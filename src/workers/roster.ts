@@ -1,5 +1,7 @@
 import { type Address, Load, type Worker, type WorkerState, type Workers } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
+import type { Answerer, Change } from './answerer.js';
+import { isUnreachable } from './probe.js';
 
 export class Member implements Worker {
   readonly id: string;
@@ -13,6 +15,10 @@ export class Member implements Worker {
   failures = 0;
   /** While it drains: when it stops, whatever it still holds. */
   drainDeadlineMs = Infinity;
+  /** The process that answers for it, where that is known. */
+  answerer: Answerer | undefined = undefined;
+  /** Whether another process could take its address unnoticed, so that each request has to check. */
+  needsConfirming = false;
 
   constructor(id: string, name: string, address: Address) {
     this.id = id;
@@ -32,6 +38,8 @@ export type RosterEvent = 'added' | 'changed' | 'removed';
 export class Roster implements Workers {
   /** Set by the pool, which alone can tell whether one of its workers is gone. */
   examine: (member: Member) => Promise<void> = async () => {};
+  /** Set by the pool, which must remove the worker at once. */
+  onAnswererChanged: (member: Member, change: Change) => void = (member) => this.remove(member);
   /** Bytes that workers printed faster than the gateway would log them, over the gateway's whole life. */
   droppedOutputBytes = 0;
   readonly #members = new Map<string, Member>();
@@ -69,7 +77,10 @@ export class Roster implements Workers {
   }
 
   remove(member: Member): void {
-    if (this.has(member) && this.#members.delete(member.id)) this.#tell('removed', member);
+    if (!this.has(member)) return;
+    this.#members.delete(member.id);
+    member.answerer?.close();
+    this.#tell('removed', member);
   }
 
   setState(member: Member, state: WorkerState): void {
@@ -80,7 +91,21 @@ export class Roster implements Workers {
   }
 
   confirm(id: string): boolean {
-    return this.#members.has(id);
+    const member = this.#members.get(id);
+    if (!member?.needsConfirming) return member !== undefined;
+    const change = member.answerer?.change();
+    if (change) this.onAnswererChanged(member, change);
+    return change === undefined;
+  }
+
+  /** Notices the changes of workers that get no requests. */
+  checkAnswerers(): void {
+    for (const member of [...this.all()]) {
+      const { answerer, state } = member;
+      if (!answerer || state === 'stopping') continue;
+      const change = answerer.change() ?? (answerer.sharesItsPort() ? 'rival' : undefined);
+      if (change) this.onAnswererChanged(member, change);
+    }
   }
 
   verify(id: string, done: () => void): void {
@@ -89,15 +114,16 @@ export class Roster implements Workers {
       done();
       return;
     }
-    const examining =
-      this.#examining.get(id) ??
-      this.examine(member).finally(() => {
-        this.#examining.delete(id);
-        // It lives but takes no connections, so new sessions go elsewhere until a probe succeeds.
-        if (member.state === 'ready') this.setState(member, 'unhealthy');
-      });
+    const examining = this.#examining.get(id) ?? this.#examine(member).finally(() => this.#examining.delete(id));
     this.#examining.set(id, examining);
     examining.then(done, done);
+  }
+
+  async #examine(member: Member): Promise<void> {
+    // Tried again from here, as the connection may have failed only because a front had no descriptor for it.
+    const [unreachable] = await Promise.all([isUnreachable(member.address), this.examine(member)]);
+    // It lives but takes no connections, so new sessions go elsewhere until a probe succeeds.
+    if (unreachable && member.state === 'ready') this.setState(member, 'unhealthy');
   }
 
   #tell(event: RosterEvent, member: Member): void {

@@ -3,23 +3,33 @@ import { isDrained, seats } from '../sessions/placement.js';
 import type { PoolSettings, StartedSettings } from '../sessions/pool-settings.js';
 import type { Address } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
+import { ensureSubdirectory } from '../system/files.js';
 import { messageOf } from '../system/log.js';
-import { workerSocket } from '../system/paths.js';
+import { workerSocket, workersDir } from '../system/paths.js';
 import { tryPort } from '../system/ports.js';
 import { isRunning } from '../system/process-identity.js';
-import { sleep, until } from '../system/wait.js';
+import { until } from '../system/wait.js';
+import { Answerer, type Change } from './answerer.js';
 import { Backoff } from './backoff.js';
+import { awaitBoot, BootFailure, Dismissed } from './boot.js';
 import { Child } from './child.js';
 import { Elastic } from './elastic.js';
+import { HealthWatch } from './health.js';
+import { CHANGES, Identification, lostSessions } from './identification.js';
+import { inherit } from './inherit.js';
+import { Launch } from './launch.js';
+import { relayAll } from './output.js';
 import type { Pool, PoolContext } from './pool.js';
-import { HealthWatch, probe } from './probe.js';
-import { startedRecords, stopOrphans } from './processes.js';
-import type { WorkerRecord } from './records.js';
+import { isEnding, startedRecords, stopOrphans } from './processes.js';
+import { RecordWriter, recordedAtMs, removeRecord, type WorkerRecord, writeRecord } from './records.js';
 import type { Member } from './roster.js';
+import { reportFailure } from './shortage.js';
+import { isPinLink } from './socket-pin.js';
 
 const TICK_MS = 100;
 const BOOT_TRIES_AT_START = 3;
 const RECYCLE_RETRY_MS = 60_000;
+const PORT_TRIES = 100;
 
 /** Workers that the gateway starts. Events only change what is wanted; one loop makes what is match it. */
 export class StartedPool implements Pool {
@@ -35,10 +45,15 @@ export class StartedPool implements Pool {
   readonly #backoff = new Backoff();
   readonly #elastic = new Elastic();
   readonly #health: HealthWatch;
+  readonly #identification: Identification;
+  readonly #records: RecordWriter;
+  /** Adopted workers whose records name no answering process, with the time of each record. */
+  readonly #inherited = new Map<Child, number>();
   #timer: NodeJS.Timeout | undefined;
   /** Boots under way, each counted until its failure has been taken into account. */
   #filling = 0;
   #recycleNotBeforeMs = 0;
+  #adoptedAny = false;
   #hopeless = false;
   #stopped = false;
 
@@ -46,17 +61,23 @@ export class StartedPool implements Pool {
     this.settings = settings;
     this.size = settings.count;
     this.#context = context;
-    this.#health = new HealthWatch(context.roster, () => this.settings, context.log);
-    // A killed process closes its sockets a moment before its exit can be seen.
-    context.roster.examine = async (member) => void (await until(() => this.#hasExited(member), 500, 10));
+    this.#health = new HealthWatch(context, () => this.settings);
+    this.#identification = new Identification(context);
+    this.#records = new RecordWriter(context.runtimeDir, context.onTrouble);
+    context.roster.examine = async (member) => {
+      // A killed process closes its sockets a moment before its exit can be seen.
+      await until(() => this.#hasExited(member as Child), 500, 10);
+    };
+    context.roster.onAnswererChanged = (member, change) => this.#answererChanged(member as Child, change);
     context.roster.onChange((event, member) => event === 'changed' && this.#save(member as Child));
   }
 
   adopt(): void {
-    const { runtimeDir, log } = this.#context;
+    const { runtimeDir, log, roster } = this.#context;
     const records = startedRecords(runtimeDir);
     const living = records.filter(
-      (record) => record.state !== 'stopping' && record.process && isRunning(record.process),
+      ({ state, process, address }) =>
+        state !== 'stopping' && process && isRunning(process) && !('path' in address && isPinLink(address.path)),
     );
     void stopOrphans(
       runtimeDir,
@@ -64,23 +85,51 @@ export class StartedPool implements Pool {
       this.settings.stopTimeoutMs,
     );
     for (const record of living) {
-      const child = this.#enrol(record);
+      const child = this.#enrol(new Child(record, new Launch(record, this.#context)));
       log.info({ worker: child.name, worker_id: child.id, worker_pid: child.pid }, 'adopted');
+      if (record.answerer) this.#bind(child, new Answerer(record.answerer));
+      this.#records.adopt(child.record());
       if (child.state === 'starting') void this.#fill(child);
+      else if (record.answerer === undefined) this.#inherited.set(child, recordedAtMs(runtimeDir, record));
     }
     // A pool that was scaled keeps its size, rather than draining workers that nobody asked it to.
     this.size = Math.max(this.size, this.#active().length);
+    this.#adoptedAny = roster.ready;
+    roster.checkAnswerers();
+    this.restoreFiles();
   }
 
   async start(): Promise<void> {
     const { roster } = this.#context;
-    const adoptedAny = roster.ready;
     this.#timer = setInterval(() => this.#reconcile(), TICK_MS);
     this.#reconcile();
-    if (adoptedAny) return;
-    const givenUp = () => this.#hopeless || this.#backoff.bootFailures >= BOOT_TRIES_AT_START;
-    await until(() => this.#stopped || this.readyCount >= this.size || givenUp());
+    await Promise.all([...this.#inherited].map(([child, atMs]) => this.#inherit(child, atMs)));
+    if (this.#adoptedAny && roster.ready) return;
+    const givenUp = () =>
+      this.#hopeless || Math.max(this.#backoff.bootFailures, this.#backoff.shortages) >= BOOT_TRIES_AT_START;
+    const isOver = () => this.#stopped || this.readyCount >= this.size || givenUp();
+    if (!(await until(isOver, this.bootLimitMs)) && !roster.ready)
+      throw this.bootError ?? new Error('no worker stayed up for long enough to serve');
     if (this.bootError && (this.#hopeless || !roster.ready)) throw this.bootError;
+  }
+
+  /** The longest that it can take to get workers up, or to find that they cannot boot. */
+  get bootLimitMs(): number {
+    return BOOT_TRIES_AT_START * (this.settings.startTimeoutMs + 10_000);
+  }
+
+  restoreFiles(): void {
+    if (this.#stopped) return;
+    for (const child of this.#children) {
+      // An earlier release's record is evidence by its age, until the answering process is known.
+      if (!this.#inherited.has(child)) this.#save(child);
+      this.#keepReachable(child);
+      try {
+        child.launch.openOutput();
+      } catch (error) {
+        reportFailure(this.#context.onTrouble, `open the output of ${child.name}`, error);
+      }
+    }
   }
 
   get readyCount(): number {
@@ -109,9 +158,10 @@ export class StartedPool implements Pool {
     this.bootError = undefined;
   }
 
-  drain(member: Member, deadlineMs: number): void {
+  drain(given: Member, deadlineMs: number): void {
+    const member = (given as Child).latest;
     member.drainDeadlineMs = Math.min(member.drainDeadlineMs, deadlineMs);
-    if (member.state === 'starting') void this.#retire(member as Child);
+    if (member.state === 'starting') void this.#retire(member);
     else if (member.active) {
       this.#context.log.info({ worker: member.name, sessions: member.load.sessions.open }, 'draining');
       this.#context.roster.setState(member, 'draining');
@@ -135,18 +185,25 @@ export class StartedPool implements Pool {
     this.#stopped = true;
     clearInterval(this.#timer);
     const children = [...this.#children];
-    if (keep) for (const child of children) child.abandon();
-    else await Promise.all(children.map((child) => this.#retire(child)));
+    if (!keep) await Promise.all(children.map((child) => this.#retire(child)));
+    for (const child of keep ? children : []) {
+      if (!this.#inherited.has(child)) this.#save(child);
+      child.launch.abandon();
+      child.answerer?.close();
+      child.pin?.release();
+    }
   }
 
   /** Does not wait out `stop_timeout`. */
   kill(): void {
-    for (const child of this.#children) if (child.state === 'stopping') void child.terminate(0);
+    for (const child of this.#children) if (child.state === 'stopping') void child.launch.terminate(0);
   }
 
   #reconcile(): void {
-    for (const child of this.#children) child.poll();
+    for (const { launch } of this.#children) launch.poll();
+    relayAll([...this.#children].flatMap(({ launch }) => launch.output ?? []));
     if (this.#stopped) return;
+    this.#context.roster.checkAnswerers();
     const now = nowMs();
     const { closeRetryWindowMs } = this.#context.policy();
     this.#health.tick(now);
@@ -192,6 +249,11 @@ export class StartedPool implements Pool {
     } catch (error) {
       if (this.#stopped || error instanceof Dismissed) return;
       this.bootError = error as Error;
+      if (!(error instanceof BootFailure)) {
+        reportFailure(this.#context.onTrouble, 'start a worker', error);
+        this.#backoff.lacked(nowMs());
+        return;
+      }
       this.#backoff.failedToBoot(launchedAtMs, nowMs());
       this.#context.onRestart('boot_failed');
       this.#context.log.error({}, messageOf(error).split('\n')[0]?.replace(' Its last output:', '') ?? '');
@@ -222,87 +284,151 @@ export class StartedPool implements Pool {
     const names = [...this.#children].map(({ name }) => name);
     let number = 1;
     while (names.includes(`worker-${number}`)) number++;
-    const child = this.#enrol({ version: 1, id, name: `worker-${number}`, address, state: 'starting' });
-    child.spawn(this.settings);
+    const record: WorkerRecord = { version: 1, id, name: `worker-${number}`, address, state: 'starting' };
+    const launch = new Launch(record, this.#context);
+    try {
+      // Before it starts, so that no worker ever runs unrecorded.
+      writeRecord(this.#context.runtimeDir, record);
+      launch.openOutput();
+    } catch (error) {
+      removeRecord(this.#context.runtimeDir, record);
+      throw error;
+    }
+    launch.spawn(this.settings);
+    const child = this.#enrol(new Child(record, launch));
+    this.#save(child);
     return child;
   }
 
   async #newAddress(id: string): Promise<Address> {
     if (this.settings.listensOn === 'socket') return { path: workerSocket(this.#context.runtimeDir, id) };
-    for (;;) {
+    for (let tries = 0; tries < PORT_TRIES; tries++) {
       const port = await tryPort('127.0.0.1', 0);
       // A worker that is still booting has not bound its port yet.
       if (![...this.#children].some(({ address }) => 'port' in address && address.port === port))
         return { host: '127.0.0.1', port };
     }
+    throw new BootFailure('no free port was found for a new worker');
   }
 
-  #enrol(record: WorkerRecord): Child {
-    const { runtimeDir, log, roster } = this.#context;
-    const child = new Child(runtimeDir, record, log, (exited) => this.#exited(exited));
+  #enrol(child: Child): Child {
+    child.launch.onExit = () => this.#exited(child);
     this.#children.add(child);
-    roster.add(child);
+    this.#context.roster.add(child);
     return child;
   }
 
+  #bind(child: Child, answerer: Answerer | undefined): void {
+    child.answerer = answerer;
+    child.hidden = answerer === undefined;
+    child.needsConfirming = answerer !== undefined && answerer.record.process.pid !== child.launch.pid;
+  }
+
+  /** Throws a `BootFailure` if the worker is at fault, and any other error if the gateway is. */
   async #boot(child: Child): Promise<void> {
-    const { roster, log, onFirstReply } = this.#context;
-    const { healthPath, startTimeoutMs } = this.settings;
-    const deadlineMs = nowMs() + startTimeoutMs;
-    const fail = async (cause: string) => {
+    const { roster, log } = this.#context;
+    const isWanted = () => child.state !== 'stopping' && !this.#stopped;
+    try {
+      this.#bind(child, await awaitBoot(child, this.settings, this.#context, this.#identification, isWanted));
+    } catch (error) {
+      if (!(error instanceof BootFailure)) throw error;
       await this.#retire(child, 0);
-      const output = child.output.tail.length > 0 ? ` Its last output:\n${child.output.tail.join('\n')}` : '';
-      return new Error(`${child.name} ${cause}.${output}`);
-    };
-    for (let waitMs = 10; ; waitMs = Math.min(100, waitMs + 10)) {
-      const { problem, setCookie } = await probe(child.address, healthPath, Math.max(1, deadlineMs - nowMs()));
-      if (child.state === 'stopping' || this.#stopped)
-        throw new Dismissed(`${child.name} was stopped before it was ready`);
-      if (child.exit !== undefined) throw await fail(`${child.exit}${child.pid ? ' before it was ready' : ''}`);
-      try {
-        if (problem !== undefined && nowMs() >= deadlineMs)
-          throw new Error(`was not ready within workers.start_timeout (${problem})`);
-        if (problem === undefined) onFirstReply(setCookie);
-      } catch (error) {
-        const failure = await fail(messageOf(error));
+      const tail = child.launch.output?.tail ?? [];
+      const output = tail.length > 0 ? ` Its last output:\n${tail.join('\n')}` : '';
+      const failure = new BootFailure(`${child.name} ${error.message}.${output}`);
+      if (error.isFinal) {
         this.#hopeless = !roster.ready;
         this.bootError = failure;
-        throw failure;
       }
-      if (problem === undefined) break;
-      await sleep(waitMs);
+      throw failure;
     }
     this.#tryAgainNow();
     log.info({ worker: child.name, worker_id: child.id, worker_pid: child.pid }, 'ready');
     roster.setState(child, 'ready');
+    this.#keepReachable(child);
+  }
+
+  #inherit(child: Child, atMs: number): Promise<void> {
+    const isWanted = () => !this.#stopped && this.#children.has(child);
+    return inherit(child, atMs, this.#identification, isWanted, {
+      keep: (answerer) => {
+        this.#inherited.delete(child);
+        this.#bind(child, answerer);
+        this.#save(child);
+      },
+      lose: (change) => this.#answererChanged(child, change),
+    });
+  }
+
+  /** The launch goes on, and whatever answers next at its address is a new worker. */
+  #answererChanged(old: Child, change: Change): void {
+    const { roster, log, onRestart } = this.#context;
+    // The exit of the process that the gateway started is reported with its cause, a moment later.
+    const leader = old.launch.process;
+    if (change === 'exited' && !old.needsConfirming && leader && isEnding(leader)) return;
+    const { active } = old;
+    if (old.state !== 'stopping') {
+      log.warn({ worker: old.name, worker_id: old.id }, `${CHANGES[change]}${lostSessions(old)}`);
+      onRestart('exited');
+    }
+    const record = { ...old.record(), id: randomId(), answerer: undefined };
+    const child = new Child({ ...record, state: active ? 'starting' : 'stopping' }, old.launch);
+    old.successor = child;
+    this.#save(child);
+    // The new worker comes first, so that requests wait for it instead of finding no worker at all.
+    this.#enrol(child);
+    this.#forget(old);
+    if (active) void this.#fill(child);
+    else if (old.state === 'draining') void this.#retire(child);
+    roster.remove(old);
   }
 
   async #retire(child: Child, timeoutMs = this.settings.stopTimeoutMs): Promise<void> {
-    if (child.exit !== undefined) return;
+    if (child.launch.exit !== undefined) return;
     this.#context.roster.setState(child, 'stopping');
-    await child.terminate(timeoutMs);
+    await child.launch.terminate(timeoutMs);
   }
 
   #exited(child: Child): void {
     const { roster, log, onRestart } = this.#context;
-    const { open } = child.load.sessions;
-    const lost = open > 0 ? `; its ${open} open session${open > 1 ? 's are' : ' is'} lost` : '';
     const fields = { worker: child.name, worker_id: child.id };
-    if (child.state === 'stopping') log.info(fields, `stopped${lost}`);
-    else if (child.state !== 'starting') {
-      log.error(fields, `${child.exit}${lost}`);
+    if (child.state === 'stopping') log.info(fields, `stopped${lostSessions(child)}`);
+    else if (child.state !== 'starting' || child.isSuccessor) {
+      log.error(fields, `${child.launch.exit}${lostSessions(child)}`);
       this.#backoff.crashed(nowMs() - child.stateSinceMs, nowMs());
-      onRestart('exited');
+      // A successor's predecessor has been counted already.
+      if (child.state !== 'starting') onRestart('exited');
     }
-    this.#children.delete(child);
+    this.#forget(child);
+    this.#records.remove(child.record());
     roster.remove(child);
     // With its replacement in the roster, a new seed waits instead of being refused.
     if (this.#timer && !this.#stopped && child.state !== 'starting') this.#fitSize(nowMs());
   }
 
-  #hasExited(member: Member): boolean {
-    (member as Child).poll();
-    return !this.#context.roster.has(member);
+  #forget(child: Child): void {
+    this.#children.delete(child);
+    this.#inherited.delete(child);
+    child.pin?.release();
+  }
+
+  #hasExited(child: Child): boolean {
+    child.launch.poll();
+    return !this.#context.roster.confirm(child.id);
+  }
+
+  #keepReachable(child: Child): void {
+    const { runtimeDir, log, onRestart, onTrouble } = this.#context;
+    if (!child.pin || !this.#children.has(child) || child.state === 'starting' || child.state === 'stopping') return;
+    try {
+      ensureSubdirectory(workersDir(runtimeDir));
+      if (child.pin.keep()) return;
+      log.error({ worker: child.name }, 'the file of its socket is gone, so it cannot be reached: replacing it');
+      onRestart('unhealthy');
+      void this.#retire(child);
+    } catch (error) {
+      reportFailure(onTrouble, `keep the socket of ${child.name}`, error);
+    }
   }
 
   #active(): Child[] {
@@ -310,13 +436,6 @@ export class StartedPool implements Pool {
   }
 
   #save(child: Child): void {
-    try {
-      child.save();
-    } catch (error) {
-      this.#context.log.error({ worker: child.name }, `cannot update its record: ${messageOf(error)}`);
-    }
+    if (child.launch.exit === undefined) this.#records.save(child.record());
   }
 }
-
-/** A worker was no longer wanted before it was ready, which is no failure. */
-class Dismissed extends Error {}

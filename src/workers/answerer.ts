@@ -1,0 +1,123 @@
+// Proves that the process which was found to answer for a worker still does, and does so alone.
+//
+// A master such as gunicorn's keeps the listening socket and replaces its child, so no connection ever fails and
+// nothing else shows the change. If the child is alive and has no rival at some moment, then it gave every reply that
+// had begun by then. So the check is made when a reply begins, and must be cheap: it reads files of /proc that are kept
+// open. Those stay tied to their process even if its PID is used again, and need no new descriptor.
+import fs from 'node:fs';
+import { nowMs } from '../system/clock.js';
+import { isRunning, type ProcessIdentity, parseStat, sharesOurPids } from '../system/process-identity.js';
+import { childrenFiles, parsePids, statOf, unlessAbsent } from './proc.js';
+import { judgeSibling, type Sibling } from './rivals.js';
+import { type TcpSocket, tcpSockets } from './socket-tables.js';
+
+export interface AnswererRecord {
+  readonly process: ProcessIdentity;
+  readonly image: string;
+  /** Its parent, if that may start another process at the same address. */
+  readonly master?: ProcessIdentity;
+  readonly listeners: string[];
+  /** Where it listens, if on a port, as /proc/net/tcp spells it. */
+  readonly port?: { readonly number: number; readonly host: string };
+}
+
+export type Change = 'exited' | 'rival';
+
+const PORT_CHECK_MS = 1000;
+const buffer = Buffer.allocUnsafe(64 * 1024);
+let portTable: { readAtMs: number; listeners: TcpSocket[] } | undefined;
+
+/** Empty once the process or thread is gone. */
+function reread(fd: number): string {
+  return unlessAbsent(() => buffer.toString('latin1', 0, fs.readSync(fd, buffer, 0, buffer.length, 0))) ?? '';
+}
+
+export class Answerer {
+  readonly record: AnswererRecord;
+  readonly #stat: number | undefined;
+  readonly #childLists: number[] = [];
+  readonly #foundAtMs = nowMs();
+  #siblings = new Map<number, Sibling>();
+  /** The master's children when none of them was in doubt. */
+  #harmlessChildren: string | undefined;
+  #closed = false;
+
+  /** Throws if the gateway is out of descriptors. */
+  constructor(record: AnswererRecord) {
+    this.record = record;
+    const open = (path: string) => unlessAbsent(() => fs.openSync(path, 'r'));
+    try {
+      if (sharesOurPids(record.process)) this.#stat = open(`/proc/${record.process.pid}/stat`);
+      const paths = record.master && isRunning(record.master) ? childrenFiles(record.master.pid) : [];
+      for (const path of paths) {
+        const fd = open(path);
+        if (fd !== undefined) this.#childLists.push(fd);
+      }
+    } catch (error) {
+      this.close();
+      throw error;
+    }
+  }
+
+  /** Undefined if nothing has changed. */
+  change(): Change | undefined {
+    // Rivals first: one that takes over between the two readings shows in the second, as the old process's exit.
+    const hasRival = this.#hasRival();
+    return this.#hasExited() ? 'exited' : hasRival ? 'rival' : undefined;
+  }
+
+  /**
+   * With SO_REUSEPORT any process can start to listen on the same port. Only the table of all sockets shows that,
+   * which is too slow to read for each request, so all workers share one reading a second.
+   */
+  sharesItsPort(): boolean {
+    const { port, listeners } = this.record;
+    if (!port) return false;
+    try {
+      if (!portTable || nowMs() - portTable.readAtMs >= PORT_CHECK_MS)
+        portTable = { readAtMs: nowMs(), listeners: tcpSockets('listening') };
+    } catch {
+      return false;
+    }
+    if (portTable.readAtMs <= this.#foundAtMs) return false;
+    const here = portTable.listeners.filter((socket) => socket.port === port.number && socket.host === port.host);
+    return here.length > 1 && here.some(({ name }) => !listeners.includes(name));
+  }
+
+  close(): void {
+    if (this.#closed) return;
+    this.#closed = true;
+    for (const fd of [this.#stat, ...this.#childLists.splice(0)]) if (fd !== undefined) fs.closeSync(fd);
+  }
+
+  #hasExited(): boolean {
+    const text = this.#stat === undefined || this.#closed ? '' : reread(this.#stat);
+    const stat = text ? parseStat(text) : undefined;
+    if (!stat || stat.exiting || stat.started !== this.record.process.started) return true;
+    // A server that reloads by running its program anew keeps its PID, and loses its memory all the same.
+    return stat.image !== this.record.image && stat.image !== '0';
+  }
+
+  #hasRival(): boolean {
+    const { master, process, listeners, image } = this.record;
+    if (!master) return false;
+    const children = this.#childLists.map(reread).join(' ');
+    if (children === this.#harmlessChildren) return false;
+    const family = { master: master.pid, child: process.pid, listeners };
+    const judge = (pid: number): Sibling => {
+      const known = this.#siblings.get(pid);
+      try {
+        if (known === 'helper' || (known === 'undecided' && statOf(pid)?.image === image)) return known;
+        return judgeSibling(pid, family);
+      } catch {
+        // Out of descriptors. A master's new child is nearly always there to serve, and a wrong answer is the worse risk.
+        return known ?? 'rival';
+      }
+    };
+    const others = parsePids(children).filter((pid) => pid !== process.pid);
+    this.#siblings = new Map(others.map((pid) => [pid, judge(pid)]));
+    const verdicts = [...this.#siblings.values()];
+    this.#harmlessChildren = verdicts.every((verdict) => verdict === 'helper') ? children : undefined;
+    return verdicts.includes('rival');
+  }
+}

@@ -1,0 +1,105 @@
+// Finds the process that answers at an address.
+//
+// Holding the listening socket proves nothing: a master holds it, and so does any helper that the app forks. So the
+// gateway opens a few connections, sends nothing on them, and looks in /proc for who has accepted them. Rivals that
+// accepted none, as they are still starting or lost the race, are found among that process's siblings (rivals.ts).
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { type Address, isLoopback } from '../sessions/worker.js';
+import { HAS_PROC, identify } from '../system/process-identity.js';
+import { sleep } from '../system/wait.js';
+import type { AnswererRecord } from './answerer.js';
+import { allPids, ancestorsOf, childrenOf, LISTS_CHILDREN, openFiles, statOf, withDescendants } from './proc.js';
+import { isMaster, judgeSibling } from './rivals.js';
+import { Sample, type Sockets } from './sample.js';
+
+export type Finding =
+  | { readonly kind: 'one'; readonly answerer: AnswererRecord }
+  | { readonly kind: 'several'; readonly problem: string }
+  /** The system does not show it, and never will. */
+  | { readonly kind: 'hidden'; readonly why: string }
+  /** Nothing accepted a connection in time, or what did has exited. With `lacking`, the gateway had no descriptors. */
+  | { readonly kind: 'none'; readonly lacking?: true };
+
+const ONE_PROCESS_FIX =
+  'Run the server with one process (--workers 1; look in gunicorn.conf.py, GUNICORN_CMD_ARGS, UVICORN_WORKERS and ' +
+  'WEB_CONCURRENCY too), and get more from workers.count or workers.addresses';
+
+const NONE: Finding = { kind: 'none' };
+const hidden = (why: string): Finding => ({ kind: 'hidden', why });
+
+function several(pids: number[]): Finding {
+  const which = pids.length > 1 ? ` (pids ${[...new Set(pids)].sort((a, b) => a - b).join(', ')})` : '';
+  const problem = `has several processes that answer at one address${which}, and each would see only a part of a session`;
+  return { kind: 'several', problem: `${problem}. ${ONE_PROCESS_FIX}` };
+}
+
+/** `leader` is the process that the gateway started, if it did. Throws if the gateway is out of descriptors. */
+export async function findAnswerer(address: Address, timeoutMs: number, leader?: number): Promise<Finding> {
+  if (!isLoopback(address)) return hidden('it is on another host');
+  if (!HAS_PROC) return hidden('this system has no /proc');
+  const sample = new Sample(address);
+  let holders: Map<number, Set<string>>;
+  let sockets: Sockets;
+  try {
+    if (!sample.isListed()) return (await sample.connects()) ? hidden('its socket is not in /proc/net') : NONE;
+    if (!(await sample.take(timeoutMs))) return NONE;
+    sockets = sample.sockets();
+    holders = await holdersOf(sockets.accepted, leader === undefined ? [] : withDescendants(leader), sample);
+    if (holders.size === 0) holders = await holdersOf(sockets.accepted, allPids(), sample);
+    if (holders.size === 0) {
+      const stillOpen = sample.sockets().accepted.some((name) => sockets.accepted.includes(name));
+      return stillOpen && sample.isIntact ? hidden("its process is another user's, or in another container") : NONE;
+    }
+  } finally {
+    sample.close();
+  }
+  // A helper that was forked just now has inherited its parent's connections.
+  const acceptors = [...holders].flatMap(([pid, files]) => {
+    const inherited = ancestorsOf(pid).flatMap((ancestor) => [...(holders.get(ancestor) ?? [])]);
+    return [...files].some((file) => !inherited.includes(file)) ? [pid] : [];
+  });
+  if (acceptors.length === 1) return examine(acceptors[0] ?? 0, sockets, leader);
+  await sleep(200);
+  const lasting = acceptors.filter((pid) => statOf(pid));
+  if (lasting.length > 1) return several(lasting);
+  return lasting.length === 0 && acceptors.length > 2 ? hidden('it starts a process for each connection') : NONE;
+}
+
+function examine(pid: number, sockets: Sockets, leader: number | undefined): Finding {
+  const [identity, stat, files] = [identify(pid), statOf(pid), openFiles(pid)];
+  if (!identity || !stat) return NONE;
+  const parentFiles = openFiles(stat.parent);
+  // The parent's count too, for a master that accepts connections itself and hands them to its child.
+  const listeners = sockets.listeners.filter((name) => files.has(name) || parentFiles.has(name));
+  if (listeners.length === 0) return NONE;
+  if (sockets.port?.sharers.some((name) => !listeners.includes(name))) return several([]);
+  const hasMaster = isMaster({ master: stat.parent, child: pid, listeners });
+  let child = pid;
+  for (const master of pid === leader ? [] : ancestorsOf(pid)) {
+    const family = { master, child, listeners };
+    const holdsSocket = isMaster(family);
+    // Whatever has lost its parent becomes a child of process 1, as the helpers of an earlier worker do.
+    if (master === 1 && !holdsSocket) break;
+    const rivals = childrenOf(master).filter((other) => other !== child && judgeSibling(other, family) === 'rival');
+    if (rivals.length > 0) return several([pid, ...rivals]);
+    if (!holdsSocket) break;
+    child = master;
+  }
+  if (hasMaster && !LISTS_CHILDREN) return hidden('this kernel does not list the children of a process');
+  const isLaunched = leader !== undefined && pid !== leader;
+  const master = pid !== leader && (hasMaster || isLaunched) ? identify(stat.parent) : undefined;
+  const port = sockets.port && { number: sockets.port.number, host: sockets.port.host };
+  return { kind: 'one', answerer: { process: identity, image: stat.image, master, listeners, port } };
+}
+
+async function holdersOf(sockets: string[], pids: number[], sample: Sample): Promise<Map<number, Set<string>>> {
+  const holders = new Map<number, Set<string>>();
+  for (const pid of pids) {
+    const files = pid === process.pid ? undefined : openFiles(pid);
+    const held = sockets.filter((name) => files?.has(name) && sample.isOurs(name, pid));
+    if (held.length > 0) holders.set(pid, new Set(held));
+    // A host can have many thousands of descriptors open, and calls go first.
+    await nextTurn();
+  }
+  return holders;
+}

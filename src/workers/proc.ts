@@ -1,0 +1,62 @@
+// What Linux's /proc says about processes. A process that is gone, or hidden from this user, gives nothing. Any other
+// failure throws, so that a lack of descriptors is never read as a death.
+import fs from 'node:fs';
+import { codeOf } from '../system/log.js';
+import { parseStat, type Stat } from '../system/process-identity.js';
+
+export function unlessAbsent<Result>(read: () => Result): Result | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if (['ENOENT', 'ESRCH', 'EACCES', 'EPERM'].includes(codeOf(error) ?? '')) return undefined;
+    throw error;
+  }
+}
+
+export function allPids(): number[] {
+  return fs.readdirSync('/proc').map(Number).filter(Number.isInteger);
+}
+
+/** Undefined unless the process is running. */
+export function statOf(pid: number): Stat | undefined {
+  return unlessAbsent(() => parseStat(fs.readFileSync(`/proc/${pid}/stat`, 'latin1')));
+}
+
+/** Where its descriptors lead: a path, or a name such as `socket:[inode]`. */
+export function openFiles(pid: number): Set<string> {
+  const numbers = unlessAbsent(() => fs.readdirSync(`/proc/${pid}/fd`)) ?? [];
+  return new Set(numbers.flatMap((fd) => unlessAbsent(() => fs.readlinkSync(`/proc/${pid}/fd/${fd}`)) ?? []));
+}
+
+/** Some kernels are built without the files that list a thread's children. */
+export const LISTS_CHILDREN = fs.existsSync(`/proc/self/task/${process.pid}/children`);
+
+export function childrenFiles(pid: number): string[] {
+  const threads = unlessAbsent(() => fs.readdirSync(`/proc/${pid}/task`)) ?? [];
+  return threads.map((thread) => `/proc/${pid}/task/${thread}/children`);
+}
+
+export function parsePids(text: string): number[] {
+  return (text.match(/\d+/g) ?? []).map(Number);
+}
+
+export function childrenOf(pid: number): number[] {
+  if (!LISTS_CHILDREN) return allPids().filter((other) => statOf(other)?.parent === pid);
+  return childrenFiles(pid).flatMap((path) => parsePids(unlessAbsent(() => fs.readFileSync(path, 'latin1')) ?? ''));
+}
+
+export function withDescendants(pid: number): number[] {
+  return [pid, ...childrenOf(pid).flatMap(withDescendants)];
+}
+
+export function ancestorsOf(pid: number): number[] {
+  const parent = statOf(pid)?.parent;
+  return parent ? [parent, ...ancestorsOf(parent)] : [];
+}
+
+/** On the wall clock, to within some 20 ms. */
+export function startedAtMs({ started }: Pick<Stat, 'started'>): number {
+  const upMs = Number.parseFloat(fs.readFileSync('/proc/uptime', 'latin1')) * 1000;
+  // The kernel gives a start in hundredths of a second since the boot.
+  return Date.now() - upMs + Number(started) * 10;
+}
