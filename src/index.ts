@@ -16,6 +16,8 @@ export interface StartOptions {
   readonly baseDir?: string;
   /** Takes each log line, as JSON. Default: standard output. */
   readonly log?: (line: string) => void;
+  /** As `run --force`: adopt sessions even if their requests may no longer find them under these rules. */
+  readonly force?: boolean;
 }
 
 export interface RunningGateway {
@@ -33,7 +35,7 @@ export async function startGateway(config: ConfigInput, options: StartOptions = 
     parseConfig(config, options.baseDir),
     options.log ? { write: options.log } : standardOutput(),
   );
-  await gateway.start();
+  await gateway.start({ force: options.force });
   return {
     address: formatAddress(gateway.address),
     stopped: gateway.stopped,

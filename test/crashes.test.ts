@@ -89,7 +89,7 @@ test('workers that nobody adopts are stopped, and adopted ones are not', async (
 
 test('clearing up after a gateway does not bring back a runtime directory that was removed meanwhile', () => {
   const { runtimeDir } = newSite();
-  expect(() => lockDirectory(runtimeDir, () => {})).toThrow('ENOENT');
+  expect(() => lockDirectory(runtimeDir)).toThrow('ENOENT');
   expect(() => disown(runtimeDir, [{ id: 'a'.repeat(32) }])).toThrow('ENOENT');
   expect(fs.existsSync(runtimeDir)).toBe(false);
 });

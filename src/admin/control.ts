@@ -1,52 +1,103 @@
 // The control socket: one JSON line asks, and JSON lines answer with progress and then a result or an error.
+//
+// A command such as `drain` may rightly take hours, so it has no deadline. Instead, whoever waits for one checks on a
+// second connection that the gateway still answers at all.
 import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
 import { createInterface } from 'node:readline';
 import { codeOf, messageOf } from '../system/log.js';
 import { controlSocket } from '../system/paths.js';
+import { spendReserve } from '../system/reserve.js';
+import { restoreSocket } from '../system/unix-sockets.js';
+import { settlesWithin, sleep } from '../system/wait.js';
 
 export type Command =
   | { command: 'status' }
+  | { command: 'ping' }
   | { command: 'stop'; keepWorkers: boolean; timeoutMs?: number }
   | { command: 'release'; hash: string; fence: boolean }
   | { command: 'drain' | 'restart'; workers: string[]; deadlineMs?: number }
   | { command: 'scale'; count: number; deadlineMs?: number }
   | { command: 'leave'; deadlineMs?: number }
   | { command: 'survey'; topic: string }
-  | { command: 'reload' };
+  | { command: 'reload'; force?: boolean };
 
 export type Progress = (message: string) => void;
 export type Handler = (command: Command, progress: Progress) => Promise<unknown>;
 
+const MAX_COMMAND_BYTES = 64 * 1024;
+const MAX_UNREAD_PROGRESS_BYTES = 64 * 1024;
+const MAX_CONNECTIONS = 256;
+/** For a caller to send its command, and to go on reading its answer. */
+const CALLER_TIMEOUT_MS = 10_000;
+const PING_EVERY_MS = 2000;
+const PING_TIMEOUT_MS = 10_000;
+/** A gateway that has run out of descriptors frees a few within a second. */
+const STATUS_RETRY_MS = 2500;
+
 export class NotRunning extends Error {}
 
+/** The gateway closed the connection without an answer. */
+class Dropped extends Error {}
+
 export interface ControlServer {
+  /** Makes the socket's file again if it has vanished. */
+  restore(): Promise<void>;
   close(): void;
+}
+
+function serveCaller(socket: net.Socket, handle: Handler): void {
+  const send = (message: object) => socket.writable && socket.write(`${JSON.stringify(message)}\n`);
+  const finish = (message: object) => {
+    send(message);
+    socket.setTimeout(CALLER_TIMEOUT_MS, () => socket.destroy()).destroySoon();
+  };
+  const giveUp = (error: string) => {
+    socket.off('data', read).pause();
+    finish({ error });
+  };
+  const deadline = setTimeout(giveUp, CALLER_TIMEOUT_MS, 'no command came in time').unref();
+  let text = '';
+  const read = async (piece: string) => {
+    text += piece;
+    const end = text.indexOf('\n');
+    if (end < 0) return text.length > MAX_COMMAND_BYTES ? giveUp('the command is too long') : undefined;
+    socket.off('data', read);
+    clearTimeout(deadline);
+    const tell = (progress: string) => socket.writableLength < MAX_UNREAD_PROGRESS_BYTES && send({ progress });
+    try {
+      finish({ result: (await handle(JSON.parse(text.slice(0, end)), tell)) ?? null });
+    } catch (error) {
+      finish({ error: messageOf(error) });
+    }
+  };
+  socket
+    .setEncoding('utf8')
+    .on('data', read)
+    .on('error', () => {})
+    .on('close', () => clearTimeout(deadline))
+    .unref();
 }
 
 /** Call it under the directory's lock, as it replaces whatever socket is there. */
 export async function serveControl(runtimeDir: string, handle: Handler): Promise<ControlServer> {
   const path = controlSocket(runtimeDir);
-  const server = net.createServer((socket) => {
-    const send = (message: object) => socket.writable && socket.write(`${JSON.stringify(message)}\n`);
-    socket.on('error', () => {}).unref();
-    createInterface({ input: socket })
-      .on('error', () => {})
-      .once('line', async (line) => {
-        try {
-          send({ result: (await handle(JSON.parse(line), (progress) => send({ progress }))) ?? null });
-        } catch (error) {
-          send({ error: messageOf(error) });
-        }
-        socket.end();
-      });
-  });
+  const server = net.createServer((socket) => serveCaller(socket, handle)).on('error', () => {});
+  server.maxConnections = MAX_CONNECTIONS;
+  const restore = async (): Promise<void> => {
+    if (fs.existsSync(path)) return;
+    try {
+      await restoreSocket(server, path);
+    } catch (error) {
+      if (spendReserve(runtimeDir, error)) return restore();
+      throw error;
+    }
+    fs.chmodSync(path, 0o600);
+  };
   fs.rmSync(path, { force: true });
-  await once(server.listen({ path, exclusive: true }), 'listening');
-  server.on('error', () => {});
-  fs.chmodSync(path, 0o600);
-  return { close: () => void server.close() };
+  await restore();
+  return { restore, close: () => void server.close() };
 }
 
 export async function ask<Result>(
@@ -54,7 +105,53 @@ export async function ask<Result>(
   command: Command,
   progress: Progress = () => {},
 ): Promise<Result> {
-  const socket = net.connect(controlSocket(runtimeDir));
+  // Only a command that changes nothing can be sent again.
+  const retryUntilMs = performance.now() + (command.command === 'status' ? STATUS_RETRY_MS : 0);
+  for (;;) {
+    try {
+      return await whileAnswering(runtimeDir, (signal) => converse<Result>(runtimeDir, command, progress, signal));
+    } catch (error) {
+      if (!(error instanceof Dropped) || performance.now() >= retryUntilMs) throw error;
+      await sleep(100);
+    }
+  }
+}
+
+/** Waits for as long as the gateway shows signs of life, and throws once it does not. The signal calls the wait off. */
+export async function whileAnswering<Result>(
+  runtimeDir: string,
+  wait: (signal: AbortSignal) => Promise<Result>,
+): Promise<Result> {
+  const over = new AbortController();
+  const watch = async (): Promise<never> => {
+    for (;;) {
+      await sleep(PING_EVERY_MS, undefined, { signal: over.signal });
+      // An error is a sign of life too. An earlier release does not know this command, and says so.
+      const ping = converse(runtimeDir, { command: 'ping' }, () => {}, over.signal).catch(() => {});
+      if (await settlesWithin(ping, PING_TIMEOUT_MS)) continue;
+      throw new Error(
+        `the gateway on ${runtimeDir} does not answer: its process is suspended or stuck. ` +
+          'If it comes back, it may still carry out this command.',
+      );
+    }
+  };
+  try {
+    return await Promise.race([wait(over.signal), watch()]);
+  } finally {
+    over.abort();
+  }
+}
+
+async function converse<Result>(
+  runtimeDir: string,
+  command: Command,
+  progress: Progress,
+  signal: AbortSignal,
+): Promise<Result> {
+  const socket = net.connect(controlSocket(runtimeDir)).on('error', () => {});
+  const hangUp = () => socket.destroy();
+  signal.addEventListener('abort', hangUp);
+  socket.on('close', () => signal.removeEventListener('abort', hangUp));
   try {
     await once(socket, 'connect');
   } catch (error) {
@@ -70,8 +167,10 @@ export async function ask<Result>(
       if ('error' in message) throw new Error(message.error);
       progress(message.progress);
     }
+  } catch (error) {
+    if (!['ECONNRESET', 'EPIPE'].includes(codeOf(error) ?? '')) throw error;
   } finally {
     socket.destroy();
   }
-  throw new Error('the gateway exited before it had answered');
+  throw new Dropped('the gateway exited before it had answered, or is out of file descriptors');
 }

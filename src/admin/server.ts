@@ -9,6 +9,7 @@ import type { Session } from '../sessions/lifecycle.js';
 import { CAUSE_TEXT } from '../sessions/refusals.js';
 import type { Address } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
+import { restoreSocket } from '../system/unix-sockets.js';
 import { METRICS_TYPE, type Measures, renderMetrics } from './metrics.js';
 import type { Found, Overview, Sample } from './status.js';
 
@@ -40,6 +41,13 @@ export class AdminServer {
   readonly #source: AdminSource;
   readonly #samples: Sample[] = [];
   readonly #server: http.Server;
+  /** Read at the start, so that the page needs no descriptor later, and stays this release's through an upgrade. */
+  readonly #page = new Map<string, Reply>(
+    Object.entries(PAGE_FILES).map(([path, [file, type]]) => [
+      path,
+      [200, type, fs.readFileSync(new URL(`page/${file}`, import.meta.url))],
+    ]),
+  );
   #timer: NodeJS.Timeout | undefined;
 
   constructor(source: AdminSource) {
@@ -59,13 +67,20 @@ export class AdminServer {
       response.writeHead(status, { ...SAFE_FIELDS, 'content-type': type }).end(body);
     });
     this.#server.maxConnections = 256;
+    // Otherwise a client that does not read its reply would hold one of those for ever.
+    this.#server.timeout = 30_000;
   }
 
   async listen(address: Address): Promise<void> {
     await once(this.#server.listen({ ...address, exclusive: true }), 'listening');
     this.#server.on('error', () => {});
-    this.#timer = setInterval(() => void this.#sample(), SAMPLE_MS);
+    this.#timer = setInterval(() => void this.#sample().catch(() => {}), SAMPLE_MS);
     await this.#sample();
+  }
+
+  /** Makes its Unix socket's file again if that has vanished. */
+  restore(path: string): Promise<void> {
+    return restoreSocket(this.#server, path);
   }
 
   close(): void {
@@ -97,8 +112,8 @@ export class AdminServer {
     if (token !== undefined && !presents(headers.authorization, token)) {
       return [401, 'text/plain', 'Give admin.token as a Bearer token, or as the password.\n'];
     }
-    const page = Object.hasOwn(PAGE_FILES, path) ? PAGE_FILES[path] : undefined;
-    if (page) return [200, page[1], await fs.promises.readFile(new URL(`page/${page[0]}`, import.meta.url))];
+    const page = this.#page.get(path);
+    if (page) return page;
     if (path === '/metrics') return [200, METRICS_TYPE, await renderMetrics(await this.#source.measures())];
     if (path === '/owner') return this.#owner(new URLSearchParams(query).get('id') ?? '');
     if (path !== '/status') return [404, 'text/plain', 'Not found.\n'];

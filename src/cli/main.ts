@@ -57,7 +57,8 @@ export async function main(args: string[]): Promise<number> {
         throw error instanceof Error ? error : new Error(`${message}\nSee session-gateway --help.`);
       })
       .parseAsync();
-    return 0;
+    // `run` reports its own failure.
+    return Number(process.exitCode ?? 0);
   } catch (error) {
     note(`error: ${messageOf(error)}`);
     return 1;

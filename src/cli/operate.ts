@@ -1,6 +1,6 @@
 // What the commands that change a running gateway share.
 import type { Argv } from 'yargs';
-import { ask, type Command } from '../admin/control.js';
+import { ask, type Command, whileAnswering } from '../admin/control.js';
 import { directoryHolder } from '../owners/directory-lock.js';
 import { isRunning } from '../system/process-identity.js';
 import { until } from '../system/wait.js';
@@ -29,7 +29,8 @@ export async function operate(options: GlobalOptions & { json?: boolean }, comma
 export async function askToExit<Result>(runtimeDir: string, command: Command): Promise<Result> {
   const holder = directoryHolder(runtimeDir);
   const result = await ask<Result>(runtimeDir, command, note);
-  await until(() => !holder || directoryHolder(runtimeDir)?.pid !== holder.pid);
+  const hasLetGo = () => !holder || directoryHolder(runtimeDir)?.pid !== holder.pid;
+  await whileAnswering(runtimeDir, (signal) => until(() => signal.aborted || hasLetGo()));
   // Its exit follows the lock's release at once, unless it is a program that uses the library.
   await until(() => !holder || !isRunning(holder), 2000);
   return result;

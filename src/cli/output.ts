@@ -12,7 +12,11 @@ export function printJson(value: unknown, oneLine = false): void {
 
 /** For what is not the command's result, so that it stays out of a pipe. */
 export function note(text: string): void {
-  process.stderr.write(`${text.split('\n').map(printable).join('\n')}\n`);
+  process.stderr.write(printableLines(text));
+}
+
+export function printableLines(text: string): string {
+  return `${text.split('\n').map(printable).join('\n')}\n`;
 }
 
 type Row = (string | number)[];

@@ -1,11 +1,36 @@
+import { Outlet } from '../system/outlet.js';
 import { configFlags, configSource } from './config-flags.js';
 import { command } from './options.js';
+import { printableLines } from './output.js';
+
+/** Reports the failure, and sees to it that the process exits even if nobody reads its output. */
+async function finish(output: Outlet, failure: Error | undefined): Promise<void> {
+  const errors = new Outlet(process.stderr.fd);
+  await output.flush();
+  if (failure) {
+    process.exitCode = 1;
+    errors.write(printableLines(`error: ${failure.message}`));
+    await errors.flush();
+  }
+  // This timer fires only if something else holds the process open.
+  setInterval(() => {
+    // Node's own exit would wait for a write that blocks.
+    if (output.isWriting || errors.isWriting) process.kill(process.pid, 'SIGKILL');
+    if (process.stderr.writableLength > 0) process.exit();
+  }, 1000).unref();
+  output.close();
+  errors.close();
+}
 
 export const run = command({
   command: 'run',
   describe: 'Run the gateway and its workers in the foreground',
   builder: (yargs) =>
     configFlags(yargs)
+      .option('force', {
+        type: 'boolean',
+        describe: 'Adopt sessions even if their requests may no longer find them under these rules',
+      })
       .example('$0 run', 'Use gateway.yaml')
       .example('$0 run --workers 4 --preset starlette -- uvicorn app:app --uds {socket}', 'Use no file'),
   async handler(flags) {
@@ -27,10 +52,9 @@ export const run = command({
         void gateway.stop();
       });
     }
-    await gateway.start().catch(() => {});
+    await gateway.start({ force: flags.force }).catch(() => {});
     const failure = await gateway.stopped;
     await stopWatching?.();
-    await output.flush();
-    if (failure) throw failure;
+    await finish(output.outlet, failure);
   },
 });

@@ -13,6 +13,8 @@ export async function obey(gateway: Gateway, command: Command, progress: Progres
   switch (command.command) {
     case 'status':
       return gateway.status();
+    case 'ping':
+      return null;
     case 'stop': {
       const inFlight = gateway.roster.list().reduce((sum, { load }) => sum + load.inFlight, 0);
       if (inFlight > 0) progress(`waiting for ${plural(inFlight, 'request')} in progress`);
@@ -23,7 +25,7 @@ export async function obey(gateway: Gateway, command: Command, progress: Progres
     case 'release':
       return gateway.keeper?.release(command.hash, command.fence);
     case 'reload':
-      return gateway.reload();
+      return gateway.reload(command.force);
     case 'drain':
       return gateway.operations.drain(command.workers, command.deadlineMs ?? Infinity, progress);
     case 'scale':

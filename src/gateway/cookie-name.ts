@@ -1,8 +1,9 @@
 import fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { probedCookieName } from '../rules/read-reply.js';
-import { readIfPresent, replaceFile } from '../system/files.js';
-import { type Log, messageOf } from '../system/log.js';
+import { readIfPresent } from '../system/files.js';
+import { KeptFile } from '../system/kept-file.js';
+import type { Log } from '../system/log.js';
 
 const FILE = 'cookie-name';
 
@@ -14,33 +15,36 @@ export function storedCookieName(runtimeDir: string): string | undefined {
 export class CookieName {
   value: string | undefined;
   readonly #configured: boolean;
-  readonly #path: string;
+  readonly #file: KeptFile;
   readonly #log: Log;
   readonly #onLearned: () => void;
 
   constructor(configured: string | undefined, runtimeDir: string, log: Log, onLearned: () => void) {
     this.value = configured;
     this.#configured = configured !== undefined;
-    this.#path = join(runtimeDir, FILE);
+    this.#file = new KeptFile(join(runtimeDir, FILE));
     this.#log = log;
     this.#onLearned = onLearned;
   }
 
   /** New workers may be another app, so the name carries over only with adopted ones. */
-  restore(adoptedWorkers: boolean): void {
-    if (adoptedWorkers) this.value ??= storedCookieName(dirname(this.#path));
-    else fs.rmSync(this.#path, { force: true });
+  takeOver(adoptedWorkers: boolean): void {
+    if (!adoptedWorkers) fs.rmSync(this.#file.path, { force: true });
+    const stored = storedCookieName(dirname(this.#file.path));
+    if (stored === undefined) return;
+    this.value ??= stored;
+    this.#file.set(stored);
+  }
+
+  restore(): void {
+    this.#file.restore();
   }
 
   learn(name: string): void {
     if (this.value !== undefined) return;
     this.value = name;
     this.#log.info({ cookie: name }, "learned the session cookie's name");
-    try {
-      replaceFile(this.#path, name);
-    } catch (error) {
-      this.#log.error({}, `cannot store the cookie's name: ${messageOf(error)}`);
-    }
+    this.#file.set(name);
     this.#onLearned();
   }
 

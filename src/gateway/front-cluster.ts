@@ -2,15 +2,20 @@ import fs from 'node:fs';
 import type { Config } from '../config/config.js';
 import type { FrontNews, Primary } from '../front/front.js';
 import type { Address } from '../sessions/worker.js';
+import { hashOfInstalledCode, MIXED_RELEASES, RUNNING_CODE } from '../system/installed-code.js';
 import { messageOf } from '../system/log.js';
-import { sleep } from '../system/wait.js';
+import { settlesWithin, sleep } from '../system/wait.js';
 import { FrontProcess } from './front-process.js';
 import type { Fronts } from './fronts.js';
+import { LocalFront } from './local-front.js';
 import type { LogSink } from './logger.js';
-import { type Order, packConfig } from './messages.js';
+import { type Order, packConfig, unpackConfig } from './messages.js';
 
 /** A front that is stuck must not hang a report or a reload. */
 const ORDER_TIMEOUT_MS = 3000;
+/** Between tries to start a front. */
+const FIRST_PAUSE_MS = 250;
+const LONGEST_PAUSE_MS = 2000;
 
 /** Several fronts on one port, each replaced when it exits. */
 export class FrontCluster implements Fronts {
@@ -19,6 +24,7 @@ export class FrontCluster implements Fronts {
   readonly #processes = new Set<FrontProcess>();
   readonly #listening = new Set<FrontProcess>();
   #latest!: { config: string; address: Address; news: FrontNews };
+  #standIn: LocalFront | undefined;
   #stopping = false;
 
   constructor(primary: Primary, sink: LogSink) {
@@ -31,31 +37,35 @@ export class FrontCluster implements Fronts {
     await Promise.all(Array.from({ length: config.fronts }, () => this.#start()));
   }
 
-  configure(config: Config): Promise<void> {
+  async configure(config: Config): Promise<void> {
     this.#latest.config = packConfig(config);
-    return this.#orderAll({ order: 'configure', config: this.#latest.config }, ORDER_TIMEOUT_MS);
+    await this.#standIn?.configure(config);
+    await this.#orderAll({ order: 'configure', config: this.#latest.config }, ORDER_TIMEOUT_MS);
   }
 
   tell(news: FrontNews): void {
     if (this.#latest) this.#latest.news = news;
+    this.#standIn?.tell(news);
     for (const front of this.#listening) front.outbox.post(['news', news]);
   }
 
-  report(): Promise<void> {
-    return this.#orderAll({ order: 'report' }, ORDER_TIMEOUT_MS);
+  async report(): Promise<void> {
+    await this.#standIn?.report();
+    await this.#orderAll({ order: 'report' }, ORDER_TIMEOUT_MS);
   }
 
   pids(): number[] {
-    return [...this.#listening].flatMap(({ pid }) => pid ?? []);
+    return this.#standIn?.pids() ?? [...this.#listening].flatMap(({ pid }) => pid ?? []);
   }
 
   drain(): Promise<void> {
     this.#stopping = true;
-    return this.#orderAll({ order: 'drain' });
+    return this.#standIn?.drain() ?? this.#orderAll({ order: 'drain' });
   }
 
   async close(): Promise<void> {
     this.#stopping = true;
+    await this.#standIn?.close();
     await this.#orderAll({ order: 'close' }, ORDER_TIMEOUT_MS);
     await Promise.all([...this.#processes].map((front) => front.kill()));
     if (this.#latest && 'path' in this.#latest.address) fs.rmSync(this.#latest.address.path, { force: true });
@@ -82,18 +92,42 @@ export class FrontCluster implements Fronts {
   }
 
   async #replace(what: string): Promise<void> {
-    for (let problem = what; !this.#stopping; await sleep(250)) {
-      this.#primary.log.error({}, `${problem}; starting another`);
+    const { log } = this.#primary;
+    let lastProblem: string | undefined;
+    if (!this.#stopping) log.error({}, `${what}; starting another`);
+    for (
+      let pauseMs = FIRST_PAUSE_MS;
+      !this.#stopping && !this.#standIn;
+      pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)
+    ) {
       try {
-        return await this.#start();
+        if (hashOfInstalledCode() === RUNNING_CODE) return await this.#start();
+        this.#primary.onTrouble('release', MIXED_RELEASES);
+        if (this.#processes.size === 0) return await this.#serveHere();
       } catch (error) {
-        problem = `a front could not start (${messageOf(error)})`;
+        const problem = `a front could not start (${messageOf(error)}); trying on`;
+        if (problem !== lastProblem && !this.#stopping) log.error({}, problem);
+        lastProblem = problem;
       }
+      await sleep(pauseMs, undefined, { ref: false });
     }
+  }
+
+  /** With no front left and none to be had from disk, the primary serves with the code that it has loaded. */
+  async #serveHere(): Promise<void> {
+    const { config, address, news } = this.#latest;
+    this.#standIn = new LocalFront(this.#primary);
+    try {
+      await this.#standIn.listen(unpackConfig(config), address, news);
+    } catch (error) {
+      this.#standIn = undefined;
+      throw error;
+    }
+    this.#primary.log.warn({}, 'no front is left, so the primary serves requests itself');
   }
 
   async #orderAll(order: Order, timeoutMs?: number): Promise<void> {
     const all = Promise.allSettled([...this.#listening].map((front) => front.order(order)));
-    await (timeoutMs === undefined ? all : Promise.race([all, sleep(timeoutMs, undefined, { ref: false })]));
+    await (timeoutMs === undefined ? all : settlesWithin(all, timeoutMs));
   }
 }

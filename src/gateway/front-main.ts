@@ -1,6 +1,7 @@
 // The program of a front in a process of its own. It exits with its primary, as cluster workers do.
 
 import { RemoteDesk } from '../sessions/remote-desk.js';
+import { CODE_VARIABLE, MIXED_RELEASES, RUNNING_CODE } from '../system/installed-code.js';
 import { messageOf } from '../system/log.js';
 import { Outbox } from '../system/outbox.js';
 import { LocalFront } from './local-front.js';
@@ -9,9 +10,16 @@ import { type Order, type ToFront, type ToPrimary, unpackConfig } from './messag
 
 const REPORT_MS = 1000;
 
-const outbox = new Outbox<ToPrimary>((batch) => process.send?.(batch, () => {}));
+/** Past this, the primary is stalled, and log lines are dropped. Other messages are bounded by the connections. */
+const MAX_UNSENT_BATCHES = 1000;
+
+let unsentBatches = 0;
+const outbox = new Outbox<ToPrimary>((batch) => {
+  unsentBatches++;
+  process.send?.(batch, () => unsentBatches--);
+});
 const desk = new RemoteDesk((message) => outbox.post(message));
-const log = createLogger('info', { write: (line) => outbox.post(['log', line]) });
+const log = createLogger('info', { write: (line) => unsentBatches < MAX_UNSENT_BATCHES && outbox.post(['log', line]) });
 const front = new LocalFront({
   desk,
   log,
@@ -43,5 +51,12 @@ process.on('message', (batch: ToFront[]) => {
 });
 // A terminal sends these to the whole group, and the primary decides the order of stopping.
 for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {});
-setInterval(() => void front.report(), REPORT_MS).unref();
-outbox.post(['hello']);
+if (process.env[CODE_VARIABLE] === undefined) {
+  // The primary is of a release that does not compare code. It would replace a front that exits four times a second,
+  // but it waits for one that never says hello, and sends it nothing.
+  log.error({}, `this front will not serve: ${MIXED_RELEASES}`);
+} else {
+  // The reports are also how the primary knows that this process is not stuck.
+  setInterval(() => void front.report(), REPORT_MS).unref();
+  outbox.post(['hello', RUNNING_CODE]);
+}

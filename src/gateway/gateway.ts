@@ -1,3 +1,4 @@
+import { sep } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { type ControlServer, serveControl } from '../admin/control.js';
 import { History } from '../admin/history.js';
@@ -5,6 +6,7 @@ import type { AdminServer } from '../admin/server.js';
 import type { Status } from '../admin/status.js';
 import { changesWorkers, keysThatNeedARestart } from '../config/changes.js';
 import type { Config } from '../config/config.js';
+import { keysThatRename } from '../config/naming.js';
 import type { FrontNews, Primary } from '../front/front.js';
 import { Tally } from '../front/tally.js';
 import type { DirectoryLock } from '../owners/directory-lock.js';
@@ -12,6 +14,7 @@ import { compileRules } from '../rules/rules.js';
 import { type Address, formatAddress } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import { Troubles } from '../system/troubles.js';
+import { SocketRelay } from '../system/unix-sockets.js';
 import { until } from '../system/wait.js';
 import { AttachedPool } from '../workers/attached-pool.js';
 import { createPool } from '../workers/create-pool.js';
@@ -31,6 +34,9 @@ import { createLogger, type LogSink } from './logger.js';
 import { checkAddress, listenError, takeDirectory } from './premises.js';
 import { presetHints } from './preset-hints.js';
 import { adminSource, statusOf } from './report.js';
+import { guardSessions } from './rules-guard.js';
+import { RulesRecord } from './rules-record.js';
+import { Upkeep } from './upkeep.js';
 import { Warden } from './warden.js';
 
 export interface StopOptions {
@@ -69,12 +75,17 @@ export class Gateway {
   readonly #sink: LogSink;
   readonly #cookieName: CookieName;
   readonly #warden: Warden;
+  readonly #rulesRecord: RulesRecord;
   readonly #loadConfig: (() => Config) | undefined;
   readonly startedAt = new Date().toISOString();
   #lock: DirectoryLock | undefined;
+  #upkeep: Upkeep | undefined;
+  #relay: SocketRelay | undefined;
   #control: ControlServer | undefined;
   #admin: AdminServer | undefined;
-  #frontsConfigured: Promise<void> | undefined;
+  #reloading: Promise<unknown> = Promise.resolve();
+  #adopted = false;
+  #rulesAccepted = false;
   #listening = false;
   #starting: Promise<void> | undefined;
   #stopping: Promise<void> | undefined;
@@ -89,7 +100,8 @@ export class Gateway {
     this.log = createLogger(config.log.level, sink);
     this.history = new History(this.log);
     this.troubles = new Troubles(this.log);
-    this.#warden = new Warden(config.runtimeDir);
+    this.#warden = new Warden(config.runtimeDir, this.roster);
+    this.#rulesRecord = new RulesRecord(config.runtimeDir, this.log);
     this.#cookieName = new CookieName(config.cookieName, config.runtimeDir, this.log, () => this.#tellFronts());
     this.stopped = new Promise((resolve) => {
       this.#onStopped = resolve;
@@ -121,19 +133,19 @@ export class Gateway {
   }
 
   /** Resolves once it listens, or was stopped meanwhile. If it fails, all that it started is stopped first. */
-  async start(): Promise<void> {
-    let adopted = false;
+  async start({ force = false } = {}): Promise<void> {
     try {
-      this.#starting = this.#takeOver();
+      this.#starting = this.#takeOver(force);
       await this.#starting;
-      adopted = this.roster.ready;
       if (!this.isStopping) await Promise.all([this.pool.start(), this.host?.joined()]);
+      // Only now are the other hosts' sessions known.
+      if (!this.isStopping && this.host) await this.#acceptRules(force);
       if (this.isStopping) return;
       this.#starting = this.#listen();
       await this.#starting;
     } catch (error) {
       // A mistake in the new gateway's file must not cost the sessions that it was to take over.
-      await this.stop({ keepWorkers: adopted || (this.roster.ready && !this.keeper), timeoutMs: 0 }, error as Error);
+      await this.stop({ keepWorkers: this.#adopted, timeoutMs: 0 }, error as Error);
       throw error;
     }
   }
@@ -158,36 +170,44 @@ export class Gateway {
   }
 
   /** Takes up the file as it is now, or throws and changes nothing. Says what it did. */
-  async reload(): Promise<string> {
+  reload(force = false): Promise<string> {
+    const reloaded = this.#reloading.then(() => this.#reload(force));
+    this.#reloading = reloaded.catch(() => {});
+    return reloaded;
+  }
+
+  async #reload(force: boolean): Promise<string> {
     if (!this.#loadConfig) throw new Error('this gateway was started without a config file');
-    if (!this.keeper || this.isStopping) throw new Error('the gateway is starting or stopping');
+    if (!this.keeper || !this.#upkeep || !this.#rulesAccepted || this.isStopping)
+      throw new Error('the gateway is starting or stopping');
     const before = this.config;
     const config = this.#loadConfig();
     const keys = keysThatNeedARestart(before, config);
     if (keys.length > 0) {
       throw new Error(
         `changing ${keys.join(', ')} needs a restart of the gateway, so nothing was changed. ` +
-          'With "stop --keep-workers" and then "run", no session is lost.',
+          'With "stop --keep-workers" and then "run", the sessions are adopted, if their requests still name them.',
       );
     }
-    if (isDeepStrictEqual(before, config)) {
-      await this.#frontsConfigured;
-      return 'The configuration in force is that of the file.';
-    }
-    if (config.workers.kind === 'started') this.#warden.post(config.workers);
+    if (isDeepStrictEqual(before, config)) return 'The configuration in force is that of the file.';
+    const recordRules = this.#rulesRecord.prepare(config);
+    const forced = await guardSessions(this, keysThatRename(before.rules, config.rules), 'reload', force);
+    if (this.isStopping) throw new Error('the gateway is stopping');
+    if (forced) this.log.warn({}, forced);
+    recordRules();
+    if (config.workers.kind === 'started') this.#warden.post(config.workers, this.#upkeep.directoryFd);
     this.config = config;
     this.log.level = config.log.level;
     for (const warning of config.warnings) this.log.warn({}, warning);
     this.pool.configure(config.workers);
     this.keeper.configure(config);
     if (config.fleet) this.host?.port.setCertificate(config.fleet);
-    this.#frontsConfigured = this.fronts?.configure(config);
-    await this.#frontsConfigured;
+    await this.fronts?.configure(config);
     const rest = changesWorkers(before, config)
       ? '; running workers keep their command and environment until "restart"'
       : '';
     this.log.info({}, `reloaded${rest}`);
-    return `Reloaded${rest}.`;
+    return `Reloaded${rest}.${forced ? ` Note that ${forced}.` : ''}`;
   }
 
   #poolContext(): PoolContext {
@@ -206,24 +226,73 @@ export class Gateway {
     };
   }
 
-  async #takeOver(): Promise<void> {
+  /** Throws if the last gateway read requests differently, and sessions depend on that. */
+  #checkRules(force: boolean): Promise<string | undefined> {
+    return guardSessions(this, this.#rulesRecord.keysChangedIn(this.config), 'run', force);
+  }
+
+  async #acceptRules(force: boolean): Promise<void> {
+    const forced = await this.#checkRules(force);
+    if (forced) this.log.warn({}, forced);
+    this.#rulesRecord.prepare(this.config)();
+    this.#rulesAccepted = true;
+  }
+
+  /** The path of a Unix socket in the runtime directory. */
+  #pathInside(address: Address | undefined): string | undefined {
+    return address && 'path' in address && address.path.startsWith(this.config.runtimeDir + sep)
+      ? address.path
+      : undefined;
+  }
+
+  #startUpkeep(lock: DirectoryLock): Upkeep {
+    const { runtimeDir } = this.config;
+    return new Upkeep(runtimeDir, lock, {
+      restorers: {
+        'the control socket': () => this.#control?.restore(),
+        'the public socket': () => this.#relay?.restore(),
+        'the admin socket': () => {
+          const path = this.#pathInside(this.adminAddress);
+          return path === undefined ? undefined : this.#admin?.restore(path);
+        },
+        'its warden': () => this.#warden.restore(),
+        "the cookie's name": () => this.#cookieName.restore(),
+        'its record of the rules': () => this.#rulesRecord.restore(),
+        "the workers' files": () => this.pool.restoreFiles?.(),
+      },
+      onTrouble: this.troubles.report,
+      onRemoved: () => {
+        const error = new Error(
+          `the runtime_dir ${runtimeDir} was removed, so the gateway and its workers have stopped`,
+        );
+        this.log.error({}, `the runtime_dir ${runtimeDir} was removed`);
+        void this.stop({}, error);
+      },
+      onSuperseded: () =>
+        void this.stop({ keepWorkers: true, timeoutMs: 0 }, new Error(`another gateway has taken over ${runtimeDir}`)),
+    });
+  }
+
+  async #takeOver(force: boolean): Promise<void> {
     const { config, pool, roster, log } = this;
     const { workers, runtimeDir } = config;
     for (const warning of config.warnings) log.warn({}, warning);
-    this.#lock = await takeDirectory(runtimeDir, () => {
-      const error = new Error(`${runtimeDir} was removed, or another gateway has taken it over`);
-      void this.stop({ keepWorkers: true, timeoutMs: 0 }, error);
-    });
+    this.#lock = await takeDirectory(runtimeDir, log, () => this.isStopping);
+    this.#upkeep = this.#startUpkeep(this.#lock);
     this.address = await checkAddress('listen', config.listen);
     this.adminAddress = config.admin && (await checkAddress('admin.listen', config.admin.listen));
     if (config.fleet) await checkAddress('fleet.listen', config.fleet.listen);
-    if (workers.kind === 'started') this.#warden.post(workers);
+    if (workers.kind === 'started') this.#warden.post(workers, this.#upkeep.directoryFd);
+    // If the records cannot be read, there may be workers to keep.
+    this.#adopted = true;
     pool.adopt();
-    this.#cookieName.restore(roster.ready);
+    this.#adopted = roster.ready;
+    this.#cookieName.takeOver(roster.ready);
     this.keeper =
       workers.kind === 'attached' && pool instanceof AttachedPool
         ? new AttachedKeeper(config, workers.socketDir, roster, log, (id) => pool.discover(id))
         : new LedgerKeeper(config, roster, log, this.troubles.report, this.history);
+    await (config.fleet ? this.#checkRules(force) : this.#acceptRules(force));
     if (config.fleet && this.keeper instanceof LedgerKeeper) {
       const ledger = this.keeper.desk;
       const report = (topic: string) => hostReport(this, ledger, topic);
@@ -264,6 +333,9 @@ export class Gateway {
     await this.fronts.listen(config, this.address, this.#news()).catch((error) => {
       throw listenError('listen', this.address, error);
     });
+    const path = this.#pathInside(this.address);
+    if (path !== undefined) this.#relay = new SocketRelay(path);
+    this.#upkeep?.round();
     this.#listening = true;
     const fields = { listen: formatAddress(this.address), workers: this.roster.list().length, preset: config.preset };
     log.info({ ...fields, admin: this.adminAddress && formatAddress(this.adminAddress) }, 'listening');
@@ -278,6 +350,7 @@ export class Gateway {
       this.keeper?.configure({ ...this.config, policy: { ...this.config.policy, queueTimeoutMs: 0 } });
       const { host } = this;
       if (host) host.fleet.stopping = true;
+      this.#relay?.close();
       let drained = false;
       void (this.fronts?.drain() ?? Promise.resolve()).then(() => {
         drained = true;
@@ -286,6 +359,8 @@ export class Gateway {
       await until(() => (drained && !host?.fleet.hasFiniteGuests) || this.#hurry, patienceMs, 5);
       await this.fronts?.close();
       host?.close();
+      // Without their records, no gateway could adopt them.
+      if (this.#upkeep?.isRemoved) keepWorkers = false;
       const stopping = this.pool.stop(keepWorkers);
       if (this.#hurry) this.hurry();
       await stopping;
@@ -296,6 +371,7 @@ export class Gateway {
       log.error({}, `while stopping: ${messageOf(error)}`);
       throw error;
     } finally {
+      this.#upkeep?.stop();
       this.#admin?.close();
       this.#control?.close();
       this.#lock?.release();

@@ -1,12 +1,9 @@
 import { createRequire } from 'node:module';
-import { type DestinationStream, destination, type Logger, pino, stdTimeFunctions } from 'pino';
+import { type DestinationStream, type Logger, pino, stdTimeFunctions } from 'pino';
 import type { PrettyOptions } from 'pino-pretty';
 import type { LogLevel } from '../config/config.js';
+import { Outlet } from '../system/outlet.js';
 import { printable } from '../system/text.js';
-import { until } from '../system/wait.js';
-
-/** Lines past this are dropped: a reader that stalls must not stall the gateway. */
-const MAX_UNWRITTEN_BYTES = 16 * 1024 * 1024;
 
 export type LogSink = DestinationStream;
 
@@ -16,13 +13,7 @@ export function createLogger(level: LogLevel, sink: LogSink): Logger {
 }
 
 /** Standard output: readable on a terminal, and JSON lines otherwise. */
-export function standardOutput(): LogSink & { flush(): Promise<void> } {
-  const out = destination({ fd: 1, sync: false, maxLength: MAX_UNWRITTEN_BYTES });
-  out.on('error', () => {});
-  let drained = true;
-  out.on('drain', () => {
-    drained = true;
-  });
+export function standardOutput(): LogSink & { outlet: Outlet } {
   const options: PrettyOptions = {
     singleLine: true,
     translateTime: 'SYS:HH:MM:ss',
@@ -33,11 +24,10 @@ export function standardOutput(): LogSink & { flush(): Promise<void> } {
   const pretty = process.stdout.isTTY
     ? createRequire(import.meta.url)('pino-pretty').prettyFactory(options)
     : undefined;
-  return {
-    write(line) {
-      drained = false;
-      out.write(pretty ? pretty(line) : line);
-    },
-    flush: async () => void (await until(() => drained, 1000, 5)),
-  };
+  const format = (line: string): string => (pretty ? pretty(line) : line);
+  const outlet = new Outlet(1, (count) => {
+    const msg = `dropped ${count} lines of this log, as they were not read in time`;
+    return format(`${JSON.stringify({ level: 'warn', time: new Date().toISOString(), msg })}\n`);
+  });
+  return { write: (line) => outlet.write(format(line)), outlet };
 }

@@ -10,7 +10,8 @@ import type { TroubleKind } from '../system/troubles.js';
 
 export type ToPrimary =
   | TicketMessage
-  | ['hello']
+  // With the hash of the front's code.
+  | ['hello', string]
   | ['cookie', string]
   | ['trouble', TroubleKind, string]
   | ['unread', Unread]

@@ -4,6 +4,7 @@ import type { Config } from '../config/config.js';
 import { directoryHolder, lockDirectory } from '../owners/directory-lock.js';
 import type { Log } from '../system/log.js';
 import { isRunning } from '../system/process-identity.js';
+import { withReserve } from '../system/reserve.js';
 import { fingerprint } from '../workers/fingerprint.js';
 import { disown, startedRecords, stopOrphans } from '../workers/processes.js';
 import { readRecords, type WorkerRecord } from '../workers/records.js';
@@ -27,7 +28,7 @@ export function livingWorkers(runtimeDir: string): WorkerRecord[] {
 export async function releaseOffline(config: Config, hash: string, fence: boolean): Promise<void> {
   const roster = new Roster();
   for (const { id, name, address } of livingWorkers(config.runtimeDir)) roster.add(new Member(id, name, address));
-  const lock = lockDirectory(config.runtimeDir, () => {});
+  const lock = lockDirectory(config.runtimeDir);
   // The closer's pauses between tries do not hold a process open by themselves.
   const keepAlive = setInterval(() => {}, 1000);
   try {
@@ -42,11 +43,11 @@ export async function releaseOffline(config: Config, hash: string, fence: boolea
 /** Stops the workers that a gateway left behind, and gives their number. */
 export async function stopOffline(runtimeDir: string): Promise<number> {
   if (!fs.existsSync(runtimeDir)) return 0;
-  const lock = lockDirectory(runtimeDir, () => {});
+  const lock = lockDirectory(runtimeDir);
   const records = startedRecords(runtimeDir);
   const running = records.filter((record) => record.process && isRunning(record.process)).length;
   try {
-    disown(runtimeDir, records);
+    withReserve(runtimeDir, () => disown(runtimeDir, records));
   } finally {
     lock.release();
   }

@@ -1,11 +1,13 @@
 // What must be in order before any worker starts: the runtime directory and the ports.
 import fs from 'node:fs';
-import net from 'node:net';
 import { dirname } from 'node:path';
-import { type DirectoryLock, DirectoryLocked, lockDirectory } from '../owners/directory-lock.js';
+import { type DirectoryLock, DirectoryLocked, hasLockFile, lockDirectory, STALE_MS } from '../owners/directory-lock.js';
 import { type Address, formatAddress } from '../sessions/worker.js';
-import { codeOf, messageOf } from '../system/log.js';
-import { tryPort } from '../system/ports.js';
+import { networkFileSystem } from '../system/file-systems.js';
+import { codeOf, type Log, messageOf } from '../system/log.js';
+import { controlSocket } from '../system/paths.js';
+import { checkPort, tryPort } from '../system/ports.js';
+import { isListenedOn } from '../system/unix-sockets.js';
 import { sleep } from '../system/wait.js';
 
 /** A killed gateway's fronts hold its port, and a warden its lock, for a moment. */
@@ -26,18 +28,58 @@ async function patiently<Result>(
   }
 }
 
+async function tryLock(runtimeDir: string, stoppedHeartbeatMs?: number): Promise<DirectoryLock> {
+  // A gateway whose lock was removed a moment ago has not written it again yet.
+  if (!hasLockFile(runtimeDir) && (await isListenedOn(controlSocket(runtimeDir))))
+    throw new DirectoryLocked(
+      `another gateway is already running on ${runtimeDir}. Stop it, or use another runtime_dir.`,
+    );
+  return lockDirectory(runtimeDir, stoppedHeartbeatMs);
+}
+
+/** A holder whose PID means nothing here is watched until its heartbeat either goes on or has gone stale. */
+async function waitForLock(runtimeDir: string, log: Log, isCalledOff: () => boolean): Promise<DirectoryLock> {
+  let first: { heartbeatMs: number; seenAtMs: number } | undefined;
+  for (;;) {
+    const stopped = first && performance.now() - first.seenAtMs > STALE_MS ? first.heartbeatMs : undefined;
+    try {
+      return await patiently(
+        () => tryLock(runtimeDir, stopped),
+        (error) => error instanceof DirectoryLocked && error.heartbeatMs === undefined,
+      );
+    } catch (error) {
+      const heartbeatMs = error instanceof DirectoryLocked ? error.heartbeatMs : undefined;
+      if (heartbeatMs === undefined || (first && first.heartbeatMs !== heartbeatMs) || isCalledOff()) throw error;
+      if (!first) {
+        log.warn(
+          {},
+          `${runtimeDir} was locked in another container or before a reboot: ` +
+            `waiting up to ${STALE_MS / 1000} s to see whether that gateway still runs`,
+        );
+      }
+      first ??= { heartbeatMs, seenAtMs: performance.now() };
+      await sleep(100);
+    }
+  }
+}
+
 /** It is private to its user, since a session ID can be a credential. */
-export async function takeDirectory(runtimeDir: string, onLost: () => void): Promise<DirectoryLock> {
+export async function takeDirectory(runtimeDir: string, log: Log, isCalledOff: () => boolean): Promise<DirectoryLock> {
   try {
     fs.mkdirSync(runtimeDir, { recursive: true, mode: 0o700 });
     const { uid, mode } = fs.statSync(runtimeDir);
     if (uid !== process.getuid?.()) throw new Error('it belongs to another user');
     if (mode & 0o1000) throw new Error('it is a shared directory. Name a directory inside it');
     fs.chmodSync(runtimeDir, 0o700);
-    return await patiently(
-      () => lockDirectory(runtimeDir, onLost),
-      (error) => error instanceof DirectoryLocked,
-    );
+    const network = networkFileSystem(runtimeDir);
+    if (network) {
+      log.warn(
+        {},
+        `the runtime_dir ${runtimeDir} is on ${network}, a network file system, where its lock cannot be relied on ` +
+          'and every stall of the server stalls the gateway. Put it on a local disk',
+      );
+    }
+    return await waitForLock(runtimeDir, log, isCalledOff);
   } catch (error) {
     throw error instanceof DirectoryLocked
       ? error
@@ -70,16 +112,16 @@ export async function checkAddress(key: string, address: Address): Promise<Addre
 }
 
 async function vacant(address: Address): Promise<Address> {
-  if ('port' in address) return { host: address.host, port: await tryPort(address.host, address.port) };
+  if ('port' in address) {
+    if (address.port === 0) return { host: address.host, port: await tryPort(address.host, 0) };
+    await checkPort(address.host, address.port);
+    return address;
+  }
   const stats = fs.lstatSync(address.path, { throwIfNoEntry: false });
   if (!fs.existsSync(dirname(address.path))) throw new Error('its directory does not exist');
   if (!stats) return address;
   if (!stats.isSocket()) throw new Error('a file that is no socket is in the way');
-  const refused = await new Promise<boolean>((resolve) => {
-    const socket = net.connect(address.path, () => resolve(!socket.destroy()));
-    socket.on('error', (error) => resolve(codeOf(error) === 'ECONNREFUSED'));
-  });
-  if (!refused) throw Object.assign(new Error(), { code: 'EADDRINUSE' });
+  if (await isListenedOn(address.path)) throw Object.assign(new Error(), { code: 'EADDRINUSE' });
   fs.unlinkSync(address.path);
   return address;
 }

@@ -1,42 +1,68 @@
-// The warden's program, which runs once its gateway is gone.
+// The warden's program, which runs once its gateway is gone. That gateway may have been of an earlier release, which
+// passed neither a list of workers nor the open directory.
 import fs from 'node:fs';
 import { DirectoryLocked, directoryHolder, lockDirectory } from '../owners/directory-lock.js';
+import { isDirectoryGone } from '../system/file-systems.js';
 import { readIfPresent } from '../system/files.js';
-import { isRunning } from '../system/process-identity.js';
+import { identify, isRunning } from '../system/process-identity.js';
 import { sleep } from '../system/wait.js';
 import { disown, startedRecords, stopOrphans } from '../workers/processes.js';
-import { wardenFile } from './warden.js';
+import { type WorkerRecord, workerFile } from '../workers/records.js';
+import { type KnownWorker, wardenFile } from './warden.js';
 
-const [runtimeDir = '', token, orphanTimeoutMs, stopTimeoutMs] = process.argv.slice(2);
+const [runtimeDir = '', token, orphanTimeoutMs, stopTimeoutMs, known] = process.argv.slice(2);
 const deadlineMs = performance.now() + Number(orphanTimeoutMs);
-const records = startedRecords(runtimeDir);
+const directoryFd = known === undefined ? undefined : 3;
 
+const isRemoved = () =>
+  directoryFd === undefined ? !fs.existsSync(runtimeDir) : isDirectoryGone(runtimeDir, directoryFd);
 const isRelieved = () => ![token, undefined].includes(readIfPresent(wardenFile(runtimeDir)));
 
-/** False while a new gateway may be adopting the workers. */
-function takeThem(): boolean {
-  if (!fs.existsSync(runtimeDir)) return true;
-  const anyAlive = records.some((record) => !record.process || isRunning(record.process));
-  if (anyAlive && performance.now() < deadlineMs) return false;
+function findWorkers(): WorkerRecord[] {
+  const read = startedRecords(runtimeDir);
+  // The records in a new directory at the same path are another gateway's.
+  const recorded = isRemoved() ? [] : read;
+  const unrecorded = (JSON.parse(known ?? '[]') as KnownWorker[])
+    .filter(([id]) => !recorded.some((record) => record.id === id))
+    .map(([id, pid, started]): WorkerRecord => {
+      const found = pid === undefined ? undefined : identify(pid);
+      const leader = found?.started === started ? found : undefined;
+      return { version: 1, id, name: id.slice(0, 8), address: { path: '' }, state: 'stopping', process: leader };
+    });
+  return [...recorded, ...unrecorded];
+}
+
+/** The workers to stop, or undefined while a new gateway may still adopt them. */
+function orphansAmong(workers: WorkerRecord[]): WorkerRecord[] | undefined {
+  if (isRemoved()) return workers;
+  // The new gateway cannot have adopted a worker whose record was removed.
+  if (isRelieved()) return workers.filter(({ id }) => !fs.existsSync(workerFile(runtimeDir, id, 'json')));
+  const anyAlive = workers.some((record) => !record.process || isRunning(record.process));
+  if (anyAlive && performance.now() < deadlineMs) return undefined;
   try {
-    const lock = lockDirectory(runtimeDir, () => {});
+    const lock = lockDirectory(runtimeDir);
     try {
-      if (isRelieved()) return false;
-      disown(runtimeDir, records);
+      if (isRelieved()) return undefined;
+      disown(runtimeDir, workers);
     } finally {
       lock.release();
     }
   } catch (error) {
     // A full disk is no reason to leave them running.
-    return !(error instanceof DirectoryLocked) && directoryHolder(runtimeDir) === undefined;
+    if (error instanceof DirectoryLocked || directoryHolder(runtimeDir)) return undefined;
   }
-  return true;
+  return workers;
 }
 
-while (!isRelieved()) {
-  if (takeThem()) {
-    await stopOrphans(runtimeDir, records, Number(stopTimeoutMs));
-    break;
+let workers: WorkerRecord[] | undefined;
+let orphans: WorkerRecord[] | undefined;
+while (!orphans) {
+  try {
+    workers ??= findWorkers();
+    orphans = orphansAmong(workers);
+  } catch {
+    // A read that fails says nothing about the workers, so the warden looks again.
   }
-  await sleep(100);
+  if (!orphans) await sleep(100);
 }
+await stopOrphans(runtimeDir, orphans, Number(stopTimeoutMs));

@@ -1,53 +1,116 @@
+// The warden stops the workers if the gateway goes and no other adopts them.
+//
+// Until then it is a shell that waits on a pipe, which costs next to nothing; only when the pipe breaks does it become a
+// Node process. The runtime directory may be gone by then, so the shell is also told who the workers are, and holds the
+// directory open as descriptor 3. Its program is read from disk at that moment and may be another release's, so
+// arguments are only ever added at the end.
 import { type ChildProcess, spawn } from 'node:child_process';
 import type { Socket } from 'node:net';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { randomId } from '../sessions/ids.js';
 import type { StartedSettings } from '../sessions/pool-settings.js';
-import { replaceFile } from '../system/files.js';
+import { KeptFile } from '../system/kept-file.js';
+import { identify } from '../system/process-identity.js';
+import { withReserve } from '../system/reserve.js';
+import type { Member, Roster } from '../workers/roster.js';
 
 const PROGRAM = fileURLToPath(new URL('./warden-main.js', import.meta.url));
+/** Each line lists the workers anew, and an empty line dismisses the warden. */
+const SCRIPT = 'w=[]; while read -r line; do [ -n "$line" ] || exit; w=$line; done; exec "$0" "$@" "$w"';
+
+/** A worker's ID, with its PID and start time once it has them. */
+export type KnownWorker = [id: string, pid?: number, started?: string];
 
 /** Names the warden in charge. Any other finds that out, and exits. */
 export function wardenFile(runtimeDir: string): string {
   return join(runtimeDir, 'warden');
 }
 
-/**
- * Stops the workers if the gateway goes and no other adopts them. Until then it is a shell that waits on a pipe,
- * which costs next to nothing; only when the pipe breaks does it become a Node process.
- */
 export class Warden {
   readonly #runtimeDir: string;
-  #shell: ChildProcess | undefined;
+  readonly #roster: Roster;
+  readonly #token = randomId();
+  readonly #file: KeptFile;
+  readonly #known = new WeakMap<Member, KnownWorker>();
+  /** Undefined while no warden is wanted. */
+  #orders: { args: string[]; directoryFd: number } | undefined;
+  #shell: { process: ChildProcess; args: string; told: string } | undefined;
 
-  constructor(runtimeDir: string) {
+  constructor(runtimeDir: string, roster: Roster) {
     this.#runtimeDir = runtimeDir;
+    this.#roster = roster;
+    this.#file = new KeptFile(wardenFile(runtimeDir));
+    // A worker enters the roster just before it is started, and has its PID a moment later.
+    roster.onChange(() => queueMicrotask(() => this.#quietly(() => this.#tell())));
   }
 
-  post({ orphanTimeoutMs, stopTimeoutMs }: StartedSettings): void {
-    const token = randomId();
-    const args = [process.execPath, PROGRAM, this.#runtimeDir, token, String(orphanTimeoutMs), String(stopTimeoutMs)];
-    replaceFile(wardenFile(this.#runtimeDir), token);
-    const shell = spawn('/bin/sh', ['-c', 'read dismissed || exec "$0" "$@"', ...args], {
-      detached: true,
-      cwd: '/',
-      stdio: ['pipe', 'ignore', 'ignore'],
-    });
-    shell.on('error', () => {}).unref();
-    (shell.stdin as Socket | null)?.on('error', () => {}).unref();
-    this.dismiss();
-    this.#shell = shell;
+  /** Takes charge from any earlier warden. What cannot be done now is left to `restore`, which says why. */
+  post({ orphanTimeoutMs, stopTimeoutMs }: StartedSettings, directoryFd: number): void {
+    const args = [process.execPath, PROGRAM, this.#runtimeDir, this.#token, `${orphanTimeoutMs}`, `${stopTimeoutMs}`];
+    this.#orders = { args, directoryFd };
+    this.#file.set(this.#token);
+    this.#quietly(() => this.restore());
+  }
+
+  /** Replaces a shell that was killed or has old orders, and a file that has vanished. */
+  restore(): void {
+    if (!this.#orders) return;
+    if (this.#shell?.args !== this.#orders.args.join()) this.#start(this.#orders.args, this.#orders.directoryFd);
+    this.#tell();
+    withReserve(this.#runtimeDir, () => this.#file.restore());
   }
 
   /** The workers stay: the wait for a new gateway starts now. */
   alert(): void {
-    this.#shell?.stdin?.destroy();
-    this.#shell = undefined;
+    this.#shell?.process.stdin?.end();
+    this.#shell = this.#orders = undefined;
   }
 
   dismiss(): void {
-    this.#shell?.stdin?.end('\n');
-    this.#shell = undefined;
+    this.#shell?.process.stdin?.end('\n');
+    this.#shell = this.#orders = undefined;
+  }
+
+  #start(args: string[], directoryFd: number): void {
+    const shell = spawn('/bin/sh', ['-c', SCRIPT, ...args], {
+      detached: true,
+      cwd: '/',
+      stdio: ['pipe', 'ignore', 'ignore', directoryFd],
+    });
+    shell.on('error', () => {}).unref();
+    if (shell.pid === undefined) throw new Error('/bin/sh could not be started');
+    (shell.stdin as Socket).on('error', () => {}).unref();
+    shell.once('exit', () => {
+      if (this.#shell?.process === shell) this.#shell = undefined;
+    });
+    this.#shell?.process.stdin?.end('\n');
+    this.#shell = { process: shell, args: args.join(), told: '' };
+  }
+
+  #tell(): void {
+    const shell = this.#shell;
+    // A shell that is not reading is told at a later round, rather than having every list queued for it.
+    if (!shell || shell.process.stdin?.writableLength) return;
+    const line = JSON.stringify([...this.#roster.all()].map((member) => this.#describe(member)));
+    if (line !== shell.told) shell.process.stdin?.write(`${line}\n`);
+    shell.told = line;
+  }
+
+  #describe(member: Member): KnownWorker {
+    const { id, pid } = member;
+    if (pid !== undefined && !this.#known.has(member)) {
+      const started = identify(pid)?.started;
+      if (started !== undefined) this.#known.set(member, [id, pid, started]);
+    }
+    return this.#known.get(member) ?? [id];
+  }
+
+  #quietly(action: () => void): void {
+    try {
+      action();
+    } catch {
+      // `restore` is called every second, and its caller reports a failure that lasts.
+    }
   }
 }

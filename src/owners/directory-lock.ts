@@ -1,80 +1,139 @@
+// Makes one process the only writer of a runtime directory.
+//
+// Holders are numbered files in lock/, and the next number is taken with link(), since racing to replace a stale lock
+// can have several winners. The newest number is never removed, so a slow racer cannot win with an old one.
+//
+// A holder that shares our PIDs is alive if its process is. One in another container, or from before a reboot, is alive
+// while it keeps touching its heartbeat. On a network file system the heartbeat's time is cached and proves nothing, so a
+// holder on another machine counts as alive until it has released the lock.
 import fs from 'node:fs';
+import { hostname } from 'node:os';
 import { join } from 'node:path';
 import lockfile from 'proper-lockfile';
 import { randomId } from '../sessions/ids.js';
-import { ensureSubdirectory } from '../system/files.js';
+import { networkFileSystem } from '../system/file-systems.js';
+import { ensureSubdirectory, readIfPresent } from '../system/files.js';
 import { codeOf } from '../system/log.js';
 import { identify, isRunning, type ProcessIdentity, sharesOurPids } from '../system/process-identity.js';
+import { withReserve } from '../system/reserve.js';
 
-const STALE_MS = 10_000;
+export const STALE_MS = 10_000;
 
-export class DirectoryLocked extends Error {}
+export class DirectoryLocked extends Error {
+  /** The time of the holder's last heartbeat, if that is the only sign that it lives. */
+  readonly heartbeatMs: number | undefined;
 
-export interface DirectoryLock {
-  release(): void;
+  constructor(message: string, heartbeatMs?: number) {
+    super(message);
+    this.heartbeatMs = heartbeatMs;
+  }
 }
 
-function generations(directory: string): number[] {
-  const names = fs.existsSync(directory) ? fs.readdirSync(directory) : [];
-  return names
-    .filter((name) => /^\d+$/.test(name))
-    .map(Number)
-    .sort((a, b) => a - b);
+/** Earlier releases wrote no `host` and no `boot`. */
+interface Holder extends ProcessIdentity {
+  readonly host?: string;
+  readonly boot?: string;
 }
 
-function holderOf(path: string): ProcessIdentity | undefined {
-  let holder: ProcessIdentity;
+function lockFiles(runtimeDir: string): string {
+  return join(runtimeDir, 'lock');
+}
+
+function generations(runtimeDir: string): number[] {
   try {
-    holder = JSON.parse(fs.readFileSync(path, 'utf8'));
+    const names = fs.readdirSync(lockFiles(runtimeDir)).filter((name) => /^\d+$/.test(name));
+    return names.map(Number).sort((a, b) => a - b);
+  } catch (error) {
+    if (codeOf(error) === 'ENOENT') return [];
+    throw error;
+  }
+}
+
+function pathOf(runtimeDir: string, generation: number): string {
+  return join(lockFiles(runtimeDir), String(generation));
+}
+
+function bootId(): string | undefined {
+  return readIfPresent('/proc/sys/kernel/random/boot_id')?.trim();
+}
+
+function isOnThisMachine({ host, boot, scope }: Holder): boolean {
+  return host === hostname() || (boot ?? scope.split(' ')[0]) === bootId();
+}
+
+/** The holder of one generation if it lives, and the error that says so. A read that fails throws. */
+function livingHolder(
+  runtimeDir: string,
+  generation: number,
+  stoppedHeartbeatMs?: number,
+): { holder: Holder; refusal: DirectoryLocked } | undefined {
+  const path = pathOf(runtimeDir, generation);
+  const text = readIfPresent(path);
+  let holder: Holder;
+  try {
+    holder = JSON.parse(text ?? '');
+    if (typeof holder.scope !== 'string') return undefined;
   } catch {
+    // A released lock is empty.
     return undefined;
   }
-  // A PID means nothing in another container or on another host; there, only the heartbeat can tell.
-  const alive = sharesOurPids(holder)
-    ? isRunning(holder)
-    : lockfile.checkSync(path, { stale: STALE_MS, realpath: false });
-  return alive ? holder : undefined;
+  const alive = (where: string, advice: string, heartbeatMs?: number) => {
+    const message = `another gateway (pid ${holder.pid}${where}) is already running on ${runtimeDir}. ${advice}`;
+    return { holder, refusal: new DirectoryLocked(message, heartbeatMs) };
+  };
+  const advice = 'Stop it, or use another runtime_dir.';
+  if (sharesOurPids(holder)) return isRunning(holder) ? alive('', advice) : undefined;
+  const network = networkFileSystem(runtimeDir);
+  if (network && !isOnThisMachine(holder)) {
+    return alive(
+      ` on ${holder.host ?? 'another machine'}`,
+      `That directory is on ${network}: give each machine a runtime_dir on a local disk. ` +
+        `If the other machine is gone for good, remove ${lockFiles(runtimeDir)}.`,
+    );
+  }
+  const heartbeatMs = fs.statSync(`${path}.lock`, { throwIfNoEntry: false })?.mtimeMs;
+  if (heartbeatMs === undefined || heartbeatMs === stoppedHeartbeatMs || heartbeatMs < Date.now() - STALE_MS)
+    return undefined;
+  return alive(' in another container or on another machine', advice, heartbeatMs);
 }
 
 /** The process that holds a runtime directory now. */
 export function directoryHolder(runtimeDir: string): ProcessIdentity | undefined {
-  const directory = join(runtimeDir, 'lock');
-  const newest = generations(directory).at(-1);
-  return newest === undefined ? undefined : holderOf(join(directory, String(newest)));
+  return livingHolder(runtimeDir, generations(runtimeDir).at(-1) ?? 0)?.holder;
 }
 
-/**
- * Makes this process the only writer of a runtime directory. Holders are numbered, and the next number is taken
- * with link(), since racing to replace a stale lock can have several winners. The newest number is never
- * removed, so a slow racer cannot win with an old one.
- */
-export function lockDirectory(runtimeDir: string, onLost: () => void): DirectoryLock {
-  const directory = join(runtimeDir, 'lock');
-  ensureSubdirectory(directory);
+/** False in a new directory, and in one whose lock has been removed. */
+export function hasLockFile(runtimeDir: string): boolean {
+  return generations(runtimeDir).length > 0;
+}
+
+/** Throws DirectoryLocked if it has a holder. `stoppedHeartbeatMs` is a heartbeat that the caller has seen stand still. */
+export function lockDirectory(runtimeDir: string, stoppedHeartbeatMs?: number): DirectoryLock {
+  const holder = JSON.stringify({ ...identify(process.pid), host: hostname(), boot: bootId() });
+  return new DirectoryLock(runtimeDir, holder, acquire(runtimeDir, holder, stoppedHeartbeatMs));
+}
+
+function acquire(runtimeDir: string, holder: string, stoppedHeartbeatMs?: number): number {
+  withReserve(runtimeDir, () => ensureSubdirectory(lockFiles(runtimeDir)));
   for (;;) {
-    const newest = generations(directory).at(-1) ?? 0;
-    const holder = holderOf(join(directory, String(newest)));
-    if (holder) {
-      throw new DirectoryLocked(
-        `another gateway (pid ${holder.pid}) is already running on ${runtimeDir}. Stop it, or use another runtime_dir.`,
-      );
-    }
-    const path = join(directory, String(newest + 1));
-    if (!link(path)) continue;
-    const all = generations(directory);
+    const newest = generations(runtimeDir).at(-1) ?? 0;
+    const living = livingHolder(runtimeDir, newest, stoppedHeartbeatMs);
+    if (living) throw living.refusal;
+    if (!withReserve(runtimeDir, () => link(pathOf(runtimeDir, newest + 1), holder))) continue;
+    const all = generations(runtimeDir);
     if (all.at(-1) !== newest + 1) continue;
-    for (const older of all.slice(0, -1)) {
-      fs.rmSync(join(directory, String(older)), { force: true });
-      fs.rmSync(join(directory, `${older}.lock`), { force: true, recursive: true });
+    for (const older of all.slice(0, -1).map((generation) => pathOf(runtimeDir, generation))) {
+      fs.rmSync(older, { force: true });
+      fs.rmSync(`${older}.lock`, { force: true, recursive: true });
     }
-    return hold(path, () => generations(directory).at(-1) !== newest + 1, onLost);
+    return newest + 1;
   }
 }
 
-function link(path: string): boolean {
+function link(path: string, holder: string): boolean {
   const scratch = `${path}.${randomId()}.tmp`;
   try {
-    fs.writeFileSync(scratch, JSON.stringify(identify(process.pid)), { mode: 0o600 });
+    fs.writeFileSync(scratch, holder, { mode: 0o600 });
     fs.linkSync(scratch, path);
     return true;
   } catch (error) {
@@ -85,30 +144,69 @@ function link(path: string): boolean {
   }
 }
 
-function hold(path: string, isSuperseded: () => boolean, onLost: () => void): DirectoryLock {
-  let stopHeartbeat = () => {};
-  const beat = () => {
+export class DirectoryLock {
+  readonly #runtimeDir: string;
+  readonly #holder: string;
+  #generation: number;
+  #stopHeartbeat: (() => void) | undefined;
+
+  constructor(runtimeDir: string, holder: string, generation: number) {
+    this.#runtimeDir = runtimeDir;
+    this.#holder = holder;
+    this.#generation = generation;
     try {
-      stopHeartbeat = lockfile.lockSync(path, { stale: STALE_MS, update: 2000, realpath: false, onCompromised });
+      this.#beat();
     } catch {
-      // Without a heartbeat, the PID still guards the directory within this host.
+      // Without a heartbeat, the PID still guards the directory within this host. `restore` tries again.
     }
-  };
-  // A long stall also counts as compromised. Only a newer holder, or the directory's removal, really is.
-  const onCompromised = () => {
-    stopHeartbeat = () => {};
-    if (isSuperseded()) onLost();
-    else beat();
-  };
-  beat();
-  return {
-    release() {
-      try {
-        stopHeartbeat();
-        fs.truncateSync(path);
-      } catch {
-        // The directory is gone, and the lock with it.
-      }
-    },
-  };
+  }
+
+  get #path(): string {
+    return pathOf(this.#runtimeDir, this.#generation);
+  }
+
+  /** Whether another process has taken the directory. Throws if that cannot be found out just now. */
+  isSuperseded(): boolean {
+    const newest = generations(this.#runtimeDir).at(-1);
+    if (newest === undefined) return false;
+    // After lock/ is removed the numbers start again, so the same number can be another holder's.
+    return newest !== this.#generation || (readIfPresent(this.#path) ?? this.#holder) !== this.#holder;
+  }
+
+  /** Takes the lock again if its file has vanished, and keeps its heartbeat going. */
+  restore(): void {
+    if (!fs.existsSync(this.#path)) {
+      this.#endHeartbeat();
+      this.#generation = acquire(this.#runtimeDir, this.#holder);
+    }
+    if (!this.#stopHeartbeat) this.#beat();
+  }
+
+  release(): void {
+    try {
+      if (readIfPresent(this.#path) === this.#holder) fs.truncateSync(this.#path);
+    } catch {
+      // The lock is then free once this process has exited.
+    }
+    this.#endHeartbeat();
+  }
+
+  #beat(): void {
+    fs.rmSync(`${this.#path}.lock`, { force: true, recursive: true });
+    // The library also calls a lock compromised after a long stall. Only `isSuperseded` tells whether it is lost.
+    const onCompromised = () => {
+      this.#stopHeartbeat = undefined;
+    };
+    const options = { stale: STALE_MS, update: 2000, realpath: false, onCompromised };
+    this.#stopHeartbeat = withReserve(this.#runtimeDir, () => lockfile.lockSync(this.#path, options));
+  }
+
+  #endHeartbeat(): void {
+    try {
+      this.#stopHeartbeat?.();
+    } catch {
+      // A heartbeat that cannot be removed goes stale.
+    }
+    this.#stopHeartbeat = undefined;
+  }
 }

@@ -11,3 +11,15 @@ export async function until(condition: () => boolean, timeoutMs = Infinity, ever
   }
   return true;
 }
+
+/** Whether the promise was fulfilled or rejected in time. The wait does not hold the process open. */
+export function settlesWithin(promise: Promise<unknown>, timeoutMs: number): Promise<boolean> {
+  return new Promise((resolve) => {
+    const timer = setTimeout(resolve, timeoutMs, false).unref();
+    const settled = () => {
+      clearTimeout(timer);
+      resolve(true);
+    };
+    promise.then(settled, settled);
+  });
+}

@@ -1,0 +1,30 @@
+import fs from 'node:fs';
+import { readIfPresent, replaceFile } from './files.js';
+
+/** A small file whose contents are held in memory, so that it can be written again if it vanishes or a write fails. */
+export class KeptFile {
+  readonly path: string;
+  #text: string | undefined;
+  #written = false;
+
+  constructor(path: string) {
+    this.path = path;
+  }
+
+  /** Never throws. If the write fails, `restore` tries again and says why. */
+  set(text: string): void {
+    this.#text = text;
+    this.#written = false;
+    try {
+      this.restore();
+    } catch {
+      // The contents hold in memory.
+    }
+  }
+
+  restore(): void {
+    if (this.#text === undefined || (this.#written && fs.existsSync(this.path))) return;
+    if (readIfPresent(this.path) !== this.#text) replaceFile(this.path, this.#text);
+    this.#written = true;
+  }
+}

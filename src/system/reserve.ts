@@ -1,0 +1,47 @@
+// Room set aside in a runtime directory, so that a gateway can take the directory over when the disk is full.
+// It is a number of one-byte files, since a disk can run out of inodes as well as blocks, and each file holds one of both.
+import fs from 'node:fs';
+import { join } from 'node:path';
+import { ensureSubdirectory, removeQuietly } from './files.js';
+import { codeOf } from './log.js';
+
+/** A start needs about four, and gives most of them back. */
+const FILES = 12;
+
+function reserveFiles(runtimeDir: string): string[] {
+  return Array.from({ length: FILES }, (_, index) => join(runtimeDir, 'reserve', String(index)));
+}
+
+export function isDiskFull(error: unknown): boolean {
+  // Node has no name for Linux's EDQUOT, a quota that is used up.
+  return ['ENOSPC', 'EDQUOT'].includes(codeOf(error) ?? '') || (error as { errno?: number })?.errno === -122;
+}
+
+export function fillReserve(runtimeDir: string): void {
+  for (const path of reserveFiles(runtimeDir).filter((file) => !fs.existsSync(file))) {
+    try {
+      ensureSubdirectory(join(runtimeDir, 'reserve'));
+      fs.writeFileSync(path, '-', { mode: 0o600 });
+    } catch (error) {
+      removeQuietly(path);
+      throw error;
+    }
+  }
+}
+
+/** Frees some room if `error` is for the lack of it. Returns whether the caller should try again. */
+export function spendReserve(runtimeDir: string, error: unknown): boolean {
+  const path = isDiskFull(error) ? reserveFiles(runtimeDir).findLast((file) => fs.existsSync(file)) : undefined;
+  if (path !== undefined) fs.rmSync(path, { force: true });
+  return path !== undefined;
+}
+
+export function withReserve<Result>(runtimeDir: string, write: () => Result): Result {
+  for (;;) {
+    try {
+      return write();
+    } catch (error) {
+      if (!spendReserve(runtimeDir, error)) throw error;
+    }
+  }
+}
