@@ -78,7 +78,7 @@ test('after an upgrade in place no front is started from the new code, and the g
   const site = newSite({ fronts: 2, sessions: { preset: 'nemo-gym-resources' } });
   const installed = install(site);
   await site.start();
-  await gym(site).seed('a');
+  for (const id of ['a', 'b']) await gym(site).seed(id);
   const { pid, fronts } = await site.status();
   const frontsNow = async () => (await site.status()).fronts;
   fs.appendFileSync(`${installed}/dist/gateway/warden-main.js`, '// The next release.\n');
@@ -90,7 +90,7 @@ test('after an upgrade in place no front is started from the new code, and the g
   expect((await gym(site).call('a')).json.count).toBe(1);
   process.kill(fronts[1].pid, 'SIGKILL');
   await expect.poll(() => site.logged(/the primary serves/)).toHaveLength(1);
-  expect([await frontsNow(), (await gym(site).call('a')).json.count]).toEqual([[{ pid }], 2]);
+  expect([await frontsNow(), (await gym(site).call('b')).json.count]).toEqual([[{ pid }], 1]);
 });
 
 test('a front that a primary of an earlier release starts says so in the log, and offers no service', async () => {

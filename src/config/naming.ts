@@ -74,7 +74,8 @@ function readersOf(naming: Naming): Reader[] {
  */
 function isHarmlessRoute({ route, match }: Reader, old: Reader): boolean {
   if (route.role === 'health' || route.role === 'live') return true;
-  return old.isFallback && route.id === undefined && !isWildcard(segmentsOf(match.pattern)[0] ?? '');
+  const wasForEveryPath = segmentsOf(old.match.pattern).join() === '**';
+  return wasForEveryPath && route.id === undefined && !isWildcard(segmentsOf(match.pattern)[0] ?? '');
 }
 
 function prefixesRename(before: string[], after: string[], old: Reader[]): boolean {
