@@ -3,6 +3,7 @@ import { expect, test } from 'vitest';
 import { parseConfig } from '../src/config/load.js';
 import { keysThatRename } from '../src/config/naming.js';
 import { presetNames } from '../src/config/preset-files.js';
+import { on, startFleet } from './support/fleets.js';
 import { gym } from './support/gym.js';
 import { install } from './support/installs.js';
 import { isAlive } from './support/site.js';
@@ -19,6 +20,7 @@ test.each([
   ['reordered sources', { id: [A, B] }, { id: [B, A] }, 'sessions.id'],
   ['a new pattern', { id: A }, { id: { ...A, pattern: '(.)' } }, 'sessions.id'],
   ['a new hash', { id: A }, { id: { ...A, hash: true } }, 'sessions.id'],
+  ['a new spelling', {}, { normalize: 'lowercase' }, 'sessions.normalize'],
   ['a removed route with an ID', routes(JOBS), {}, 'sessions.routes (/jobs/{id}/*)'],
   ['a narrower method', routes(JOBS), routes({ match: 'GET /jobs/{id}/*' }), 'sessions.routes (/jobs/{id}/*)'],
   ['a new condition', routes(JOBS), routes({ ...JOBS, when: { websocket: true } }), 'sessions.routes (/jobs/{id}/*)'],
@@ -122,4 +124,15 @@ test("an upgrade that changes a built-in preset starts, and one that comes with 
   );
   await site.configure({ sessions: routes(JOBS) }).start();
   expect(await count(site, 'x-new')).toBe(2);
+});
+
+test("in a fleet, another host's sessions hold back a reload and a start", async () => {
+  const { hosts } = await startFleet(2, { workers: { count: 1 } });
+  const [empty, holder] = hosts;
+  await gym(holder).seed('a', await on(holder));
+  await gym(holder).verify('a');
+  const refused = { code: 1, stderr: expect.stringMatching(/changing sessions.id .* 1 session /) };
+  expect(await empty.configure({ sessions: { id: { signed_cookie: 'typo' } } }).cli('reload')).toMatchObject(refused);
+  await empty.kill();
+  expect(await empty.cli('run')).toMatchObject(refused);
 });

@@ -143,3 +143,30 @@ test('a gateway out of descriptors says so, keeps its lock, and then replaces a 
   await expect.poll(() => site.status()).toMatchObject({ troubles: [], max_sessions: 9, fronts: [{}, {}] });
   expect((await gym(site).call('a')).json.count).toBe(1);
 });
+
+test("a master that has replaced its child is adopted, and the last gateway's warden leaves it alone", async () => {
+  const site = newSite({
+    workers: { count: 1, command: [process.env.PYTHON, '-m', 'gunicorn', 'app:app', '-b', 'unix:{socket}'] },
+  });
+  const app = 'import os\ndef app(environ, start):\n    start("200 OK", [])\n    return [str(os.getpid()).encode()]\n';
+  fs.writeFileSync(`${site.dir}/app.py`, app);
+  await site.start();
+  const [first] = await site.workers();
+  process.kill((await site.send('/')).json, 'SIGKILL');
+  await expect
+    .poll(async () => (await site.workers()).filter(({ id, state }) => id !== first.id && state === 'ready'))
+    .toHaveLength(1);
+  const child = (await site.send('/')).json;
+  const token = fs.readFileSync(`${site.runtimeDir}/warden`, 'utf8');
+  await site.kill();
+  await site.start();
+  const isWarden = (pid) => {
+    try {
+      return fs.readFileSync(`/proc/${pid}/cmdline`, 'utf8').includes(token);
+    } catch {
+      return false;
+    }
+  };
+  await expect.poll(() => fs.readdirSync('/proc').filter(isWarden)).toEqual([]);
+  expect((await site.send('/')).json).toBe(child);
+});

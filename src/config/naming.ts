@@ -9,7 +9,7 @@ import { compileRules } from '../rules/rules.js';
 import type { Condition, RouteSpec, RuleSpec } from '../rules/schema.js';
 
 /** The part of the rules that decides which session a request names. */
-export type Naming = Pick<RuleSpec, 'id' | 'routes' | 'prefixes'>;
+export type Naming = Pick<RuleSpec, 'id' | 'normalize' | 'routes' | 'prefixes'>;
 
 /** The requests of one `match` of one route, and what is read from them. */
 interface Reader {
@@ -38,6 +38,7 @@ export function keysThatRename(before: Naming, after: Naming): string[] {
     const readsId = isDeepStrictEqual(reader.sources, old.at(-1)?.sources);
     keys.add(idChanged && readsId ? 'sessions.id' : `sessions.routes (${(reader.isFallback ? culprit : reader).text})`);
   }
+  if (!isDeepStrictEqual(before.normalize ?? [], after.normalize ?? [])) keys.add('sessions.normalize');
   if (prefixesRename(before.prefixes ?? [], after.prefixes ?? [], old)) keys.add('sessions.prefixes');
   return [...keys];
 }

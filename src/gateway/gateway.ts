@@ -6,7 +6,6 @@ import type { AdminServer } from '../admin/server.js';
 import type { Status } from '../admin/status.js';
 import { changesWorkers, keysThatNeedARestart } from '../config/changes.js';
 import type { Config } from '../config/config.js';
-import { keysThatRename } from '../config/naming.js';
 import type { FrontNews, Primary } from '../front/front.js';
 import { Tally } from '../front/tally.js';
 import type { DirectoryLock } from '../owners/directory-lock.js';
@@ -34,8 +33,7 @@ import { createLogger, type LogSink } from './logger.js';
 import { checkAddress, listenError, takeDirectory } from './premises.js';
 import { presetHints } from './preset-hints.js';
 import { adminSource, statusOf } from './report.js';
-import { guardSessions } from './rules-guard.js';
-import { RulesRecord } from './rules-record.js';
+import { RulesGuard } from './rules-guard.js';
 import { Upkeep } from './upkeep.js';
 import { Warden } from './warden.js';
 
@@ -75,7 +73,7 @@ export class Gateway {
   readonly #sink: LogSink;
   readonly #cookieName: CookieName;
   readonly #warden: Warden;
-  readonly #rulesRecord: RulesRecord;
+  readonly #rules: RulesGuard;
   readonly #loadConfig: (() => Config) | undefined;
   readonly startedAt = new Date().toISOString();
   #lock: DirectoryLock | undefined;
@@ -85,7 +83,6 @@ export class Gateway {
   #admin: AdminServer | undefined;
   #reloading: Promise<unknown> = Promise.resolve();
   #adopted = false;
-  #rulesAccepted = false;
   #listening = false;
   #starting: Promise<void> | undefined;
   #stopping: Promise<void> | undefined;
@@ -101,7 +98,7 @@ export class Gateway {
     this.history = new History(this.log);
     this.troubles = new Troubles(this.log);
     this.#warden = new Warden(config.runtimeDir, this.roster);
-    this.#rulesRecord = new RulesRecord(config.runtimeDir, this.log);
+    this.#rules = new RulesGuard(this);
     this.#cookieName = new CookieName(config.cookieName, config.runtimeDir, this.log, () => this.#tellFronts());
     this.stopped = new Promise((resolve) => {
       this.#onStopped = resolve;
@@ -139,7 +136,7 @@ export class Gateway {
       await this.#starting;
       if (!this.isStopping) await Promise.all([this.pool.start(), this.host?.joined()]);
       // Only now are the other hosts' sessions known.
-      if (!this.isStopping && this.host) await this.#acceptRules(force);
+      if (!this.isStopping && this.host) await this.#rules.acceptStart(force);
       if (this.isStopping) return;
       this.#starting = this.#listen();
       await this.#starting;
@@ -178,7 +175,7 @@ export class Gateway {
 
   async #reload(force: boolean): Promise<string> {
     if (!this.#loadConfig) throw new Error('this gateway was started without a config file');
-    if (!this.keeper || !this.#upkeep || !this.#rulesAccepted || this.isStopping)
+    if (!this.keeper || !this.#upkeep || !this.#rules.hasAccepted || this.isStopping)
       throw new Error('the gateway is starting or stopping');
     const before = this.config;
     const config = this.#loadConfig();
@@ -190,11 +187,7 @@ export class Gateway {
       );
     }
     if (isDeepStrictEqual(before, config)) return 'The configuration in force is that of the file.';
-    const recordRules = this.#rulesRecord.prepare(config);
-    const forced = await guardSessions(this, keysThatRename(before.rules, config.rules), 'reload', force);
-    if (this.isStopping) throw new Error('the gateway is stopping');
-    if (forced) this.log.warn({}, forced);
-    recordRules();
+    const forced = await this.#rules.acceptReload(config, force);
     if (config.workers.kind === 'started') this.#warden.post(config.workers, this.#upkeep.directoryFd);
     this.config = config;
     this.log.level = config.log.level;
@@ -226,18 +219,6 @@ export class Gateway {
     };
   }
 
-  /** Throws if the last gateway read requests differently, and sessions depend on that. */
-  #checkRules(force: boolean): Promise<string | undefined> {
-    return guardSessions(this, this.#rulesRecord.keysChangedIn(this.config), 'run', force);
-  }
-
-  async #acceptRules(force: boolean): Promise<void> {
-    const forced = await this.#checkRules(force);
-    if (forced) this.log.warn({}, forced);
-    this.#rulesRecord.prepare(this.config)();
-    this.#rulesAccepted = true;
-  }
-
   /** The path of a Unix socket in the runtime directory. */
   #pathInside(address: Address | undefined): string | undefined {
     return address && 'path' in address && address.path.startsWith(this.config.runtimeDir + sep)
@@ -257,7 +238,7 @@ export class Gateway {
         },
         'its warden': () => this.#warden.restore(),
         "the cookie's name": () => this.#cookieName.restore(),
-        'its record of the rules': () => this.#rulesRecord.restore(),
+        'its record of the rules': () => this.#rules.record.restore(),
         "the workers' files": () => this.pool.restoreFiles?.(),
       },
       onTrouble: this.troubles.report,
@@ -292,7 +273,7 @@ export class Gateway {
       workers.kind === 'attached' && pool instanceof AttachedPool
         ? new AttachedKeeper(config, workers.socketDir, roster, log, (id) => pool.discover(id))
         : new LedgerKeeper(config, roster, log, this.troubles.report, this.history);
-    await (config.fleet ? this.#checkRules(force) : this.#acceptRules(force));
+    await (config.fleet ? this.#rules.checkStart(force) : this.#rules.acceptStart(force));
     if (config.fleet && this.keeper instanceof LedgerKeeper) {
       const ledger = this.keeper.desk;
       const report = (topic: string) => hostReport(this, ledger, topic);
@@ -361,6 +342,7 @@ export class Gateway {
       host?.close();
       // Without their records, no gateway could adopt them.
       if (this.#upkeep?.isRemoved) keepWorkers = false;
+      if (keepWorkers && this.#listening) this.#upkeep?.restoreNow();
       const stopping = this.pool.stop(keepWorkers);
       if (this.#hurry) this.hurry();
       await stopping;

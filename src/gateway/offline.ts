@@ -4,7 +4,6 @@ import type { Config } from '../config/config.js';
 import { directoryHolder, lockDirectory } from '../owners/directory-lock.js';
 import type { Log } from '../system/log.js';
 import { isRunning } from '../system/process-identity.js';
-import { withReserve } from '../system/reserve.js';
 import { fingerprint } from '../workers/fingerprint.js';
 import { disown, startedRecords, stopOrphans } from '../workers/processes.js';
 import { readRecords, type WorkerRecord } from '../workers/records.js';
@@ -47,7 +46,7 @@ export async function stopOffline(runtimeDir: string): Promise<number> {
   const records = startedRecords(runtimeDir);
   const running = records.filter((record) => record.process && isRunning(record.process)).length;
   try {
-    withReserve(runtimeDir, () => disown(runtimeDir, records));
+    disown(runtimeDir, records);
   } finally {
     lock.release();
   }

@@ -32,9 +32,11 @@ interface Stored {
   readonly presets: string;
 }
 
-function namingOf({ id, routes, prefixes }: Naming): Naming {
+function namingOf({ id, normalize, routes, prefixes }: Naming): Naming {
   // A refusal's spelling has no part in naming, and may hold a value from the environment.
-  return JSON.parse(JSON.stringify({ id, routes: routes?.map(({ refusals, ...route }) => route), prefixes }));
+  return JSON.parse(
+    JSON.stringify({ id, normalize, routes: routes?.map(({ refusals, ...route }) => route), prefixes }),
+  );
 }
 
 function builtIn(preset: string): Naming | undefined {
@@ -55,11 +57,16 @@ function hashOfPresets(): string {
 
 /** The same rules, had they been merged into `after` instead of `before`. */
 function rebase(rules: Naming, before: Naming, after: Naming): Naming {
-  const pick = <Key extends 'id' | 'prefixes'>(key: Key) =>
+  const pick = <Key extends 'id' | 'normalize' | 'prefixes'>(key: Key) =>
     (isDeepStrictEqual(rules[key], before[key]) ? after : rules)[key];
   const { routes = [] } = rules;
   const own = routes.slice(0, routes.length - (before.routes?.length ?? 0));
-  return { id: pick('id'), prefixes: pick('prefixes'), routes: [...own, ...(after.routes ?? [])] };
+  return {
+    id: pick('id'),
+    normalize: pick('normalize'),
+    prefixes: pick('prefixes'),
+    routes: [...own, ...(after.routes ?? [])],
+  };
 }
 
 export class RulesRecord {
@@ -94,8 +101,8 @@ export class RulesRecord {
     }
   }
 
-  /** Call it before the configuration is put in force: it reads the presets, which can fail. Returns how to record it. */
-  prepare({ preset, cookieName: cookie, rules }: Config): () => void {
+  /** Throws only if the presets cannot be read. A write that fails is left to `restore`. */
+  save({ preset, cookieName: cookie, rules }: Config): void {
     const stored: Stored = {
       version: VERSION,
       preset,
@@ -104,7 +111,7 @@ export class RulesRecord {
       built_in: builtIn(preset),
       presets: hashOfPresets(),
     };
-    return () => this.#file.set(`${JSON.stringify(stored)}\n`);
+    this.#file.set(`${JSON.stringify(stored)}\n`);
   }
 
   restore(): void {

@@ -73,6 +73,12 @@ export class Upkeep {
     this.#try('write to runtime_dir', () => this.#checkDisk());
   }
 
+  /** For the next gateway's sake, without the round's pause after files have vanished. */
+  restoreNow(): void {
+    this.#names = [];
+    this.round();
+  }
+
   stop(): void {
     clearInterval(this.#timer);
     this.#spare.release();

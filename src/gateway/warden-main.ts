@@ -23,7 +23,7 @@ function findWorkers(): WorkerRecord[] {
   // The records in a new directory at the same path are another gateway's.
   const recorded = isRemoved() ? [] : read;
   const unrecorded = (JSON.parse(known ?? '[]') as KnownWorker[])
-    .filter(([id]) => !recorded.some((record) => record.id === id))
+    .filter(([id]) => !recorded.some((record) => (record.launch ?? record.id) === id))
     .map(([id, pid, started]): WorkerRecord => {
       const found = pid === undefined ? undefined : identify(pid);
       const leader = found?.started === started ? found : undefined;
@@ -36,7 +36,8 @@ function findWorkers(): WorkerRecord[] {
 function orphansAmong(workers: WorkerRecord[]): WorkerRecord[] | undefined {
   if (isRemoved()) return workers;
   // The new gateway cannot have adopted a worker whose record was removed.
-  if (isRelieved()) return workers.filter(({ id }) => !fs.existsSync(workerFile(runtimeDir, id, 'json')));
+  if (isRelieved())
+    return workers.filter(({ id, launch = id }) => !fs.existsSync(workerFile(runtimeDir, launch, 'json')));
   const anyAlive = workers.some((record) => !record.process || isRunning(record.process));
   if (anyAlive && performance.now() < deadlineMs) return undefined;
   try {

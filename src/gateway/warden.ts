@@ -11,15 +11,15 @@ import { fileURLToPath } from 'node:url';
 import { randomId } from '../sessions/ids.js';
 import type { StartedSettings } from '../sessions/pool-settings.js';
 import { KeptFile } from '../system/kept-file.js';
-import { identify } from '../system/process-identity.js';
 import { withReserve } from '../system/reserve.js';
-import type { Member, Roster } from '../workers/roster.js';
+import { Child } from '../workers/child.js';
+import type { Roster } from '../workers/roster.js';
 
 const PROGRAM = fileURLToPath(new URL('./warden-main.js', import.meta.url));
 /** Each line lists the workers anew, and an empty line dismisses the warden. */
 const SCRIPT = 'w=[]; while read -r line; do [ -n "$line" ] || exit; w=$line; done; exec "$0" "$@" "$w"';
 
-/** A worker's ID, with its PID and start time once it has them. */
+/** The ID of a worker's launch, with its leader's PID and start time once they are known. */
 export type KnownWorker = [id: string, pid?: number, started?: string];
 
 /** Names the warden in charge. Any other finds that out, and exits. */
@@ -32,7 +32,6 @@ export class Warden {
   readonly #roster: Roster;
   readonly #token = randomId();
   readonly #file: KeptFile;
-  readonly #known = new WeakMap<Member, KnownWorker>();
   /** Undefined while no warden is wanted. */
   #orders: { args: string[]; directoryFd: number } | undefined;
   #shell: { process: ChildProcess; args: string; told: string } | undefined;
@@ -41,7 +40,6 @@ export class Warden {
     this.#runtimeDir = runtimeDir;
     this.#roster = roster;
     this.#file = new KeptFile(wardenFile(runtimeDir));
-    // A worker enters the roster just before it is started, and has its PID a moment later.
     roster.onChange(() => queueMicrotask(() => this.#quietly(() => this.#tell())));
   }
 
@@ -92,18 +90,12 @@ export class Warden {
     const shell = this.#shell;
     // A shell that is not reading is told at a later round, rather than having every list queued for it.
     if (!shell || shell.process.stdin?.writableLength) return;
-    const line = JSON.stringify([...this.#roster.all()].map((member) => this.#describe(member)));
+    const launches = [...this.#roster.all()].flatMap((member) => (member instanceof Child ? member.launch : []));
+    const line = JSON.stringify(
+      launches.map(({ id, process }): KnownWorker => (process ? [id, process.pid, process.started] : [id])),
+    );
     if (line !== shell.told) shell.process.stdin?.write(`${line}\n`);
     shell.told = line;
-  }
-
-  #describe(member: Member): KnownWorker {
-    const { id, pid } = member;
-    if (pid !== undefined && !this.#known.has(member)) {
-      const started = identify(pid)?.started;
-      if (started !== undefined) this.#known.set(member, [id, pid, started]);
-    }
-    return this.#known.get(member) ?? [id];
   }
 
   #quietly(action: () => void): void {

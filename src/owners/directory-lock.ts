@@ -14,7 +14,7 @@ import { randomId } from '../sessions/ids.js';
 import { networkFileSystem } from '../system/file-systems.js';
 import { ensureSubdirectory, readIfPresent } from '../system/files.js';
 import { codeOf } from '../system/log.js';
-import { identify, isRunning, type ProcessIdentity, sharesOurPids } from '../system/process-identity.js';
+import { BOOT_ID, identify, isRunning, type ProcessIdentity, sharesOurPids } from '../system/process-identity.js';
 import { withReserve } from '../system/reserve.js';
 
 export const STALE_MS = 10_000;
@@ -29,10 +29,9 @@ export class DirectoryLocked extends Error {
   }
 }
 
-/** Earlier releases wrote no `host` and no `boot`. */
+/** Earlier releases wrote no `host`. */
 interface Holder extends ProcessIdentity {
   readonly host?: string;
-  readonly boot?: string;
 }
 
 function lockFiles(runtimeDir: string): string {
@@ -53,12 +52,8 @@ function pathOf(runtimeDir: string, generation: number): string {
   return join(lockFiles(runtimeDir), String(generation));
 }
 
-function bootId(): string | undefined {
-  return readIfPresent('/proc/sys/kernel/random/boot_id')?.trim();
-}
-
-function isOnThisMachine({ host, boot, scope }: Holder): boolean {
-  return host === hostname() || (boot ?? scope.split(' ')[0]) === bootId();
+function isOnThisMachine({ host, scope }: Holder): boolean {
+  return host === hostname() || scope.startsWith(`${BOOT_ID} `);
 }
 
 /** The holder of one generation if it lives, and the error that says so. A read that fails throws. */
@@ -109,7 +104,7 @@ export function hasLockFile(runtimeDir: string): boolean {
 
 /** Throws DirectoryLocked if it has a holder. `stoppedHeartbeatMs` is a heartbeat that the caller has seen stand still. */
 export function lockDirectory(runtimeDir: string, stoppedHeartbeatMs?: number): DirectoryLock {
-  const holder = JSON.stringify({ ...identify(process.pid), host: hostname(), boot: bootId() });
+  const holder = JSON.stringify({ ...identify(process.pid), host: hostname() });
   return new DirectoryLock(runtimeDir, holder, acquire(runtimeDir, holder, stoppedHeartbeatMs));
 }
 
