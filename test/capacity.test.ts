@@ -1,8 +1,8 @@
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { Elastic } from '../src/workers/elastic.js';
 import { connect } from './support/client.js';
 import { gym } from './support/gym.js';
-import { start, startGym } from './support/sites.js';
+import { newSite, start, startGym } from './support/sites.js';
 
 const queued = (site, count) => expect.poll(async () => (await site.status()).queued).toBe(count);
 const states = async (site) => (await site.workers()).map(({ state }) => state);
@@ -102,3 +102,30 @@ test('clients that never finish their headers, or that flood, are bounded', asyn
   await expect.poll(() => idle.closed).toBe(true);
   expect(idle.text).toMatch(/^HTTP\/1.1 200/);
 });
+
+test.each(['fast', 'general'])(
+  'idle clients cannot take the descriptors that the gateway needs (%s)',
+  async (engine) => {
+    const site = newSite({ engine, sessions: { preset: 'nemo-gym-resources' } });
+    site.wrapper = ['sh', '-c', 'ulimit -n 1024 && exec "$@"', 'sh'];
+    await site.start();
+    const { seed, call } = gym(site);
+    const { owner } = await seed('early');
+    const running = site.send('/running', { headers: { 'x-gate': 'running' } });
+    await expect.poll(() => site.events({ path: '/running' })).toHaveLength(1);
+    const starts = ['', 'GET / HTTP/1.1\r\n', 'GET /health HTTP/1.1\r\nHost: a\r\n\r\n'];
+    const idle = [];
+    onTestFinished(() => void idle.map((socket) => socket.destroy()));
+    for (let index = 0; index < 1200; index++) idle.push(await connect(site.port, starts[index % 3]));
+    expect((await call('early')).status).toBe(200);
+    await expect.poll(() => [idle[0].closed, idle[1].closed, idle.at(-1).closed]).toEqual([true, true, false]);
+    site.openGate('running');
+    expect((await running).status).toBe(200);
+    await site.killWorker((await site.workers()).find(({ id }) => id !== owner).id);
+    await expect.poll(() => states(site)).toEqual(['ready', 'ready']);
+    expect([(await seed('late')).status, (await call('early')).status]).toEqual([200, 200]);
+    expect(site.logged(/limits.connections/)).toHaveLength(1);
+    expect(site.logs).toContainEqual(expect.objectContaining({ trouble: 'descriptors' }));
+    expect(site.stderr).toBe('');
+  },
+);

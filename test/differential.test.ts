@@ -19,7 +19,7 @@ const CASES = Number(process.env.CASES ?? 60_000);
 const STAMP = ['x-ng-session-owner', 'w'];
 const ROOMY = { headerBytes: 1 << 16 };
 const HANG_MS = 20_000;
-const SOCKET = { on() {}, pause() {}, resume() {}, destroy() {}, destroySoon() {} };
+const SOCKET = { on() {}, pause() {}, resume() {}, destroy() {}, destroySoon() {}, destroyed: true };
 
 /** Through the shared buffer, which is then spoilt, as the next read would spoil it. */
 function feed(reader, pieces) {
@@ -63,7 +63,7 @@ test("the fast lane takes only requests that Node's parser frames alike, and han
   const counts = { taken: 0, handedOver: 0 };
   forSeeds(CASES / 2, (dice) => {
     const text = Array.from({ length: 1 + dice.below(3) }, () => someRequest(dice)).join('');
-    const client = { address: '10.0.0.1', secure: false, trusted: dice.chance(0.3) };
+    const client = { address: '10.0.0.1', secure: false, trusted: dice.chance(0.3), isTrustedProxy: () => false };
     const { taken, handedOver } = readRequests(split(dice, text), client);
     const { messages } = parseWithNode(text);
     let used = 0;
@@ -163,6 +163,9 @@ async function rig(dir, fastLane) {
     clientIdleMs: 60_000,
     workerIdleMs: 0,
     maxConnections: 100,
+    clientsThatFit: () => 100,
+    unreadTimeoutMs: 60_000,
+    isWantedName: () => false,
   };
   const onExchange = (exchange) => {
     const abort = () => exchange.abort();

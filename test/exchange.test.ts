@@ -25,6 +25,9 @@ describe.each([
       clientIdleMs: 60_000,
       workerIdleMs: 0,
       maxConnections: 100,
+      clientsThatFit: () => 100,
+      unreadTimeoutMs: 60_000,
+      isWantedName: (name) => name === 'x-session-id',
       isTrustedProxy: () => false,
       onError: expect.unreachable,
       ...limits,
@@ -97,5 +100,73 @@ describe.each([
     await expect.poll(() => socket.closed).toBe(true);
     expect(socket.text).toMatch(/^HTTP\/1.1 408.*connection: close.*slow$/is);
     expect(calledBack).toBe(false);
+  });
+
+  test.each([3, 50, 100_000])(
+    'a refused head is made out behind other requests, in pieces of %i bytes',
+    async (size) => {
+      const refused = [];
+      const { port } = await rig((exchange, forward) => {
+        const { rejected, method, target } = exchange.request;
+        if (rejected) refused.push([rejected.status, method, target, exchange.request.header('x-session-id')]);
+        forward();
+      });
+      const decoy = 'GET /decoy HTTP/1.1\r\nx-session-id: decoy\r\n\r\n';
+      const text =
+        `POST / HTTP/1.1\r\nHost: a\r\nContent-Length: ${decoy.length}\r\n\r\n${decoy}` +
+        `POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n${decoy.length.toString(16)};a=b\r\n${decoy}\r\n0\r\nT: 1\r\n\r\n` +
+        `\r\nPUT /a?b=1&big=${'x'.repeat(5000)}&c=2 HTTP/1.1\r\nHost: a\r\nX-Session-Id: real\r\n\r\n${decoy}`;
+      const socket = await connect(port);
+      for (let at = 0; at < text.length; at += size)
+        await new Promise((resolve) => socket.write(text.slice(at, at + size), () => setImmediate(resolve)));
+      await expect.poll(() => socket.closed).toBe(true);
+      expect(socket.text.match(/HTTP\/1.1 \d+/g)).toEqual(['HTTP/1.1 200', 'HTTP/1.1 200', 'HTTP/1.1 431']);
+      expect(refused).toEqual([[431, 'PUT', '/a?b=1&c=2', 'real']]);
+    },
+  );
+
+  test('bytes that are no request get a bare 400', async () => {
+    const { port, endings } = await rig(expect.unreachable);
+    const socket = await connect(port, '\x16\x03\x01');
+    await expect.poll(() => socket.closed).toBe(true);
+    expect([socket.text.slice(0, 12), endings]).toEqual(['HTTP/1.1 400', []]);
+  });
+
+  test('a long pipeline is answered whole and in order', async () => {
+    const { port } = await rig((exchange) =>
+      setImmediate(() => exchange.answer(200, [], Buffer.from(`<${exchange.request.target}>`))),
+    );
+    const targets = Array.from({ length: 3000 }, (_, index) => `/${index}`);
+    const socket = await connect(port, targets.map((target) => `GET ${target} HTTP/1.1\r\nHost: a\r\n\r\n`).join(''));
+    await expect.poll(() => socket.text.endsWith('</2999>')).toBe(true);
+    expect(socket.text.match(/(?<=<)[^>]+/g)).toEqual(targets);
+    socket.destroy();
+  });
+
+  test("a client that does not read is cut from an answer, but not from a worker's stream", async () => {
+    const body = Buffer.alloc(32 << 20);
+    const { port, endings } = await rig(
+      (exchange, forward) => (exchange.request.method === 'GET' ? exchange.answer(200, [], body) : forward()),
+      { unreadTimeoutMs: 200 },
+    );
+    const streamed = await connect(port, `POST / HTTP/1.1\r\nHost: a\r\nContent-Length: ${body.length}\r\n\r\n`);
+    streamed.removeAllListeners('data').pause().write(body);
+    for (const expected of [['left'], ['left', 'left']]) {
+      const answered = (await connect(port, 'GET / HTTP/1.1\r\nHost: a\r\n\r\n')).pause();
+      await expect.poll(() => endings).toEqual(expected);
+      answered.destroy();
+    }
+    streamed.resume();
+    await expect.poll(() => endings).toEqual(['left', 'left', 'done']);
+    streamed.destroy();
+  });
+
+  test('the rest of an answered request is not read for ever', async () => {
+    const { port } = await rig((exchange) => exchange.answer(404, [], Buffer.alloc(0)), { clientIdleMs: 200 });
+    const socket = await connect(port, 'POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000000\r\n\r\n');
+    const dripping = setInterval(() => socket.write('x'), 20);
+    onTestFinished(() => clearInterval(dripping));
+    await expect.poll(() => socket.closed).toBe(true);
+    expect(socket.text).toMatch(/^HTTP\/1.1 404/);
   });
 });

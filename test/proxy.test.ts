@@ -1,13 +1,16 @@
+import { execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import http from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
+import tls from 'node:tls';
 import { describe, expect, test } from 'vitest';
 import { WebSocket } from 'ws';
 import { connect, stream } from './support/client.js';
-import { sha256 } from './support/site.js';
-import { sharedSite, start } from './support/sites.js';
+import { gym } from './support/gym.js';
+import { FIXTURES, sha256, uvicorn } from './support/site.js';
+import { newSite, sharedSite, start } from './support/sites.js';
 
 const raw = (...pieces) => ({ 'x-raw': JSON.stringify(pieces) });
 const descriptors = (site) => fs.readdirSync(`/proc/${site.gateway.pid}/fd`).length;
@@ -253,4 +256,111 @@ test("a trusted proxy's X-Forwarded-* are kept, and reply_timeout ends a wait", 
     status: 502,
     text: expect.stringContaining('reply_timeout'),
   });
+});
+
+describe('a request that HTTP refuses', () => {
+  const config = { sessions: { preset: 'nemo-gym-resources' }, limits: { header_timeout: '2s' } };
+  const site = sharedSite(config);
+  const head = (cookie, { query = '', before = '', after = '' }) =>
+    `POST /increment_counter${query} HTTP/1.1\r\nHost: a\r\n${before}Cookie: ${cookie}\r\n${after}`;
+  const verify = (cookie) => site.send('/verify', { json: { expected_count: 1 }, headers: { cookie } });
+
+  test.each([
+    ['a query of 70 KB', 431, { query: `?q=${'x'.repeat(70_000)}`, after: '\r\n' }],
+    ['a query of 7 MB', 431, { query: `?q=${'x'.repeat(7_000_000)}`, after: '\r\n' }],
+    ['a huge header', 431, { before: `X-Big: ${'x;'.repeat(100_000)}\r\n`, after: '\r\n' }],
+    ['very many headers', 431, { before: 'a: b\r\n'.repeat(100_000), after: '\r\n' }],
+    ['two Hosts', 400, { before: 'Host: b\r\n', after: '\r\n' }],
+    ['two lengths', 400, { before: 'Content-Length: 1\r\nContent-Length: 2\r\n', after: '\r\nab' }],
+    ['a space in the target', 400, { query: '?a b', after: '\r\n' }],
+    ['a bad chunk', 400, { after: 'Transfer-Encoding: chunked\r\n\r\n1\r\n{\r\nzz\r\n' }],
+    ['a head that never ends', 408, {}],
+  ])('for %s loses its session', async (name, status, parts) => {
+    const { cookie } = await gym(site).seed(name);
+    const socket = await connect(site.port, 'GET /health HTTP/1.1\r\nHost: a\r\n\r\n');
+    await expect.poll(() => socket.text).toContain('"ok"');
+    socket.text = '';
+    socket.write(head(cookie, parts));
+    await expect.poll(() => socket.closed).toBe(true);
+    expect(socket.text).toMatch(new RegExp(`^HTTP/1.1 ${status} .*set-cookie: Counter___counter=`, 'is'));
+    expect((await verify(cookie)).json).toMatchObject({ mask_sample: true });
+    expect(site.stderr).toBe('');
+  });
+
+  test('is traced to its session over TLS, in a Cookie header that is itself too large', async () => {
+    const secure = newSite({ ...config, tls: { cert: 'cert.pem', key: 'key.pem' } });
+    const options =
+      '-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=t';
+    execFileSync(process.env.OPENSSL, ['req', ...options.split(' ')], { cwd: secure.dir, stdio: 'ignore' });
+    await secure.start();
+    const ask = async (text) => {
+      const socket = tls.connect({ port: secure.port, host: '127.0.0.1', rejectUnauthorized: false });
+      socket.write(text);
+      return Buffer.concat(await socket.toArray()).toString();
+    };
+    const post = (path, cookie, body) =>
+      ask(
+        `POST ${path} HTTP/1.1\r\nHost: a\r\nConnection: close\r\nCookie: ${cookie}\r\n` +
+          `Content-Type: application/json\r\nContent-Length: ${body.length}\r\n\r\n${body}`,
+      );
+    const cookie = /set-cookie: ([^;]+)/.exec(await post('/seed_session', 'a=b', '{"resources_session_id":"s"}'))[1];
+    const crowd = `other=${'x'.repeat(3000)}; `.repeat(100);
+    expect(await post('/increment_counter', crowd + cookie, '{}')).toMatch(/^HTTP\/1.1 431/);
+    expect(await post('/verify', cookie, '{}')).toContain('"mask_sample":true');
+  });
+});
+
+test('a client cannot pick the address that uvicorn sees, even through a trusted proxy', async () => {
+  const workers = { command: uvicorn('early_reply:asgi', '--forwarded-allow-ips', '*'), count: 1 };
+  const site = await start({ trusted_proxies: ['127.0.0.1', '192.168.0.0/16'], workers });
+  const seen = async (list) => (await site.send('/', { headers: { 'x-forwarded-for': list } })).text;
+  expect(await seen('10.9.9.9, 203.0.113.7')).toBe('203.0.113.7');
+  expect(await seen(['10.9.9.9', '192.168.1.1, 203.0.113.7,, 192.168.0.5:80'])).toBe('203.0.113.7');
+});
+
+test("only what trusted proxies added is kept of a request's forwarding fields", async () => {
+  const site = await start({ trusted_proxies: ['127.0.0.1', 'fd00::/8'], workers: { count: 1 } });
+  const seen = async (headers) => (await site.send('/inspect', { headers })).json.headers;
+  const headers = await seen({
+    'x-forwarded-for': '10.9.9.9, 2001:db8::1, [fd00::1]:80, ::ffff:127.0.0.1',
+    x_forwarded_for: '10.9.9.9',
+    forwarded: 'for=10.9.9.9;x=", for="[2001:db8::1]:9";proto=https, For="[fd00::1]"',
+  });
+  expect(headers).toMatchObject({
+    'x-forwarded-for': '2001:db8::1, [fd00::1]:80, ::ffff:127.0.0.1, 127.0.0.1',
+    forwarded: 'for="[2001:db8::1]:9";proto=https, For="[fd00::1]"',
+  });
+  expect(headers).not.toHaveProperty('x_forwarded_for');
+  expect((await seen({ 'x-forwarded-for': '10.9.9.9, unknown' }))['x-forwarded-for']).toBe('unknown, 127.0.0.1');
+});
+
+const gunicorn = (bind) => [
+  process.env.PYTHON,
+  '-m',
+  'gunicorn',
+  '--pythonpath',
+  FIXTURES,
+  'early_reply:wsgi',
+  '-b',
+  bind,
+];
+
+test.each([
+  ['uvicorn on a socket', uvicorn('early_reply:asgi')],
+  [
+    'uvicorn on a port',
+    uvicorn('early_reply:asgi').map((word) => ({ '--uds': '--port', '{socket}': '{port}' })[word] ?? word),
+  ],
+  ['gunicorn on a socket', gunicorn('unix:{socket}')],
+  ['gunicorn on a port', gunicorn('127.0.0.1:{port}')],
+])('the 413 of %s, which closes without reading, always arrives', async (_, command) => {
+  const site = await start({ sessions: { preset: 'nemo-gym-resources' }, workers: { command, count: 1 } });
+  const padding = 'x'.repeat(8 << 20);
+  const statuses = [];
+  for (let turn = 0; turn < 8; turn++) {
+    // The first body is streamed. The rules read the second, so it is held.
+    statuses.push((await site.send('/upload', { body: padding })).status);
+    statuses.push((await site.send('/seed_session', { json: { resources_session_id: `s${turn}`, padding } })).status);
+  }
+  expect(statuses).toEqual(Array(16).fill(413));
 });

@@ -4,5 +4,6 @@ import type { Client } from './fields.js';
 
 export function clientOf(socket: Socket, options: EngineOptions): Client {
   const address = socket.remoteAddress?.replace(/^::ffff:(?=\d+\.)/, '') ?? '';
-  return { address, secure: 'encrypted' in socket, trusted: options.isTrustedProxy(address) };
+  const { isTrustedProxy } = options;
+  return { address, secure: 'encrypted' in socket, trusted: isTrustedProxy(address), isTrustedProxy };
 }

@@ -7,14 +7,24 @@ const BACKLOG_WAIT_MS = 50;
 const CONNECT_TIMEOUT_MS = 120_000;
 const SWEEP_MS = 250;
 
-/** Connects before any byte is written, so that a failure proves that nothing was sent. Returns how to cancel. */
-export function connect(
-  address: Address,
-  done: (result: net.Socket | Error) => void,
-  onread?: net.OnReadOpts,
-): () => void {
-  if ('port' in address && address.passage) return openPassage(address, address.passage, done, onread);
-  const deadline = performance.now() + CONNECT_TIMEOUT_MS;
+type Written = (error?: Error | null) => void;
+
+/**
+ * A worker may reply and close without reading the whole request. Node destroys a socket whose write fails, and the
+ * reply that waits in it. So such a write is left pending instead, and reading tells how the connection ended.
+ */
+function keepReadingAfterFailedWrite(socket: net.Socket): net.Socket {
+  const { _write: write, _writev: writev } = socket;
+  const unlessClosed = (written: Written) => (error?: NodeJS.ErrnoException | null) => {
+    if (socket.readableEnded || (error?.code !== 'EPIPE' && error?.code !== 'ECONNRESET')) written(error);
+  };
+  socket._write = (bytes, encoding, written) => write.call(socket, bytes, encoding, unlessClosed(written));
+  socket._writev = (pieces, written) => writev?.call(socket, pieces, unlessClosed(written));
+  // Node would wait for the pending write before it closed the socket.
+  return socket.on('end', () => socket.writableLength > 0 && socket.destroy());
+}
+
+function dial(address: Address, done: (result: net.Socket | Error) => void, onread?: net.OnReadOpts): () => void {
   let socket: net.Socket | undefined;
   let timer: NodeJS.Timeout | undefined;
   const attempt = () => {
@@ -23,7 +33,7 @@ export function connect(
     trying.on('error', ignore);
     const failed = (error: NodeJS.ErrnoException) => {
       // A Unix socket whose backlog is full belongs to a busy worker, not a dead one.
-      if (error.code === 'EAGAIN' && performance.now() < deadline) timer = setTimeout(attempt, BACKLOG_WAIT_MS);
+      if (error.code === 'EAGAIN') timer = setTimeout(attempt, BACKLOG_WAIT_MS);
       else done(error);
     };
     trying.once('error', failed).once('connect', () => {
@@ -36,6 +46,30 @@ export function connect(
   return () => {
     clearTimeout(timer);
     socket?.destroy();
+  };
+}
+
+/** Connects before any byte is written, so that a failure proves that nothing was sent. Returns how to cancel. */
+export function connect(
+  address: Address,
+  done: (result: net.Socket | Error) => void,
+  onread?: net.OnReadOpts,
+): () => void {
+  const connected = (result: net.Socket | Error) => {
+    clearTimeout(timer);
+    done(result instanceof Error ? result : keepReadingAfterFailedWrite(result));
+  };
+  const cancel =
+    'port' in address && address.passage
+      ? openPassage(address, address.passage, connected, onread)
+      : dial(address, connected, onread);
+  const timer = setTimeout(() => {
+    cancel();
+    done(Object.assign(new Error('it accepted no connection'), { code: 'ETIMEDOUT' }));
+  }, CONNECT_TIMEOUT_MS);
+  return () => {
+    clearTimeout(timer);
+    cancel();
   };
 }
 
@@ -81,6 +115,22 @@ export class IdleConnections<Connection extends Closable> {
     if (this.#closed) connection.destroy();
     else if (stack) stack.push({ connection, sinceMs });
     else this.#stacks.set(id, [{ connection, sinceMs }]);
+  }
+
+  get size(): number {
+    let size = 0;
+    for (const stack of this.#stacks.values()) size += stack.length;
+    return size;
+  }
+
+  /** Closes the oldest connection of some worker, and says whether there was any. */
+  closeOne(): boolean {
+    for (const stack of this.#stacks.values()) {
+      const oldest = stack.shift();
+      oldest?.connection.destroy();
+      if (oldest) return true;
+    }
+    return false;
   }
 
   close(): void {

@@ -109,6 +109,12 @@ export interface EngineOptions {
   readonly clientIdleMs: number;
   /** How long an idle connection to a worker may be used again. */
   readonly workerIdleMs: number;
+  /** How long a client may take nothing of an answer, or of a reply that was held. */
+  readonly unreadTimeoutMs: number;
+  /** Takes the lowercase name of a field, cookie or query parameter: these are kept first from a head that is too large. */
+  readonly isWantedName: (name: string) => boolean;
   readonly isTrustedProxy: (address: string) => boolean;
+  /** Called before each new connection to a worker, to make room for it. */
+  readonly beforeConnect: () => void;
   readonly onExchange: (exchange: Exchange) => void;
 }

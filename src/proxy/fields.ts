@@ -1,4 +1,6 @@
 // Which header fields cross the gateway (RFC 9110, section 7.6).
+import { STATUS_CODES } from 'node:http';
+import { believedForwarded, believedForwardedFor } from './forwarded.js';
 
 const HOP_BY_HOP = new Set([
   'connection',
@@ -53,6 +55,7 @@ export interface Client {
   readonly address: string;
   readonly secure: boolean;
   readonly trusted: boolean;
+  readonly isTrustedProxy: (address: string) => boolean;
 }
 
 function isForwardingField(name: string): boolean {
@@ -60,13 +63,22 @@ function isForwardingField(name: string): boolean {
   return name === 'forwarded' || /^x[-_]forwarded[-_]/.test(name);
 }
 
+/** The lists are written anew. A spelling with underscores is a client's, which its proxy did not recognise. */
+function isReplacedFromProxy(name: string): boolean {
+  return name === 'x-forwarded-for' || name === 'forwarded' || (name.includes('_') && isForwardingField(name));
+}
+
 /** Some servers admit callers by address, so only a trusted proxy may say where a request comes from. */
 export function requestFields(fields: string[], stamp: string[], client: Client): string[] {
   const told = (name: string) => (client.trusted ? fieldValue(fields, name) : undefined);
-  const kept = endToEnd(fields, stamp, (name) =>
-    client.trusted ? name === 'x-forwarded-for' : isForwardingField(name),
-  );
-  const chain = [...(told('x-forwarded-for')?.split('\n') ?? []), client.address].filter(Boolean).join(', ');
+  const kept = endToEnd(fields, stamp, client.trusted ? isReplacedFromProxy : isForwardingField);
+  let chain = client.address;
+  if (client.trusted) {
+    const { isTrustedProxy } = client;
+    const forwarded = believedForwarded(told('forwarded'), isTrustedProxy);
+    if (forwarded.length > 0) kept.push('forwarded', forwarded.join(', '));
+    chain = [...believedForwardedFor(told('x-forwarded-for'), isTrustedProxy), chain].filter(Boolean).join(', ');
+  }
   const host = fieldValue(fields, 'host');
   if (chain) kept.push('x-forwarded-for', chain);
   if (!told('x-forwarded-proto')) kept.push('x-forwarded-proto', client.secure ? 'https' : 'http');
@@ -79,6 +91,13 @@ export function fieldLines(fields: string[]): string {
   let text = '';
   for (let index = 0; index < fields.length; index += 2) text += `${fields[index]}: ${fields[index + 1]}\r\n`;
   return text;
+}
+
+/** The head of the gateway's own answer, without the lines about the connection and the empty last one. */
+export function answerHead(status: number, fields: string[], bodyBytes: number): string {
+  const length = status === 204 || status === 304 ? '' : `content-length: ${bodyBytes}\r\n`;
+  const date = `date: ${new Date().toUTCString()}\r\n`;
+  return `HTTP/1.1 ${status} ${STATUS_CODES[status] ?? ''}\r\n${fieldLines(fields)}${length}${date}`;
 }
 
 export function headText(firstLine: string, fields: string[]): string {

@@ -1,9 +1,11 @@
 import http from 'node:http';
 import type { Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
+import { linger } from './closing.js';
 import { IdleConnections, ignore } from './connections.js';
 import type { EngineOptions } from './exchange.js';
-import { fieldValue, tokensOf } from './fields.js';
-import { GeneralExchange } from './general-exchange.js';
+import { tokensOf } from './fields.js';
+import { GeneralConnection } from './general-connection.js';
 
 const offered = Symbol('offered');
 
@@ -22,12 +24,6 @@ class Request extends http.IncomingMessage {
   }
 }
 
-function isAmbiguous({ rawHeaders, httpVersion }: http.IncomingMessage): boolean {
-  const coding = fieldValue(rawHeaders, 'transfer-encoding');
-  if (coding !== undefined && (coding.toLowerCase() !== 'chunked' || httpVersion !== '1.1')) return true;
-  return fieldValue(rawHeaders, 'host')?.includes('\n') === true;
-}
-
 /** Node's parser towards clients, and http-proxy towards workers. It takes all of HTTP/1. */
 export class GeneralEngine {
   readonly options: EngineOptions;
@@ -35,6 +31,7 @@ export class GeneralEngine {
   /** Replies tell their clients to take the next request elsewhere. */
   closing = false;
   readonly #server: http.Server;
+  readonly #connections = new Map<Duplex, GeneralConnection>();
 
   constructor(options: EngineOptions) {
     this.options = options;
@@ -44,14 +41,19 @@ export class GeneralEngine {
       maxHeaderSize: options.headerBytes,
       keepAliveTimeout: options.clientIdleMs,
       requestTimeout: 0,
+      requireHostHeader: false,
       connectionsCheckingInterval: Math.min(1000, options.headerTimeoutMs),
     });
     const server = this.#server;
     server.headersTimeout = options.headerTimeoutMs;
     server.maxHeadersCount = 0;
     for (const event of ['request', 'checkContinue', 'checkExpectation']) {
-      server.on(event, (request, response) => this.#serve(request, response));
+      server.on(event, (request, response) =>
+        this.#connections.get(request.socket)?.onRequest(request, response, false),
+      );
     }
+    server.on('clientError', (error, socket) => this.#connections.get(socket)?.onError(error));
+    server.on('timeout', (socket: Socket) => this.#connections.get(socket)?.onIdleTimeout());
     server.on('upgrade', (request, socket: Socket, head) => {
       socket.on('error', ignore).setTimeout(0);
       if (head.length > 0) socket.unshift(head);
@@ -66,21 +68,29 @@ export class GeneralEngine {
       }
       response.once('finish', () => socket.destroySoon());
       socket.on('drain', () => response.emit('drain'));
-      this.#serve(request, response, true);
+      this.#connections.get(socket)?.onRequest(request, response, true);
     });
     server.on('connect', (_, socket: Socket) => {
       socket
+        .removeAllListeners('data')
         .on('error', ignore)
-        .end('HTTP/1.1 405 Method Not Allowed\r\nconnection: close\r\ncontent-length: 0\r\n\r\n');
-      socket.destroySoon();
+        .write('HTTP/1.1 405 Method Not Allowed\r\nconnection: close\r\ncontent-length: 0\r\n\r\n');
+      linger(socket);
     });
     // This server is handed its connections, and starts timing their headers only once it thinks it listens.
     server.emit('listening');
   }
 
-  accept(socket: Socket): void {
+  get connections(): Iterable<GeneralConnection> {
+    return this.#connections.values();
+  }
+
+  /** `sinceMs` is when the wait for the connection's current head began. */
+  accept(socket: Socket, sinceMs: number): void {
     // Node writes a head that goes ahead of its body in the default encoding, which would garble bytes above 127.
     this.#server.emit('connection', socket.setDefaultEncoding('latin1'));
+    this.#connections.set(socket, new GeneralConnection(this, socket, sinceMs));
+    socket.on('close', () => this.#connections.delete(socket));
   }
 
   closeIdleConnections(): void {
@@ -91,14 +101,5 @@ export class GeneralEngine {
   close(): void {
     this.#server.close();
     this.idle.close();
-  }
-
-  #serve(request: http.IncomingMessage, response: http.ServerResponse, websocket = false): void {
-    if (isAmbiguous(request)) {
-      response.writeHead(400, { connection: 'close', 'content-type': 'text/plain' });
-      response.end('The request has more than one Host, or a Transfer-Encoding other than chunked.\n');
-    } else if (response.socket) this.options.onExchange(new GeneralExchange(this, request, response, websocket));
-    // Pipelined requests run in turn, as they would on the worker.
-    else response.once('socket', () => queueMicrotask(() => this.#serve(request, response)));
   }
 }

@@ -1,6 +1,6 @@
 import type { ClientRequest, IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
-import { clientOf } from './client.js';
+import { cutIfUnread, isHeldBody } from './closing.js';
 import { connect, ignore, mayReuseAfter } from './connections.js';
 import {
   type Exchange,
@@ -18,6 +18,11 @@ import { forNode, pairs, pullPieces, readPiece, replyHead, tunnel } from './stre
 
 const WEBSOCKET = ['Connection', 'Upgrade', 'Upgrade', 'websocket'];
 
+/** -1 if the body is chunked. */
+export function bodyBytesOf({ headers }: IncomingMessage): number {
+  return headers['transfer-encoding'] === undefined ? Number(headers['content-length'] ?? 0) : -1;
+}
+
 export class GeneralExchange implements Exchange {
   readonly request: RequestHead;
   sent = false;
@@ -29,6 +34,9 @@ export class GeneralExchange implements Exchange {
   #listener: ExchangeListener | undefined;
   #held: Buffer | undefined;
   #uploaded: boolean;
+  #hasLeft = false;
+  #disowned = false;
+  #sending: ClientRequest | undefined;
   #continued = false;
   #stamp: string[] = [];
   #addedFields: string[] = [];
@@ -39,26 +47,33 @@ export class GeneralExchange implements Exchange {
   /** Set while there is a worker's side. */
   #dropWorker: (() => void) | undefined;
 
-  constructor(engine: GeneralEngine, incoming: IncomingMessage, response: ServerResponse, websocket: boolean) {
+  constructor(
+    engine: GeneralEngine,
+    client: Client,
+    incoming: IncomingMessage,
+    response: ServerResponse,
+    websocket: boolean,
+  ) {
     this.#engine = engine;
     this.#incoming = incoming;
     this.#response = response;
     this.#socket = incoming.socket;
-    this.#client = clientOf(incoming.socket, engine.options);
-    const { rawHeaders: fields, headers } = incoming;
+    this.#client = client;
+    const fields = incoming.rawHeaders;
     this.request = {
       method: incoming.method ?? '',
       target: incoming.url ?? '',
       websocket,
-      bodyBytes: headers['transfer-encoding'] === undefined ? Number(headers['content-length'] ?? 0) : -1,
+      bodyBytes: bodyBytesOf(incoming),
       fields,
       header: (name) => fieldValue(fields, name),
     };
     this.#uploaded = this.request.bodyBytes === 0;
     incoming.on('error', ignore);
     response.on('error', ignore);
-    response.once('finish', () => this.#done());
-    response.once('close', () => this.#listener?.onClientLeft());
+    // Node also says that a reply is finished when its connection breaks under the last write.
+    response.once('finish', () => (this.#socket.destroyed || this.#socket.errored ? this.#left() : this.#done()));
+    response.once('close', () => this.#left());
     if (websocket) this.#socket.once('end', this.#hangUp);
   }
 
@@ -112,6 +127,7 @@ export class GeneralExchange implements Exchange {
       this.#send(to, idle.off('data', destroyIdle));
       return;
     }
+    this.#engine.options.beforeConnect();
     this.#dropWorker = connect(to.address, (result) => {
       this.#dropWorker = undefined;
       if (result instanceof Error) this.#listener?.onUnsent(result);
@@ -137,6 +153,7 @@ export class GeneralExchange implements Exchange {
     const response = this.#response;
     if (pieces.every((piece) => piece.length === 0) || response.write(Buffer.concat(pieces))) flushed();
     else response.once('drain', flushed);
+    if (isHeldBody(pieces)) this.#cutIfUnread();
   }
 
   relay(pieces: Buffer[] = []): void {
@@ -148,6 +165,7 @@ export class GeneralExchange implements Exchange {
     if (!reply || !this.#writeHead()) return;
     const response = this.#response;
     for (const piece of pieces) response.write(piece);
+    if (isHeldBody(pieces)) this.#cutIfUnread();
     const end = () => {
       if (reply.rawTrailers.length > 0) response.addTrailers(pairs(reply.rawTrailers));
       response.end();
@@ -161,23 +179,42 @@ export class GeneralExchange implements Exchange {
   answer(status: number, fields: string[], body: Buffer, close = false): void {
     if (close) this.#response.shouldKeepAlive = false;
     if (this.#beginAnswer(status, fields, body.length)) this.#response.end(body);
+    this.#cutIfUnread();
   }
 
   answerInParts(status: number, fields: string[], bodyBytes: number, next: PieceSource): void {
     if (!this.#beginAnswer(status, fields, bodyBytes)) return;
     const response = this.#response;
-    const write = (piece: Buffer, flushed: () => void) => response.write(piece, (error) => error || flushed());
+    const write = (piece: Buffer, flushed: () => void) => {
+      response.write(piece, (error) => error || flushed());
+      this.#cutIfUnread();
+    };
     pullPieces(hasNoBody(this.request.method, status) ? 0 : bodyBytes, next, write, () => response.end());
   }
 
   abort(): void {
     this.#listener = undefined;
     this.#dropWorkerSide();
+    if (this.#disowned) return;
     // Without framing, only a reset tells a cut reply from a whole one.
     const unframed = this.#incoming.httpVersion === '1.0' && this.#response.headersSent;
     if (unframed && !this.#client.secure && this.#client.address && !this.#socket.destroyed)
       this.#socket.resetAndDestroy();
     else this.#socket.destroy();
+  }
+
+  /** Ends the exchange as if its client had left, but leaves the client's connection open. No reply may have begun. */
+  disown(): void {
+    this.#disowned = true;
+    this.#stopReading?.();
+    this.#incoming.unpipe();
+    this.#response.detachSocket(this.#socket);
+    this.#takeListener()?.onClientLeft();
+    this.#dropWorkerSide();
+  }
+
+  #cutIfUnread(): void {
+    cutIfUnread(this.#socket, this.#engine.options.unreadTimeoutMs);
   }
 
   readonly #hangUp = () => this.#socket.destroy();
@@ -226,6 +263,7 @@ export class GeneralExchange implements Exchange {
       failed(error as Error);
       return;
     }
+    this.#sending = sending;
     sending.once('finish', () => this.#listener?.onSent());
     sending.on('information', ({ statusCode, statusMessage, rawHeaders }) => {
       if (statusCode === 100) this.#continue();
@@ -334,9 +372,15 @@ export class GeneralExchange implements Exchange {
     );
   }
 
+  #left(): void {
+    if (this.#hasLeft) return;
+    this.#hasLeft = true;
+    this.#listener?.onClientLeft();
+  }
+
   #done(): void {
     // The worker answered without waiting for the rest of the upload, which has nowhere to go now.
-    if (!this.#uploaded) {
+    if (!this.#uploaded || this.#sending?.writableFinished === false) {
       this.#dropWorkerSide();
       this.#incoming.unpipe().resume();
     }

@@ -1,18 +1,25 @@
 import net from 'node:net';
 import tls from 'node:tls';
+import { type ClientConnection, IdleClients } from './client-cap.js';
 import { ignore } from './connections.js';
 import type { Address, EngineOptions } from './exchange.js';
 import { FastEngine } from './fast/engine.js';
 import { GeneralEngine } from './general-engine.js';
 
-export interface ListenerOptions extends EngineOptions {
+export interface ListenerOptions extends Omit<EngineOptions, 'beforeConnect'> {
   readonly address: Address;
   readonly tls: tls.SecureContextOptions | undefined;
   readonly fastLane: boolean;
   readonly maxConnections: number;
+  /** How many clients there are descriptors for, each with a connection to a worker. */
+  readonly clientsThatFit: () => number;
+  /** A client's connection was closed for want of descriptors. */
+  readonly onShed: () => void;
   readonly onError: (error: Error) => void;
 }
 
+/** Out of the gateway's own share, so that connections to workers are still reused when clients are at their cap. */
+const SPARE_IDLE_CONNECTIONS = 16;
 const BACKLOG = 16_384;
 /** Finds clients that vanished without a word. */
 const TCP_KEEP_ALIVE = { keepAlive: true, keepAliveInitialDelay: 60_000 };
@@ -24,11 +31,16 @@ export class Listener {
   readonly #general: GeneralEngine;
   readonly #fast: FastEngine | undefined;
   readonly #sockets = new Set<net.Socket>();
+  /** Connections whose TLS handshake is not over, which no engine has yet. */
+  readonly #handshaking = new Map<net.Socket | undefined, ClientConnection>();
+  readonly #idleClients = new IdleClients(() => this.#connections());
 
   constructor(options: ListenerOptions) {
     this.#options = options;
-    this.#general = new GeneralEngine(options);
-    this.#fast = options.fastLane ? new FastEngine(options, (socket) => this.#general.accept(socket)) : undefined;
+    const forEngines = { ...options, beforeConnect: () => this.#makeRoomForWorker() };
+    const general = new GeneralEngine(forEngines);
+    this.#general = general;
+    this.#fast = options.fastLane ? new FastEngine(forEngines, general.accept.bind(general)) : undefined;
     const shared = { noDelay: true, allowHalfOpen: true, ...TCP_KEEP_ALIVE };
     const secure = {
       ...shared,
@@ -37,16 +49,26 @@ export class Listener {
       handshakeTimeout: options.headerTimeoutMs,
     };
     this.#server = options.tls
-      ? tls.createServer(secure, (socket) => this.#serve(socket))
+      ? tls.createServer(secure, (socket) => {
+          this.#handshaking.delete((socket as { _parent?: net.Socket })._parent);
+          this.#serve(socket);
+        })
       : net.createServer({ ...shared, pauseOnConnect: true });
     this.#server.on('tlsClientError', (_, socket: net.Socket) => socket.destroy());
     const sockets = this.#sockets;
+    const handshaking = this.#handshaking;
     function forget(this: net.Socket): void {
+      handshaking.delete(this);
       sockets.delete(this);
     }
     this.#server.on('connection', (accepted) => {
-      if (sockets.size >= options.maxConnections) accepted.destroy();
-      else sockets.add((options.tls ? accepted : this.#serve(accepted)).on('error', ignore).on('close', forget));
+      if (!this.#makeRoomForClient()) {
+        accepted.destroy();
+        return;
+      }
+      if (options.tls)
+        handshaking.set(accepted, { socket: accepted, idleSinceMs: performance.now(), awaitsHead: true });
+      sockets.add((options.tls ? accepted : this.#serve(accepted)).on('error', ignore).on('close', forget));
     });
   }
 
@@ -77,9 +99,32 @@ export class Listener {
     this.#fast?.close();
   }
 
+  #connections(): ClientConnection[] {
+    return [...this.#handshaking.values(), ...this.#general.connections, ...(this.#fast?.connections ?? [])];
+  }
+
+  /** At the operator's own limit, a client that is yet to finish its head keeps its place until `header_timeout`. */
+  #makeRoomForClient(): boolean {
+    const { maxConnections, clientsThatFit, onShed } = this.#options;
+    const fitting = clientsThatFit();
+    if (this.#sockets.size < Math.min(maxConnections, fitting)) return true;
+    const lacksDescriptors = fitting < maxConnections;
+    if (lacksDescriptors) onShed();
+    return this.#idleClients.closeOne(lacksDescriptors);
+  }
+
+  /** Any client may be using a connection to a worker, so idle ones get only the descriptors that are left over. */
+  #makeRoomForWorker(): void {
+    const fast = this.#fast?.idle;
+    const general = this.#general.idle;
+    const spare = 2 * (this.#options.clientsThatFit() - this.#sockets.size) + SPARE_IDLE_CONNECTIONS;
+    let excess = general.size + (fast?.size ?? 0) - spare;
+    while (excess > 0 && (general.closeOne() || fast?.closeOne())) excess--;
+  }
+
   #serve(socket: net.Socket): net.Socket {
     if (this.#fast) return this.#fast.accept(socket);
-    this.#general.accept(socket);
+    this.#general.accept(socket, performance.now());
     return socket.resume();
   }
 }

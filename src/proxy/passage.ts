@@ -11,12 +11,12 @@ const AGAIN_MS = 100;
 
 export const SOCKET_OPTIONS = { noDelay: true, keepAlive: true, keepAliveInitialDelay: 30_000 };
 
-const contexts = new Map<string | undefined, tls.SecureContext>();
+/** A fleet has one CA at a time, so only the latest context is kept. */
+let latest: { ca: string | undefined; context: tls.SecureContext } | undefined;
 
 function contextFor(ca: string | undefined): tls.SecureContext {
-  const context = contexts.get(ca) ?? tls.createSecureContext({ ca });
-  contexts.set(ca, context);
-  return context;
+  if (!latest || latest.ca !== ca) latest = { ca, context: tls.createSecureContext({ ca }) };
+  return latest.context;
 }
 
 /** Sends a handshake, and calls back once with the head of its answer. Nothing may follow that head unasked. */

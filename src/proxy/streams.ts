@@ -2,6 +2,7 @@
 import type { IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Readable } from 'node:stream';
+import { CLOSING_MS, linger } from './closing.js';
 import type { PieceSource, ReplyHead } from './exchange.js';
 import { fieldValue } from './fields.js';
 
@@ -57,12 +58,16 @@ export function pullPieces(
 /** Joins two sockets until one closes. What the other still has to send is sent first. */
 export function tunnel(client: Socket, worker: Socket, onClientData: () => void, onOver: () => void): void {
   const over = (other: Socket) => {
-    other.unpipe().resume();
-    other.destroySoon();
+    linger(other.unpipe());
     onOver();
   };
   client.pipe(worker).pipe(client);
   client.on('data', onClientData).once('close', () => over(worker));
+  // A client that has stopped sending has left, even if the worker never closes its side.
+  client.once('end', () => {
+    const timer = setTimeout(() => client.destroy(), CLOSING_MS).unref();
+    client.once('close', () => clearTimeout(timer));
+  });
   worker.once('close', () => over(client));
   if (worker.destroyed) over(client);
 }

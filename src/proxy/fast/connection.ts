@@ -1,4 +1,6 @@
 import type { Socket } from 'node:net';
+import type { ClientConnection } from '../client-cap.js';
+import { linger } from '../closing.js';
 import type { Client } from '../fields.js';
 import { type PlainRequest, readRequestHead } from './heads.js';
 import { INCOMPLETE, Inbox } from './inbox.js';
@@ -18,22 +20,24 @@ export interface ConnectionHost {
   /** Sets the connection's `conversation`. */
   serve(connection: Connection, request: PlainRequest): void;
   /** From here on the connection is Node's, starting with these untouched bytes. */
-  handOver(connection: Connection, bytes: Buffer): void;
+  handOver(connection: Connection, bytes: Buffer, sinceMs: number): void;
 }
 
 /** A client's connection, read one plain request at a time. */
-export class Connection {
+export class Connection implements ClientConnection {
   readonly socket: Socket;
   readonly descriptor: number;
   readonly client: Client;
   conversation: Conversation | undefined = undefined;
   /** Of the request's body, not yet taken. */
   bodyLeft = 0;
-  /** For the engine's sweep: since when nothing has happened, or 0 if something has. */
-  quietSinceMs = 0;
+  /** When the connection opened, its last reply ended, or its next head began. */
+  quietSinceMs = performance.now();
   served = false;
   readonly #host: ConnectionHost;
   readonly #inbox = new Inbox();
+  /** Whether the current head was found incomplete before. */
+  #awaitedHead = false;
   #reading = false;
   #paused = false;
   #over = false;
@@ -49,9 +53,23 @@ export class Connection {
     return !this.served || this.#inbox.size > 0;
   }
 
+  get idleSinceMs(): number | undefined {
+    return this.conversation ? undefined : this.quietSinceMs;
+  }
+
+  get isClosing(): boolean {
+    return this.#over;
+  }
+
+  /** Gives the connection, and the bytes that wait in it, to Node's parser. The head began at `sinceMs`. */
+  handOver(sinceMs: number): void {
+    this.#over = true;
+    this.#paused = false;
+    this.#host.handOver(this, this.#inbox.drain(), sinceMs);
+  }
+
   onBytes(bytes: Buffer, length: number): void {
     if (this.#over) return;
-    if (this.#inbox.size === 0 && this.served) this.quietSinceMs = 0;
     this.#inbox.add(bytes, length);
     this.#read();
     this.#inbox.keep();
@@ -71,12 +89,14 @@ export class Connection {
     return this.#inbox.peek(Math.min(limit, this.bodyLeft));
   }
 
-  /** The reply is over. What is left of its request's body is read and dropped. */
+  /** The reply is over. What is left of its request's body is read and dropped, while the connection counts as idle. */
   next(close: boolean): void {
     this.conversation = undefined;
-    this.quietSinceMs = 0;
+    this.quietSinceMs = performance.now();
     this.#over ||= close;
-    if (close) this.socket.destroySoon();
+    // TLS has a closing message to send, which needs a deadline too.
+    if (close && (this.client.secure || this.bodyLeft + this.#inbox.size > 0)) linger(this.socket);
+    else if (close) this.socket.destroySoon();
     else if (this.#inbox.size > 0) this.#read();
     this.#regulate();
   }
@@ -103,17 +123,20 @@ export class Connection {
 
   #readHead(): boolean {
     const text = this.#inbox.peekHead(this.#host.headerBytes);
-    if (text === INCOMPLETE) return false;
+    if (text === INCOMPLETE) {
+      if (!this.#awaitedHead && this.served) this.quietSinceMs = performance.now();
+      this.#awaitedHead = true;
+      return false;
+    }
     const request = text === undefined ? undefined : readRequestHead(text);
     if (!request) {
-      this.#over = true;
-      this.#paused = false;
-      this.#host.handOver(this, this.#inbox.drain());
+      this.handOver(this.#awaitedHead || !this.served ? this.quietSinceMs : performance.now());
       return false;
     }
     this.#inbox.skip(request.text.length + 2);
     this.bodyLeft = request.bodyBytes;
     this.served = true;
+    this.#awaitedHead = false;
     this.#host.serve(this, request);
     return true;
   }

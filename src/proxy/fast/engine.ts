@@ -9,27 +9,31 @@ import { READ_BUFFER } from './inbox.js';
 import { Link } from './link.js';
 import { readingShared } from './wire.js';
 
-const TIMED_OUT = 'HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n';
 /** As in Node's server: a client that goes by the announced limit then never meets a closing connection. */
 const IDLE_GRACE_MS = 1000;
+
+/** `sinceMs` is when the wait for the current head began. */
+type HandOver = (socket: Socket, sinceMs: number) => void;
 
 /** Takes plain requests straight from the socket. At the first that is not, the connection goes to `general` for good. */
 export class FastEngine implements ConnectionHost {
   readonly idle: IdleConnections<Link>;
   readonly headerBytes: number;
   readonly keepAliveLines: string;
+  readonly unreadTimeoutMs: number;
   closing = false;
   readonly #options: EngineOptions;
-  readonly #general: (socket: Socket) => void;
+  readonly #general: HandOver;
   /** With how to stop listening to each. */
   readonly #connections = new Map<Connection, () => void>();
   readonly #timer: NodeJS.Timeout;
 
-  constructor(options: EngineOptions, general: (socket: Socket) => void) {
+  constructor(options: EngineOptions, general: HandOver) {
     this.#options = options;
     this.#general = general;
     this.idle = new IdleConnections(options);
     this.headerBytes = options.headerBytes;
+    this.unreadTimeoutMs = options.unreadTimeoutMs;
     this.keepAliveLines = `connection: keep-alive\r\nkeep-alive: timeout=${Math.floor(options.clientIdleMs / 1000)}\r\n\r\n`;
     // One sweep rather than a timer for each connection, which every request would have to reset.
     this.#timer = setInterval(() => this.#sweep(), Math.min(1000, options.headerTimeoutMs / 2)).unref();
@@ -60,21 +64,26 @@ export class FastEngine implements ConnectionHost {
     return socket;
   }
 
+  get connections(): Iterable<Connection> {
+    return this.#connections.keys();
+  }
+
   serve(connection: Connection, request: PlainRequest): void {
     const exchange = new FastExchange(this, connection, request);
     connection.conversation = exchange;
     this.#options.onExchange(exchange);
   }
 
-  handOver(connection: Connection, bytes: Buffer): void {
+  handOver(connection: Connection, bytes: Buffer, sinceMs: number): void {
     const { socket } = connection;
     this.#connections.get(connection)?.();
     this.#connections.delete(connection);
-    this.#general(socket);
+    this.#general(socket, sinceMs);
     socket.resume().emit('data', bytes);
   }
 
   connect(address: Address, done: (result: Link | Error) => void): () => void {
+    this.#options.beforeConnect();
     const link = new Link(this.headerBytes);
     const callback = (length: number) => {
       link.onBytes(READ_BUFFER, length);
@@ -101,12 +110,12 @@ export class FastEngine implements ConnectionHost {
     const nowMs = performance.now();
     const { headerTimeoutMs, clientIdleMs } = this.#options;
     for (const connection of this.#connections.keys()) {
-      if (connection.conversation) continue;
-      connection.quietSinceMs ||= nowMs;
+      if (connection.conversation || connection.isClosing) continue;
       const { awaitsHead, quietSinceMs, socket } = connection;
       if (nowMs - quietSinceMs < (awaitsHead ? headerTimeoutMs : clientIdleMs + IDLE_GRACE_MS)) continue;
-      if (awaitsHead && socket.writable) socket.write(TIMED_OUT);
-      socket.destroy();
+      // The general engine makes every refusal, and finds this head overdue at once.
+      if (awaitsHead) connection.handOver(quietSinceMs);
+      else socket.destroy();
     }
   }
 }

@@ -1,4 +1,4 @@
-import { STATUS_CODES } from 'node:http';
+import { cutIfUnread, isHeldBody } from '../closing.js';
 import { mayReuseAfter } from '../connections.js';
 import {
   type Exchange,
@@ -8,7 +8,7 @@ import {
   type ReplyHead,
   type Upstream,
 } from '../exchange.js';
-import { endToEnd, fieldLines, headText } from '../fields.js';
+import { answerHead, endToEnd, fieldLines, headText } from '../fields.js';
 import { pullPieces } from '../streams.js';
 import type { Connection, Conversation } from './connection.js';
 import type { FastEngine } from './engine.js';
@@ -199,6 +199,7 @@ export class FastExchange implements Exchange, Conversation, ReplySink {
   relayPart(pieces: Buffer[], flushed: () => void): void {
     this.#beginReply();
     for (const piece of pieces) this.#writePiece(piece);
+    if (isHeldBody(pieces)) this.#cutIfUnread();
     whenFlushed(this.#connection.socket, flushed);
   }
 
@@ -209,6 +210,7 @@ export class FastExchange implements Exchange, Conversation, ReplySink {
     this.#waiting = undefined;
     this.#waitingBytes = 0;
     if (earlier) for (const piece of earlier) this.#writePiece(piece);
+    if (pieces && isHeldBody(pieces)) this.#cutIfUnread();
     this.#regulate();
     if (this.#replyEnded) this.#endReply();
     // The head waits to share a write with the body only if that is being read right now.
@@ -220,12 +222,14 @@ export class FastExchange implements Exchange, Conversation, ReplySink {
     if (!this.#beginAnswer(status, fields, body.length)) return;
     if (!hasNoBody(this.request.method, status)) this.#writePiece(body);
     this.#endReply();
+    this.#cutIfUnread();
   }
 
   answerInParts(status: number, fields: string[], bodyBytes: number, next: PieceSource): void {
     if (!this.#beginAnswer(status, fields, bodyBytes)) return;
     const write = (piece: Buffer, flushed: () => void) => {
       this.#writePiece(piece);
+      this.#cutIfUnread();
       whenFlushed(this.#connection.socket, flushed);
     };
     pullPieces(hasNoBody(this.request.method, status) ? 0 : bodyBytes, next, write, () => this.#endReply());
@@ -270,9 +274,7 @@ export class FastExchange implements Exchange, Conversation, ReplySink {
     }
     this.#dropWorkerSide();
     this.#holding = this.#held = this.#waiting = undefined;
-    const length = hasNoBody('', status) ? '' : `content-length: ${bodyBytes}\r\n`;
-    const date = `date: ${new Date().toUTCString()}\r\n`;
-    this.#unwritten = `HTTP/1.1 ${status} ${STATUS_CODES[status] ?? ''}\r\n${fieldLines(fields)}${length}${date}${this.#lastLines()}`;
+    this.#unwritten = answerHead(status, fields, bodyBytes) + this.#lastLines();
     return true;
   }
 
@@ -310,6 +312,10 @@ export class FastExchange implements Exchange, Conversation, ReplySink {
       this.#regulate();
     };
     whenFlushed(socket, check);
+  }
+
+  #cutIfUnread(): void {
+    cutIfUnread(this.#connection.socket, this.#engine.unreadTimeoutMs);
   }
 
   #regulate(): void {

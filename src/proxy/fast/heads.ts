@@ -9,6 +9,7 @@ const UNUSUAL = /\n(?:transfer-encoding|upgrade|expect|trailer|te|proxy-[^:]*):/
 const LENGTH = /^ *\d{1,15}$/;
 const CONNECTION = /^ *(?:keep-alive|close)$/;
 
+/** Names come from the code and the rules, never from a message, so this stays small. */
 const needles = new Map<string, string>();
 
 function needleOf(name: string): string {
