@@ -275,7 +275,8 @@ export class Flow implements ExchangeListener, Holder {
   }
 
   onCut(problem: Refusal): void {
-    this.#cut(problem, 'done');
+    // A refusal that is on its way already tells the client more than a closed connection would.
+    if (this.#phase !== 'answer') this.#cut(problem, 'done');
   }
 
   onRevoked(problem: Refusal): void {
