@@ -5,22 +5,22 @@ import { startFleet } from './support/fleets.js';
 import { BIN, sha256 } from './support/site.js';
 import { newSite } from './support/sites.js';
 
-const COUNT = 6000;
-/** The IDs are long, so that a few thousand files are more than the heap holds. */
-const idOf = (index) => `é${index}`.padEnd(4000, '-');
+const COUNT = 1000;
+/** The IDs are long, so that a thousand files are more than the heap holds. */
+const idOf = (index) => `é${index}`.padEnd(24_000, '-');
 const SMALL_HEAP = '--max-old-space-size=48';
 
-/** Lost sessions, many of the same age. Every tenth has two further names. */
+/** Sessions that were lost so long ago that a gateway keeps only their hashes in memory, many of the same age. Every tenth has two further names. */
 function fill(site, count = COUNT) {
   fs.mkdirSync(`${site.runtimeDir}/session-owners`, { recursive: true });
   const startMs = Date.now() - 3 * 3_600_000;
   for (let index = 0; index < count; index++) {
-    const acquired_at = new Date(startMs - ((index * 7919) % 500)).toISOString();
+    const acquired_at = new Date(startMs - ((index * 7919) % 100)).toISOString();
     const file = { version: 1, owner: 'a'.repeat(32), state: 'lost', cause: 'owner_exited', acquired_at };
     const write = (session_id, alias_of?) =>
       fs.writeFileSync(
         site.ownerPath(session_id),
-        JSON.stringify({ ...file, changed_at: new Date().toISOString(), session_id, alias_of }),
+        JSON.stringify({ ...file, first_sight: true, session_id, alias_of }),
       );
     write(idOf(index));
     if (index % 10 === 0) for (const name of ['x', 'y']) write(`${name}${index}`, sha256(idOf(index)));
@@ -57,7 +57,7 @@ test('owners lists and follows more sessions than its heap holds, oldest first a
 
 test('owners lists all sessions where it cannot write a temporary file', async () => {
   const site = newSite();
-  const records = fill(site, 1000);
+  const records = fill(site, 200);
   site.env.TMPDIR = `${site.dir}/absent`;
   const { stdout, stderr } = await site.cli('owners', '--json');
   expect([sha256(stdout), stderr]).toEqual([digest(records), expect.stringContaining('sorted in memory')]);

@@ -138,6 +138,7 @@ export class HomeTicket implements Ticket, Holder {
 
   markEndless(): void {
     this.#setFinite(false);
+    this.#inner?.markEndless?.();
   }
 
   finish(ending: Ending, done?: () => void): void {

@@ -83,7 +83,8 @@ export class Membership {
   get record(): HostRecord {
     const { id, leaseMs, epoch, published } = this;
     const { name, address } = this.#context;
-    return { id, name, address, life: this.#life, leaseMs, beat: this.#beat, epoch, published, load: this.#load() };
+    const changing = { life: this.#life, beat: this.#beat, load: this.#load() };
+    return { id, name, address, leaseMs, epoch, published, ...changing, knowsUnfinished: true };
   }
 
   /** Whether no peer can have called this host's sessions lost. */

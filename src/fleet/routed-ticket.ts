@@ -5,6 +5,7 @@ import type { Admission, Ending, Holder, Intent, Outcome, ReplyPart, Ticket } fr
 import { hashId } from '../sessions/ids.js';
 import { type Session, step } from '../sessions/lifecycle.js';
 import {
+  AMBIGUOUS_PATH,
   MISMATCH,
   NEEDS_ONE_WORKER,
   QUEUE_TIMED_OUT,
@@ -33,7 +34,7 @@ export class RoutedTicket implements Ticket, Holder, Seed {
   isTrying = false;
   readonly #fleet: Fleet;
   readonly #holder: Holder;
-  readonly #hashes: string[];
+  #hashes: string[];
   #intent: Intent;
   /** The ticket on `#host`. */
   #target: Ticket | undefined = undefined;
@@ -99,6 +100,10 @@ export class RoutedTicket implements Ticket, Holder, Seed {
       else this.#waitBriefly(UNDECIDED);
       return;
     }
+    if ('refusal' in admission && this.#intent.refused && this.#intent.otherId !== undefined) {
+      this.#answer(admission.refusal);
+      return;
+    }
     placer.queue.delete(this);
     this.#admitted = true;
     const [hash] = this.#hashes;
@@ -133,7 +138,12 @@ export class RoutedTicket implements Ticket, Holder, Seed {
 
   settle(outcome: Outcome, done: (problem: Refusal | undefined) => void): void {
     // Without a target, `onRevoked` has told the holder to stop.
-    this.#target?.settle(outcome, done);
+    if (!this.#target) return;
+    const peer = outcome.unfinished ? this.#fleet.membership.peers.get(this.#host) : undefined;
+    // A host of the first release would end the session on a redirect.
+    if (peer && !peer.record.knowsUnfinished && this.#intent.role === 'end' && outcome.ids.length === 0)
+      done(undefined);
+    else this.#target.settle(outcome, done);
   }
 
   transfer(part: ReplyPart, done: (base64: string | null) => void): void {
@@ -167,7 +177,7 @@ export class RoutedTicket implements Ticket, Holder, Seed {
     this.#fleet.locator.findSession([hashId(otherId)], (other) => {
       const differs =
         typeof other === 'object' && (typeof place === 'object' ? place.host !== other.host : place === 'nowhere');
-      if (differs && !this.#over) this.refuse(MISMATCH);
+      if (differs && !this.#over) this.refuse(this.#intent.ambiguousPath ? AMBIGUOUS_PATH : MISMATCH);
       else this.#toPlace(place);
     });
   }
@@ -219,8 +229,18 @@ export class RoutedTicket implements Ticket, Holder, Seed {
   }
 
   #answer(problem: Refusal): void {
+    const { call, otherId, refused } = this.#intent;
     this.#fleet.placer.queue.delete(this);
-    this.#holder.onAdmission({ refusal: problem });
+    if (call === undefined || otherId === undefined || problem.hangUp || (!refused && problem.kind !== 'unavailable')) {
+      this.#holder.onAdmission({ refusal: problem });
+      return;
+    }
+    // The client may have meant the session of its second ID, which can be on another host.
+    this.#intent = { role: 'use', id: otherId, call };
+    this.#hashes = hashesOf(this.#intent);
+    this.#target?.finish('done');
+    this.#target = undefined;
+    this.refuse(problem);
   }
 
   #waitForHost(): void {

@@ -25,6 +25,8 @@ export interface HostRecord {
   readonly epoch: string | undefined;
   readonly published: string | undefined;
   readonly load: HostLoad;
+  /** Its ledger heeds `Outcome.unfinished`. A host of the first release leaves this out. */
+  readonly knowsUnfinished?: true;
 }
 
 export interface KnownHost {

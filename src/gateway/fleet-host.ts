@@ -114,7 +114,7 @@ export class FleetHost {
       .map(async (link) => {
         const host = formatAddress(link.peer.record.address);
         const report = await new Promise((resolve) => link.ask({ report: topic }, resolve));
-        if (report === undefined) progress(`warning: the host at ${host} does not answer, and is left out`);
+        if (!report) progress(`warning: the host at ${host} does not answer, and is left out`);
         return report ? [{ host, report }] : [];
       });
     const own = { host: formatAddress(this.#settings.advertise), report: await this.#owner.report(topic) };

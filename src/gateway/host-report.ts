@@ -1,20 +1,54 @@
 // What one host tells an operator who asks on another. Topics: `status`, `owners XX` for a page, `owner HASH`.
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Entry } from '../owners/entry.js';
 import type { Ledger } from '../owners/ledger.js';
-import type { OwnerRecord } from '../owners/listing.js';
+import { type OwnerRecord, toRecord } from '../owners/listing.js';
+import { BrokenOwnerFile } from '../owners/owner-file.js';
 import type { Gateway } from './gateway.js';
+
+/** Requests are served in between. Reading a file takes as long as going past this many hashes. */
+const HASHES_PER_TURN = 10_000;
+const COST_OF_A_FILE = 500;
 
 export async function hostReport(gateway: Gateway, ledger: Ledger, topic: string): Promise<unknown> {
   const [kind, digits = ''] = topic.split(' ');
   if (kind === 'status') return gateway.status();
-  const entries = kind === 'owners' ? [...ledger.table.page(digits)] : [ledger.table.startingWith(digits)];
-  return entries.flatMap((entry) => {
-    const record = entry && recordOf(entry);
-    return record ? { ...record, worker: gateway.roster.get(record.owner)?.name ?? null } : [];
-  });
+  const records = kind === 'owners' ? await page(ledger, digits) : [recordOf(ledger.table.startingWith(digits))];
+  return records.flatMap((record) =>
+    record ? { ...record, worker: gateway.roster.get(record.owner)?.name ?? null } : [],
+  );
 }
 
-function recordOf({ id, hash, aliases = [], session }: Entry): OwnerRecord | undefined {
+/** Sessions that are long over have left memory. Their files are read without bringing them back. */
+async function page(ledger: Ledger, digits: string): Promise<(OwnerRecord | undefined)[]> {
+  const { table } = ledger;
+  const records = new Map([...table.page(digits)].map((entry) => [entry.hash, recordOf(entry)]));
+  let count = 0;
+  for (const hash of table.totals.lost + table.totals.expired > 0 ? table.hashes() : []) {
+    if (hash.startsWith(digits) && !records.has(hash) && !table.peek(hash)) {
+      records.set(hash, archivedRecord(ledger, hash));
+      count += COST_OF_A_FILE;
+    }
+    if (++count < HASHES_PER_TURN) continue;
+    count = 0;
+    await nextTurn();
+  }
+  return [...records.values()];
+}
+
+function archivedRecord({ table, context }: Ledger, hash: string): OwnerRecord | undefined {
+  try {
+    const file = context.store.read(hash);
+    if (file) return toRecord(hash, file);
+  } catch (error) {
+    if (!(error instanceof BrokenOwnerFile)) throw error;
+  }
+  return recordOf(table.find(hash));
+}
+
+function recordOf(entry: Entry | undefined): OwnerRecord | undefined {
+  if (!entry) return undefined;
+  const { id, hash, aliases = [], session } = entry;
   return (
     session && {
       session_id: id,

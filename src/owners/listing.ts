@@ -23,7 +23,7 @@ export interface ReadOptions {
   onBroken?: (path: string, problem: string) => void;
 }
 
-function toRecord(hash: string, file: OwnerFile): OwnerRecord {
+export function toRecord(hash: string, file: OwnerFile): OwnerRecord {
   const { session_id, owner, state, acquired_at } = file;
   const changed_at = file.changed_at ?? acquired_at;
   return { session_id, hash, aliases: [], owner, state, cause: file.cause ?? null, acquired_at, changed_at };

@@ -18,6 +18,7 @@ const POLICY = {
   queueTimeoutMs: 500,
   queueLimit: 4,
   sessionLimit: Infinity,
+  pastSessionLimit: Infinity,
 };
 
 export class FleetSimulation {
@@ -59,6 +60,7 @@ export class FleetSimulation {
         get: (id) => (id === worker.id ? worker : undefined),
         all: () => [worker],
         verify: (_, done) => done(),
+        confirm: (id) => id === worker.id,
       },
       closer: { available: false },
     });
@@ -143,7 +145,7 @@ export class FleetSimulation {
   }
 
   advance(episode, request) {
-    const { run, role, phase, to } = request;
+    const { run, phase, to } = request;
     if (run.dead) episode.request = undefined;
     if (run.dead || run.paused || (phase !== 'admitted' && phase !== 'ran')) return;
     const host = this.hosts.find(({ name }) => name === to.id[0]);
@@ -151,7 +153,6 @@ export class FleetSimulation {
     if (to.address.isOpen?.() === false) {
       if (phase === 'ran') this.answer(episode, request, 'worker_dropped', 'worker_failed');
     } else if (phase === 'admitted') this.work(episode, request, host);
-    else if (role === 'use') this.answer(episode, request, 'done');
     else {
       request.phase = 'settling';
       const outcome = { succeeded: true, ids: episode.id === undefined ? [request.id] : [] };
