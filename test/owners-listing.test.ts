@@ -66,6 +66,7 @@ test('owners lists all sessions where it cannot write a temporary file', async (
 test('owners --fleet lists more sessions than its heap holds', async () => {
   const [a, b] = (await startFleet(2, { workers: { count: 1 }, fleet: { lease: '10m' } })).hosts;
   await b.cli('stop', '--keep-workers');
+  b.configure({ sessions: { close_retry_window: '1s' } });
   const records = fill(b);
   await b.start();
   await expect.poll(async () => (await a.status()).fleet.hosts.every(({ state }) => state === 'ready')).toBe(true);

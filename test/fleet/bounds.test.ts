@@ -9,7 +9,7 @@ import { cookieFor, gym } from '../support/gym.js';
 import { freePort, waitFor } from '../support/site.js';
 
 test('a call whose host cannot be told is hung up on, a read gets 503, and the resend counts once', async () => {
-  const config = { workers: { count: 1 }, sessions: { queue_timeout: 0 }, fleet: { lease: '2s' } };
+  const config = { workers: { count: 1 }, sessions: { queue_timeout: 0 }, fleet: { lease: '3s' } };
   const { store, hosts } = await startFleet(2, config);
   const [a, b] = hosts;
   await gym(a).seed('s', await on(b));
@@ -20,7 +20,8 @@ test('a call whose host cannot be told is hung up on, a read gets 503, and the r
   const read = a.send('/anything', { headers: { cookie: cookieFor('s') } });
   await expect(gym(a).call('s')).rejects.toThrow(/hang up|ECONNRESET/);
   expect((await read).status).toBe(503);
-  await Promise.all([store.start(), b.start()]);
+  await b.start();
+  await store.start();
   await whole(hosts);
   expect((await gym(a).call('s')).json.count).toBe(1);
 });
