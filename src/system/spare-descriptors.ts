@@ -8,6 +8,8 @@ export class SpareDescriptors {
 
   /** Throws, and lets the spare ones go, unless the process can hold them all and open a file besides. */
   check(): void {
+    // Opened anew they get the lowest numbers that are free, and only a number below the limit is of any use.
+    this.release();
     try {
       while (this.#held.length < SPARE) this.#held.push(fs.openSync('/dev/null', 'r'));
       fs.closeSync(fs.openSync('/dev/null', 'r'));
