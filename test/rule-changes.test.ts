@@ -6,8 +6,8 @@ import { presetNames } from '../src/config/preset-files.js';
 import { on, startFleet } from './support/fleets.js';
 import { gym } from './support/gym.js';
 import { install } from './support/installs.js';
-import { isAlive } from './support/site.js';
-import { newSite, start, startGym } from './support/sites.js';
+import { FIXTURES, isAlive, sha256 } from './support/site.js';
+import { NO_COMMAND, newSite, start, startGym } from './support/sites.js';
 
 const rulesOf = (sessions) => parseConfig({ workers: { addresses: [9001] }, sessions }).rules;
 const [A, B] = [{ header: 'a' }, { query: 'b' }];
@@ -135,4 +135,15 @@ test("in a fleet, another host's sessions hold back a reload and a start", async
   expect(await empty.configure({ sessions: { id: { signed_cookie: 'typo' } } }).cli('reload')).toMatchObject(refused);
   await empty.kill();
   expect(await empty.cli('run')).toMatchObject(refused);
+});
+
+test("in attach mode, the workers' own sessions hold back a start", async () => {
+  const site = newSite({ workers: { ...NO_COMMAND, socket_dir: 'gym' }, ...header('x-id') });
+  const worker = 'a'.repeat(32);
+  fs.mkdirSync(`${site.dir}/gym/session-owners`, { recursive: true });
+  fs.writeFileSync(`${site.dir}/gym/session-owners/${sha256('s')}`, worker);
+  site.spawn([process.execPath, `${FIXTURES}/worker.js`, `${site.dir}/gym/${worker}.sock`]);
+  await site.start();
+  await site.cli('stop');
+  await expect(site.configure(header('x-typo')).start()).rejects.toThrow(/changing sessions.id .* 1 session /);
 });

@@ -135,8 +135,7 @@ export class Gateway {
       this.#starting = this.#takeOver(force);
       await this.#starting;
       if (!this.isStopping) await Promise.all([this.pool.start(), this.host?.joined()]);
-      // Only now are the other hosts' sessions known.
-      if (!this.isStopping && this.host) await this.#rules.acceptStart(force);
+      if (!this.isStopping && !this.#rules.hasAccepted) await this.#rules.acceptStart(force);
       if (this.isStopping) return;
       this.#starting = this.#listen();
       await this.#starting;
@@ -175,8 +174,7 @@ export class Gateway {
 
   async #reload(force: boolean): Promise<string> {
     if (!this.#loadConfig) throw new Error('this gateway was started without a config file');
-    if (!this.keeper || !this.#upkeep || !this.#rules.hasAccepted || this.isStopping)
-      throw new Error('the gateway is starting or stopping');
+    if (!this.keeper || !this.#upkeep || this.isStopping) throw new Error('the gateway is starting or stopping');
     const before = this.config;
     const config = this.#loadConfig();
     const keys = keysThatNeedARestart(before, config);
@@ -273,7 +271,9 @@ export class Gateway {
       workers.kind === 'attached' && pool instanceof AttachedPool
         ? new AttachedKeeper(config, workers.socketDir, roster, log, (id) => pool.discover(id))
         : new LedgerKeeper(config, roster, log, this.troubles.report, this.history);
-    await (config.fleet ? this.#rules.checkStart(force) : this.#rules.acceptStart(force));
+    // Other hosts' sessions, and those of attached workers, are known only once the pool and the fleet have started.
+    const mayFindMore = config.fleet !== undefined || workers.kind === 'attached';
+    await (mayFindMore ? this.#rules.checkStart(force) : this.#rules.acceptStart(force));
     if (config.fleet && this.keeper instanceof LedgerKeeper) {
       const ledger = this.keeper.desk;
       const report = (topic: string) => hostReport(this, ledger, topic);

@@ -61,7 +61,8 @@ export class RulesGuard {
   async acceptReload(config: Config, force: boolean): Promise<string | undefined> {
     const warning = await this.#check(keysThatRename(this.#gateway.config.rules, config.rules), 'reload', force);
     if (this.#gateway.isStopping) throw new Error('the gateway is stopping');
-    this.#accept(config, warning);
+    // During the start, the last gateway's record is still needed, and `acceptStart` will judge these rules by it.
+    if (this.hasAccepted) this.#accept(config, warning);
     return warning;
   }
 
