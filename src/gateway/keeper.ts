@@ -134,8 +134,8 @@ export class LedgerKeeper implements Keeper {
     this.#closer.stop();
     const deadlineMs = nowMs() + LAST_WRITES_MS;
     while (this.#timer && this.desk.tick() && nowMs() < deadlineMs);
-    if (this.#timer) this.#fileCheck.check();
-    // The next gateway would not know the sessions whose files are missing.
+    // The next gateway would not know the sessions whose files are missing. One check misses them, and a second restores.
+    for (let turn = 0; this.#timer && turn < 2; turn++) this.#fileCheck.check();
     while (this.#fileCheck.restoreSome() && nowMs() < deadlineMs + LAST_RESTORING_MS);
     this.#slots.close();
   }

@@ -1,7 +1,8 @@
 // Keeps the owner files equal to the sessions in memory when something else removes them, as a cleaner of /tmp does.
 //
 // The gateway routes from memory, so a missing file does no harm until the next gateway adopts the sessions. The check
-// looks for a few files each second. Once it has missed one, it goes through all of them without a pause.
+// looks for a few files each second. Once it has missed one, it waits for its next turn, so as not to get in the way of
+// someone who is removing the whole directory. Then it goes through all the files without a pause.
 import { codeOf, messageOf } from '../system/log.js';
 import type { ReportTrouble } from '../system/troubles.js';
 import type { SlotFile } from './slots.js';
@@ -17,6 +18,7 @@ export class FileCheck {
   readonly #onTrouble: ReportTrouble;
   #hashes: Iterator<string> | undefined;
   #isRestoring = false;
+  #hasMissedFile = false;
 
   constructor(table: Table, store: DiskStore, slots: SlotFile, onTrouble: ReportTrouble) {
     this.#table = table;
@@ -28,9 +30,8 @@ export class FileCheck {
   /** Call it once a second. It also finds out whether a new session could be recorded now. */
   check(): void {
     this.#reporting(() => {
-      this.#store.ensureDirectory();
-      if (this.#store.takeWasRemoved()) this.#restoreAll();
-      if (this.#slots.restore()) this.#onTrouble('runtime_dir', 'the file in-flight was removed, and is written again');
+      if (this.#hasMissedFile) this.#restore();
+      else this.#hasMissedFile = this.#store.wasRemoved || this.#slots.wasRemoved;
       this.#store.tryWriting();
       if (!this.#isRestoring) this.#lookAtSlice();
     });
@@ -53,15 +54,15 @@ export class FileCheck {
       }
       if (!this.#table.has(hash) || this.#store.exists(hash)) continue;
       if (this.#isRestoring) this.#table.restoreFile(hash);
-      else {
-        this.#restoreAll();
-        return;
-      }
+      else this.#hasMissedFile = true;
     }
   }
 
-  #restoreAll(): void {
-    this.#onTrouble('runtime_dir', `owner files in ${this.#store.directory} were removed, and are written again`);
+  #restore(): void {
+    this.#onTrouble('runtime_dir', 'owner files or the file in-flight were removed, and are written again from memory');
+    this.#store.restoreDirectory();
+    this.#slots.restore();
+    this.#hasMissedFile = false;
     this.#hashes = undefined;
     this.#isRestoring = true;
   }

@@ -69,16 +69,19 @@ export class SlotFile implements Slots {
     }
   }
 
-  /** Writes the file again if it has been removed, and says whether it had. */
-  restore(): boolean {
-    if (fs.fstatSync(this.#fd).nlink > 0) return false;
+  get wasRemoved(): boolean {
+    return fs.fstatSync(this.#fd).nlink === 0;
+  }
+
+  /** Writes the file again if it has been removed. */
+  restore(): void {
+    if (!this.wasRemoved) return;
     const content = Buffer.alloc(this.#count * SLOT_BYTES);
     fs.readSync(this.#fd, content, 0, content.length, 0);
     replaceFile(this.#path, content.toString('latin1'));
     const fd = fs.openSync(this.#path, 'r+');
     fs.closeSync(this.#fd);
     this.#fd = fd;
-    return true;
   }
 
   close(): void {

@@ -31,7 +31,7 @@ export class DiskStore implements OwnerStore {
   readonly directory: string;
   readonly #scratch: string;
   #isFailing = false;
-  #wasRemoved = false;
+  #wasMadeAgain = false;
 
   constructor(parent: string) {
     this.directory = join(parent, OWNERS_DIR);
@@ -45,17 +45,14 @@ export class DiskStore implements OwnerStore {
     fs.rmSync(this.#scratch, { force: true });
   }
 
-  ensureDirectory(): void {
-    if (isPresent(this.directory)) return;
-    ensureSubdirectory(this.directory);
-    this.#wasRemoved = true;
+  /** Whether the directory has been removed since `restoreDirectory`, even if a write has made it again. */
+  get wasRemoved(): boolean {
+    return this.#wasMadeAgain || !isPresent(this.directory);
   }
 
-  /** Whether the directory had to be made again since this was last asked. */
-  takeWasRemoved(): boolean {
-    const wasRemoved = this.#wasRemoved;
-    this.#wasRemoved = false;
-    return wasRemoved;
+  restoreDirectory(): void {
+    ensureSubdirectory(this.directory);
+    this.#wasMadeAgain = false;
   }
 
   checkWritable(): void {
@@ -122,7 +119,8 @@ export class DiskStore implements OwnerStore {
         move(this.#scratch, this.pathOf(name));
       } catch (error) {
         if (codeOf(error) !== 'ENOENT') throw error;
-        this.ensureDirectory();
+        ensureSubdirectory(this.directory);
+        this.#wasMadeAgain = true;
         move(this.#scratch, this.pathOf(name));
       }
     });

@@ -14,6 +14,8 @@ export function random(seed) {
 
 export class Violation extends Error {}
 
+const OUT_OF_DESCRIPTORS = Object.assign(new Error('EMFILE'), { code: 'EMFILE' });
+
 /** What outlives a gateway. A gateway writes through a `mount`, which goes dead at its crash. */
 export class Disk {
   files = new Map();
@@ -45,7 +47,7 @@ export class Disk {
       read: (name) => {
         if (!this.unreadable) return this.files.get(name);
         this.failedReads++;
-        throw Object.assign(new Error('EMFILE'), { code: 'EMFILE' });
+        throw OUT_OF_DESCRIPTORS;
       },
       remove: (name) => write(false, () => this.files.delete(name)),
       checkWritable: () => this.full && write(true, () => {}),
