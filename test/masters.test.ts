@@ -79,6 +79,14 @@ describe('when the answering process is replaced', () => {
     expect([isAlive(before.pid), isAlive(fresh.json.pid)]).toEqual([false, false]);
   });
 
+  test('under a script that ends with it, a new session waits for the next worker', async () => {
+    const site = await siteOf({ command: ['sh', '-c', '"$0" "$@"; sleep 0.3', ...NODE_WORKER] }).start();
+    process.kill((await count(site, 'old')).json.pid, 'SIGKILL');
+    await expect.poll(() => site.owner('old').state).toBe('lost');
+    expect((await count(site, 'new')).status).toBe(200);
+    expect(site.logged(/before it was ready/)).toEqual([]);
+  });
+
   test('by --max-requests, no count is ever wrong', async () => {
     const site = await siteOf({ command: gunicorn(SOCKET, '--preload', '--max-requests', '5') }).start();
     const owners = new Set();

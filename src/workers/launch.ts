@@ -1,6 +1,7 @@
 import { spawn } from 'node:child_process';
 import type { StartedSettings } from '../sessions/pool-settings.js';
 import type { Address } from '../sessions/worker.js';
+import { nowMs } from '../system/clock.js';
 import { identify, isRunning, type ProcessIdentity } from '../system/process-identity.js';
 import { Output } from './output.js';
 import type { PoolContext } from './pool.js';
@@ -16,6 +17,7 @@ import { whyNotSpawned } from './spawn-error.js';
 export class Launch {
   /** The ID of its first worker, which names its files and marks its processes. */
   readonly id: string;
+  readonly sinceMs = nowMs();
   pid: number | undefined;
   /** Undefined until it could be read. */
   process: ProcessIdentity | undefined;

@@ -237,15 +237,19 @@ export class StartedPool implements Pool {
     for (const child of surplus.slice(0, active.length - this.size)) this.drain(child, Infinity);
     if (now < this.#backoff.notBeforeMs) return;
     // While boots fail, one at a time finds out whether they still do.
-    const atOnce = Math.min(this.size - this.readyCount, this.#backoff.bootFailures > 0 ? 1 : Infinity);
+    const settled = this.#active().filter(({ state, isSuccessor }) => state !== 'starting' || isSuccessor);
+    const atOnce = Math.min(this.size - settled.length, this.#backoff.bootFailures > 0 ? 1 : Infinity);
     while (this.#filling < atOnce) void this.#fill();
   }
 
-  async #fill(adopted?: Child): Promise<void> {
+  /** Boots a new worker, or one whose launch runs already. */
+  async #fill(running?: Child): Promise<void> {
     const launchedAtMs = nowMs();
-    this.#filling++;
+    // A successor holds its predecessor's place for as long as its launch lives, and no longer.
+    const places = running?.isSuccessor ? 0 : 1;
+    this.#filling += places;
     try {
-      await this.#boot(adopted ?? (await this.#launch()));
+      await this.#boot(running ?? (await this.#launch()));
     } catch (error) {
       if (this.#stopped || error instanceof Dismissed) return;
       this.bootError = error as Error;
@@ -258,7 +262,7 @@ export class StartedPool implements Pool {
       this.#context.onRestart('boot_failed');
       this.#context.log.error({}, messageOf(error).split('\n')[0]?.replace(' Its last output:', '') ?? '');
     } finally {
-      this.#filling--;
+      this.#filling -= places;
     }
   }
 
@@ -392,10 +396,11 @@ export class StartedPool implements Pool {
   #exited(child: Child): void {
     const { roster, log, onRestart } = this.#context;
     const fields = { worker: child.name, worker_id: child.id };
+    const hasServed = child.state !== 'starting' || child.isSuccessor;
     if (child.state === 'stopping') log.info(fields, `stopped${lostSessions(child)}`);
-    else if (child.state !== 'starting' || child.isSuccessor) {
+    else if (hasServed) {
       log.error(fields, `${child.launch.exit}${lostSessions(child)}`);
-      this.#backoff.crashed(nowMs() - child.stateSinceMs, nowMs());
+      this.#backoff.crashed(nowMs() - (child.isSuccessor ? child.launch.sinceMs : child.stateSinceMs), nowMs());
       // A successor's predecessor has been counted already.
       if (child.state !== 'starting') onRestart('exited');
     }
@@ -403,7 +408,7 @@ export class StartedPool implements Pool {
     this.#records.remove(child.record());
     roster.remove(child);
     // With its replacement in the roster, a new seed waits instead of being refused.
-    if (this.#timer && !this.#stopped && child.state !== 'starting') this.#fitSize(nowMs());
+    if (this.#timer && !this.#stopped && hasServed) this.#fitSize(nowMs());
   }
 
   #forget(child: Child): void {
