@@ -49,7 +49,9 @@ export class Answerer {
     try {
       if (sharesOurPids(record.process)) this.#stat = open(`/proc/${record.process.pid}/stat`);
       const paths = record.master && isRunning(record.master) ? childrenFiles(record.master.pid) : [];
-      for (const path of paths) {
+      // A launcher can have dozens of threads. Apart from the main one, only those that have children are read.
+      const isMain = (path: string) => path.includes(`/task/${record.master?.pid}/`);
+      for (const path of paths.filter((each) => isMain(each) || unlessAbsent(() => fs.readFileSync(each, 'latin1')))) {
         const fd = open(path);
         if (fd !== undefined) this.#childLists.push(fd);
       }

@@ -11,6 +11,8 @@ export class Child extends Member {
   successor: Child | undefined = undefined;
   /** Whether the system does not show which process answers for it. */
   hidden: boolean;
+  /** When its record was written, if that names no answering process and none has been found yet. */
+  inheritedAtMs: number | undefined = undefined;
 
   constructor(record: WorkerRecord, launch: Launch) {
     super(record.id, record.name, record.address);

@@ -30,13 +30,15 @@ export async function inherit(
 ): Promise<void> {
   const isYounger = (process: { started: string } | undefined) =>
     process !== undefined && startedAtMs(process) > recordedAtMs + CLOCK_SLACK_MS;
+  // Without a master nothing can have replaced it, and then a clock that was set meanwhile does no harm.
+  const isOriginal = ({ record }: Answerer) => !record.master || !isYounger(record.process);
   const decide = async (): Promise<boolean> => {
     const found = await identification.find(member, WAIT_MS, member.pid);
     const answerer = found.kind === 'one' ? found.answerer : undefined;
     try {
       if (!isWanted()) answerer?.close();
       else if (found.kind === 'several') lose('rival');
-      else if (found.kind === 'hidden' || (answerer && !isYounger(answerer.record.process))) await keep(answerer);
+      else if (found.kind === 'hidden' || (answerer && isOriginal(answerer))) await keep(answerer);
       else if (answerer || holdersOfSocket(member).some((pid) => isYounger(statOf(pid)))) {
         answerer?.close();
         lose('exited');

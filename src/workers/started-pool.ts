@@ -3,9 +3,8 @@ import { isDrained, seats } from '../sessions/placement.js';
 import type { PoolSettings, StartedSettings } from '../sessions/pool-settings.js';
 import type { Address } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
-import { ensureSubdirectory } from '../system/files.js';
 import { messageOf } from '../system/log.js';
-import { workerSocket, workersDir } from '../system/paths.js';
+import { workerSocket } from '../system/paths.js';
 import { tryPort } from '../system/ports.js';
 import { isRunning } from '../system/process-identity.js';
 import { until } from '../system/wait.js';
@@ -21,10 +20,11 @@ import { Launch } from './launch.js';
 import { relayAll } from './output.js';
 import type { Pool, PoolContext } from './pool.js';
 import { isEnding, startedRecords, stopOrphans } from './processes.js';
-import { RecordWriter, recordedAtMs, removeRecord, type WorkerRecord, writeRecord } from './records.js';
+import { recordedAtMs, removeRecord, type WorkerRecord, writeRecord } from './records.js';
 import type { Member } from './roster.js';
 import { reportFailure } from './shortage.js';
 import { isPinLink } from './socket-pin.js';
+import { Upkeep } from './upkeep.js';
 
 const TICK_MS = 100;
 const BOOT_TRIES_AT_START = 3;
@@ -46,9 +46,7 @@ export class StartedPool implements Pool {
   readonly #elastic = new Elastic();
   readonly #health: HealthWatch;
   readonly #identification: Identification;
-  readonly #records: RecordWriter;
-  /** Adopted workers whose records name no answering process, with the time of each record. */
-  readonly #inherited = new Map<Child, number>();
+  readonly #upkeep: Upkeep;
   #timer: NodeJS.Timeout | undefined;
   /** Boots under way, each counted until its failure has been taken into account. */
   #filling = 0;
@@ -63,13 +61,20 @@ export class StartedPool implements Pool {
     this.#context = context;
     this.#health = new HealthWatch(context, () => this.settings);
     this.#identification = new Identification(context);
-    this.#records = new RecordWriter(context.runtimeDir, context.onTrouble);
+    this.#upkeep = new Upkeep(context, (child) => {
+      context.log.error(
+        { worker: child.name },
+        'the file of its socket is gone, so it cannot be reached: replacing it',
+      );
+      context.onRestart('unhealthy');
+      void this.#retire(child);
+    });
     context.roster.examine = async (member) => {
       // A killed process closes its sockets a moment before its exit can be seen.
       await until(() => this.#hasExited(member as Child), 500, 10);
     };
     context.roster.onAnswererChanged = (member, change) => this.#answererChanged(member as Child, change);
-    context.roster.onChange((event, member) => event === 'changed' && this.#save(member as Child));
+    context.roster.onChange((event, member) => event === 'changed' && this.#upkeep.save(member as Child));
   }
 
   adopt(): void {
@@ -88,9 +93,9 @@ export class StartedPool implements Pool {
       const child = this.#enrol(new Child(record, new Launch(record, this.#context)));
       log.info({ worker: child.name, worker_id: child.id, worker_pid: child.pid }, 'adopted');
       if (record.answerer) this.#bind(child, new Answerer(record.answerer));
-      this.#records.adopt(child.record());
+      this.#upkeep.records.adopt(child.record());
       if (child.state === 'starting') void this.#fill(child);
-      else if (record.answerer === undefined) this.#inherited.set(child, recordedAtMs(runtimeDir, record));
+      else if (record.answerer === undefined) child.inheritedAtMs = recordedAtMs(runtimeDir, record);
     }
     // A pool that was scaled keeps its size, rather than draining workers that nobody asked it to.
     this.size = Math.max(this.size, this.#active().length);
@@ -103,7 +108,7 @@ export class StartedPool implements Pool {
     const { roster } = this.#context;
     this.#timer = setInterval(() => this.#reconcile(), TICK_MS);
     this.#reconcile();
-    await Promise.all([...this.#inherited].map(([child, atMs]) => this.#inherit(child, atMs)));
+    await Promise.all([...this.#children].map((child) => this.#inherit(child)));
     if (this.#adoptedAny && roster.ready) return;
     const givenUp = () =>
       this.#hopeless || Math.max(this.#backoff.bootFailures, this.#backoff.shortages) >= BOOT_TRIES_AT_START;
@@ -119,17 +124,7 @@ export class StartedPool implements Pool {
   }
 
   restoreFiles(): void {
-    if (this.#stopped) return;
-    for (const child of this.#children) {
-      // An earlier release's record is evidence by its age, until the answering process is known.
-      if (!this.#inherited.has(child)) this.#save(child);
-      this.#keepReachable(child);
-      try {
-        child.launch.openOutput();
-      } catch (error) {
-        reportFailure(this.#context.onTrouble, `open the output of ${child.name}`, error);
-      }
-    }
+    if (!this.#stopped) for (const child of this.#children) this.#upkeep.restore(child);
   }
 
   get readyCount(): number {
@@ -187,7 +182,7 @@ export class StartedPool implements Pool {
     const children = [...this.#children];
     if (!keep) await Promise.all(children.map((child) => this.#retire(child)));
     for (const child of keep ? children : []) {
-      if (!this.#inherited.has(child)) this.#save(child);
+      this.#upkeep.save(child);
       child.launch.abandon();
       child.answerer?.close();
       child.pin?.release();
@@ -300,7 +295,7 @@ export class StartedPool implements Pool {
     }
     launch.spawn(this.settings);
     const child = this.#enrol(new Child(record, launch));
-    this.#save(child);
+    this.#upkeep.save(child);
     return child;
   }
 
@@ -349,16 +344,17 @@ export class StartedPool implements Pool {
     this.#tryAgainNow();
     log.info({ worker: child.name, worker_id: child.id, worker_pid: child.pid }, 'ready');
     roster.setState(child, 'ready');
-    this.#keepReachable(child);
+    this.#upkeep.restore(child);
   }
 
-  #inherit(child: Child, atMs: number): Promise<void> {
+  async #inherit(child: Child): Promise<void> {
+    if (child.inheritedAtMs === undefined) return;
     const isWanted = () => !this.#stopped && this.#children.has(child);
-    return inherit(child, atMs, this.#identification, isWanted, {
+    await inherit(child, child.inheritedAtMs, this.#identification, isWanted, {
       keep: (answerer) => {
-        this.#inherited.delete(child);
+        child.inheritedAtMs = undefined;
         this.#bind(child, answerer);
-        this.#save(child);
+        this.#upkeep.save(child);
       },
       lose: (change) => this.#answererChanged(child, change),
     });
@@ -378,7 +374,7 @@ export class StartedPool implements Pool {
     const record = { ...old.record(), id: randomId(), answerer: undefined };
     const child = new Child({ ...record, state: active ? 'starting' : 'stopping' }, old.launch);
     old.successor = child;
-    this.#save(child);
+    this.#upkeep.save(child);
     // The new worker comes first, so that requests wait for it instead of finding no worker at all.
     this.#enrol(child);
     this.#forget(old);
@@ -405,7 +401,7 @@ export class StartedPool implements Pool {
       if (child.state !== 'starting') onRestart('exited');
     }
     this.#forget(child);
-    this.#records.remove(child.record());
+    this.#upkeep.records.remove(child.record());
     roster.remove(child);
     // With its replacement in the roster, a new seed waits instead of being refused.
     if (this.#timer && !this.#stopped && hasServed) this.#fitSize(nowMs());
@@ -413,7 +409,6 @@ export class StartedPool implements Pool {
 
   #forget(child: Child): void {
     this.#children.delete(child);
-    this.#inherited.delete(child);
     child.pin?.release();
   }
 
@@ -422,25 +417,7 @@ export class StartedPool implements Pool {
     return !this.#context.roster.confirm(child.id);
   }
 
-  #keepReachable(child: Child): void {
-    const { runtimeDir, log, onRestart, onTrouble } = this.#context;
-    if (!child.pin || !this.#children.has(child) || child.state === 'starting' || child.state === 'stopping') return;
-    try {
-      ensureSubdirectory(workersDir(runtimeDir));
-      if (child.pin.keep()) return;
-      log.error({ worker: child.name }, 'the file of its socket is gone, so it cannot be reached: replacing it');
-      onRestart('unhealthy');
-      void this.#retire(child);
-    } catch (error) {
-      reportFailure(onTrouble, `keep the socket of ${child.name}`, error);
-    }
-  }
-
   #active(): Child[] {
     return [...this.#children].filter((child) => child.active && !this.#candidates.has(child));
-  }
-
-  #save(child: Child): void {
-    if (child.launch.exit === undefined) this.#records.save(child.record());
   }
 }
