@@ -58,7 +58,6 @@ export class GeneralConnection implements ClientConnection {
   #paused = false;
   #scanner: HeadScanner | undefined;
   #headTimer: NodeJS.Timeout | undefined;
-  #drainTimer: NodeJS.Timeout | undefined;
   #rejected: Rejection | undefined;
   /** Set once all is known about the refused request, until the replies before it are over. */
   #refuse: (() => void) | undefined;
@@ -70,7 +69,6 @@ export class GeneralConnection implements ClientConnection {
     this.#client = clientOf(socket, engine.options);
     this.#quietSinceMs = sinceMs;
     socket.on('data', this.#onData).on('close', () => {
-      clearTimeout(this.#drainTimer);
       this.#turns.length = 0;
       this.#endScan();
       this.#refuseInTurn();
@@ -96,7 +94,6 @@ export class GeneralConnection implements ClientConnection {
   onRequest(request: IncomingMessage, response: ServerResponse, websocket: boolean): void {
     if (this.#rejected) return;
     this.#dropScanner();
-    clearTimeout(this.#drainTimer);
     this.#served = true;
     const message = ambiguityOf(request);
     if (message) {
@@ -147,24 +144,22 @@ export class GeneralConnection implements ClientConnection {
     } else if (this.#turns.length > MAX_WAITING_REQUESTS) {
       this.#paused = true;
       this.socket.pause();
+    } else if (this.#turns.length === 0 && !this.#scanner) {
+      // Node counts any byte as activity, so an unwanted body or empty lines could keep the connection for ever.
+      if (performance.now() - this.#quietSinceMs > this.#engine.options.clientIdleMs) this.socket.destroy();
     }
   };
 
   readonly #onReplied = (): void => {
     this.#turns.shift();
-    if (this.#turns.length > 0 && !this.#paused) return;
     if (this.#paused && this.#turns.length <= 1) {
       this.#paused = false;
       // Node's server insists on ending a pause of its own.
       if (!(this.socket as { _paused?: boolean })._paused) this.socket.resume();
     }
     if (this.#turns.length > 0) return;
-    const latest = this.#latest;
     this.#quietSinceMs = performance.now();
-    if (latest?.complete === false) {
-      const giveUp = () => latest.complete || this.socket.destroy();
-      this.#drainTimer = setTimeout(giveUp, this.#engine.options.clientIdleMs).unref();
-    } else this.#latest = undefined;
+    if (this.#latest?.complete) this.#latest = undefined;
     this.#refuseInTurn();
   };
 
