@@ -100,6 +100,24 @@ describe('when the answering process is replaced', () => {
     }
   });
 
+  test('by --max-requests, requests without a session wait for the next child', async () => {
+    const site = await siteOf({ command: gunicorn(SOCKET, '--preload', '--max-requests', '4') }).start();
+    for (const pids = new Set(); pids.size < 4; ) {
+      const reply = await site.send('/count');
+      expect(reply.status).toBe(200);
+      pids.add(reply.json.pid);
+    }
+  });
+
+  test('by --max-requests, a new session waits for the next child while the last is slow to exit', async () => {
+    const site = siteOf({ command: gunicorn(SOCKET, '--max-requests', '3'), probe_interval: '1h' });
+    const hook = 'import time\ndef worker_exit(server, worker):\n  print("leaving"); time.sleep(1)\n';
+    fs.writeFileSync(`${site.dir}/gunicorn.conf.py`, hook);
+    const pid = await countTwice(await site.start(), 'old');
+    await expect.poll(() => site.logged(/^leaving/)).toHaveLength(1);
+    expect(await countTwice(site, 'new')).not.toBe(pid);
+  });
+
   test('by --timeout, a session that was idle is lost too', async () => {
     const site = await siteOf({ command: gunicorn(SOCKET, '--timeout', '1') }).start();
     await countTwice(site, 'idle');

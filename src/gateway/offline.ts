@@ -4,6 +4,7 @@ import type { Config } from '../config/config.js';
 import { directoryHolder, lockDirectory } from '../owners/directory-lock.js';
 import type { Log } from '../system/log.js';
 import { isRunning } from '../system/process-identity.js';
+import { stillAnswers } from '../workers/answerer.js';
 import { fingerprint } from '../workers/fingerprint.js';
 import { disown, startedRecords, stopOrphans } from '../workers/processes.js';
 import { readRecords, type WorkerRecord } from '../workers/records.js';
@@ -17,7 +18,8 @@ const QUIET: Log = { debug() {}, info() {}, warn() {}, error() {} };
 export function livingWorkers(runtimeDir: string): WorkerRecord[] {
   const records = readRecords(runtimeDir);
   if (directoryHolder(runtimeDir)) return records;
-  return records.filter((record) =>
+  const unchanged = records.filter(({ answerer }) => !answerer || stillAnswers(answerer));
+  return unchanged.filter((record) =>
     record.process
       ? isRunning(record.process)
       : record.fingerprint && record.fingerprint === fingerprint(record.address),

@@ -92,12 +92,16 @@ function seedAgain(ticket: LedgerTicket, entry: Entry, session: Session, owner: 
   return enqueue(ticket, () => hasSeat() || !context.workers.get(owner.id));
 }
 
-function anyWorker(ticket: LedgerTicket): Admission {
+function anyWorker(ticket: LedgerTicket): Admission | undefined {
   const { ledger, intent, hash } = ticket;
   const { workers } = ledger.context;
   // A close of an unknown ID names a session, so it cannot pick its worker.
   const picked = hash === undefined ? intent.worker : undefined;
   const worker = picked === undefined ? placeRequest(workers.all()) : running(ticket, picked);
+  // Sent straight to the master, the request would wait for its next child too.
+  const isChildComing = () => [...workers.all()].some(({ state, isSuccessor }) => state === 'starting' && isSuccessor);
+  if (!worker && picked === undefined && isChildComing())
+    return enqueue(ticket, () => !isChildComing() || [...workers.all()].some(({ state }) => state === 'ready'));
   if (!worker) return { refusal: picked === undefined ? NO_WORKER : NO_SUCH_WORKER };
   if (hash === undefined || ticket.refusalToTry(worker)) return send(ticket, worker);
   return send(ticket, worker, ledger.table.blank(hash, intent.id ?? ''));

@@ -70,7 +70,7 @@ export class LedgerTicket implements Ticket, Waiter, Running, Queued {
       (problem) => ({ refusal: problem }),
     );
     if (admission && 'refusal' in admission) this.refuse(admission.refusal);
-    else if (admission && 'to' in admission && !this.ledger.context.workers.confirm(admission.to.id)) {
+    else if (admission && 'to' in admission && !this.ledger.context.workers.confirm(admission.to.id, true)) {
       // That worker is gone now, so the next admission differs.
       this.#undo();
       this.admit();

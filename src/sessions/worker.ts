@@ -44,6 +44,8 @@ export class Load {
 export interface Worker extends Destination {
   readonly name: string;
   readonly state: WorkerState;
+  /** Whether it follows another worker under the same master, which has kept the address open meanwhile. */
+  readonly isSuccessor?: boolean;
   readonly load: Load;
 }
 
@@ -56,6 +58,7 @@ export interface Workers {
   /**
    * Whether all that this worker's address has answered until now came from the worker's own process. It is asked
    * before each request and again when its reply begins. If the answer is no, the worker is gone when this returns.
+   * With `willSend`, the answer is also no if that process is known to take no further request.
    */
-  confirm(id: string): boolean;
+  confirm(id: string, willSend?: boolean): boolean;
 }

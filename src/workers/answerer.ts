@@ -7,8 +7,8 @@
 import fs from 'node:fs';
 import { nowMs } from '../system/clock.js';
 import { isRunning, type ProcessIdentity, parseStat, sharesOurPids } from '../system/process-identity.js';
-import { childrenFiles, parsePids, statOf, unlessAbsent } from './proc.js';
-import { judgeSibling, type Sibling } from './rivals.js';
+import { childrenFiles, descriptorsOf, parsePids, statOf, targetOf, unlessAbsent } from './proc.js';
+import { isHeartbeat, judgeSibling, type Sibling } from './rivals.js';
 import { type TcpSocket, tcpSockets } from './socket-tables.js';
 
 export interface AnswererRecord {
@@ -36,6 +36,8 @@ export class Answerer {
   readonly record: AnswererRecord;
   readonly #stat: number | undefined;
   readonly #childLists: number[] = [];
+  /** The link to the heartbeat file of a gunicorn child. */
+  readonly #heartbeat: string | undefined;
   readonly #foundAtMs = nowMs();
   #siblings = new Map<number, Sibling>();
   /** The master's children when none of them was in doubt. */
@@ -48,6 +50,8 @@ export class Answerer {
     const open = (path: string) => unlessAbsent(() => fs.openSync(path, 'r'));
     try {
       if (sharesOurPids(record.process)) this.#stat = open(`/proc/${record.process.pid}/stat`);
+      if (record.master)
+        this.#heartbeat = descriptorsOf(record.process.pid).find((link) => isHeartbeat(targetOf(link) ?? ''));
       const paths = record.master && isRunning(record.master) ? childrenFiles(record.master.pid) : [];
       // A launcher can have dozens of threads. Apart from the main one, only those that have children are read.
       const isMain = (path: string) => path.includes(`/task/${record.master?.pid}/`);
@@ -66,6 +70,14 @@ export class Answerer {
     // Rivals first: one that takes over between the two readings shows in the second, as the old process's exit.
     const hasRival = this.#hasRival();
     return this.#hasExited() ? 'exited' : hasRival ? 'rival' : undefined;
+  }
+
+  /**
+   * A gunicorn child closes its heartbeat file as soon as it stops serving, and Python then takes a good while to exit.
+   * A request that was sent in that time would wait for the next child, and its reply could not be trusted.
+   */
+  isLeaving(): boolean {
+    return this.#heartbeat !== undefined && !isHeartbeat(targetOf(this.#heartbeat) ?? '');
   }
 
   /**
@@ -121,5 +133,15 @@ export class Answerer {
     const verdicts = [...this.#siblings.values()];
     this.#harmlessChildren = verdicts.every((verdict) => verdict === 'helper') ? children : undefined;
     return verdicts.includes('rival');
+  }
+}
+
+/** For a command that runs while no gateway does. */
+export function stillAnswers(record: AnswererRecord): boolean {
+  const answerer = new Answerer(record);
+  try {
+    return answerer.change() === undefined;
+  } finally {
+    answerer.close();
   }
 }

@@ -19,12 +19,9 @@ export class Child extends Member {
     this.launch = launch;
     this.state = record.state === 'unhealthy' ? 'ready' : record.state;
     this.pid = launch.pid;
+    this.isSuccessor = record.id !== launch.id;
     this.hidden = record.answerer === null;
     this.pin = 'path' in record.address ? new SocketPin(record.address.path) : undefined;
-  }
-
-  get isSuccessor(): boolean {
-    return this.id !== this.launch.id;
   }
 
   /** Itself, or the last of its successors. */

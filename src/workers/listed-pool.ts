@@ -281,6 +281,7 @@ export class ListedPool implements Pool {
     const master = member.answerer?.record.master;
     if (place?.listed && !this.#stopped && master && isRunning(master)) {
       place.expected = new Member(randomId(), place.name, place.address);
+      place.expected.isSuccessor = true;
       this.#context.roster.add(place.expected);
     }
     this.#gone(place, member, CHANGES[change]);

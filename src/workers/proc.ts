@@ -24,8 +24,15 @@ export function statOf(pid: number): Stat | undefined {
 
 /** Where its descriptors lead: a path, or a name such as `socket:[inode]`. */
 export function openFiles(pid: number): Set<string> {
-  const numbers = unlessAbsent(() => fs.readdirSync(`/proc/${pid}/fd`)) ?? [];
-  return new Set(numbers.flatMap((fd) => unlessAbsent(() => fs.readlinkSync(`/proc/${pid}/fd/${fd}`)) ?? []));
+  return new Set(descriptorsOf(pid).flatMap((link) => targetOf(link) ?? []));
+}
+
+export function descriptorsOf(pid: number): string[] {
+  return (unlessAbsent(() => fs.readdirSync(`/proc/${pid}/fd`)) ?? []).map((fd) => `/proc/${pid}/fd/${fd}`);
+}
+
+export function targetOf(link: string): string | undefined {
+  return unlessAbsent(() => fs.readlinkSync(link));
 }
 
 /** Some kernels are built without the files that list a thread's children. */

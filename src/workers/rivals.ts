@@ -17,7 +17,7 @@ export interface Family {
   readonly listeners: readonly string[];
 }
 
-const isHeartbeat = (file: string) => file.includes('/wgunicorn-');
+export const isHeartbeat = (file: string) => file.includes('/wgunicorn-');
 
 /** Whether `master` can put another process behind the address without the address ever closing. */
 export function isMaster({ master, listeners }: Family): boolean {

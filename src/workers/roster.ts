@@ -19,6 +19,7 @@ export class Member implements Worker {
   answerer: Answerer | undefined = undefined;
   /** Whether another process could take its address unnoticed, so that each request has to check. */
   needsConfirming = false;
+  isSuccessor = false;
 
   constructor(id: string, name: string, address: Address) {
     this.id = id;
@@ -90,10 +91,10 @@ export class Roster implements Workers {
     this.#tell('changed', member);
   }
 
-  confirm(id: string): boolean {
+  confirm(id: string, willSend = false): boolean {
     const member = this.#members.get(id);
     if (!member?.needsConfirming) return member !== undefined;
-    const change = member.answerer?.change();
+    const change = member.answerer?.change() ?? (willSend && member.answerer?.isLeaving() ? 'exited' : undefined);
     if (change) this.onAnswererChanged(member, change);
     return change === undefined;
   }
