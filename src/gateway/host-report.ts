@@ -6,9 +6,8 @@ import { type OwnerRecord, toRecord } from '../owners/listing.js';
 import { BrokenOwnerFile } from '../owners/owner-file.js';
 import type { Gateway } from './gateway.js';
 
-/** Requests are served in between. Reading a file takes as long as going past this many hashes. */
-const HASHES_PER_TURN = 10_000;
-const COST_OF_A_FILE = 500;
+/** Requests are served in between. */
+const FILES_PER_TURN = 20;
 
 export async function hostReport(gateway: Gateway, ledger: Ledger, topic: string): Promise<unknown> {
   const [kind, digits = ''] = topic.split(' ');
@@ -23,15 +22,9 @@ export async function hostReport(gateway: Gateway, ledger: Ledger, topic: string
 async function page(ledger: Ledger, digits: string): Promise<(OwnerRecord | undefined)[]> {
   const { table } = ledger;
   const records = new Map([...table.page(digits)].map((entry) => [entry.hash, recordOf(entry)]));
-  let count = 0;
-  for (const hash of table.totals.lost + table.totals.expired > 0 ? table.hashes() : []) {
-    if (hash.startsWith(digits) && !records.has(hash) && !table.peek(hash)) {
-      records.set(hash, archivedRecord(ledger, hash));
-      count += COST_OF_A_FILE;
-    }
-    if (++count < HASHES_PER_TURN) continue;
-    count = 0;
-    await nextTurn();
+  for (const [index, hash] of table.archivedPage(digits).entries()) {
+    if (index % FILES_PER_TURN === FILES_PER_TURN - 1) await nextTurn();
+    records.set(hash, archivedRecord(ledger, hash));
   }
   return [...records.values()];
 }

@@ -32,13 +32,13 @@ export class Archive {
     if (this.#shards.of(hash).delete(hash)) this.size--;
   }
 
-  *hashes(shards = this.#shards.all): Generator<string> {
-    for (const shard of shards) yield* shard.keys();
+  *hashes(): Generator<string> {
+    for (const shard of this.#shards.all) yield* shard.keys();
   }
 
-  startingWith(hashStart: string): string | undefined {
-    for (const hash of this.#shards.of(hashStart).keys()) if (hash.startsWith(hashStart)) return hash;
-    return undefined;
+  /** The hashes that have the same first two digits as this text. */
+  page(digits: string): string[] {
+    return [...this.#shards.of(digits).keys()];
   }
 
   /** The hashes whose time is over, in one shard. Each call takes the next shard that holds any hash. */

@@ -55,6 +55,11 @@ export class Table {
     return this.entries([this.#shard(digits)]);
   }
 
+  /** The hashes of archived sessions that start with these two digits. */
+  archivedPage(digits: string): string[] {
+    return this.#archive.page(digits);
+  }
+
   peek(hash: string): Entry | undefined {
     return this.#shard(hash).get(hash);
   }
@@ -72,7 +77,7 @@ export class Table {
 
   startingWith(hashStart: string): Entry | undefined {
     for (const [hash, entry] of this.#shard(hashStart)) if (hash.startsWith(hashStart)) return entry;
-    const archived = this.#archive.startingWith(hashStart);
+    const archived = this.archivedPage(hashStart).find((hash) => hash.startsWith(hashStart));
     return archived === undefined ? undefined : this.find(archived);
   }
 
