@@ -24,6 +24,7 @@ const ENVIRONMENTS = {
     'mcp<2',
     'python-socketio',
     'gunicorn',
+    'uwsgi',
     'flask',
     'django',
   ],

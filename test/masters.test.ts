@@ -1,5 +1,6 @@
 // A worker is the process that answers, whatever master or launcher stands before it.
 import fs from 'node:fs';
+import { dirname, join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { exampleConfig, runRecipe } from './support/recipes.js';
 import { FIXTURES, freePort, isAlive, NODE_WORKER } from './support/site.js';
@@ -16,6 +17,10 @@ const gunicorn = (bind, ...flags) =>
     ...flags,
   );
 const uvicorn = (...flags) => python('uvicorn', 'tally:asgi', '--uds', '{socket}', '--log-level', 'warning', ...flags);
+const uwsgi = (...flags) => [
+  join(dirname(process.env.PYTHON), 'uwsgi'),
+  ...['--module', 'tally:app', '--master', '--die-on-term', '--stats', 'stats.sock', ...flags],
+];
 const UVICORN_CLASS = 'uvicorn.workers.UvicornWorker';
 const [SOCKET, PORT] = ['unix:{socket}', '127.0.0.1:{port}'];
 const SEVERAL = /several processes that answer at one address.*--workers 1/s;
@@ -63,6 +68,8 @@ describe('when the answering process is replaced', () => {
     ['a threaded gunicorn on a port', gunicorn(PORT, '--threads', '4')],
     ["gunicorn with uvicorn's worker", gunicorn(SOCKET, '-k', UVICORN_CLASS)],
     ['gunicorn with --reuse-port', gunicorn(PORT, '--reuse-port')],
+    ['uWSGI', uwsgi('--http-socket', PORT)],
+    ["uWSGI's router", uwsgi('--http', PORT)],
     ['a loop in a shell', ['sh', '-c', 'while :; do "$0" "$@"; done', ...NODE_WORKER.slice(0, 2), '{port}']],
   ])('under %s, its sessions are lost and a new worker follows', async (_, command) => {
     const site = await siteOf({ command }).start();
@@ -182,6 +189,7 @@ describe('several processes at one address', () => {
   test.each([
     ["gunicorn's own file", gunicorn(SOCKET, '--preload'), {}, 'workers = 3'],
     ['GUNICORN_CMD_ARGS', gunicorn(PORT, '--reuse-port'), { GUNICORN_CMD_ARGS: '--workers 3' }, ''],
+    ["uWSGI's --processes", uwsgi('--http', PORT, '--processes', '3'), {}, ''],
     ['UVICORN_WORKERS', uvicorn(), { UVICORN_WORKERS: '3' }, ''],
   ])('are refused when %s asks for them', async (_, command, env, file) => {
     const site = siteOf({ command });

@@ -9,6 +9,7 @@ import { HAS_PROC, identify } from '../system/process-identity.js';
 import { sleep } from '../system/wait.js';
 import type { AnswererRecord } from './answerer.js';
 import { allPids, ancestorsOf, childrenOf, LISTS_CHILDREN, openFiles, statOf, withDescendants } from './proc.js';
+import { relayedBy } from './relays.js';
 import { isMaster, judgeSibling } from './rivals.js';
 import { Sample, type Sockets } from './sample.js';
 
@@ -21,7 +22,7 @@ export type Finding =
   | { readonly kind: 'none'; readonly lacking?: true };
 
 const ONE_PROCESS_FIX =
-  'Run the server with one process (--workers 1; look in gunicorn.conf.py, GUNICORN_CMD_ARGS, UVICORN_WORKERS and ' +
+  'Run the server with one process (--workers 1 or --processes 1; look in gunicorn.conf.py, GUNICORN_CMD_ARGS, UVICORN_WORKERS and ' +
   'WEB_CONCURRENCY too), and get more from workers.count or workers.addresses';
 
 const NONE: Finding = { kind: 'none' };
@@ -33,8 +34,16 @@ function several(pids: number[]): Finding {
   return { kind: 'several', problem: `${problem}. ${ONE_PROCESS_FIX}` };
 }
 
-/** `leader` is the process that the gateway started, if it did. Throws if the gateway is out of descriptors. */
-export async function findAnswerer(address: Address, timeoutMs: number, leader?: number): Promise<Finding> {
+/**
+ * `leader` is the process that the gateway started, if it did, and `known` are the listeners of the last process that
+ * answered here. Throws if the gateway is out of descriptors.
+ */
+export async function findAnswerer(
+  address: Address,
+  timeoutMs: number,
+  leader: number | undefined,
+  known: readonly string[],
+): Promise<Finding> {
   if (!isLoopback(address)) return hidden('it is on another host');
   if (!HAS_PROC) return hidden('this system has no /proc');
   const sample = new Sample(address);
@@ -58,6 +67,9 @@ export async function findAnswerer(address: Address, timeoutMs: number, leader?:
     const inherited = ancestorsOf(pid).flatMap((ancestor) => [...(holders.get(ancestor) ?? [])]);
     return [...files].some((file) => !inherited.includes(file)) ? [pid] : [];
   });
+  const relayed = acceptors[0] && relayedBy(acceptors[0], sockets.listeners, known);
+  if (relayed)
+    return relayed.server ? examine(relayed.server, { accepted: [], listeners: relayed.listeners }, leader) : NONE;
   if (acceptors.length === 1) return examine(acceptors[0] ?? 0, sockets, leader);
   await sleep(200);
   const lasting = acceptors.filter((pid) => statOf(pid));

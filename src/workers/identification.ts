@@ -20,6 +20,8 @@ export function lostSessions({ load }: Member): string {
 
 export class Identification {
   readonly #context: PoolContext;
+  /** By worker name, the listeners of the last process that answered. */
+  readonly #listeners = new Map<string, readonly string[]>();
   #warned = false;
 
   constructor(context: PoolContext) {
@@ -33,7 +35,8 @@ export class Identification {
     leader?: number,
   ): Promise<Identified> {
     try {
-      const finding = await findAnswerer(address, timeoutMs, leader);
+      const finding = await findAnswerer(address, timeoutMs, leader, this.#listeners.get(name) ?? []);
+      if (finding.kind === 'one') this.#listeners.set(name, finding.answerer.listeners);
       if (finding.kind === 'hidden') this.#warn(name, finding.why);
       return finding.kind === 'one' ? { kind: 'one', answerer: new Answerer(finding.answerer) } : finding;
     } catch (error) {

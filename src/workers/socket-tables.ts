@@ -58,6 +58,12 @@ export function unixSockets(fileName: string): UnixSocket[] {
   });
 }
 
+export function listeningSockets(): string[] {
+  const text = unlessAbsent(() => fs.readFileSync('/proc/net/unix', 'utf8')) ?? '';
+  const unix = [...text.matchAll(/^\S+ \S+ \S+ 00010000 \S+ \S+ +(\d+)/gm)].map(([, inode]) => `socket:[${inode}]`);
+  return [...unix, ...tcpSockets('listening').map(({ name }) => name)];
+}
+
 export function listenersAt(address: Address): string[] {
   const sockets =
     'path' in address
