@@ -125,6 +125,9 @@ test('a reload drops no connection; a bad file changes nothing; a key that needs
     code: 1,
     stderr: expect.stringContaining('changing fronts needs a restart'),
   });
+  site.configure({ fronts: 2, runtime_dir: 'elsewhere' });
+  await expect.poll(() => site.logged(/No session survives a change of runtime_dir/)).not.toEqual([]);
+  site.configure({ runtime_dir: undefined });
   expect([(await ids(site)).length, events.destroyed]).toEqual([3, false]);
   events.destroy();
 });

@@ -50,6 +50,12 @@ function sessionsOutliveGatewayMs(workers: Config['workers'], keepWorkers: boole
   return workers.kind === 'started' ? workers.orphanTimeoutMs : 0;
 }
 
+const KEEPING_SESSIONS =
+  'With "stop --keep-workers" and then "run", the sessions are adopted, if their requests still name them.';
+const MOVING_RUNTIME_DIR =
+  'No session survives a change of runtime_dir, and a gateway in the new one knows none of their IDs. Let them end, ' +
+  'run "stop" with the old directory as --runtime-dir, and then "run".';
+
 /** The primary: wires the parts together, and knows the order in which they start and stop. */
 export class Gateway {
   config: Config;
@@ -181,7 +187,7 @@ export class Gateway {
     if (keys.length > 0) {
       throw new Error(
         `changing ${keys.join(', ')} needs a restart of the gateway, so nothing was changed. ` +
-          'With "stop --keep-workers" and then "run", the sessions are adopted, if their requests still name them.',
+          (keys.includes('runtime_dir') ? MOVING_RUNTIME_DIR : KEEPING_SESSIONS),
       );
     }
     if (isDeepStrictEqual(before, config)) return 'The configuration in force is that of the file.';
