@@ -235,3 +235,17 @@ test('a WebSocket is idle when its client sends nothing', async () => {
   expect([site.owner('silent').state, site.owner('talking').state]).toEqual(['expired', 'open']);
   talking.terminate();
 });
+
+test('a first-sight ID that an operator released does not start anew when other fences have lapsed', async () => {
+  const id = { header: 'x-session-id', first_sight: 'seed' };
+  const routes = [{ match: '/done', role: 'close' }];
+  const site = await start({ sessions: { id, routes, close_retry_window: '200ms' } });
+  const send = (name, path = '/count') => site.send(path, { headers: { 'x-session-id': name } });
+  await Promise.all([send('released'), send('closed')]);
+  await site.cli('owners', 'release', 'released');
+  expect((await send('closed', '/done')).status).toBe(200);
+  await expect.poll(() => site.ownerFiles()).toEqual([sha256('released')]);
+  await site.kill();
+  await site.start();
+  expect(await send('released')).toMatchObject({ kind: 'session_lost', text: expect.stringContaining('an operator') });
+});

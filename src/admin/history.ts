@@ -33,7 +33,7 @@ export class History {
   }
 
   sessionChanged(hash: string, before: Session | undefined, after: Session | undefined): void {
-    if (!before || !after?.cause) return;
+    if (!before || !after?.cause || after.cause === 'released') return;
     // A session that was over already, or that nobody seeded, is no loss when its worker goes.
     if (after.cause === 'owner_exited' && before.state !== 'open') return;
     const counts: Partial<Record<Cause, number>> = after.state === 'lost' ? this.lost : this.expired;

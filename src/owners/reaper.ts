@@ -105,7 +105,7 @@ export class Reaper {
       done('a seed or close of it is in progress; try again when that is over');
       return;
     }
-    const event: Event = fence ? { type: 'close', owner: session.owner } : { type: 'release' };
+    const event: Event = fence ? { type: 'close', owner: session.owner, cause: 'released' } : { type: 'release' };
     this.#closeThen(
       entry,
       session,

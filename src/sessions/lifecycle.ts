@@ -23,7 +23,8 @@ export const LOSS_CAUSES = [
 export const EXPIRY_CAUSES = ['idle_timeout', 'max_lifetime', 'abandoned_seed'] as const;
 export type LossCause = (typeof LOSS_CAUSES)[number];
 export type ExpiryCause = (typeof EXPIRY_CAUSES)[number];
-export type Cause = LossCause | ExpiryCause;
+/** `released` is the cause of a fence that an operator set. */
+export type Cause = LossCause | ExpiryCause | 'released';
 
 export interface Session {
   readonly state: State;
@@ -53,6 +54,7 @@ export type Event =
       readonly owner: string;
       readonly firstSight?: boolean;
     }
+  | { readonly type: 'close'; readonly owner: string; readonly cause: 'released'; readonly firstSight?: undefined }
   | { readonly type: 'end' | 'release' }
   | { readonly type: 'lose'; readonly cause: LossCause }
   | { readonly type: 'expire'; readonly cause: ExpiryCause };
@@ -136,7 +138,8 @@ export function deadlineMs(session: Session, idleSinceMs: number, policy: Policy
     case 'ended':
       return idleSinceMs + policy.lingerMs;
     case 'fenced':
-      return session.changedAtMs + policy.closeRetryWindowMs;
+      // A client that did not close its session itself may still be calling.
+      return session.changedAtMs + (session.cause === 'released' ? memoryMs : policy.closeRetryWindowMs);
     case 'lost':
       return Math.max(idleSinceMs, session.changedAtMs) + memoryMs;
     case 'expired':

@@ -31,6 +31,8 @@ export interface Refusal {
    * told that it was refused: a client carries on after an error status, but resends after a closed connection.
    */
   readonly hangUp?: true;
+  /** The worker has run the request, so it must not be sent again, whatever its kind allows. */
+  readonly hasRun?: true;
 }
 
 export function refusal(kind: FailureKind, message: string): Refusal {
@@ -61,6 +63,7 @@ export const CAUSE_TEXT: Record<Cause, string> = {
   link_broke: `the link between two hosts broke during one of its calls, ${UNTRUSTED}`,
   lease_ended: 'its host left the fleet, or was out of reach for longer than fleet.lease',
   two_hosts: "the fleet's store gave its ID to two hosts while it failed over",
+  released: 'an operator released it',
   idle_timeout: 'it was idle for too long (sessions.idle_timeout)',
   max_lifetime: 'it reached sessions.max_lifetime',
   abandoned_seed: "its seed's client left before it could learn the ID",
@@ -72,7 +75,7 @@ function fate(session: Session | undefined): string {
     case undefined:
       return 'No worker owns this session: it was never seeded here, or it is long over';
     case 'fenced':
-      return 'This session was closed';
+      return `This session was closed${because}`;
     case 'expired':
       return `This session expired${because}`;
     case 'lost':
@@ -111,6 +114,13 @@ export const OWNED = refusal(
   "The worker's reply names a session ID that another worker owns or owned, so it was withheld. " +
     'Try again, and make sure that workers choose IDs that differ from one another.',
 );
+export const OWNED_AFTER_CALL: Refusal = {
+  kind: 'session_owned',
+  message:
+    'The worker ran the request, but its reply names a session ID that another worker owns or owned, so it was ' +
+    'withheld. Do not send the request again. Make sure that workers choose IDs that differ from one another.',
+  hasRun: true,
+};
 export const QUEUE_TIMED_OUT = refusal(
   'no_capacity',
   'No worker had room in time (sessions.queue_timeout). Nothing was sent; try again.',
