@@ -62,6 +62,13 @@ describe.each([1, 2])("Gym's resources servers, with %i fronts", (fronts) => {
     expect(site.owner('taken').owner).toBe(owner);
   });
 
+  test('a call whose reply is withheld has run, and is not to be sent again', async () => {
+    const { owner } = await seed('shared');
+    const headers = { 'x-new-id': 'shared', 'x-ng-session-owner': await otherWorker(site, owner) };
+    const { json } = await site.send('/increment_counter', { json: {}, headers });
+    expect(json.detail).toMatchObject({ failure_kind: 'session_owned', retryable: false });
+  });
+
   test("a client's owner header picks a worker only where no session does", async () => {
     const { owner } = await seed('picked');
     const other = { 'x-ng-session-owner': await otherWorker(site, owner) };
@@ -234,6 +241,12 @@ test("the starlette preset reads a chosen field, and clears a lost session's coo
   expect(site.ownerFiles()).toEqual([sha256('7')]);
   const lost = await site.send('/', { headers: { cookie: cookie({ user: { id: 8 } }) } });
   expect(lost).toMatchObject({ status: 404, headers: { 'set-cookie': [expect.stringContaining('max-age=0')] } });
+  const deep = await site.send('/app/a;b/c?d', { headers: { cookie: cookie({ user: { id: 8 } }) } });
+  expect(deep.headers['set-cookie'].map((line) => /path=(.*?); max-age=0/.exec(line)[1])).toEqual([
+    '/',
+    '/app',
+    '/app/',
+  ]);
 });
 
 test("an agent's stop finds its session's worker, or its running rollout's", async () => {

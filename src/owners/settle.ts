@@ -2,7 +2,7 @@
 import type { Outcome } from '../sessions/desk.js';
 import { hashId } from '../sessions/ids.js';
 import { isLive } from '../sessions/lifecycle.js';
-import { OWNED, type Refusal, refusalFor } from '../sessions/refusals.js';
+import { OWNED, OWNED_AFTER_CALL, type Refusal, refusalFor } from '../sessions/refusals.js';
 import type { Worker } from '../sessions/worker.js';
 import { TOO_MANY_SESSIONS } from './admit.js';
 import type { Entry } from './entry.js';
@@ -105,6 +105,7 @@ function begin(
 /** The worker has made a session that will have no record, so nobody else would ever close it. */
 function unrecorded(ticket: LedgerTicket, worker: Worker, outcome: Outcome, problem: Refusal): Refusal {
   const { context, table } = ticket.ledger;
+  if (problem.kind === 'session_owned' && ticket.intent.role !== 'seed') return OWNED_AFTER_CALL;
   const [id] = outcome.ids;
   const isNew = ticket.intent.role === 'seed' && outcome.succeeded && !ticket.entry;
   if (isNew && id !== undefined && context.closer.available && table.peek(hashId(id))?.session?.owner !== worker.id) {

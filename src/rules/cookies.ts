@@ -34,6 +34,16 @@ export function replyCookies(header: string | undefined): Cookie[] {
   return cookies;
 }
 
+/**
+ * The paths that a cookie can have if it was sent to this target, up to three segments deep. A request does not say
+ * which it has, and a cookie is deleted only under its own.
+ */
+export function cookiePaths(target: string): string[] {
+  const start = /^(\/[\w.~%-]{1,64}(?=[/?]|$)){1,3}\/?/.exec(target)?.[0] ?? '/';
+  const ends = [...start.matchAll(/(?<=\/)|(?<=[^/])(?=\/|$)/g)].map(({ index }) => index);
+  return ends.map((end) => start.slice(0, end));
+}
+
 /** Python quotes a value that holds `=`, and writes odd characters in it as octal escapes. */
 export function unquote(value: string): string {
   if (value.length < 2 || value[0] !== '"' || value.at(-1) !== '"') return value;

@@ -1,7 +1,7 @@
 // Refusal to reply.
 import { ERROR_HEADER } from '../sessions/ids.js';
 import { type FailureKind, REFUSALS, type Refusal } from '../sessions/refusals.js';
-import { type Cookie, requestCookie } from './cookies.js';
+import { type Cookie, cookiePaths, requestCookie } from './cookies.js';
 import type { Facts } from './facts.js';
 import type { JsonText } from './json.js';
 import { scanJson } from './json-scan.js';
@@ -39,7 +39,7 @@ export function spellRefusal(
   rules: Rules,
   { route, intent }: Reading,
   facts: Facts,
-  { kind, message }: Refusal,
+  { kind, message, hasRun }: Refusal,
   cookieName: string | undefined,
 ): Answer {
   const { status, retryable } = REFUSALS[kind];
@@ -51,7 +51,7 @@ export function spellRefusal(
   };
   const json =
     spelling?.json === undefined
-      ? { detail: { failure_kind: kind, message, retryable } }
+      ? { detail: { failure_kind: kind, message, retryable: retryable && !hasRun } }
       : fillJson(spelling.json, lookup);
   const fields = fillHeaders(spelling?.headers, lookup);
   if (!fields.includes('content-type')) fields.push('content-type', 'application/json');
@@ -100,6 +100,7 @@ function cookieFields(rules: Rules, facts: Facts, kind: FailureKind, cookieName:
   if (mode !== 'clear' || !USELESS_COOKIE.includes(kind)) return [];
   return cookies.flatMap(({ name }) => {
     const secure = /^__(Host|Secure)-/.test(name) ? '; secure' : '';
-    return ['set-cookie', `${name}=; path=/; max-age=0; expires=Thu, 01 Jan 1970 00:00:00 GMT${secure}`];
+    const over = `max-age=0; expires=Thu, 01 Jan 1970 00:00:00 GMT${secure}`;
+    return cookiePaths(facts.head.target).flatMap((path) => ['set-cookie', `${name}=; path=${path}; ${over}`]);
   });
 }
