@@ -14,7 +14,7 @@ export default defineConfig({
         test: {
           ...shared,
           name: 'general',
-          include: ['test/{proxy,routing,lifecycle}.test.ts'],
+          include: ['test/{proxy,routing,lifecycle,reruns}.test.ts'],
           env: { ENGINE: 'general' },
         },
       },

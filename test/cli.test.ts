@@ -64,7 +64,10 @@ test('owners lists, filters, shows and follows sessions, also while the gateway 
   }
   expect((await site.cli('owners', sha256('007').slice(0, 12))).stdout).toContain(site.ownerPath('007'));
   await site.cli('stop');
-  expect((await site.cli('owners', '007', '--json')).json()).toMatchObject({ state: 'lost', cause: 'owner_exited' });
+  expect((await site.cli('owners', '007', '--json')).json()).toMatchObject({ state: 'ended', cause: null });
+  expect((await site.cli('owners', '--json', '--state', 'lost')).json()).toMatchObject([
+    { session_id: '\x1b[2Jevil\nrow', cause: 'owner_exited' },
+  ]);
   expect((await site.cli('owners', 'unknown')).code).toBe(1);
   expect(JSON.stringify(site.logs)).not.toContain('evil');
 });

@@ -89,7 +89,7 @@ describe('under real uvicorn', () => {
 
 test('check points out each setting that does nothing', async () => {
   const routes = [
-    { match: 'POST /done', role: 'end', success: { status: 200 } },
+    { match: 'POST /done', role: 'use', success: { status: 200 } },
     { match: 'GET /ws', when: { websocket: true }, role: 'seed', learn: { json: 'id' } },
     { match: 'GET /docs', role: 'stateless', id: { header: 'x-id' } },
     { match: 'POST /new', role: 'seed', safe: true, success: { status: 201 } },

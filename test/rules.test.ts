@@ -33,8 +33,41 @@ test("the manual's REST API: routed by path, closed by DELETE, and closed by the
     .toMatchObject([{ worker: a.owner }]);
 });
 
-test("the manual's env_id server: IDs in bodies alone, long integers included", async () => {
+test("the manual's game: its IDs are in bodies, and the reply says when it is over", async () => {
   const site = await newSite(exampleConfig('rules', 'IDs in bodies')).start();
+  const { owner } = await site.send('/new', { json: {}, headers: replying('{"game_id": 7}') });
+  for (const [reply, state] of [
+    ['{"won": false}', 'open'],
+    ['{"lost": true}', 'ended'],
+  ]) {
+    expect((await site.send('/move', { json: { game_id: 7 }, headers: replying(reply) })).owner).toBe(owner);
+    expect(site.owner('7').state).toBe(state);
+  }
+});
+
+test("the manual's group and pinned route each keep their requests on one worker", async () => {
+  const site = await newSite(exampleConfig('rules', 'Requests that must meet')).start();
+  const compare = (question, student) =>
+    site.send('/compare', { json: { question, student }, headers: { 'x-gate': 'all' } });
+  const pending = ['a', 'b'].flatMap((question) => [1, 2, 3].map((student) => compare(question, student)));
+  await expect.poll(() => site.events({ path: '/compare' })).toHaveLength(6);
+  site.openGate('all');
+  const owners = (await Promise.all(pending)).map(({ owner }) => owner);
+  expect([owners.slice(0, 3), owners.slice(3), owners].map((each) => new Set(each).size)).toEqual([1, 1, 2]);
+  await expect.poll(() => site.ownerFiles()).toEqual([]);
+  const [first] = await site.workers();
+  for (const path of ['/admin/a', '/admin/b', '/admin/c']) expect((await site.send(path)).owner).toBe(first.id);
+  expect((await site.send('/compare', { json: {} })).text).toContain("its group's key needs");
+});
+
+test("rules over Gym's preset can find IDs in bodies alone, long integers included", async () => {
+  const routes = [
+    { match: 'POST /seed_session', role: 'seed', id: [] },
+    { match: 'POST /close', role: 'close' },
+  ];
+  const close = { request: 'POST /close', json: { env_id: '{id}' } };
+  const id = { json: 'env_id' };
+  const site = await newSite({ sessions: { preset: 'nemo-gym-resources', id, learn: id, routes, close } }).start();
   const bodies = ['{"env_id": 12345678901234567890}', '{"env_id": 12345678901234567891}'];
   const seeds = await Promise.all(
     bodies.map((body) => site.send('/seed_session', { json: {}, headers: replying(body) })),
@@ -46,8 +79,10 @@ test("the manual's env_id server: IDs in bodies alone, long integers included", 
   expect((await site.send('/verify', { body: bodies[0] })).json.mask_sample).toBe(true);
 });
 
-test("the manual's grouping: all calls of one prompt reach one worker", async () => {
-  const site = await newSite(exampleConfig('rules', 'One worker for each prompt')).start();
+test('with a hashed ID on first sight, all calls of one prompt reach one worker', async () => {
+  const id = { json: 'responses_create_params.input', hash: true, first_sight: 'seed' };
+  const routes = [{ match: 'POST /verify', id }];
+  const site = await newSite({ sessions: { preset: 'nemo-gym-resources', routes } }).start();
   const verify = async (input) =>
     (await site.send('/verify', { json: { responses_create_params: { input: [input] } } })).owner;
   const content = 'long '.repeat(5000);

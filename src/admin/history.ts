@@ -32,10 +32,14 @@ export class History {
     if (this.#names.size > REMEMBERED_NAMES) this.#names.delete(this.#names.keys().next().value ?? '');
   }
 
+  nameOf(workerId: string): string | undefined {
+    return this.#names.get(workerId);
+  }
+
   sessionChanged(hash: string, before: Session | undefined, after: Session | undefined): void {
     if (!before || !after?.cause || after.cause === 'released') return;
-    // A session that was over already, or that nobody seeded, is no loss when its worker goes.
-    if (after.cause === 'owner_exited' && before.state !== 'open') return;
+    // A session that nobody seeded is no loss when its worker goes.
+    if (after.cause === 'owner_exited' && before.state === 'unseeded') return;
     const counts: Partial<Record<Cause, number>> = after.state === 'lost' ? this.lost : this.expired;
     counts[after.cause] = (counts[after.cause] ?? 0) + 1;
     const worker = this.#names.get(after.owner) ?? after.owner.slice(0, 8);

@@ -52,6 +52,7 @@ function outcome({ route, intent }: Reading, record: Listed | undefined, config:
   if (!admission) return 'waits in the queue until a worker has room';
   if ('refusal' in admission) return `is refused as ${admission.refusal.kind}`;
   if ('saved' in admission) return "gets the first close's reply";
+  if (intent.pinned) return 'goes to the one worker that gets all pinned requests';
   const { id } = admission.to;
   if (id === record?.owner || id === intent.worker) return `goes to ${roster.get(id)?.name}`;
   if (role === 'close' && intent.id !== undefined) return 'goes to any worker, and fences the ID if it succeeds';

@@ -26,5 +26,6 @@ export function withPreset(
     ...given,
     routes: [...(own.routes ?? []), ...(base.routes ?? [])],
     refusals: { ...base.refusals, ...own.refusals },
+    spellings: { ...base.spellings, ...own.spellings },
   };
 }

@@ -82,6 +82,14 @@ export function validate<Schema extends z.ZodType>(
   throw new ProblemError(...result.error.issues.slice(0, 20).flatMap((issue) => explain(issue, [], sections)));
 }
 
+function isWrongType(issues: Issue[]): boolean {
+  return issues.some(
+    (issue) =>
+      issue.path.length === 0 &&
+      (issue.code === 'invalid_union' ? issue.errors.every(isWrongType) : /^invalid_(type|value)$/.test(issue.code)),
+  );
+}
+
 function explain(issue: Issue, base: KeyPath, sections: Map<string, string>): Problem[] {
   const path = [...base, ...issue.path];
   if (issue.code === 'unrecognized_keys') {
@@ -101,8 +109,6 @@ function explain(issue: Issue, base: KeyPath, sections: Map<string, string>): Pr
   if (issue.code === 'invalid_key') return [{ path, message: issue.issues[0]?.message ?? 'is not a valid name' }];
   if (issue.code !== 'invalid_union') return [{ path, message: issue.message }];
   // The branch that took the value's type is the one that was meant.
-  const isWrongType = (issues: Issue[]) =>
-    issues.some(({ code, path }) => path.length === 0 && /^invalid_(type|value)$/.test(code));
   const meant = issue.errors.find((issues) => !isWrongType(issues));
   if (meant) return meant.slice(0, 20).flatMap((inner) => explain(inner, path, sections));
   const wanted = [...new Set(issue.errors.map((issues) => issues[0]?.message.replace('must be ', '')))];

@@ -15,6 +15,7 @@ const ONLY_WITH_COMMAND = [
   'count',
   'env',
   'cwd',
+  'port_range',
   'min',
   'max',
   'shrink_after',
@@ -98,6 +99,7 @@ function started(workers: Section, given: string | string[], health: HealthSetti
     env,
     cwd: resolve(baseDir, workers.cwd ?? '.'),
     listensOn: uses('{socket}') ? 'socket' : 'port',
+    portRanges: workers.port_range && [workers.port_range].flat(),
     count: workers.count ?? elastic?.min ?? 1,
     elastic,
     recycleAfter: workers.recycle_after ?? Infinity,
@@ -123,6 +125,8 @@ function elasticRange({ min, max, count, max_sessions, shrink_after }: Section):
 /** Only warnings: a file is often checked on another machine than the one that runs it. */
 export function workerWarnings(workers: PoolSettings): string[] {
   if (workers.kind !== 'started') return [];
+  if (workers.portRanges && workers.listensOn === 'socket')
+    return ['workers.port_range: it has no effect, since the workers listen on {socket}'];
   if (!fs.existsSync(workers.cwd)) return [`workers.cwd: there is no directory ${workers.cwd}`];
   const [program = ''] = workers.command;
   return findProgram(program, workers.cwd, workers.env.PATH ?? process.env.PATH)

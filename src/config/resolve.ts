@@ -31,8 +31,9 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
   if (workers.kind === 'listed' && workers.addresses.map(formatAddress).includes(formatAddress(listen))) {
     throw problemAt('workers.addresses', `lists the gateway's own address, ${formatAddress(listen)}`);
   }
-  const { id, learn, normalize, routes, prefixes, refusals, refusal_cookie, close } = sessions;
-  const rules: RuleSpec = { id, learn, normalize, routes, prefixes, refusals, refusal_cookie, close };
+  const { id, learn, normalize, routes, prefixes, refusals, spellings, refusal_cookie, close } = sessions;
+  const rules: RuleSpec = { id, learn, normalize, routes, prefixes, refusals, spellings, refusal_cookie, close };
+  checkSpellings(rules);
   const ruleOptions: RuleOptions = {
     secret: sessions.secret,
     loseInterrupted: sessions.interrupted === 'lose',
@@ -75,6 +76,16 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
     fleet,
     warnings,
   });
+}
+
+function checkSpellings({ refusals, routes = [], spellings = {} }: RuleSpec): void {
+  const used = [refusals, ...routes.map((route) => route.refusals)].flatMap((each) => Object.values(each ?? {}));
+  const unknown = used.find((spelling) => typeof spelling === 'string' && !Object.hasOwn(spellings, spelling));
+  if (unknown)
+    throw problemAt(
+      'sessions.spellings',
+      `has no "${unknown}", which a refusal uses. Add it, or give a status and json`,
+    );
 }
 
 function policyOf(file: ConfigFile, sessions: SessionSettings): LedgerPolicy {

@@ -12,14 +12,16 @@ function* idleKeys(route: RouteSpec): Generator<[key: string, why: string]> {
   const { role, success, learn, id, safe, owns, refusals, when } = route;
   const isSeedOrClose = role === 'seed' || role === 'close';
   const isAnswered = role === 'health' || role === 'live';
-  const ignoresSessions = isAnswered || role === 'stateless' || role === 'follow';
-  if (success && !isSeedOrClose) yield ['success', 'only a seed or a close can fail'];
+  const ignoresSessions = isAnswered || ['stateless', 'follow', 'group', 'pinned'].includes(role);
+  if (success && !isSeedOrClose && (role !== 'end' || route.lasts))
+    yield ['success', 'only a seed, a close or an end without lasts is judged by its reply'];
   if (id?.length && ignoresSessions) yield ['id', `the role ${role} reads no session ID`];
   if (learn?.length && ignoresSessions) yield ['learn', `the role ${role} reads no session ID`];
   if (safe !== undefined && (isSeedOrClose || ignoresSessions))
     yield ['safe', `a request with the role ${role} is never an interrupted call`];
-  if (owns && (isAnswered || role === 'follow')) yield ['owns', `a request with the role ${role} owns no key`];
+  if (owns && ignoresSessions && role !== 'stateless') yield ['owns', `a request with the role ${role} owns no key`];
   if (refusals && isAnswered) yield ['refusals', 'the gateway answers this route itself'];
+  if (route.rerun && isAnswered) yield ['rerun', 'the gateway answers this route itself'];
   if (!when?.websocket) return;
   const unread = "a WebSocket's messages are not read";
   if (learn?.some(({ json, text, event }) => (json ?? text ?? event) !== undefined))

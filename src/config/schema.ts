@@ -9,6 +9,7 @@ import {
   durationOrOff,
   flag,
   network,
+  portRange,
   positiveDuration,
   size,
   text,
@@ -31,6 +32,9 @@ const workers = section({
   count: count(1, MAX_WORKERS).describe('How many workers to start. Default: workers.min, or 1'),
   env: z.record(z.string().regex(/^[^=\0]+$/), text).describe("Added to the workers' environment"),
   cwd: word.describe("The workers' directory. Default: this file's"),
+  port_range: z
+    .union([portRange, z.array(portRange).min(1).max(1024)])
+    .describe('Where {port} comes from: LOW-HIGH, or a list of such ranges. Default: any free port'),
   health_path: z
     .string()
     .regex(/^\/[\x21-\x7e]*$/, 'must be a path that starts with /')

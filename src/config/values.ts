@@ -1,6 +1,7 @@
 // The kinds of value that settings take, as people write them.
 import { isIP } from 'node:net';
 import { z } from 'zod';
+import type { PortRange } from '../sessions/pool-settings.js';
 import type { Address } from '../sessions/worker.js';
 import { parseDurationMs } from './duration.js';
 
@@ -79,6 +80,14 @@ export const address = parsed((value): Address => {
     throw new Error(`"${value}" is not an address. Write a port up to 65535, HOST:PORT, [IPv6]:PORT or unix:PATH`);
   }
   return { host: bracketed ?? name ?? '127.0.0.1', port: Number(digits) };
+});
+
+export const portRange = parsed((value): PortRange => {
+  // A bare number is refused, since the list [10001, 20000] could mean two ports or ten thousand.
+  const [, first, last] = /^(\d+)\s*(?:[-–:]|\.\.)\s*(\d+)$/.exec(value) ?? [];
+  const [low, high] = [Number(first), Number(last)];
+  if (low >= 1 && low <= high && high <= 65535) return { low, high };
+  throw new Error(`"${value}" is not a range of ports. Write it like 10001-20000, with the lower port first`);
 });
 
 export const network = parsed((value) => {

@@ -89,8 +89,8 @@ export class HomeTicket implements Ticket, Holder {
     this.#holder.onRevoked(problem);
   }
 
-  retry(reason: string): void {
-    this.#inner?.retry(reason);
+  retry(reason: string, wasSent?: boolean): void {
+    this.#inner?.retry(reason, wasSent);
   }
 
   withdraw(problem?: Refusal): void {

@@ -50,7 +50,7 @@ export class Link {
       onAdmission: (admission) =>
         holder.onAdmission(
           'to' in admission
-            ? { ...admission, to: { id: admission.to.id, address: open.wire.addressOf(admission.to.id) } }
+            ? { ...admission, to: { ...admission.to, address: open.wire.addressOf(admission.to.id) } }
             : admission,
         ),
       onCut: (problem) => holder.onCut(problem),

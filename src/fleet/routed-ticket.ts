@@ -41,6 +41,8 @@ export class RoutedTicket implements Ticket, Holder, Seed {
   #host = '';
   #placing = false;
   #admitted = false;
+  /** It was sent, and its host has not said yet that the worker is dead. */
+  #mayStillRun = false;
   #detours = 0;
   #stuckSinceMs: number | undefined = undefined;
   #longestWaitMs = 0;
@@ -119,12 +121,14 @@ export class RoutedTicket implements Ticket, Holder, Seed {
     this.#stopPlacing();
     this.#target = undefined;
     if (this.#admitted) this.#holder.onRevoked(problem);
+    else if (this.#mayStillRun) this.#answer(problem);
     else this.admit();
   }
 
-  retry(reason: string): void {
+  retry(reason: string, wasSent = false): void {
     this.#admitted = false;
-    if (this.#target) this.#target.retry(reason);
+    this.#mayStillRun = wasSent;
+    if (this.#target) this.#target.retry(reason, wasSent);
     else this.admit();
   }
 
@@ -198,6 +202,8 @@ export class RoutedTicket implements Ticket, Holder, Seed {
       this.#answer(refusalFor('session_lost', undefined));
     else if (needsRoom(intent) && !membership.isSettled) this.#waitBriefly(UNDECIDED);
     else if (needsRoom(intent) && membership.storeIsFull) this.#answer(STORE_FULL);
+    else if (intent.pinned)
+      this.#go([membership.id, ...membership.living().map(({ record }) => record.id)].sort()[0] ?? '', true);
     else if (worker !== undefined && (id === undefined || role !== 'close')) {
       locator.seek({ worker }, (found) => this.#toFinder(found));
     } else if (needsRoom(intent)) {

@@ -5,12 +5,13 @@ import { type Reading, readRequest } from '../rules/read-request.js';
 import { repeatCookies, spellRefusal } from '../rules/spell-refusal.js';
 import type { Admission, Ending, Holder, Outcome, SavedReply, Ticket } from '../sessions/desk.js';
 import { OWNER_HEADER } from '../sessions/ids.js';
-import { type FailureKind, type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
+import { type FailureKind, noWholeReply, type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
+import type { Destination } from '../sessions/worker.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { requestIdOf, requestLine } from './access-log.js';
 import { BudgetShare, TOO_LARGE } from './body-budget.js';
 import type { Front, FrontSettings } from './front.js';
-import { cookiesToRepeat, judgeBody, namesSession, needsBody, needsSettling, outcomeOf } from './outcome.js';
+import { cookiesToRepeat, failedRun, judgeBody, namesSession, needsBody, needsSettling, outcomeOf } from './outcome.js';
 import { isEventStream } from './reply-body.js';
 import { type Arrived, readBody, readBodyStart } from './request-body.js';
 import { answerFromParts } from './saved-reply.js';
@@ -43,7 +44,8 @@ export class Flow implements ExchangeListener, Holder {
   #facts!: Facts;
   #reading!: Reading;
   #ticket: Ticket | undefined = undefined;
-  #worker: string | undefined = undefined;
+  #worker: Destination | undefined = undefined;
+  #reruns = 0;
   #status = 0;
   #refused: FailureKind | undefined = undefined;
   #clientLeft = false;
@@ -99,7 +101,7 @@ export class Flow implements ExchangeListener, Holder {
       const ok = route.spec.role === 'live' || this.#front.news.ready;
       const fields = ok ? JSON_TYPE : [...JSON_TYPE, 'retry-after', '1'];
       this.#answer(ok ? 200 : 503, fields, Buffer.from(ok ? '{"status":"ok"}' : '{"status":"no worker is ready"}'));
-    } else if (route.echoes && mayHold && this.#share.keep(bodyBytes)) {
+    } else if (route.keepsBody && mayHold && this.#share.keep(bodyBytes)) {
       this.#holdBody((problem) => (problem ? this.#identify(problem) : this.#admit()));
     } else this.#admit();
   }
@@ -123,10 +125,13 @@ export class Flow implements ExchangeListener, Holder {
       const stamp = [OWNER_HEADER, admission.to.id];
       if (this.#requestId) stamp.push('x-request-id', this.#requestId);
       this.#phase = 'forward';
-      this.#worker = admission.to.id;
+      this.#worker = admission.to;
       this.#takesParts = admission.takesParts === true;
       if (replyTimeoutMs !== Infinity) {
-        this.#timer ??= setTimeout(() => this.onWorkerFailed(new Error('limits.reply_timeout passed')), replyTimeoutMs);
+        this.#timer ??= setTimeout(
+          () => this.#cut(noWholeReply('limits.reply_timeout passed'), 'worker_dropped'),
+          replyTimeoutMs,
+        );
       }
       this.#exchange.forward(admission.to, stamp);
     }
@@ -161,7 +166,7 @@ export class Flow implements ExchangeListener, Holder {
     const { heldBytes } = share;
     if (heldBytes === 0 || this.#phase !== 'forward') return;
     share.releaseHeld();
-    if (!this.#reading.route.echoes || !share.keep(heldBytes)) this.#facts.forgetBody();
+    if (!this.#reading.route.keepsBody || !share.keep(heldBytes)) this.#facts.forgetBody();
   }
 
   onReply(reply: ReplyHead): void {
@@ -175,6 +180,7 @@ export class Flow implements ExchangeListener, Holder {
       findings.readHead(reply, this.#facts, this.#front.news.cookieName);
       if (findings.cookieName !== undefined) this.#front.learnCookieName(findings.cookieName);
       const foundNone = !findings.named && reading.intent.id === undefined && reading.route.spec.role !== 'stateless';
+      if (reading.intent.role === 'end' && !namesSession(reading)) this.#front.unread.ended(reading.route, this.#facts);
       if (foundNone) this.#front.unread.look(reply, rules, this.#front.news.cookieName);
       const cookies = cookiesToRepeat(rules, this.#facts, reply);
       if (cookies.length > 0) this.#exchange.addReplyFields(repeatCookies(cookies));
@@ -218,8 +224,39 @@ export class Flow implements ExchangeListener, Holder {
           else if (this.#phase === 'settle') exchange.relayPart(pieces, resolve);
         }),
     })
-      .then(({ outcome, pieces }) => this.#settle(reply, outcome, pieces))
+      .then(({ outcome, pieces }) => {
+        const failure = failedRun(this.#reading, reply, findings);
+        if (!failure) this.#settle(reply, outcome, pieces);
+        else if (this.#phase === 'settle') this.#runFailed(failure);
+      })
       .catch((error) => this.#withhold(error));
+  }
+
+  /** The worker has finished the request and says that it failed, so no part of it is still running there. */
+  #runFailed(failure: Refusal): void {
+    if (this.#reading.intent.id !== undefined || !this.#rewind(failure.message)) {
+      this.#refuse(failure, 'worker_dropped');
+      return;
+    }
+    this.#ticket?.finish('done');
+    this.#admit();
+  }
+
+  /** Makes the request ready to be sent again, if its route allows one more run, and says whether it did. */
+  #rewind(why: string): boolean {
+    const { body } = this.#facts;
+    const limit = this.#reading.route.spec.rerun?.limit ?? 0;
+    const isWithWorker = this.#phase === 'forward' || this.#phase === 'settle';
+    const hasBody = body !== undefined || this.#exchange.request.bodyBytes === 0;
+    if (this.#reruns >= limit || !isWithWorker || this.#clientLeft || !hasBody) return false;
+    if (!this.#exchange.rewind(body)) return false;
+    if (this.#phase === 'settle') this.#share.releaseHeld();
+    this.#phase = 'admit';
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+    const fields = { worker_id: this.#worker?.id, route: this.#reading.route.spec.match[0], run: ++this.#reruns };
+    this.#front.log.warn(fields, `a run failed, and may be repeated: ${why}`);
+    return true;
   }
 
   #settle(reply: ReplyHead, outcome: Outcome, pieces?: Buffer[]): void {
@@ -270,8 +307,9 @@ export class Flow implements ExchangeListener, Holder {
   }
 
   onWorkerFailed(error: Error): void {
-    const problem = `The worker got the request, but no whole reply came (${codeOf(error) ?? error.message}). It may have run.`;
-    this.#cut(refusal('worker_failed', problem), 'worker_dropped');
+    const reason = codeOf(error) ?? error.message;
+    if (this.#rewind(`no whole reply came (${reason})`)) this.#ticket?.retry(reason, true);
+    else this.#cut(noWholeReply(reason), 'worker_dropped');
   }
 
   onCut(problem: Refusal): void {
@@ -317,7 +355,7 @@ export class Flow implements ExchangeListener, Holder {
   #withhold(error: unknown): void {
     if (this.#phase !== 'settle') return;
     const problem = error instanceof RefusalError ? error.refusal : refusal('worker_failed', messageOf(error));
-    this.#front.log.error({ worker_id: this.#worker }, problem.message);
+    this.#front.log.error({ worker_id: this.#worker?.id }, problem.message);
     this.#refuse(problem, 'worker_dropped');
   }
 
@@ -331,7 +369,8 @@ export class Flow implements ExchangeListener, Holder {
   #spell(problem: Refusal): void {
     const facts = this.#facts;
     if (!this.#hasBody && (this.#exchange.sent || this.#hasStalled)) facts.forgetBody();
-    const spell = () => spellRefusal(this.#settings.rules, this.#reading, facts, problem, this.#front.news.cookieName);
+    const named = { worker: this.#worker, ...problem };
+    const spell = () => spellRefusal(this.#settings.rules, this.#reading, facts, named, this.#front.news.cookieName);
     const { status, fields, body } = spell();
     if (!facts.wantsBody || this.#clientLeft) {
       this.#answer(status, fields, Buffer.from(body));
@@ -413,7 +452,7 @@ export class Flow implements ExchangeListener, Holder {
     const line = {
       request_id: this.#requestId,
       ...requestLine(this.#exchange, this.#reading, this.#facts),
-      worker_id: this.#worker,
+      worker_id: this.#worker?.id,
       status: this.#status,
       refusal: this.#refused,
       ending: ending === 'done' ? undefined : ending,

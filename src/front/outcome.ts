@@ -8,6 +8,7 @@ import { type Findings, statusSucceeds } from '../rules/read-reply.js';
 import type { Reading } from '../rules/read-request.js';
 import type { Rules } from '../rules/rules.js';
 import type { Outcome } from '../sessions/desk.js';
+import { type Refusal, refusal } from '../sessions/refusals.js';
 import { isEventStream, type ReplyReader, readEvents, readWhole } from './reply-body.js';
 import { saveReply } from './saved-reply.js';
 
@@ -20,9 +21,11 @@ export interface Judged {
   readonly pieces: Buffer[];
 }
 
-function rulesReadBody({ route }: Reading, reply: ReplyHead, findings: Findings): boolean {
+function rulesReadBody({ route, intent }: Reading, reply: ReplyHead, findings: Findings): boolean {
   if (reply.status === 101) return false;
-  if (route.spec.success?.json) return statusSucceeds(route, reply.status);
+  if (route.spec.rerun?.on_reply?.status.includes(reply.status) && !isEventStream(reply)) return true;
+  if (route.testsBody && statusSucceeds(route, reply.status)) return true;
+  if (route.testsBody && intent.role !== 'end') return false;
   if (route.bodyLearners.length === 0) return false;
   if (isEventStream(reply)) return !findings.named;
   return route.bodyLearners.some(({ event, json }) => event === undefined && (json === undefined || mayBeJson(reply)));
@@ -33,7 +36,15 @@ function isSaved({ route, intent }: Reading, reply: ReplyHead): boolean {
 }
 
 export function needsBody(reading: Reading, reply: ReplyHead, findings: Findings): boolean {
-  return isSaved(reading, reply) || rulesReadBody(reading, reply, findings);
+  // Once its client has seen part of the reply, a request cannot be run again.
+  const mayRerun = reading.route.failedRunText !== undefined && reply.status !== 101 && !isEventStream(reply);
+  return mayRerun || isSaved(reading, reply) || rulesReadBody(reading, reply, findings);
+}
+
+/** The refusal that takes the place of a reply which `rerun.on_reply` describes. */
+export function failedRun({ route }: Reading, reply: ReplyHead, findings: Findings): Refusal | undefined {
+  if (findings.failedRun === undefined || !route.spec.rerun?.on_reply?.status.includes(reply.status)) return undefined;
+  return refusal('worker_failed', `The worker answered ${reply.status}: ${findings.failedRun}`);
 }
 
 export function namesSession({ intent }: Reading): boolean {
@@ -63,10 +74,10 @@ function isTurnedAway(rules: Rules, facts: Facts, reply: ReplyHead, findings: Fi
 export function outcomeOf(rules: Rules, reading: Reading, facts: Facts, reply: ReplyHead, findings: Findings): Outcome {
   const { route, intent } = reading;
   const { ids, firstSight, cookie, bodySucceeded } = findings;
-  const succeeded = statusSucceeds(route, reply.status) && (!route.spec.success?.json || bodySucceeded === true);
+  const succeeded = statusSucceeds(route, reply.status) && (!route.testsBody || bodySucceeded === true);
   const turnedAway = isTurnedAway(rules, facts, reply, findings);
   // A 307 or 308 asks for the same request again, so nothing has ended.
-  const unfinished = reply.status === 307 || reply.status === 308;
+  const unfinished = reply.status === 307 || reply.status === 308 || (route.spec.success !== undefined && !succeeded);
   if (ids.length === 0 || intent.role === 'close') return { succeeded, ids, turnedAway, unfinished };
   const carried = withCookie(rules, intent.carried ?? carry(rules, facts, false), cookie);
   return { succeeded, ids, turnedAway, unfinished, firstSight, carried };

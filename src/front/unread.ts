@@ -1,12 +1,15 @@
 import type { ReplyHead } from '../proxy/exchange.js';
 import { replyCookies, unquote } from '../rules/cookies.js';
+import type { Facts } from '../rules/facts.js';
 import type { Route, Rules } from '../rules/rules.js';
 import { decodeSignedCookie } from '../rules/signed.js';
 import { OWNER_HEADER } from '../sessions/ids.js';
 
-/** A session-like cookie or header, with one of its values; or the `match` of a seed that starts no session. */
+/**
+ * A session-like cookie or header, with one of its values; or the `match` of a seed that starts no session; or the
+ * `match` of an end that names none, with the request's method and path. */
 export interface Unread {
-  readonly kind: 'cookie' | 'header' | 'seed';
+  readonly kind: 'cookie' | 'header' | 'seed' | 'end';
   readonly name: string;
   readonly value: string;
 }
@@ -18,6 +21,8 @@ const SESSION_LIKE = /session|sess_?id|(^|[._-])sid$/i;
 /** Notices replies that keep naming sessions where no rule looks, which is how a wrong preset shows. */
 export class UnreadWatch {
   readonly #sightings = new Map<string, number>();
+  readonly #namelessEnds = new WeakSet<Route>();
+  #hasSeeded = false;
   readonly #report: (unread: Unread) => void;
 
   constructor(report: (unread: Unread) => void) {
@@ -42,8 +47,16 @@ export class UnreadWatch {
   /** For a seed that has succeeded. One that has ever named a session is right. */
   seeded({ spec }: Route, named: boolean, rules: Rules): void {
     const name = spec.match[0] ?? '';
+    this.#hasSeeded ||= named;
     if (named) this.#sightings.set(name, Infinity);
     else this.#sight({ kind: 'seed', name, value: '' }, rules);
+  }
+
+  /** For a request that ends a session, and names none. On a server that seeds sessions it has gone to any worker. */
+  ended(route: Route, { head, path }: Facts): void {
+    if (!this.#hasSeeded || this.#namelessEnds.has(route)) return;
+    this.#namelessEnds.add(route);
+    this.#report({ kind: 'end', name: route.spec.match[0] ?? '', value: `${head.method} ${path}` });
   }
 
   #sight(unread: Unread, { routes, fallback }: Rules): void {
@@ -52,7 +65,8 @@ export class UnreadWatch {
     if (name === OWNER_HEADER || count > SIGHTINGS || (count === 1 && this.#sightings.size >= MAX_NAMES)) return;
     this.#sightings.set(name, count);
     const isRead = () =>
-      kind !== 'seed' && [...routes, fallback].some(({ sources }) => sources.some(({ spec }) => spec[kind] === name));
+      (kind === 'cookie' || kind === 'header') &&
+      [...routes, fallback].some(({ sources }) => sources.some(({ spec }) => spec[kind] === name));
     if (count === SIGHTINGS && !isRead()) this.#report(unread);
   }
 }

@@ -115,6 +115,7 @@ export class Gateway {
     });
     const context = this.#poolContext();
     this.pool = createPool(config.workers, context);
+    this.roster.retire = (member) => this.pool.drain(member, Infinity);
     this.operations = new Operations(this.pool, context, () => this.isStopping);
   }
 

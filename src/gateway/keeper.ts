@@ -71,12 +71,28 @@ export class LedgerKeeper implements Keeper {
       savedBodies: new SavedBodies(config.runtimeDir),
       slots: this.#slots,
       workers: roster,
+      nameOf: (id) => history?.nameOf(id),
       closer: this.#closer,
       log,
       now: nowMs,
     });
     this.#fileCheck = new FileCheck(this.desk.table, store, this.#slots, onTrouble);
     this.desk.table.onChange((entry, before) => history?.sessionChanged(entry.hash, before, entry.session));
+    this.desk.table.onChange(({ group, session }) => {
+      if (!group || session?.state !== 'lost') return;
+      const retire = () => {
+        const owner = roster.get(session.owner);
+        if (!owner?.active) return;
+        log.warn(
+          { worker: owner.name },
+          'holds requests of a lost group, which it would count into the next: draining it',
+        );
+        roster.retire(owner);
+      };
+      // A dropped call is most often the first sign of the worker's death.
+      if (session.cause === 'worker_dropped_call') roster.verify(session.owner, retire);
+      else retire();
+    });
     roster.onChange((event) => {
       if (event === 'removed') this.desk.reaper.sweepAll();
       this.#tickSoon();

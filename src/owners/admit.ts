@@ -2,7 +2,7 @@
 import type { Admission } from '../sessions/desk.js';
 import { hashId } from '../sessions/ids.js';
 import { isLive, type Session, verdict } from '../sessions/lifecycle.js';
-import { placeRequest, placeSession, seats, takesSessions } from '../sessions/placement.js';
+import { placePinned, placeRequest, placeSession, seats, takesSessions } from '../sessions/placement.js';
 import {
   AMBIGUOUS_PATH,
   type FailureKind,
@@ -61,6 +61,14 @@ function toSession(ticket: LedgerTicket, entry: Entry, session: Session): Admiss
     ledger.lose(entry, 'call_resent');
     return refuseFor('session_lost', entry.session);
   }
+  if (isLive(session.state) && !workers.get(session.owner)) return ownerIsGone(ticket, entry, session);
+  if (
+    intent.member !== undefined &&
+    [...(entry.running ?? [])].some((other) => other.intent.member === intent.member)
+  ) {
+    ledger.lose(entry, 'member_left');
+    return refuseFor('session_lost', entry.session);
+  }
   if (session.state === 'lost') entry.activeAtMs = now();
   const asking = intent.role === 'seed' || intent.role === 'close' ? intent.role : 'other';
   const answer = verdict(session, asking, policy);
@@ -83,6 +91,14 @@ function toSession(ticket: LedgerTicket, entry: Entry, session: Session): Admiss
   }
 }
 
+/** A session that had ended is no loss when its worker exits, unless a call still comes for it. */
+function ownerIsGone({ ledger, intent }: LedgerTicket, entry: Entry, session: Session): Admission {
+  const lost = { ...session, state: 'lost', cause: 'owner_exited' } as const;
+  if (intent.role === 'seed' || intent.role === 'close') return refuseFor('owner_gone', lost);
+  ledger.lose(entry, 'owner_exited');
+  return refuseFor('session_lost', lost);
+}
+
 function seedAgain(ticket: LedgerTicket, entry: Entry, session: Session, owner: Worker): Admission | undefined {
   const { context } = ticket.ledger;
   if ((ticket.intent.worker ?? owner.id) !== owner.id) return refuseFor('session_owned', session);
@@ -96,15 +112,25 @@ function anyWorker(ticket: LedgerTicket): Admission | undefined {
   const { ledger, intent, hash } = ticket;
   const { workers } = ledger.context;
   // A close of an unknown ID names a session, so it cannot pick its worker.
-  const picked = hash === undefined ? intent.worker : undefined;
-  const worker = picked === undefined ? placeRequest(workers.all()) : running(ticket, picked);
-  // Sent straight to the master, the request would wait for its next child too.
-  const isChildComing = () => [...workers.all()].some(({ state, isSuccessor }) => state === 'starting' && isSuccessor);
-  if (!worker && picked === undefined && isChildComing())
-    return enqueue(ticket, () => !isChildComing() || [...workers.all()].some(({ state }) => state === 'ready'));
+  const picked = hash === undefined && !intent.pinned ? intent.worker : undefined;
+  const worker = picked === undefined ? withoutSession(ticket) : running(ticket, picked);
+  // Sent straight to a master, the request would wait for its next child too.
+  const mayWait = () =>
+    intent.reruns || [...workers.all()].some(({ state, isSuccessor }) => state === 'starting' && isSuccessor);
+  if (!worker && picked === undefined && mayWait())
+    return enqueue(ticket, () => !mayWait() || [...workers.all()].some(({ id }) => running(ticket, id)));
   if (!worker) return { refusal: picked === undefined ? NO_WORKER : NO_SUCH_WORKER };
   if (hash === undefined || ticket.refusalToTry(worker)) return send(ticket, worker);
   return send(ticket, worker, ledger.table.blank(hash, intent.id ?? ''));
+}
+
+function withoutSession({ ledger, intent }: LedgerTicket): Worker | undefined {
+  const { workers } = ledger.context;
+  if (!intent.pinned) return placeRequest(workers.all());
+  const isRunning = ledger.keys.ownerOf(intent.key ?? '') === ledger.pinnedTo;
+  const worker = placePinned(workers.all(), workers.get(ledger.pinnedTo), isRunning);
+  ledger.pinnedTo = worker?.id ?? '';
+  return worker;
 }
 
 function acquire(ticket: LedgerTicket): Admission | undefined {
@@ -116,7 +142,8 @@ function acquire(ticket: LedgerTicket): Admission | undefined {
     const holder = intent.key === undefined ? undefined : workers.get(ledger.keys.ownerOf(intent.key) ?? '');
     worker =
       holder && takesSessions(holder, policy.maxSessions) ? holder : placeSession(workers.all(), policy.maxSessions);
-    if (!worker) return [...workers.all()].length === 0 ? { refusal: NO_WORKER } : enqueue(ticket);
+    const mayWait = intent.reruns || intent.group || [...workers.all()].length > 0;
+    if (!worker) return mayWait ? enqueue(ticket) : { refusal: NO_WORKER };
   } else {
     const picked = running(ticket, intent.worker);
     if (!picked) return { refusal: NO_SUCH_WORKER };
@@ -135,10 +162,12 @@ function acquire(ticket: LedgerTicket): Admission | undefined {
 
   const entry = ledger.table.blank(hash, intent.id ?? '');
   entry.stream = intent.role === 'seed' && intent.lastsAsStream === true;
+  entry.group = intent.group === true;
   entry.key = intent.role === 'seed' ? intent.key : undefined;
   entry.carried = intent.carried;
   try {
-    ledger.table.apply(entry, { type: 'seed', owner: worker.id, firstSight: intent.firstSight });
+    // A group's ID comes back with the next group of its kind, so its loss is not remembered for long.
+    ledger.table.apply(entry, { type: 'seed', owner: worker.id, firstSight: intent.firstSight && !intent.group });
   } finally {
     ledger.table.dropIfBlank(entry);
   }

@@ -1,13 +1,14 @@
 import type { Admission, Desk, Holder, Intent, Outcome, Ticket } from '../sessions/desk.js';
 import { hashId, isIdHash } from '../sessions/ids.js';
 import { isLive, type Policy, type Session, step, verdict } from '../sessions/lifecycle.js';
-import { placeRequest, placeSession } from '../sessions/placement.js';
+import { placePinned, placeRequest, placeSession } from '../sessions/placement.js';
 import {
   AMBIGUOUS_PATH,
   MISMATCH,
   NO_SUCH_KEY,
   NO_SUCH_WORKER,
   NO_WORKER,
+  noWholeReply,
   type Refusal,
   refusal,
   refusalFor,
@@ -40,7 +41,7 @@ export class AttachedDesk implements Desk {
   }
 
   ticket(intent: Intent, holder: Holder): Ticket {
-    const name = intent.role === 'seed' ? intent.id : intent.role === 'follow' ? undefined : intent.key;
+    const name = intent.role === 'seed' || intent.group ? intent.id : intent.role === 'follow' ? undefined : intent.key;
     const seeds = intent.role === 'seed' ? 1 : 0;
     let worker: Worker | undefined;
     let unreachable: { id: string; refusal: Refusal } | undefined;
@@ -69,12 +70,16 @@ export class AttachedDesk implements Desk {
     };
     return {
       admit,
-      retry: (reason) => {
+      retry: (reason, wasSent) => {
         if (!worker) return;
+        const { workers } = this.context;
         const { id } = worker;
         unreachable = { id, refusal: refusal('unavailable', `${worker.name} cannot be reached (${reason}).`) };
         giveBack();
-        this.context.workers.verify(id, admit);
+        workers.verify(id, () => {
+          if (wasSent && workers.get(id) && !finished) holder.onAdmission({ refusal: noWholeReply(reason) });
+          else admit();
+        });
       },
       withdraw: (problem) => {
         giveBack();
@@ -114,6 +119,10 @@ export class AttachedDesk implements Desk {
   #choose(intent: Intent): Worker | Refusal {
     const { workers, policy } = this.context;
     if (intent.refused) return intent.refused;
+    if (intent.pinned) {
+      const last = workers.get(this.#pending.ownerOf(intent.key ?? '') ?? '');
+      return placePinned(workers.all(), last, true) ?? NO_WORKER;
+    }
     if (intent.role === 'follow') {
       const key = intent.key ?? '';
       return this.#worker(this.#read(key)?.owner ?? this.#pending.ownerOf(key)) ?? NO_SUCH_KEY;
@@ -134,7 +143,8 @@ export class AttachedDesk implements Desk {
         }
         return owner ?? refusalFor('owner_gone', judged);
       }
-      if (answer !== 'acquire' && answer !== 'any_worker') return refusalFor(answer, judged);
+      if (answer !== 'acquire' && answer !== 'any_worker')
+        return { ...refusalFor(answer, judged), worker: { id: session.owner } };
     }
     const seeding = id === undefined ? undefined : this.#worker(this.#pending.ownerOf(id));
     if (seeding) return seeding;

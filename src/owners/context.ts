@@ -19,6 +19,8 @@ export interface Context {
   readonly savedBodies: Pick<SavedBodies, keyof SavedBodies>;
   readonly slots: Slots;
   readonly workers: Workers;
+  /** Also knows workers that have exited lately. */
+  readonly nameOf?: (workerId: string) => string | undefined;
   readonly closer: AppCloser;
   readonly log: Log;
   readonly now: () => number;

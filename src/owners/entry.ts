@@ -1,4 +1,4 @@
-import type { SavedReply } from '../sessions/desk.js';
+import type { Intent, SavedReply } from '../sessions/desk.js';
 import type { Session } from '../sessions/lifecycle.js';
 import type { Refusal } from '../sessions/refusals.js';
 import type { Scheduled } from './deadlines.js';
@@ -18,6 +18,7 @@ export interface Waiter {
 export interface Running {
   /** A WebSocket, or an event stream that only its client ends. */
   readonly isEndless: boolean;
+  readonly intent: Intent;
   /** Another call of the session has been admitted while this one runs. */
   sawCall(call: number): void;
   cut(problem: Refusal): void;
@@ -31,6 +32,7 @@ export class Entry implements Name, Scheduled {
   session: Session | undefined = undefined;
   aliases: Name[] | undefined = undefined;
   stream = false;
+  group = false;
   key: string | undefined = undefined;
   /** Null if only its owner file has it: ask the table. */
   carried: string | null | undefined = undefined;
@@ -71,6 +73,7 @@ export class Entry implements Name, Scheduled {
   static fromFile(hash: string, file: OwnerFile): Entry {
     const entry = new Entry(hash, file.session_id);
     entry.stream = file.stream === true;
+    entry.group = file.group === true;
     entry.key = file.key;
     entry.carried = file.carried;
     if (file.broken_call !== undefined) entry.brokenCalls = [...(file.broken_calls ?? []), file.broken_call];
@@ -95,6 +98,7 @@ export class Entry implements Name, Scheduled {
     }
     file.first_sight = session.firstSight || undefined;
     file.stream = this.stream || undefined;
+    file.group = this.group || undefined;
     file.key = this.key;
     file.carried = this.carried ?? undefined;
     file.broken_call = this.brokenCalls?.at(-1);

@@ -23,6 +23,8 @@ export class Ledger implements Desk {
   readonly underWay = new Set<LedgerTicket>();
   /** Requests that wait for others of their session, oldest first, each with the time when it began to. */
   readonly waiting = new Map<LedgerTicket, number>();
+  /** The worker that got the last pinned request. */
+  pinnedTo = '';
   /** Sessions whose waiters may be able to go on. */
   readonly #stirred = new Set<Entry>();
   #waking = false;
@@ -155,6 +157,9 @@ export class Ledger implements Desk {
     if (key !== undefined && isLive(before?.state) !== isLive(session?.state)) {
       if (session && isLive(session.state)) this.keys.hold(key, session.owner);
       else if (before) this.keys.drop(key, before.owner);
+    }
+    if (before?.state === 'open' && session?.cause === 'worker_dropped_call') {
+      this.context.workers.get(session.owner)?.load.countDropped(this.context.now());
     }
     // A repeated seed that is under way may open it again, so its seat is not free yet.
     if (entry.lock === 'seed' && before?.state === 'open' && session?.state === 'ended') {

@@ -1,5 +1,5 @@
 import { hashId, isHashStart, isIdHash } from '../sessions/ids.js';
-import { type Cause, isLive, type State } from '../sessions/lifecycle.js';
+import type { Cause, State } from '../sessions/lifecycle.js';
 import { BrokenOwnerFile, type OwnerFile } from './owner-file.js';
 import { DiskStore } from './store.js';
 
@@ -90,5 +90,6 @@ export function findOwner(directory: string, idOrHash: string): OwnerRecord | un
 
 /** A file cannot know that its owner exited while no gateway was running. */
 export function judgeRecord(record: OwnerRecord, isAlive: (owner: string) => boolean): OwnerRecord {
-  return isLive(record.state) && !isAlive(record.owner) ? { ...record, state: 'lost', cause: 'owner_exited' } : record;
+  const canBeLost = record.state === 'open' || record.state === 'unseeded';
+  return canBeLost && !isAlive(record.owner) ? { ...record, state: 'lost', cause: 'owner_exited' } : record;
 }

@@ -19,6 +19,8 @@ export interface OwnerFile {
   first_sight?: true;
   /** The session lasts as long as one connection. */
   stream?: true;
+  /** The session is a group of requests. */
+  group?: true;
   key?: string;
   carried?: string;
   /** What a call looked like whose client left before the reply. */

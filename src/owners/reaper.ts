@@ -36,13 +36,15 @@ export class Reaper {
   /** Brings one session up to date, so that no answer depends on when `tick` last ran. */
   judge(entry: Entry): void {
     const { policy, workers, now } = this.#context;
-    if (entry.session && isLive(entry.session.state) && !workers.get(entry.session.owner)) {
+    // A session that has ended was the client's to the last, and one that is being seeded may yet start elsewhere.
+    const canBeLost = isLive(entry.session?.state) && entry.session?.state !== 'ended' && entry.lock !== 'seed';
+    if (entry.session && canBeLost && !workers.get(entry.session.owner)) {
       this.#table.apply(entry, { type: 'lose', cause: 'owner_exited' });
     }
     const { session } = entry;
     if (!session || this.#isHeld(entry)) return;
     const nowMs = now();
-    if (nowMs >= deadlineMs(session, entry.busy > 0 ? Infinity : entry.activeAtMs, policy)) {
+    if (nowMs >= this.#deadlineMs(session, entry.busy > 0 ? Infinity : entry.activeAtMs)) {
       const event = lapse(session, nowMs, policy);
       if (event.type === 'release') this.#drop(entry, session);
       else this.#table.apply(entry, event);
@@ -116,6 +118,14 @@ export class Reaper {
       },
       done,
     );
+  }
+
+  /** An ended session whose worker has exited is remembered only for as long as a lost one would be. */
+  #deadlineMs(session: Session, idleSinceMs: number): number {
+    const { policy, workers } = this.#context;
+    const isOwnerless = session.state === 'ended' && !session.firstSight && !workers.get(session.owner);
+    const lapseAtMs = deadlineMs(session, idleSinceMs, policy);
+    return isOwnerless ? Math.min(lapseAtMs, idleSinceMs + policy.closeRetryWindowMs) : lapseAtMs;
   }
 
   /** Whether something under way needs the record to stay as it is. */
@@ -264,7 +274,7 @@ export class Reaper {
     }
     const idleSinceMs = entry.busy > 0 ? this.#context.now() : entry.activeAtMs;
     const closeIsDue = entry.session.state === 'expired' && this.#isHeld(entry);
-    const lapseAtMs = deadlineMs(entry.session, idleSinceMs, this.#context.policy);
+    const lapseAtMs = this.#deadlineMs(entry.session, idleSinceMs);
     const dueAtMs = closeIsDue ? 0 : Math.min(lapseAtMs, this.#archiveAtMs(entry, entry.session));
     this.#deadlines.set(entry, Math.max(dueAtMs, earliestMs));
   }

@@ -1,7 +1,7 @@
 import type { Ending, Holder, Intent, Outcome, ReplyPart, Ticket } from '../sessions/desk.js';
 import { hashId, shortHash } from '../sessions/ids.js';
 import { isLive, type LossCause } from '../sessions/lifecycle.js';
-import { type FailureKind, type Refusal, refusal, refusalFor } from '../sessions/refusals.js';
+import { type FailureKind, noWholeReply, type Refusal, refusal, refusalFor } from '../sessions/refusals.js';
 import type { Worker } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import { admit } from './admit.js';
@@ -50,6 +50,7 @@ export class LedgerTicket implements Ticket, Waiter, Running, Queued {
   /** Set once it has been told to stop, or has lost its own session and must not be. */
   #cutWith: Refusal | 'spared' | undefined = undefined;
   #hasWrittenParts = false;
+  #hasReply = false;
   #tries = 0;
   #unreachable: { id: string; refusal: Refusal } | undefined = undefined;
   #finished = false;
@@ -80,12 +81,16 @@ export class LedgerTicket implements Ticket, Waiter, Running, Queued {
 
   refuse(problem: Refusal): void {
     this.#refused(problem);
-    this.#holder.onAdmission({ refusal: problem });
+    this.#holder.onAdmission({ refusal: this.#withWorker(problem) });
   }
 
-  retry(reason: string): void {
+  retry(reason: string, wasSent = false): void {
     const { worker } = this;
     if (this.#finished || !worker) return;
+    if (wasSent) {
+      this.ledger.context.workers.verify(worker.id, () => this.#rerunIfDead(worker, reason));
+      return;
+    }
     const problem = refusal(
       'unavailable',
       `${worker.name} cannot be reached (${reason}). Nothing was sent; try again.`,
@@ -130,7 +135,8 @@ export class LedgerTicket implements Ticket, Waiter, Running, Queued {
     if (problem) this.#seedFailed();
     if (problem || outcome.turnedAway) this.#refused(problem);
     this.#unlock();
-    done(problem);
+    this.#hasReply = true;
+    done(problem && this.#withWorker(problem));
     this.ledger.wake();
   }
 
@@ -161,7 +167,7 @@ export class LedgerTicket implements Ticket, Waiter, Running, Queued {
     if (this.#finished || this.#cutWith || this.sentAtMs !== 0 || this.intent.role === 'close') return;
     this.#cutWith = problem;
     if (this.intent.call !== undefined && isLive(this.entry?.session?.state)) this.#lose('call_refused');
-    this.#holder.onCut(problem);
+    this.#holder.onCut(this.#withWorker(problem));
   }
 
   touch(): void {
@@ -253,6 +259,26 @@ export class LedgerTicket implements Ticket, Waiter, Running, Queued {
     this.#use(entry);
   }
 
+  /** A worker that lives may still be running the request. Of a dead one nothing is left, so a second run counts once. */
+  #rerunIfDead(worker: Worker, reason: string): void {
+    if (this.#finished || this.worker !== worker) return;
+    if (this.ledger.context.workers.get(worker.id)) {
+      this.#cutWith ??= 'spared';
+      if (this.intent.call !== undefined) this.#lose('worker_dropped_call');
+      this.#holder.onAdmission({ refusal: this.#withWorker(noWholeReply(reason)) });
+      return;
+    }
+    this.#undo();
+    this.admit();
+  }
+
+  #withWorker(problem: Refusal): Refusal {
+    const { table, context } = this.ledger;
+    const id = this.worker?.id ?? (this.hash === undefined ? undefined : table.peek(this.hash)?.session?.owner);
+    if (id === undefined) return problem;
+    return { ...problem, worker: { id, name: context.workers.get(id)?.name ?? context.nameOf?.(id) } };
+  }
+
   #stopWaiting(): void {
     const entry = this.#waitingOn;
     if (!entry) return;
@@ -302,6 +328,10 @@ export class LedgerTicket implements Ticket, Waiter, Running, Queued {
       table.apply(entry, { type: 'expire', cause: 'abandoned_seed' });
     }
     if (call === undefined || ending === 'done') return;
+    if (entry.group) {
+      if (!this.#hasReply) this.#lose(interruption ?? 'member_left');
+      return;
+    }
     const broken = entry.brokenCalls ?? [];
     if (interruption) this.#lose(interruption);
     // The resend can overtake the news that the first connection broke.
@@ -323,14 +353,16 @@ export class LedgerTicket implements Ticket, Waiter, Running, Queued {
   /** Nothing was sent, so an ID acquired for this request alone is free again. */
   #undo(): void {
     const { entry } = this;
-    if (entry && this.first && entry.requests === 1) {
-      this.#guard(
-        () => this.ledger.table.apply(entry, { type: 'release' }),
-        () => {},
-      );
-    }
+    if (entry && this.first && entry.requests === 1) this.#release(entry);
     this.first = false;
     this.#giveBack();
+  }
+
+  #release(entry: Entry): void {
+    this.#guard(
+      () => this.ledger.table.apply(entry, { type: 'release' }),
+      () => {},
+    );
   }
 
   #giveBack(): void {
@@ -339,6 +371,7 @@ export class LedgerTicket implements Ticket, Waiter, Running, Queued {
     this.#unlock();
     worker.load.inFlight--;
     if (intent.key !== undefined && intent.role !== 'follow') ledger.keys.drop(intent.key, worker.id);
+    if (entry?.group && entry.running?.size === 1 && isLive(entry.session?.state)) this.#release(entry);
     if (this.#slot >= 0) ledger.context.slots.clear(this.#slot);
     this.#slot = -1;
     this.worker = this.entry = undefined;

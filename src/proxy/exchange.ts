@@ -84,6 +84,8 @@ export interface Exchange {
   forward(to: Upstream, stamp: string[]): void;
   /** Calls a `forward` off, if nothing has left yet, and says whether it did. */
   recall(): boolean;
+  /** Forgets the worker's side, so that `forward` can send the request again with this body. False if a reply has begun. */
+  rewind(body: Buffer | undefined): boolean;
   /** The next piece of the reply's body, or undefined at its end. */
   readReply(next: (piece: Buffer | undefined) => void): void;
   /** Appends fields to the worker's reply, and replaces none. Call it before the reply is relayed. */

@@ -140,6 +140,16 @@ export class GeneralExchange implements Exchange {
     return !this.sent;
   }
 
+  rewind(body: Buffer | undefined): boolean {
+    if (this.#response.headersSent) return false;
+    this.#dropWorkerSide();
+    this.#held = body;
+    this.sent = false;
+    this.#reply = this.#sending = undefined;
+    this.#addedFields = [];
+    return true;
+  }
+
   readReply(next: (piece: Buffer | undefined) => void): void {
     if (this.#reply) readPiece(this.#reply, next);
   }

@@ -54,6 +54,10 @@ export class RejectedExchange implements Exchange {
     this.answer(this.#rejected.status, ['content-type', 'text/plain'], Buffer.from(`${this.#rejected.message}\n`));
   }
 
+  rewind(): boolean {
+    return false;
+  }
+
   recall(): boolean {
     return true;
   }

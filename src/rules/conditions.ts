@@ -24,6 +24,7 @@ export function holds(condition: Condition, facts: Facts): boolean {
     (condition.websocket ?? facts.head.websocket) === facts.head.websocket &&
     allPass(condition.header, (name) => facts.head.header(name.toLowerCase())) &&
     allPass(condition.query, (name) => facts.query(name).at(-1)) &&
-    allPass(condition.json, (path) => facts.json()?.at(path))
+    allPass(condition.json, (path) => facts.json()?.at(path)) &&
+    (condition.any?.some((each) => holds(each, facts)) ?? true)
   );
 }

@@ -4,6 +4,7 @@ import { RefusalError } from '../sessions/refusals.js';
 import type { Cookie } from './cookies.js';
 import { decodeText, decompress, JsonText } from './json.js';
 import { type Captures, NO_CAPTURES, normalizePath } from './paths.js';
+import { decodeToken } from './signed.js';
 
 export interface Message {
   /** Takes a lowercase name. The values of a repeated header are joined by a line feed. */
@@ -131,6 +132,10 @@ export class Facts {
     return undefined;
   }
 
+  get body(): Buffer | undefined {
+    return this.#body;
+  }
+
   giveBody(body: Buffer): void {
     this.#body = body;
     this.wantsBody = this.wantsBodyStart = false;
@@ -160,6 +165,10 @@ export class Facts {
         return this.query(rest).at(-1);
       case 'path':
         return this.capture(rest);
+      case 'token': {
+        const [header = '', ...field] = rest.split('.');
+        return decodeToken(this.head.header(header.toLowerCase()) ?? '')?.at(field.join('.'));
+      }
       case 'header': {
         const value = this.head.header(rest.toLowerCase());
         return value && fromBytes(value).replaceAll('\n', ', ');

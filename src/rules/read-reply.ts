@@ -21,6 +21,8 @@ export class Findings {
   cookieName: string | undefined = undefined;
   /** What the route's `success.json` made of the body. */
   bodySucceeded: boolean | undefined = undefined;
+  /** The start of a body in which the route's `rerun.on_reply` found its text. */
+  failedRun: string | undefined = undefined;
   readonly #rules: Rules;
   readonly #reading: Reading;
 
@@ -66,8 +68,11 @@ export class Findings {
       else if (learner.query === undefined) this.#add(learner, text);
       else this.#add(learner, new URLSearchParams(text.slice(text.indexOf('?') + 1)).get(learner.query) ?? undefined);
     }
-    const tests = route.spec.success?.json;
-    if (tests) this.bodySucceeded = json() !== undefined && allPass(tests, (path) => json()?.at(path));
+    if (route.failedRunText?.test(text)) this.failedRun = text.slice(0, 500);
+    if (!route.testsBody) return;
+    const { success } = route.spec;
+    const passes = (tests: typeof success) => allPass(tests?.json, (path) => json()?.at(path));
+    this.bodySucceeded = json() !== undefined && passes(success) && (success?.any?.some(passes) ?? true);
   }
 
   /** The usual reply of a session signs the same payload anew, and need not be decoded. */

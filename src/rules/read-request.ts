@@ -22,6 +22,9 @@ const TOO_INVOLVED = refusal(
   'The JSON is nested too deeply, or a field that the rules read has over 200,000 values.',
 );
 
+/** Held by the worker that is running a pinned request. */
+const PINNED_KEY = '\0pinned';
+
 const ROLES: Record<Route['spec']['role'], Role> = {
   seed: 'seed',
   use: 'use',
@@ -29,6 +32,8 @@ const ROLES: Record<Route['spec']['role'], Role> = {
   close: 'close',
   follow: 'follow',
   coordinated: 'coordinated',
+  group: 'use',
+  pinned: 'use',
   stateless: 'use',
   health: 'use',
   live: 'use',
@@ -157,7 +162,10 @@ function describe(rules: Rules, reading: Reading, facts: Facts): void {
     const isNameless = intent.role === 'seed' && intent.id === undefined && head.websocket;
     if (isNameless) intent.id = `stream:${randomId()}`;
   }
-  if (spec.key !== undefined || spec.owns) intent.key = keyOf(rules, route, facts);
+  if (spec.role === 'group') describeGroup(reading, facts);
+  else if (spec.role === 'pinned') Object.assign(intent, { pinned: true, key: PINNED_KEY });
+  else if (spec.key !== undefined || spec.owns) intent.key = keyOf(rules, route, facts);
+  if (spec.rerun) intent.reruns = true;
   if (intent.role === 'close') {
     intent.caller = hashId(head.header('authorization') ?? '');
     intent.takesParts = true;
@@ -165,8 +173,22 @@ function describe(rules: Rules, reading: Reading, facts: Facts): void {
   intent.call = callOf(rules, reading, facts);
 }
 
+function describeGroup({ route: { spec }, intent }: Reading, facts: Facts): void {
+  const fill = (template: string | undefined) => template && fillText(template, (name) => facts.lookup(name));
+  const key = fill(spec.key);
+  if (key === undefined) {
+    if (facts.wantsBody) return;
+    throw new RefusalError('bad_request', `The request lacks a value that its group's key needs: ${spec.key}`);
+  }
+  const member = fill(spec.member);
+  // The key may be as long as a prompt.
+  Object.assign(intent, { id: `group:${hashId(key)}`, firstSight: true, group: true });
+  if (member) intent.member = Number.parseInt(hashId(member).slice(0, 12), 16);
+}
+
 /** Set only for a request whose interruption or refusal loses its session. */
 function callOf(rules: Rules, { route, intent }: Reading, { head }: Facts): number | undefined {
+  if (intent.group) return 0;
   if (!rules.loseInterrupted || intent.role === 'seed' || intent.role === 'close') return undefined;
   const safe = route.spec.safe ?? (head.method === 'GET' || head.method === 'HEAD' || head.method === 'OPTIONS');
   return safe ? undefined : callSignature(head.method, head.target, head.bodyBytes);

@@ -1,5 +1,5 @@
 import { compileMatch, compilePrefix, type Match } from './paths.js';
-import type { CloseSpec, ReplySource, RequestSource, RouteSpec, RuleSpec } from './schema.js';
+import type { CloseSpec, ReplySource, RequestSource, RouteSpec, RuleSpec, Spelling } from './schema.js';
 import { compileSource, cutter, type Source } from './sources.js';
 import { placeholdersIn } from './templates.js';
 
@@ -23,8 +23,12 @@ export interface Route {
   readonly sources: Source[];
   readonly headLearners: Learner[];
   readonly bodyLearners: Learner[];
-  /** Whether a refusal may have to repeat the request's body. */
-  readonly echoes: boolean;
+  /** Whether the request's body is still needed once it has been sent. */
+  readonly keepsBody: boolean;
+  /** Whether `success` tests the reply's body. */
+  readonly testsBody: boolean;
+  /** What `rerun.on_reply` looks for. */
+  readonly failedRunText: RegExp | undefined;
 }
 
 export interface Rules extends RuleOptions {
@@ -58,7 +62,11 @@ export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
       sources: hasSession ? own.map((source) => compileSource(source, options.secret, spec.normalize)) : [],
       headLearners: learners.filter(inHead),
       bodyLearners: learners.filter((source) => !inHead(source)),
-      echoes: hasSession && Object.values({ ...spec.refusals, ...rule.refusals }).some(({ echo }) => echo),
+      keepsBody:
+        rule.rerun !== undefined ||
+        Object.values({ ...spec.refusals, ...rule.refusals }).some((each) => spellingIn(spec, each)?.echo),
+      testsBody: (rule.success?.json ?? rule.success?.any) !== undefined,
+      failedRunText: rule.rerun?.on_reply && new RegExp(rule.rerun.on_reply.text),
     };
   };
   const routes = (spec.routes ?? []).map(route);
@@ -74,6 +82,10 @@ export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
     carries: [...new Set(placeholdersIn(close))].filter((name) => name !== 'id'),
     readsSignedCookie: [...routes, fallback].some(({ sources }) => sources.some((source) => source.spec.signed_cookie)),
   };
+}
+
+export function spellingIn(spec: RuleSpec, given: Spelling | string | undefined): Spelling | undefined {
+  return typeof given === 'string' ? spec.spellings?.[given] : given;
 }
 
 /** A header or cookie that names a session in a request does so in a reply too. */

@@ -84,7 +84,8 @@ const test = z.union([
   z.strictObject({ present: z.boolean().optional(), not: scalar.optional(), contains: z.string().optional() }),
 ]);
 const tests = z.record(z.string(), test).optional();
-const condition = z.strictObject({ websocket: z.boolean().optional(), header: tests, query: tests, json: tests });
+const allOf = z.strictObject({ websocket: z.boolean().optional(), header: tests, query: tests, json: tests });
+const condition = allOf.extend({ any: z.array(allOf).min(1).optional().describe('At least one of these must hold') });
 const status = z.int().min(100).max(599);
 const headers = z.record(fieldName, template).optional();
 
@@ -94,9 +95,21 @@ const spelling = z.strictObject({
   json: jsonTemplate.optional(),
   echo: z.boolean().optional().describe("Start from the request's JSON fields"),
 });
-const refusals = z.partialRecord(z.enum(Object.keys(REFUSALS) as [FailureKind]), spelling);
+const refusals = z.partialRecord(z.enum(Object.keys(REFUSALS) as [FailureKind]), z.union([spelling, word]));
 
-export const ROLES = ['seed', 'use', 'end', 'close', 'stateless', 'follow', 'coordinated', 'health', 'live'] as const;
+export const ROLES = [
+  'seed',
+  'use',
+  'end',
+  'close',
+  'stateless',
+  'follow',
+  'group',
+  'pinned',
+  'coordinated',
+  'health',
+  'live',
+] as const;
 
 const route = z
   .strictObject({
@@ -105,14 +118,49 @@ const route = z
     role: z.enum(ROLES).default('use'),
     id: oneOrMore(requestSource).optional(),
     learn: oneOrMore(replySource).optional(),
-    success: z.strictObject({ status: oneOrMore(status).optional(), json: tests }).optional(),
+    success: z
+      .strictObject({
+        status: oneOrMore(status).optional(),
+        json: tests,
+        any: z
+          .array(z.strictObject({ json: tests }))
+          .min(1)
+          .optional()
+          .describe('At least one of these must hold'),
+      })
+      .optional(),
+    rerun: z
+      .strictObject({
+        limit: z.int().min(0).max(10).describe('How many more times the request may be sent'),
+        on_reply: z
+          .strictObject({
+            status: oneOrMore(status),
+            text: z.string().superRefine(compiles((source) => new RegExp(source))),
+          })
+          .optional()
+          .describe('A reply that also counts as a failed run: its status, and a regular expression over its body'),
+      })
+      .optional()
+      .describe('Send the request again if its worker dies'),
     lasts: z.literal('stream').optional().describe('The session is over when this request is'),
     safe: z.boolean().optional().describe('Whether it changes no state; by default GET, HEAD and OPTIONS'),
-    key: template.optional().describe('For role follow: the key whose owner gets the request'),
+    key: template
+      .optional()
+      .describe('For role follow, the key whose owner gets the request; for role group, what its requests share'),
+    member: template.optional().describe('For role group: what differs between its requests'),
     owns: oneOrMore(z.union([template, z.strictObject({ key: template, when: condition })])).optional(),
     refusals: refusals.optional(),
   })
-  .refine((rule) => (rule.role === 'follow') === (rule.key !== undefined), 'role follow and key go together')
+  .refine(
+    (rule) => rule.role === 'group' || (rule.role === 'follow') === (rule.key !== undefined),
+    'role follow and key go together',
+  )
+  .refine((rule) => rule.role !== 'group' || rule.key !== undefined, 'role group needs a key')
+  .refine((rule) => rule.role === 'group' || rule.member === undefined, 'member needs the role group')
+  .refine(
+    (rule) => !rule.rerun || (rule.role !== 'group' && !rule.lasts),
+    'rerun cannot go with the role group, or with lasts',
+  )
   .refine((rule) => !rule.lasts || rule.role === 'seed' || rule.role === 'end', 'lasts needs the role seed or end');
 
 const close = z.strictObject({
@@ -129,6 +177,7 @@ export const ruleFields = {
   routes: z.array(route).optional().describe("The first match wins; these come before the preset's"),
   prefixes: z.array(pathPattern).optional().describe('Path prefixes that routes ignore, each optional, in order'),
   refusals: refusals.optional().describe('How the app spells each refusal'),
+  spellings: z.record(word, spelling).optional().describe('Spellings that refusals can use by name'),
   refusal_cookie: z
     .enum(['repeat', 'clear', 'none'])
     .optional()

@@ -1,12 +1,11 @@
 // Refusal to reply.
-import { ERROR_HEADER } from '../sessions/ids.js';
+import { ERROR_HEADER, hashId, shortHash } from '../sessions/ids.js';
 import { type FailureKind, REFUSALS, type Refusal } from '../sessions/refusals.js';
 import { type Cookie, cookiePaths, requestCookie } from './cookies.js';
 import type { Facts } from './facts.js';
-import type { JsonText } from './json.js';
 import { scanJson } from './json-scan.js';
 import type { Reading } from './read-request.js';
-import type { Route, Rules } from './rules.js';
+import { type Route, type Rules, spellingIn } from './rules.js';
 import type { Spelling } from './schema.js';
 import { fillHeaders, fillJson } from './templates.js';
 
@@ -27,7 +26,8 @@ const USELESS_COOKIE: FailureKind[] = [
 
 function spellingOf(rules: Rules, { spec }: Route, kind: FailureKind): Spelling | undefined {
   for (const refusals of [spec.refusals, rules.spec.refusals]) {
-    const spelling = refusals?.[kind] ?? (kind === 'session_expired' ? refusals?.session_lost : undefined);
+    const given = refusals?.[kind] ?? (kind === 'session_expired' ? refusals?.session_lost : undefined);
+    const spelling = spellingIn(rules.spec, given);
     const masks = (spelling?.status ?? 400) < 300 && spec.role !== 'close';
     if (spelling && (rules.maskLost || !masks)) return spelling;
   }
@@ -39,12 +39,21 @@ export function spellRefusal(
   rules: Rules,
   { route, intent }: Reading,
   facts: Facts,
-  { kind, message, hasRun }: Refusal,
+  { kind, message, worker, hasRun }: Refusal,
   cookieName: string | undefined,
 ): Answer {
   const { status, retryable } = REFUSALS[kind];
   const spelling = spellingOf(rules, route, kind);
-  const own: Record<string, unknown> = { kind, message, id: intent.id };
+  const id = intent.id ?? intent.maybeIds?.[0];
+  const session = id === undefined ? undefined : shortHash(hashId(id));
+  const own: Record<string, unknown> = {
+    kind,
+    message,
+    id: intent.id,
+    session,
+    worker: worker?.name,
+    worker_id: worker?.id,
+  };
   const lookup = (name: string) => {
     if (name.startsWith('json.')) return ifReadable(() => writable(facts.lookup(name)));
     return Object.hasOwn(own, name) ? own[name] : facts.lookup(name);
@@ -57,12 +66,8 @@ export function spellRefusal(
   if (!fields.includes('content-type')) fields.push('content-type', 'application/json');
   fields.push(ERROR_HEADER, kind, 'cache-control', 'no-store', ...cookieFields(rules, facts, kind, cookieName));
   if (status === 503 && !fields.includes('retry-after')) fields.push('retry-after', '1');
-  let body = JSON.stringify(json) ?? 'null';
-  if (spelling?.echo)
-    body = afterRequestFields(
-      ifReadable(() => facts.json()),
-      body,
-    );
+  const request = spelling?.echo ? ifReadable(() => facts.json())?.text : undefined;
+  const body = mergedText(request, json);
   return { status: spelling?.status ?? status, fields, body };
 }
 
@@ -81,11 +86,24 @@ function writable(value: unknown): unknown {
   return value;
 }
 
-/** Joins texts, since parsing and writing would change long integers, 1.0 and NaN. A repeated field's last value counts. */
-function afterRequestFields(request: JsonText | undefined, own: string): string {
-  const text = request?.text.trim() ?? '';
-  if (text[0] !== '{' || /^\{\s*\}$/.test(text) || own[0] !== '{') return own;
-  return own === '{}' ? text : `${text.slice(0, -1)},${own.slice(1)}`;
+/**
+ * The request's fields and then our own, with an object merged into the request's object of the same name. It joins
+ * texts, since parsing and writing would change long integers, 1.0 and NaN. A repeated field's last value counts.
+ */
+function mergedText(requestText: string | undefined, own: unknown): string {
+  const text = requestText?.trim() ?? '';
+  if (!isObject(own) || text[0] !== '{' || /^\{\s*\}$/.test(text)) return JSON.stringify(own) ?? 'null';
+  const fields = Object.entries(own)
+    .filter(([, value]) => value !== undefined)
+    .map(([name, value]) => {
+      const inRequest = isObject(value) ? ifReadable(() => scanJson(text, [name])?.text) : undefined;
+      return `,${JSON.stringify(name)}:${mergedText(inRequest, value)}`;
+    });
+  return `${text.slice(0, -1)}${fields.join('')}}`;
+}
+
+function isObject(value: unknown): value is Record<string, unknown> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
 export function repeatCookies(cookies: Cookie[]): string[] {

@@ -1,5 +1,5 @@
 const PLACEHOLDER = /\{([A-Za-z][^{}\s"]*)\}/g;
-const KNOWN = /^(id|kind|message|cookie|path|(json|header|query|path)\.[^?]+)\??$/;
+const KNOWN = /^(id|kind|message|worker|worker_id|session|cookie|path|(json|header|query|path|token)\.[^?]+)\??$/;
 
 export type Lookup = (name: string) => unknown;
 
@@ -10,7 +10,7 @@ export function placeholdersIn(template: unknown): string[] {
   return [...template.matchAll(PLACEHOLDER)].map(([, name = '']) => {
     if (KNOWN.test(name)) return name.replace(/\?$/, '');
     throw new Error(
-      `{${name}} is unknown. Use {id}, {kind}, {message}, {cookie}, {path}, or {json.…}, {header.…}, {query.…}, {path.…}`,
+      `{${name}} is unknown. Use {id}, {kind}, {message}, {worker}, {worker_id}, {session}, {cookie}, {path}, or {json.…}, {header.…}, {query.…}, {path.…}, {token.…}`,
     );
   });
 }

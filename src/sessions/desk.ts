@@ -22,6 +22,14 @@ export interface Intent {
   firstSight?: boolean;
   /** The session is over when this request is. */
   lastsAsStream?: boolean;
+  /** Its session is a group: it lasts while any of its requests runs, and is lost if one of them leaves early. */
+  group?: true;
+  /** Which member of its group it is, where the rules can tell. */
+  member?: number;
+  /** It goes to the one worker that gets all such requests. */
+  pinned?: true;
+  /** It is sent again if its worker dies, and waits for a worker if none is ready. */
+  reruns?: true;
   /** The worker that the client asked for. */
   worker?: string;
   /** A further key: the one to follow, or the one that the worker will own. */
@@ -95,8 +103,8 @@ export interface Holder {
 /** One request's place with the sessions, from `admit` to `finish`. */
 export interface Ticket {
   admit(): void;
-  /** The request provably never left: admit it anew. */
-  retry(reason: string): void;
+  /** Admits the request anew. It provably never left, or with `wasSent` it goes again only if its worker is dead. */
+  retry(reason: string, wasSent?: boolean): void;
   /** The request never left, and the front gives up on it. A refusal comes back as its admission. */
   withdraw(refusal?: Refusal): void;
   /** Records an outcome. The reply may pass once `done` is called with no refusal. */

@@ -19,6 +19,7 @@ export const LOSS_CAUSES = [
   'link_broke',
   'lease_ended',
   'two_hosts',
+  'member_left',
 ] as const;
 export const EXPIRY_CAUSES = ['idle_timeout', 'max_lifetime', 'abandoned_seed'] as const;
 export type LossCause = (typeof LOSS_CAUSES)[number];

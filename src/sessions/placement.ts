@@ -23,6 +23,21 @@ export function placeRequest(workers: Iterable<Worker>): Worker | undefined {
   });
 }
 
+/**
+ * For requests that must all reach one worker: the one that has had them, for as long as it stays in the pool or still
+ * runs one of them, and otherwise the first by name.
+ */
+export function placePinned(
+  workers: Iterable<Worker>,
+  last: Worker | undefined,
+  isRunning: boolean,
+): Worker | undefined {
+  const stays = ({ state }: Worker) => state === 'ready' || state === 'unhealthy';
+  if (last && (stays(last) || (isRunning && last.state === 'draining'))) return last;
+  const all = [...workers].sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }));
+  return all.find(stays) ?? all.find(({ state }) => state === 'draining');
+}
+
 function least(workers: Iterable<Worker>, cost: (worker: Worker) => number): Worker | undefined {
   let best: Worker | undefined;
   let bestCost = Infinity;

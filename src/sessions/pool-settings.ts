@@ -9,6 +9,11 @@ export interface HealthSettings {
   readonly probeFailures: number;
 }
 
+export interface PortRange {
+  readonly low: number;
+  readonly high: number;
+}
+
 /** Workers that the gateway starts. */
 export interface StartedSettings extends HealthSettings {
   readonly kind: 'started';
@@ -16,6 +21,8 @@ export interface StartedSettings extends HealthSettings {
   readonly env: Record<string, string>;
   readonly cwd: string;
   readonly listensOn: 'socket' | 'port';
+  /** Where `{port}` comes from. Undefined lets the system pick. */
+  readonly portRanges: PortRange[] | undefined;
   readonly count: number;
   readonly elastic: { readonly min: number; readonly max: number; readonly shrinkAfterMs: number } | undefined;
   readonly recycleAfter: number;

@@ -31,6 +31,8 @@ export interface Refusal {
    * told that it was refused: a client carries on after an error status, but resends after a closed connection.
    */
   readonly hangUp?: true;
+  /** The worker that held the session, or had the request. */
+  readonly worker?: { readonly id: string; readonly name?: string };
   /** The worker has run the request, so it must not be sent again, whatever its kind allows. */
   readonly hasRun?: true;
 }
@@ -63,6 +65,7 @@ export const CAUSE_TEXT: Record<Cause, string> = {
   link_broke: `the link between two hosts broke during one of its calls, ${UNTRUSTED}`,
   lease_ended: 'its host left the fleet, or was out of reach for longer than fleet.lease',
   two_hosts: "the fleet's store gave its ID to two hosts while it failed over",
+  member_left: 'a request of its group left or came twice, and its worker would still have counted it',
   released: 'an operator released it',
   idle_timeout: 'it was idle for too long (sessions.idle_timeout)',
   max_lifetime: 'it reached sessions.max_lifetime',
@@ -125,6 +128,10 @@ export const QUEUE_TIMED_OUT = refusal(
   'no_capacity',
   'No worker had room in time (sessions.queue_timeout). Nothing was sent; try again.',
 );
+export function noWholeReply(reason: string): Refusal {
+  return refusal('worker_failed', `The worker got the request, but no whole reply came (${reason}). It may have run.`);
+}
+
 export const WAITED_TOO_LONG = refusal(
   'unavailable',
   'Other requests of this session kept it waiting for sessions.lock_timeout. Nothing was sent; try again.',

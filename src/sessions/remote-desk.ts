@@ -5,7 +5,7 @@ import type { Refusal } from './refusals.js';
 /** The number after the name is the ticket's. */
 export type TicketMessage =
   | ['admit', number, Intent]
-  | ['retry', number, string]
+  | ['retry', number, string, boolean]
   | ['withdraw', number, Refusal | null]
   | ['settle', number, Outcome]
   | ['transfer', number, ReplyPart]
@@ -44,7 +44,7 @@ export class RemoteDesk implements Desk {
     this.#pending.set(number, pending);
     return {
       admit: () => post(['admit', number, intent]),
-      retry: (reason) => post(['retry', number, reason]),
+      retry: (reason, wasSent = false) => post(['retry', number, reason, wasSent]),
       withdraw: (refusal) => post(['withdraw', number, refusal ?? null]),
       settle: (outcome, done) => {
         pending.settled = done;
@@ -113,7 +113,7 @@ export class DeskServer {
             'admission',
             number,
             'to' in admission
-              ? { ...admission, to: { id: admission.to.id, address: admission.to.address } }
+              ? { ...admission, to: { id: admission.to.id, name: admission.to.name, address: admission.to.address } }
               : admission,
           ]),
         onCut: (refusal) => post(['cut', number, refusal]),
@@ -127,7 +127,7 @@ export class DeskServer {
         ticket?.admit();
         break;
       case 'retry':
-        ticket?.retry(message[2]);
+        ticket?.retry(message[2], message[3]);
         break;
       case 'withdraw':
         ticket?.withdraw(message[2] ?? undefined);

@@ -24,8 +24,12 @@ export type WorkerState = (typeof WORKER_STATES)[number];
 /** All that a front needs to reach a worker. */
 export interface Destination {
   readonly id: string;
+  /** A host of the first release does not tell it. */
+  readonly name?: string;
   readonly address: Address;
 }
+
+const EXIT_SEEN_WITHIN_MS = 2000;
 
 /** What a worker is holding and doing. Only the keeper of the sessions writes it. */
 export class Load {
@@ -39,6 +43,23 @@ export class Load {
   opened = 0;
   /** When it was last picked, as a count of picks, so that ties go round. */
   turn = 0;
+  #dropped = 0;
+  #droppedAtMs = 0;
+
+  /** An open session was lost because the worker dropped its call. */
+  countDropped(nowMs: number): void {
+    this.#dropped = this.#droppedLately(nowMs) + 1;
+    this.#droppedAtMs = nowMs;
+  }
+
+  /** How many sessions its exit takes. A dying worker drops its calls a moment before its exit can be seen. */
+  lostByExit(nowMs: number): number {
+    return this.sessions.open + this.#droppedLately(nowMs);
+  }
+
+  #droppedLately(nowMs: number): number {
+    return nowMs - this.#droppedAtMs < EXIT_SEEN_WITHIN_MS ? this.#dropped : 0;
+  }
 }
 
 export interface Worker extends Destination {

@@ -1,4 +1,5 @@
 // What started and listed workers share in getting to know their answering process.
+import { nowMs } from '../system/clock.js';
 import { messageOf } from '../system/log.js';
 import { Answerer, type Change } from './answerer.js';
 import { type Finding, findAnswerer } from './find-answerer.js';
@@ -14,7 +15,7 @@ export const CHANGES: Record<Change, string> = {
 };
 
 export function lostSessions({ load }: Member): string {
-  const { open } = load.sessions;
+  const open = load.lostByExit(nowMs());
   return open > 0 ? `; its ${open} open session${open > 1 ? 's are' : ' is'} lost` : '';
 }
 

@@ -41,6 +41,8 @@ export class Roster implements Workers {
   examine: (member: Member) => Promise<void> = async () => {};
   /** Set by the pool, which must remove the worker at once. */
   onAnswererChanged: (member: Member, change: Change) => void = (member) => this.remove(member);
+  /** Has the pool drain a worker whose memory can no longer be trusted with new sessions. */
+  retire: (member: Member) => void = () => {};
   /** Bytes that workers printed faster than the gateway would log them, over the gateway's whole life. */
   droppedOutputBytes = 0;
   readonly #members = new Map<string, Member>();

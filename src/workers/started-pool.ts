@@ -4,8 +4,9 @@ import type { PoolSettings, StartedSettings } from '../sessions/pool-settings.js
 import type { Address } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
 import { messageOf } from '../system/log.js';
+
 import { workerSocket } from '../system/paths.js';
-import { tryPort } from '../system/ports.js';
+
 import { isRunning } from '../system/process-identity.js';
 import { until } from '../system/wait.js';
 import { Answerer, type Change } from './answerer.js';
@@ -13,6 +14,7 @@ import { Backoff } from './backoff.js';
 import { awaitBoot, BootFailure, Dismissed } from './boot.js';
 import { Child } from './child.js';
 import { Elastic } from './elastic.js';
+import { FreePorts, WORKER_HOST } from './free-port.js';
 import { HealthWatch } from './health.js';
 import { CHANGES, Identification, lostSessions } from './identification.js';
 import { inherit } from './inherit.js';
@@ -29,7 +31,6 @@ import { Upkeep } from './upkeep.js';
 const TICK_MS = 100;
 const BOOT_TRIES_AT_START = 3;
 const RECYCLE_RETRY_MS = 60_000;
-const PORT_TRIES = 100;
 
 /** Workers that the gateway starts. Events only change what is wanted; one loop makes what is match it. */
 export class StartedPool implements Pool {
@@ -44,6 +45,9 @@ export class StartedPool implements Pool {
   readonly #candidates = new Set<Child>();
   readonly #backoff = new Backoff();
   readonly #elastic = new Elastic();
+  readonly #ports = new FreePorts((port) =>
+    [...this.#children].some(({ address }) => 'port' in address && address.port === port),
+  );
   readonly #health: HealthWatch;
   readonly #identification: Identification;
   readonly #upkeep: Upkeep;
@@ -301,13 +305,10 @@ export class StartedPool implements Pool {
 
   async #newAddress(id: string): Promise<Address> {
     if (this.settings.listensOn === 'socket') return { path: workerSocket(this.#context.runtimeDir, id) };
-    for (let tries = 0; tries < PORT_TRIES; tries++) {
-      const port = await tryPort('127.0.0.1', 0);
-      // A worker that is still booting has not bound its port yet.
-      if (![...this.#children].some(({ address }) => 'port' in address && address.port === port))
-        return { host: '127.0.0.1', port };
-    }
-    throw new BootFailure('no free port was found for a new worker');
+    const { portRanges } = this.settings;
+    const port = await this.#ports.find(portRanges);
+    if (port !== undefined) return { host: WORKER_HOST, port };
+    throw new BootFailure(`no free port was found for a new worker${portRanges ? ' in workers.port_range' : ''}`);
   }
 
   #enrol(child: Child): Child {

@@ -184,6 +184,17 @@ export class FastExchange implements Exchange, Conversation, ReplySink {
     return !this.sent;
   }
 
+  rewind(body: Buffer | undefined): boolean {
+    if (this.#unwritten !== undefined) return false;
+    this.#dropWorkerSide();
+    this.#held = body;
+    this.sent = this.#uploaded = this.#uploadBlocked = this.#replyEnded = false;
+    this.#reply = this.#waiting = this.#reader = this.#trailers = undefined;
+    this.#waitingBytes = 0;
+    this.#addedLines = '';
+    return true;
+  }
+
   readReply(next: (piece: Buffer | undefined) => void): void {
     const piece = this.#waiting?.shift();
     this.#waitingBytes -= piece?.length ?? 0;
