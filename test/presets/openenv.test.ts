@@ -55,3 +55,17 @@ test('OpenEnv sessions take slots, wait in the queue, are drained, expire and ar
   await Promise.all(silent);
   expect((await site.status()).sessions.open).toBe(0);
 });
+
+test("OpenEnv's health route and its web interface answer as they do directly", async () => {
+  const site = await startRecipe('OpenEnv', 'openenv_server');
+  expect((await site.send('/health')).json).toEqual({ status: 'healthy' });
+  const play = async () => {
+    const { owner } = await site.send('/web/reset', { json: {} });
+    for (const count of [1, 2, 3, 4, 5]) expect((await site.send('/web/step', { json: {} })).json).toEqual({ count });
+    return owner;
+  };
+  await site.killWorker(await play());
+  const successor = await play();
+  await expect.poll(async () => (await site.workers()).map(({ state }) => state)).toEqual(Array(4).fill('ready'));
+  expect(await site.send('/web/step', { json: {} })).toMatchObject({ owner: successor, json: { count: 6 } });
+});
