@@ -6,6 +6,7 @@ sessions:
   routes:
     - match: POST /v1/agent_sessions
       role: seed
+      rerun: { limit: 2 }
       id: &named [{ json: agent_session_id }, *cookie]
       owns:
         - &attempt
@@ -20,6 +21,19 @@ sessions:
         session_expired: { status: 410 }
     - { match: "POST /rollouts/{key}/stop", role: follow, key: "/rollouts/{path.key}" }
     - match: POST /run
+      # Each run seeds sessions of its own, so a second one starts clean.
+      rerun:
+        limit: 2
+        # An agent answers 500 when a call of its own fails. This finds a gateway's refusal in it, or a reply cut short.
+        on_reply:
+          status: 500
+          text: 'failure_kind\W+(session_lost|session_expired|owner_gone|worker_failed|unavailable|no_capacity)|ClientPayloadError'
+      refusals:
+        session_lost: masked
+        worker_failed: masked
+        unavailable: masked
+        request_timeout: masked
+        no_capacity: masked
       owns:
         - /rollouts/{path.rollout}
         - *attempt

@@ -1,4 +1,4 @@
-# NeMo Gym's resources servers, whether the caller or the worker chooses the session's ID.
+# NeMo Gym's resources servers that keep sessions by cookie or keep none, whether the caller or the worker chooses the session's ID.
 sessions:
   preset: parts/nemo-gym.yaml
   id:
@@ -9,16 +9,23 @@ sessions:
     - match: POST /seed_session
       role: seed
       id: [{ json: resources_session_id }, *cookie]
-    - { match: POST /reset, role: seed }
+      # A seed whose worker died has left nothing behind, and an error would fail the agent's whole run.
+      rerun: &again { limit: 2 }
+    # Gymnasium servers have no verify. A tool that happens to be called close only frees its session's seat.
+    - { match: POST /reset, role: seed, rerun: *again }
+    - match: POST /step
+      role: end
+      success: { any: [{ json: { terminated: true } }, { json: { truncated: true } }] }
+    - { match: POST /close, role: end }
     # MCP clients pick up an unrelated cookie when they initialize.
     - { match: /mcp, id: [*token, *cookie] }
     - match: POST /verify
       when: { header: { x-ng-checkpoint-close-follows: 1 } }
       refusals: &masked
-        session_lost:
-          status: 200
-          echo: true
-          json: { reward: 0.0, mask_sample: true, failure_kind: "{kind}", failure_reason: "{message}" }
+        session_lost: masked
+        worker_failed: masked
+        unavailable: masked
+        request_timeout: masked
     - { match: POST /verify, role: end, refusals: *masked }
     - match: POST /close_session
       role: close

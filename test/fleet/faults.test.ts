@@ -18,11 +18,12 @@ test('while the store is down, sessions work through any gateway, for longer tha
   // Each of these waits for the store for three fifths of a lease.
   for (const request of [
     () => b.seed('new'),
-    () => a.verify('unknown'),
+    () => a.call('unknown'),
     () => hosts[0].send('/seed_session', { json: {} }),
   ]) {
     expect(await request()).toMatchObject({ status: 503, kind: 'unavailable', headers: { 'retry-after': '1' } });
   }
+  expect(await a.verify('unknown')).toMatchObject({ kind: 'unavailable', json: { mask_sample: true } });
   expect([(await a.call('s')).json.count, (await b.call('s')).json.count]).toEqual([1, 2]);
   expect([(await b.close('closing')).status, (await hosts[1].send('/readyz')).status]).toEqual([200, 200]);
   await store.start();
