@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../gateway.schema.json
-# NeMo Gym workers that write their own owner files. The gateway only reads them.
+# Workers that write their own owner files, which the gateway only reads. NeMo Gym picks this directory at random, so
+# under its launcher use the entrypoint's attach mode instead.
 listen: 8000
 workers:
   socket_dir: ${NEMO_GYM_SESSION_SOCKET_DIR:-/run/gym}

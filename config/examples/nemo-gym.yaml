@@ -19,5 +19,3 @@ workers:
             port: {port}
 sessions:
   preset: nemo-gym-resources
-  # Gym releases that do not know mask_sample would score a masked verify as 0. They need:
-  # lost_verify: error
