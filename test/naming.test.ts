@@ -15,7 +15,7 @@ test("a cookie from before an empty runtime_dir is lost, though Starlette never 
   await site.cli('stop');
   fs.rmSync(site.runtimeDir, { recursive: true });
   await site.start();
-  expect(await visit(cookie)).toMatchObject({ status: 404, kind: 'session_lost', cookie: 'session=' });
+  expect(await visit(cookie)).toMatchObject({ status: 404, kind: 'session_lost', cookie: 'session=; session=' });
   const fresh = await visit();
   for (const visits of [2, 3, 4]) expect((await visit(fresh.cookie)).json).toEqual({ visits });
 });

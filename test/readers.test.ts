@@ -112,7 +112,7 @@ test('any request and reply can be read, and refused in valid JSON', LONG, () =>
     );
     const setCookie = ['set-cookie', `${cookie()}; path=/`];
     try {
-      new Findings(rules, reading).readHead({ header: (name) => fieldValue(setCookie, name) }, facts, cookieName);
+      new Findings(rules, reading, 200).readHead({ header: (name) => fieldValue(setCookie, name) }, facts, cookieName);
     } catch (error) {
       assert(error instanceof RefusalError, error);
     }

@@ -44,6 +44,25 @@ describe.each([1, 2])("Gym's agents, with %i fronts", (fronts) => {
     expect([4, 5, 6].map((task) => runs(task).length)).toEqual([3, 1, 1]);
   });
 
+  test('a reward that an agent made up after a failed call is not passed on', async () => {
+    const transcript = { output: JSON.stringify({ detail: { failure_kind: 'session_lost' } }) };
+    const failureOf = async (task, row) => {
+      const { json } = await run(task, { 'x-body': JSON.stringify(row) });
+      return [json._ng_failure_class, runs(task).length];
+    };
+    expect([
+      await failureOf(10, { reward: 1, verification_skipped: true, response: transcript }),
+      await failureOf(11, { reward: 0, response: { id: 'error', model: 'error' } }),
+      await failureOf(12, { reward: 1, verification_skipped: true, response: { output: 'fine' } }),
+      await failureOf(13, { reward: 0, _ng_failure_class: 'session_lost', response: transcript }),
+    ]).toEqual([
+      ['worker_failed', 3],
+      ['worker_failed', 3],
+      [undefined, 1],
+      ['session_lost', 1],
+    ]);
+  });
+
   test('a run whose worker dies in the middle of its reply is run again', async () => {
     const raw = ['HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\n{}', { gate: 'rest' }, '  '];
     const running = run(7, { 'x-raw': JSON.stringify(raw) });

@@ -24,10 +24,14 @@ sessions:
       # Each run seeds sessions of its own, so a second one starts clean.
       rerun:
         limit: 2
-        # An agent answers 500 when a call of its own fails. This finds a gateway's refusal in it, or a reply cut short.
         on_reply:
-          status: 500
-          text: 'failure_kind\W+(session_lost|session_expired|owner_gone|worker_failed|unavailable|no_capacity)|ClientPayloadError'
+          # An agent answers 500 when a call of its own fails. This finds a gateway's refusal in it, or a reply cut short.
+          - status: 500
+            text: &refused 'failure_kind\W+(session_lost|session_expired|owner_gone|worker_failed|unavailable|no_capacity)|ClientPayloadError'
+          # With skip_verification, no verify masks a rollout whose tool calls were refused.
+          - { status: 200, json: { verification_skipped: true }, text: *refused }
+          # finance_agent turns any failed call into a reward of 0 with this stand-in for a response.
+          - { status: 200, json: { response.id: error, response.model: error } }
       refusals:
         session_lost: masked
         worker_failed: masked

@@ -9,6 +9,7 @@ sessions:
     - { match: "POST /rollouts/{key}/stop", role: follow, key: "{path.key}" }
     # After the last rerun the caller gets a 502, which it counts as a failure that it may retry.
     - match: POST /run
+      role: stateless
       rerun: { limit: 2 }
       owns:
         - key: "{json.episode_id.rollout_id}-a{json.episode_id.attempt}"

@@ -176,10 +176,11 @@ export class Flow implements ExchangeListener, Holder {
     this.#phase = 'settle';
     clearTimeout(this.#timer);
     try {
-      const findings = new Findings(rules, reading);
+      const findings = new Findings(rules, reading, reply.status);
       findings.readHead(reply, this.#facts, this.#front.news.cookieName);
       if (findings.cookieName !== undefined) this.#front.learnCookieName(findings.cookieName);
-      const foundNone = !findings.named && reading.intent.id === undefined && reading.route.spec.role !== 'stateless';
+      const needsNone = reading.route.spec.role === 'stateless' || reading.route.spec.role === 'pinned';
+      const foundNone = !findings.named && reading.intent.id === undefined && !needsNone;
       if (reading.intent.role === 'end' && !namesSession(reading)) this.#front.unread.ended(reading.route, this.#facts);
       if (foundNone) this.#front.unread.look(reply, rules, this.#front.news.cookieName);
       const cookies = cookiesToRepeat(rules, this.#facts, reply);
@@ -225,7 +226,7 @@ export class Flow implements ExchangeListener, Holder {
         }),
     })
       .then(({ outcome, pieces }) => {
-        const failure = failedRun(this.#reading, reply, findings);
+        const failure = failedRun(reply, findings);
         if (!failure) this.#settle(reply, outcome, pieces);
         else if (this.#phase === 'settle') this.#runFailed(failure);
       })

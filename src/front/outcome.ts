@@ -23,7 +23,6 @@ export interface Judged {
 
 function rulesReadBody({ route, intent }: Reading, reply: ReplyHead, findings: Findings): boolean {
   if (reply.status === 101) return false;
-  if (route.spec.rerun?.on_reply?.status.includes(reply.status) && !isEventStream(reply)) return true;
   if (route.testsBody && statusSucceeds(route, reply.status)) return true;
   if (route.testsBody && intent.role !== 'end') return false;
   if (route.bodyLearners.length === 0) return false;
@@ -37,13 +36,13 @@ function isSaved({ route, intent }: Reading, reply: ReplyHead): boolean {
 
 export function needsBody(reading: Reading, reply: ReplyHead, findings: Findings): boolean {
   // Once its client has seen part of the reply, a request cannot be run again.
-  const mayRerun = reading.route.failedRunText !== undefined && reply.status !== 101 && !isEventStream(reply);
+  const mayRerun = reading.route.failedReplies.length > 0 && reply.status !== 101 && !isEventStream(reply);
   return mayRerun || isSaved(reading, reply) || rulesReadBody(reading, reply, findings);
 }
 
 /** The refusal that takes the place of a reply which `rerun.on_reply` describes. */
-export function failedRun({ route }: Reading, reply: ReplyHead, findings: Findings): Refusal | undefined {
-  if (findings.failedRun === undefined || !route.spec.rerun?.on_reply?.status.includes(reply.status)) return undefined;
+export function failedRun(reply: ReplyHead, findings: Findings): Refusal | undefined {
+  if (findings.failedRun === undefined || isEventStream(reply)) return undefined;
   return refusal('worker_failed', `The worker answered ${reply.status}: ${findings.failedRun}`);
 }
 
@@ -92,7 +91,9 @@ export async function judgeBody(rules: Rules, reading: Reading, facts: Facts, re
     const pieces = await readEvents(reader, isKnown);
     return { outcome: outcome(), pieces };
   }
-  const { pieces, whole } = await readWhole(reader, rulesReadBody(reading, reply, findings));
+  const mayHaveFailed = route.failedReplies.some(({ status }) => status.includes(reply.status));
+  const need = rulesReadBody(reading, reply, findings) ? 'must read' : mayHaveFailed ? 'read if it fits' : 'only hold';
+  const { pieces, whole } = await readWhole(reader, need);
   if (!whole || !isSaved(reading, reply)) return { outcome: outcome(), pieces };
   const saved = await saveReply(reply, pieces, intent.caller ?? '', reader.partsTo);
   return { outcome: { ...outcome(), saved }, pieces };

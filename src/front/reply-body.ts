@@ -40,17 +40,20 @@ export function isEventStream(reply: ReplyHead): boolean {
   return /^text\/event-stream/i.test(reply.header('content-type') ?? '');
 }
 
-/** Gives the pieces that were read, and whether they are all. Only a body that no rule reads may be too large. */
-export async function readWhole(reader: ReplyReader, isRead: boolean): Promise<{ pieces: Buffer[]; whole: boolean }> {
+/** Gives the pieces that were read, and whether they are all. Throws if a body that must be read is too large. */
+export async function readWhole(
+  reader: ReplyReader,
+  need: 'must read' | 'read if it fits' | 'only hold',
+): Promise<{ pieces: Buffer[]; whole: boolean }> {
   const { exchange, reply, findings, limitBytes } = reader;
   const pieces: Buffer[] = [];
   for (let piece = await nextPiece(exchange); piece; piece = await nextPiece(exchange)) {
     pieces.push(piece);
     if (reader.hold(piece.length)) continue;
-    if (isRead) throw new RefusalError('worker_failed', TOO_LARGE);
+    if (need === 'must read') throw new RefusalError('worker_failed', TOO_LARGE);
     return { pieces, whole: false };
   }
-  if (!isRead) return { pieces, whole: true };
+  if (need === 'only hold') return { pieces, whole: true };
   let text: string;
   try {
     text = decodeText(decompress(Buffer.concat(pieces), reply.header('content-encoding'), limitBytes));

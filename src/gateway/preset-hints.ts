@@ -28,7 +28,7 @@ export function presetHints(log: Log): (unread: Unread) => void {
       const fitting = presetsThatName(value);
       const advice = fitting.length > 0 ? `Try sessions.preset: ${fitting.join(' or ')}` : 'Give that route an "id"';
       const problem = `${name} names no session, though this server seeds some, so it goes to any worker`;
-      log.warn({}, `${problem} and its result may be wrong. ${advice}`);
+      log.warn({}, `${problem} and its result may be wrong, unless the server keeps no state. ${advice}`);
       return;
     }
     if (kind === 'seed') {

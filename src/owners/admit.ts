@@ -137,7 +137,10 @@ function acquire(ticket: LedgerTicket): Admission | undefined {
   const { ledger, intent, hash } = ticket;
   const { workers, policy } = ledger.context;
   let worker: Worker | undefined;
-  if (intent.worker === undefined) {
+  if (intent.pinned) {
+    worker = withoutSession(ticket);
+    if (!worker) return enqueue(ticket);
+  } else if (intent.worker === undefined) {
     // Work that shares a key stays together, so that one stop reaches all of it.
     const holder = intent.key === undefined ? undefined : workers.get(ledger.keys.ownerOf(intent.key) ?? '');
     worker =

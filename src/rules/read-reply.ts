@@ -21,12 +21,14 @@ export class Findings {
   cookieName: string | undefined = undefined;
   /** What the route's `success.json` made of the body. */
   bodySucceeded: boolean | undefined = undefined;
-  /** The start of a body in which the route's `rerun.on_reply` found its text. */
+  /** The start of a body that the route's `rerun.on_reply` describes. */
   failedRun: string | undefined = undefined;
   readonly #rules: Rules;
   readonly #reading: Reading;
+  readonly #status: number;
 
-  constructor(rules: Rules, reading: Reading) {
+  constructor(rules: Rules, reading: Reading, status: number) {
+    this.#status = status;
     this.#rules = rules;
     this.#reading = reading;
   }
@@ -68,7 +70,10 @@ export class Findings {
       else if (learner.query === undefined) this.#add(learner, text);
       else this.#add(learner, new URLSearchParams(text.slice(text.indexOf('?') + 1)).get(learner.query) ?? undefined);
     }
-    if (route.failedRunText?.test(text)) this.failedRun = text.slice(0, 500);
+    for (const { status, text: pattern, json: tests } of route.failedReplies) {
+      if (!status.includes(this.#status) || pattern?.test(text) === false) continue;
+      if (allPass(tests, (path) => json()?.at(path))) this.failedRun = text.slice(0, 500);
+    }
     if (!route.testsBody) return;
     const { success } = route.spec;
     const passes = (tests: typeof success) => allPass(tests?.json, (path) => json()?.at(path));

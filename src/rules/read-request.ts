@@ -7,6 +7,7 @@ import { holds } from './conditions.js';
 import type { Facts } from './facts.js';
 import { NO_CAPTURES } from './paths.js';
 import type { Route, Rules } from './rules.js';
+import { isGrouped } from './schema.js';
 import { candidateIds, SeveralValues, type Source } from './sources.js';
 import { fillText } from './templates.js';
 
@@ -162,9 +163,9 @@ function describe(rules: Rules, reading: Reading, facts: Facts): void {
     const isNameless = intent.role === 'seed' && intent.id === undefined && head.websocket;
     if (isNameless) intent.id = `stream:${randomId()}`;
   }
-  if (spec.role === 'group') describeGroup(reading, facts);
-  else if (spec.role === 'pinned') Object.assign(intent, { pinned: true, key: PINNED_KEY });
-  else if (spec.key !== undefined || spec.owns) intent.key = keyOf(rules, route, facts);
+  if (spec.role === 'pinned') Object.assign(intent, { pinned: true, key: PINNED_KEY });
+  if (isGrouped(spec)) describeGroup(reading, facts);
+  else if (!intent.pinned && (spec.key !== undefined || spec.owns)) intent.key = keyOf(rules, route, facts);
   if (spec.rerun) intent.reruns = true;
   if (intent.role === 'close') {
     intent.caller = hashId(head.header('authorization') ?? '');

@@ -1,5 +1,5 @@
 import { compileMatch, compilePrefix, type Match } from './paths.js';
-import type { CloseSpec, ReplySource, RequestSource, RouteSpec, RuleSpec, Spelling } from './schema.js';
+import type { CloseSpec, ReplySource, RequestSource, RouteSpec, RuleSpec, Spelling, Test } from './schema.js';
 import { compileSource, cutter, type Source } from './sources.js';
 import { placeholdersIn } from './templates.js';
 
@@ -28,7 +28,7 @@ export interface Route {
   /** Whether `success` tests the reply's body. */
   readonly testsBody: boolean;
   /** What `rerun.on_reply` looks for. */
-  readonly failedRunText: RegExp | undefined;
+  readonly failedReplies: { status: number[]; json?: Record<string, Test>; text?: RegExp }[];
 }
 
 export interface Rules extends RuleOptions {
@@ -66,7 +66,10 @@ export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
         rule.rerun !== undefined ||
         Object.values({ ...spec.refusals, ...rule.refusals }).some((each) => spellingIn(spec, each)?.echo),
       testsBody: (rule.success?.json ?? rule.success?.any) !== undefined,
-      failedRunText: rule.rerun?.on_reply && new RegExp(rule.rerun.on_reply.text),
+      failedReplies: (rule.rerun?.on_reply ?? []).map(({ text, ...rest }) => ({
+        ...rest,
+        text: text === undefined ? undefined : new RegExp(text),
+      })),
     };
   };
   const routes = (spec.routes ?? []).map(route);

@@ -111,6 +111,21 @@ export const ROLES = [
   'live',
 ] as const;
 
+/** Whether the route's requests form groups. */
+export function isGrouped({ role, key }: { role: string; key?: string }): boolean {
+  return role === 'group' || (role === 'pinned' && key !== undefined);
+}
+
+const failedReply = z.strictObject({
+  status: oneOrMore(status),
+  json: tests,
+  text: z
+    .string()
+    .superRefine(compiles((source) => new RegExp(source)))
+    .optional()
+    .describe('A regular expression over the body'),
+});
+
 const route = z
   .strictObject({
     match: oneOrMore(z.string().superRefine(compiles(compileMatch))).describe('Such as POST /sessions/{id}/*'),
@@ -132,13 +147,7 @@ const route = z
     rerun: z
       .strictObject({
         limit: z.int().min(0).max(10).describe('How many more times the request may be sent'),
-        on_reply: z
-          .strictObject({
-            status: oneOrMore(status),
-            text: z.string().superRefine(compiles((source) => new RegExp(source))),
-          })
-          .optional()
-          .describe('A reply that also counts as a failed run: its status, and a regular expression over its body'),
+        on_reply: oneOrMore(failedReply).optional().describe('Replies that also count as a failed run'),
       })
       .optional()
       .describe('Send the request again if its worker dies'),
@@ -146,21 +155,20 @@ const route = z
     safe: z.boolean().optional().describe('Whether it changes no state; by default GET, HEAD and OPTIONS'),
     key: template
       .optional()
-      .describe('For role follow, the key whose owner gets the request; for role group, what its requests share'),
-    member: template.optional().describe('For role group: what differs between its requests'),
+      .describe(
+        'For role follow, the key whose owner gets the request; for role group or pinned, what the requests of one group share',
+      ),
+    member: template.optional().describe('What differs between the requests of one group'),
     owns: oneOrMore(z.union([template, z.strictObject({ key: template, when: condition })])).optional(),
     refusals: refusals.optional(),
   })
   .refine(
-    (rule) => rule.role === 'group' || (rule.role === 'follow') === (rule.key !== undefined),
+    (rule) => isGrouped(rule) || (rule.role === 'follow') === (rule.key !== undefined),
     'role follow and key go together',
   )
   .refine((rule) => rule.role !== 'group' || rule.key !== undefined, 'role group needs a key')
-  .refine((rule) => rule.role === 'group' || rule.member === undefined, 'member needs the role group')
-  .refine(
-    (rule) => !rule.rerun || (rule.role !== 'group' && !rule.lasts),
-    'rerun cannot go with the role group, or with lasts',
-  )
+  .refine((rule) => isGrouped(rule) || rule.member === undefined, 'member needs the role group, or pinned with a key')
+  .refine((rule) => !rule.rerun || (!isGrouped(rule) && !rule.lasts), 'rerun cannot go with a group, or with lasts')
   .refine((rule) => !rule.lasts || rule.role === 'seed' || rule.role === 'end', 'lasts needs the role seed or end');
 
 const close = z.strictObject({

@@ -135,12 +135,14 @@ test(
 );
 
 test(
-  'batched verifies all reach one worker, and its successor if it dies',
+  'batched verifies all reach one worker, and a batch that one of them leaves fails whole',
   async () => {
-    const { collect } = await startGym('critpt', 'simple_agent');
+    const { resources, collect } = await startGym('critpt', 'simple_agent');
     const isLate = (task, rollout) => task === 1 || rollout === 3;
-    for (const victim of [undefined, 'resources worker'])
-      expect(await collect(victim, 'turn-1', isLate)).toEqual(UNHARMED);
+    expect(await collect(undefined, 'turn-1', isLate)).toEqual(UNHARMED);
+    expect(resources.output).not.toContain('Try sessions.');
+    const { failures, rewards } = await collect('resources worker', 'turn-1', isLate);
+    expect([failures.length, rewards]).toEqual([8, ALL_RIGHT]);
   },
   TIMEOUT_MS,
 );

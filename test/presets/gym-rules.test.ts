@@ -74,21 +74,38 @@ test('a verify that names no session on a server that seeds some is pointed out 
   await expect.poll(() => site.logged(/verify names no session.*sessions.preset: nemo-gym-env-id$/)).toHaveLength(1);
 });
 
-test('a member that comes twice loses its group, whose worker is replaced, and the next attempt is served', async () => {
-  const site = await start({ workers: { count: 1 }, sessions: { preset: 'nemo-gym-grouped' } });
-  const verify = (member, attempt, headers = {}) =>
+test.each(['grouped', 'batched'])(
+  '%s: a member that comes twice loses its group, whose worker is replaced, and the next attempt is served',
+  async (kind) => {
+    const site = await start({ workers: { count: 1 }, sessions: { preset: `nemo-gym-${kind}` } });
+    const verify = (member, attempt, headers = {}) =>
+      site.send('/verify', {
+        json: { _ng_task_index: 0, _ng_rollout_index: member, _ng_attempt_index: attempt },
+        headers,
+      });
+    const waiting = [0, 1].map((member) => verify(member, undefined, { 'x-gate': 'never' }));
+    await arrived(site, { path: '/verify' }, 2);
+    const replies = await Promise.all([...waiting, verify(1)]);
+    replies.push(await verify(2));
+    expect(replies.map(({ json }) => json._ng_failure_class)).toEqual(Array(4).fill('session_lost'));
+    const next = await verify(0, 1);
+    expect([next.kind, next.owner === site.events({ path: '/verify' })[0].worker]).toEqual([undefined, false]);
+    expect((await verify(0, 1)).kind).toBeUndefined();
+  },
+);
+
+test('the batches of two attempts meet on one worker, which also answers /status', async () => {
+  const site = await start({ workers: { count: 3 }, sessions: { preset: 'nemo-gym-batched' } });
+  const verifies = [0, 1, 2].map((index) =>
     site.send('/verify', {
-      json: { _ng_task_index: 0, _ng_rollout_index: member, _ng_attempt_index: attempt },
-      headers,
-    });
-  const waiting = [0, 1].map((member) => verify(member, undefined, { 'x-gate': 'never' }));
-  await arrived(site, { path: '/verify' }, 2);
-  const replies = await Promise.all([...waiting, verify(1)]);
-  replies.push(await verify(2));
-  expect(replies.map(({ json }) => json._ng_failure_class)).toEqual(Array(4).fill('session_lost'));
-  const next = await verify(0, 1);
-  expect([next.kind, next.owner === site.events({ path: '/verify' })[0].worker]).toEqual([undefined, false]);
-  expect((await verify(0, 1)).kind).toBeUndefined();
+      json: { _ng_task_index: index, _ng_rollout_index: 0, _ng_attempt_index: index },
+      headers: { 'x-gate': 'batch' },
+    }),
+  );
+  await arrived(site, { path: '/verify' }, 3);
+  const { owner } = await site.send('/status');
+  site.openGate('batch');
+  expect((await Promise.all(verifies)).map((reply) => reply.owner)).toEqual([owner, owner, owner]);
 });
 
 test("an environment server's tool calls follow their episode's token to the worker that runs it", async () => {
