@@ -14,7 +14,7 @@ export default defineConfig({
         test: {
           ...shared,
           name: 'general',
-          include: ['test/{proxy,routing,lifecycle,reruns}.test.ts'],
+          include: ['test/e2e/{proxy,routing,lifecycle,reruns}.test.ts'],
           env: { ENGINE: 'general' },
         },
       },

@@ -3,8 +3,8 @@ import type { Status } from './admin/status.js';
 import { parseConfig } from './config/load.js';
 import type { ConfigInput } from './config/schema.js';
 import { Gateway, type StopOptions } from './gateway/gateway.js';
-import { standardOutput } from './gateway/logger.js';
 import { formatAddress } from './sessions/worker.js';
+import { standardOutput } from './system/logger.js';
 
 export type { Status, WorkerStatus } from './admin/status.js';
 export { ConfigError } from './config/problems.js';

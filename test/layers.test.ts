@@ -1,4 +1,5 @@
 import fs from 'node:fs';
+import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { ROOT } from './support/site.js';
 
@@ -7,28 +8,60 @@ const IMPORTS = {
   system: [],
   sessions: [],
   proxy: [],
+  routing: ['sessions'],
   rules: ['sessions'],
   config: ['rules', 'system'],
-  owners: ['sessions', 'system'],
-  workers: ['sessions', 'system'],
-  front: ['rules', 'owners', 'proxy'],
-  fleet: ['owners', 'proxy'],
-  admin: ['owners', 'workers'],
-  gateway: ['config', 'front', 'fleet', 'admin'],
+  owners: ['routing', 'system'],
+  workers: ['config', 'proxy'],
+  front: ['routing', 'rules', 'proxy', 'system', 'owners', 'workers'],
+  'front-processes': ['front', 'config'],
+  fleet: ['routing', 'config', 'proxy', 'owners'],
+  runtime: ['workers'],
+  admin: ['owners', 'workers', 'runtime'],
+  gateway: ['front-processes', 'fleet', 'runtime', 'admin'],
   cli: ['gateway'],
 };
 const allowed = (folder) => IMPORTS[folder].flatMap((direct) => [direct, ...allowed(direct)]);
+const folderOf = (file) => file.split('/')[0];
 
-test('imports go one way', () => {
-  const files = fs.readdirSync(`${ROOT}/src`, { recursive: true }).filter((file) => /\/.*\.ts$/.test(file));
-  const wrong = files.flatMap((file) => {
-    const imported = [...fs.readFileSync(`${ROOT}/src/${file}`, 'utf8').matchAll(/from '(?:\.\.\/)+([\w-]+)\//g)].map(
-      (match) => match[1],
+/** Each file of src/ with the files that it imports, whether for a value or a type, at once or on demand. */
+const GRAPH = new Map(
+  fs
+    .readdirSync(`${ROOT}/src`, { recursive: true })
+    .filter((file) => file.endsWith('.ts'))
+    .map((file) => {
+      const imports = fs.readFileSync(`${ROOT}/src/${file}`, 'utf8').matchAll(/(?:from |import ?\(?)'(\.[^']+)\.js'/g);
+      return [file, [...imports].map(([, path]) => join(dirname(file), `${path}.ts`))];
+    }),
+);
+
+function circlesIn(graph) {
+  const circles = [];
+  const done = new Set();
+  const visit = (file, path) => {
+    if (path.includes(file)) circles.push([...path.slice(path.indexOf(file)), file].join(' > '));
+    if (path.includes(file) || done.has(file)) return;
+    for (const imported of graph.get(file)) visit(imported, [...path, file]);
+    done.add(file);
+  };
+  for (const file of graph.keys()) visit(file, []);
+  return circles;
+}
+
+test('a folder imports only the folders below it', () => {
+  const wrong = [...GRAPH]
+    .filter(([file]) => file.includes('/'))
+    .flatMap(([file, imports]) =>
+      imports
+        .filter((imported) => ![folderOf(file), ...allowed(folderOf(file))].includes(folderOf(imported)))
+        .map((imported) => `${file} imports ${imported}`),
     );
-    return imported
-      .filter((folder) => !allowed(file.split('/')[0]).includes(folder))
-      .map((folder) => `${file} imports ${folder}`);
-  });
-  expect(files.length).toBeGreaterThan(50);
+  expect(GRAPH.get('index.ts')).toContain('gateway/gateway.ts');
   expect(wrong).toEqual([]);
+});
+
+test('no files import each other in a circle', () => {
+  const planted = new Map([...GRAPH, ['sessions/ids.ts', ['index.ts']]]);
+  expect(circlesIn(planted).length).toBeGreaterThan(0);
+  expect(circlesIn(GRAPH)).toEqual([]);
 });

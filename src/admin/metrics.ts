@@ -3,13 +3,13 @@ import { noSessions, STATES } from '../sessions/lifecycle.js';
 import { REFUSALS } from '../sessions/refusals.js';
 import { WORKER_STATES } from '../sessions/worker.js';
 import { TROUBLE_KINDS } from '../system/troubles.js';
-import type { Roster } from '../workers/roster.js';
+import type { WorkerRegistry } from '../workers/worker-registry.js';
 import type { History } from './history.js';
 import { HOST_STATES, type Status } from './status.js';
 
 export interface Measures {
   readonly status: Status;
-  readonly roster: Roster;
+  readonly workerRegistry: WorkerRegistry;
   readonly history: History;
   readonly failedCloses: number;
   /** Clients' requests, summed over the fronts. */
@@ -28,7 +28,7 @@ export const METRICS_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
 
 /** Every label has a bounded set of values: workers go by name, and names are used again. */
 export function renderMetrics(measures: Measures): Promise<string> {
-  const { status, roster, history, requests } = measures;
+  const { status, workerRegistry, history, requests } = measures;
   const registry = new Registry();
   const add = (name: string, help: string, samples: Sample[]) => {
     const options = {
@@ -43,7 +43,7 @@ export function renderMetrics(measures: Measures): Promise<string> {
   };
   const by = (label: string, counts: Record<string, number>) =>
     Object.entries(counts).map(([key, value]): Sample => [{ [label]: key }, value]);
-  const workers = roster.list();
+  const workers = workerRegistry.list();
   const ownerless = noSessions();
   for (const state of STATES)
     ownerless[state] = workers.reduce((left, { load }) => left - load.sessions[state], status.sessions[state]);

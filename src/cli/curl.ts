@@ -2,7 +2,7 @@
 import fs from 'node:fs';
 import type { Argv } from 'yargs';
 import { fieldValue } from '../proxy/fields.js';
-import type { RequestHead } from '../rules/facts.js';
+import type { RequestHead } from '../rules/request-view.js';
 
 export const REPEATABLE = ['header', 'H', 'cookie', 'b', 'data', 'd'];
 

@@ -2,14 +2,14 @@ import fs from 'node:fs';
 import { ask } from '../admin/control.js';
 import type { Status, WorkerStatus } from '../admin/status.js';
 import type { Config } from '../config/config.js';
-import { storedCookieName } from '../gateway/cookie-name.js';
 import { dryRun } from '../gateway/dry-run.js';
 import { livingWorkers } from '../gateway/offline.js';
 import { readOwner } from '../owners/listing.js';
-import { Facts } from '../rules/facts.js';
-import { type Reading, readRequest } from '../rules/read-request.js';
+import { type RuleMatch, readRequest } from '../rules/read-request.js';
+import { RequestView } from '../rules/request-view.js';
 import { compileRules } from '../rules/rules.js';
-import { Member, Roster } from '../workers/roster.js';
+import { storedCookieName } from '../runtime/cookie-name.js';
+import { PoolWorker, WorkerRegistry } from '../workers/worker-registry.js';
 import { configFlags, configSource } from './config-flags.js';
 import { curlOptions, curlRequest } from './curl.js';
 import { command, JSON_OPTION } from './options.js';
@@ -31,30 +31,35 @@ function expectedWorkers({ workers, runtimeDir }: Config): Known[] {
   return [...sockets.map((file) => ({ id: file.slice(0, -5), name: `worker-${file.slice(0, 8)}` })), ...standIns(1)];
 }
 
-async function rosterOf(config: Config): Promise<Roster> {
+async function rosterOf(config: Config): Promise<WorkerRegistry> {
   const running = await ask<Status>(config.runtimeDir, { command: 'status' }).catch(() => undefined);
-  const roster = new Roster();
+  const workerRegistry = new WorkerRegistry();
   for (const { id, name, state = 'ready', sessions = 0 } of running?.workers ?? expectedWorkers(config)) {
-    const member = Object.assign(new Member(id, name, { path: '' }), { state });
+    const member = Object.assign(new PoolWorker(id, name, { path: '' }), { state });
     member.load.sessions.open = sessions;
-    roster.add(member);
+    workerRegistry.add(member);
   }
-  return roster;
+  return workerRegistry;
 }
 
-function outcome({ route, intent }: Reading, record: Listed | undefined, config: Config, roster: Roster): string {
+function outcome(
+  { route, intent }: RuleMatch,
+  record: Listed | undefined,
+  config: Config,
+  workerRegistry: WorkerRegistry,
+): string {
   const { role } = route.spec;
   if (intent.refused) return `is refused as ${intent.refused.kind}: ${intent.refused.message}`;
   if (role === 'health' || role === 'live') return 'is answered by the gateway';
   // Only the running gateway knows the keys of requests in progress.
   if (role === 'follow') return `goes to the worker that owns the key ${intent.key}, or is refused as session_lost`;
-  const admission = dryRun(config, roster, intent);
+  const admission = dryRun(config, workerRegistry, intent);
   if (!admission) return 'waits in the queue until a worker has room';
   if ('refusal' in admission) return `is refused as ${admission.refusal.kind}`;
   if ('saved' in admission) return "gets the first close's reply";
   if (intent.pinned) return 'goes to the one worker that gets all pinned requests';
   const { id } = admission.to;
-  if (id === record?.owner || id === intent.worker) return `goes to ${roster.get(id)?.name}`;
+  if (id === record?.owner || id === intent.worker) return `goes to ${workerRegistry.get(id)?.name}`;
   if (role === 'close' && intent.id !== undefined) return 'goes to any worker, and fences the ID if it succeeds';
   return role === 'seed' || intent.firstSight
     ? 'goes to the worker with the fewest open sessions'
@@ -73,13 +78,13 @@ export const explain = command({
     const config = (await configSource(options)).load();
     const { runtimeDir, workers, ruleOptions } = config;
     const { head, body } = curlRequest(options);
-    const facts = new Facts(head, ruleOptions.bodyBytes, body);
-    const reading = readRequest(
+    const view = new RequestView(head, ruleOptions.bodyBytes, body);
+    const ruleMatch = readRequest(
       compileRules(config.rules, ruleOptions),
-      facts,
+      view,
       config.cookieName ?? storedCookieName(runtimeDir),
     );
-    const { route, intent, source } = reading;
+    const { route, intent, source } = ruleMatch;
     const socketDir = workers.kind === 'attached' ? workers.socketDir : undefined;
     const ids = intent.id === undefined ? (intent.maybeIds ?? []) : [intent.id];
     const [record] = withWorkers(
@@ -96,7 +101,7 @@ export const explain = command({
       owner: record ? { id: record.owner, name: record.worker, state: record.state } : null,
       outcome:
         (mayBeRemote ? 'goes to the host that has it; if none has, it ' : '') +
-        outcome(reading, record, config, await rosterOf(config)),
+        outcome(ruleMatch, record, config, await rosterOf(config)),
     };
     if (options.json) return printJson(result);
     const { rule, id, looked_in, owner } = result;

@@ -1,7 +1,7 @@
 // What the commands that change a running gateway share.
 import type { Argv } from 'yargs';
 import { ask, type Command, whileAnswering } from '../admin/control.js';
-import { directoryHolder } from '../owners/directory-lock.js';
+import { directoryHolder } from '../runtime/directory-lock.js';
 import { isRunning } from '../system/process-identity.js';
 import { until } from '../system/wait.js';
 import { durationOption, type GlobalOptions, JSON_OPTION, locationOf } from './options.js';

@@ -36,8 +36,8 @@ export const run = command({
   async handler(flags) {
     const source = await configSource(flags);
     const { Gateway } = await import('../gateway/gateway.js');
-    const { standardOutput } = await import('../gateway/logger.js');
-    const { watchFile } = await import('../gateway/watch-file.js');
+    const { standardOutput } = await import('../system/logger.js');
+    const { watchFile } = await import('../system/watch-file.js');
     const output = standardOutput();
     const gateway = new Gateway(source.load(), output, source.path === undefined ? undefined : source.load);
     const reload = () => gateway.reload().catch((error) => gateway.log.error({}, `not reloaded: ${error.message}`));

@@ -1,4 +1,4 @@
-import { MAX_WORKERS } from '../sessions/pool-settings.js';
+import { MAX_WORKERS } from '../config/pool-settings.js';
 import { drainOptions, operate } from './operate.js';
 import { command } from './options.js';
 

@@ -1,9 +1,9 @@
 import type { RuleOptions } from '../rules/rules.js';
 import type { RuleSpec } from '../rules/schema.js';
-import type { FleetSettings } from '../sessions/fleet-settings.js';
-import type { LedgerPolicy } from '../sessions/policy.js';
-import type { PoolSettings } from '../sessions/pool-settings.js';
+import type { RegistryPolicy } from '../sessions/policy.js';
 import type { Address } from '../sessions/worker.js';
+import type { FleetSettings } from './fleet-settings.js';
+import type { PoolSettings } from './pool-settings.js';
 
 export type LogLevel = 'debug' | 'info' | 'warn' | 'error' | 'silent';
 
@@ -20,7 +20,7 @@ export interface Config {
   readonly workers: PoolSettings;
   readonly preset: string;
   readonly cookieName: string | undefined;
-  readonly policy: LedgerPolicy;
+  readonly policy: RegistryPolicy;
   readonly rules: RuleSpec;
   readonly ruleOptions: RuleOptions;
   readonly limits: {

@@ -1,7 +1,7 @@
 import { unescape as decodePercents } from 'node:querystring';
-import type { FleetSettings, StoreSettings } from '../sessions/fleet-settings.js';
 import type { Address, TcpAddress } from '../sessions/worker.js';
 import { readAuthority, readCertificate } from './certificate.js';
+import type { FleetSettings, StoreSettings } from './fleet-settings.js';
 import { problemAt } from './problems.js';
 import type { ConfigFile } from './schema.js';
 

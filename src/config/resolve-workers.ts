@@ -1,10 +1,10 @@
 import fs from 'node:fs';
 import { resolve } from 'node:path';
-import type { HealthSettings, PoolSettings, StartedSettings } from '../sessions/pool-settings.js';
 import { type Address, formatAddress } from '../sessions/worker.js';
 import { MAX_SOCKET_PATH_BYTES } from '../system/paths.js';
 import { findProgram } from '../system/programs.js';
 import { splitCommand } from './command.js';
+import type { HealthSettings, PoolSettings, StartedSettings } from './pool-settings.js';
 import { problemAt } from './problems.js';
 import type { ConfigFile } from './schema.js';
 import { attempt } from './yaml-file.js';

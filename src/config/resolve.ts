@@ -2,7 +2,7 @@
 import { resolve } from 'node:path';
 import { compileRules, type RuleOptions } from '../rules/rules.js';
 import type { RuleSpec } from '../rules/schema.js';
-import type { LedgerPolicy } from '../sessions/policy.js';
+import type { RegistryPolicy } from '../sessions/policy.js';
 import { formatAddress, isLoopback } from '../sessions/worker.js';
 import { controlSocket, DEFAULT_RUNTIME_DIR, workerSocket } from '../system/paths.js';
 import { readCertificate } from './certificate.js';
@@ -88,7 +88,7 @@ function checkSpellings({ refusals, routes = [], spellings = {} }: RuleSpec): vo
     );
 }
 
-function policyOf(file: ConfigFile, sessions: SessionSettings): LedgerPolicy {
+function policyOf(file: ConfigFile, sessions: SessionSettings): RegistryPolicy {
   const sessionLimit = file.limits?.sessions ?? 1_000_000;
   return {
     closeRetryWindowMs: sessions.close_retry_window ?? 5 * MINUTE_MS,

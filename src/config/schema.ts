@@ -1,7 +1,7 @@
 // The keys of the config file. Defaults are applied in resolve.ts, after the preset has had its say.
 import { z } from 'zod';
 import { fieldName, ruleFields } from '../rules/schema.js';
-import { MAX_WORKERS } from '../sessions/pool-settings.js';
+import { MAX_WORKERS } from './pool-settings.js';
 import {
   address,
   count,

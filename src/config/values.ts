@@ -1,9 +1,9 @@
 // The kinds of value that settings take, as people write them.
 import { isIP } from 'node:net';
 import { z } from 'zod';
-import type { PortRange } from '../sessions/pool-settings.js';
 import type { Address } from '../sessions/worker.js';
 import { parseDurationMs } from './duration.js';
+import type { PortRange } from './pool-settings.js';
 
 /** Takes a number or text, since `${VAR}` always gives text. What `parse` throws becomes the error at this value. */
 function parsed<Value>(parse: (text: string) => Value) {

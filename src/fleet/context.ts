@@ -1,4 +1,4 @@
-import type { Ledger } from '../owners/ledger.js';
+import type { SessionRegistry } from '../owners/registry.js';
 import type { TcpAddress } from '../sessions/worker.js';
 import type { Log } from '../system/log.js';
 import type { Memory } from './memory.js';
@@ -10,7 +10,7 @@ export interface FleetContext {
   readonly name: string;
   readonly address: TcpAddress;
   readonly leaseMs: number;
-  readonly ledger: Ledger;
+  readonly ledger: SessionRegistry;
   readonly store: Store;
   readonly dial: Dial;
   readonly log: Log;

@@ -1,9 +1,9 @@
-import { answerField, handshake } from '../proxy/passage.js';
-import type { FleetSettings } from '../sessions/fleet-settings.js';
+import type { FleetSettings } from '../config/fleet-settings.js';
+import { answerField, handshake } from '../proxy/host-tunnel.js';
 import { OWNER_HEADER, randomId } from '../sessions/ids.js';
 import { formatAddress } from '../sessions/worker.js';
 import { codeOf, type Log } from '../system/log.js';
-import { GUEST, isProof, LINK_PATH, NONCE, PASSAGE_PATH, PROOF, proofOf, upgradeHead } from './handshake.js';
+import { GUEST, isProof, LINK_PATH, NONCE, PROOF, proofOf, TUNNEL_PATH, upgradeHead } from './handshake.js';
 import type { Dial, DialFailure, ToHost } from './messages.js';
 import { SocketWire } from './socket-wire.js';
 
@@ -46,7 +46,7 @@ export function dialer({ secret, tls: own }: FleetSettings, guest: string, log: 
       const wire = new SocketWire<ToHost>(socket);
       const addressOf = (worker: string) => ({
         ...address,
-        passage: request(PASSAGE_PATH, [PROOF, pass, OWNER_HEADER, worker]),
+        tunnel: request(TUNNEL_PATH, [PROOF, pass, OWNER_HEADER, worker]),
       });
       wire.listen(opened(Object.assign(wire, { addressOf })), log);
     });

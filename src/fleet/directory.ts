@@ -1,4 +1,4 @@
-// Keeps the store's list of this host's IDs equal to its ledger's.
+// Keeps the store's list of this host's IDs equal to its session registry's.
 //
 // A hash on which the two may differ is marked dirty, and `sync` then publishes or releases it. While the store is out
 // of reach the dirty hashes pile up. Past a limit, those that only need releasing are dropped, and once the store is
@@ -11,7 +11,7 @@ import type { Naming } from './store.js';
 const BATCH = 500;
 const MAX_DIRTY = 100_000;
 
-/** Keeps an ID this host's while a request could still acquire it, though the ledger has no record of it. */
+/** Keeps an ID this host's while a request could still acquire it, though the session registry has no record of it. */
 interface Pin {
   count: number;
   /** The store has given it to this host. */
@@ -35,7 +35,7 @@ export class Directory {
   constructor(fleet: Fleet) {
     this.#fleet = fleet;
     fleet.context.ledger.table.onChange((entry) => {
-      if (!entry.session) for (const hash of hashesOf(entry)) this.doubt(hash);
+      if (!entry.session) for (const hash of hashesOf(entry)) this.markDirty(hash);
     });
   }
 
@@ -57,7 +57,7 @@ export class Directory {
     const pin = this.#pins.get(hash);
     if (!pin || --pin.count > 0) return;
     this.#pins.delete(hash);
-    if (!pin.held || !this.#isRecorded(hash)) this.doubt(hash);
+    if (!pin.held || !this.#isRecorded(hash)) this.markDirty(hash);
   }
 
   /** The hash must be pinned. */
@@ -77,7 +77,7 @@ export class Directory {
     }
   }
 
-  doubt(hash: string): void {
+  markDirty(hash: string): void {
     if (this.#dirty.size < MAX_DIRTY || this.holds(hash)) this.#dirty.add(hash);
     else {
       this.#dirty.delete(hash);
@@ -143,7 +143,7 @@ export class Directory {
     context.store.sync(publish, release, (taken) => {
       this.#syncing = false;
       if (!taken) {
-        for (const hash of batch) this.doubt(hash);
+        for (const hash of batch) this.markDirty(hash);
         membership.onStoreFailed();
         return;
       }
@@ -168,7 +168,7 @@ export class Directory {
       const [cursor, hashes] = page;
       sweep.cursor = cursor;
       if (cursor === '0' && this.#sweep === sweep) this.#sweep = undefined;
-      for (const hash of hashes) if (!this.holds(hash)) this.doubt(hash);
+      for (const hash of hashes) if (!this.holds(hash)) this.markDirty(hash);
     });
   }
 

@@ -1,20 +1,21 @@
 import type { Entry } from '../owners/entry.js';
-import type { Desk, Holder, Intent, Ticket } from '../sessions/desk.js';
+import type { Desk, Holder, Ticket } from '../routing/tickets.js';
+import type { Intent } from '../sessions/intent.js';
 import type { FleetContext } from './context.js';
 import { Directory } from './directory.js';
-import type { HomeTicket } from './home-ticket.js';
-import { Link } from './link.js';
+import { FleetReservation } from './fleet-reservation.js';
+import type { HomeReservation } from './home-reservation.js';
+import { InboundLink } from './inbound-link.js';
 import { Locator } from './locator.js';
 import { Membership } from './membership.js';
 import type { Memory } from './memory.js';
 import type { ToGuest, Wire } from './messages.js';
+import { OutboundLink } from './outbound-link.js';
 import { Placer } from './placer.js';
-import { RoutedTicket } from './routed-ticket.js';
-import { Visit } from './visit.js';
 
 const LOSSES_PER_TICK = 200;
 
-/** One host's part in a fleet: a desk in front of its ledger and its peers'. Its owner calls `tick`. */
+/** One host's part in a fleet: a router in front of its session registry and its peers'. Its owner calls `tick`. */
 export class Fleet implements Desk {
   readonly context: FleetContext;
   readonly membership: Membership;
@@ -22,10 +23,10 @@ export class Fleet implements Desk {
   readonly locator = new Locator(this);
   readonly placer = new Placer(this);
   /** By host ID. */
-  readonly links = new Map<string, Link>();
-  readonly visits = new Set<Visit>();
+  readonly links = new Map<string, OutboundLink>();
+  readonly visits = new Set<InboundLink>();
   /** Calls that change state, and that other hosts have in flight. */
-  readonly guestCalls = new Map<Entry, HomeTicket[]>();
+  readonly guestCalls = new Map<Entry, HomeReservation[]>();
   /** How long a request that can be refused safely waits for the fleet to make up its mind. */
   readonly patienceMs: number;
   stopping = false;
@@ -54,13 +55,13 @@ export class Fleet implements Desk {
   }
 
   ticket(intent: Intent, holder: Holder): Ticket {
-    return new RoutedTicket(this, intent, holder);
+    return new FleetReservation(this, intent, holder);
   }
 
   /** A peer has dialed, and proved who it is. It has given up any earlier link. */
-  welcome(guest: string, wire: Wire<ToGuest>): Visit {
+  welcome(guest: string, wire: Wire<ToGuest>): InboundLink {
     for (const visit of this.visits) if (visit.guest === guest) visit.closed();
-    const visit = new Visit(this, guest, wire);
+    const visit = new InboundLink(this, guest, wire);
     this.visits.add(visit);
     return visit;
   }
@@ -74,7 +75,7 @@ export class Fleet implements Desk {
   tick(): boolean {
     const { membership, links } = this;
     membership.tick();
-    for (const [id, peer] of membership.peers) if (!links.has(id)) links.set(id, new Link(this, peer));
+    for (const [id, peer] of membership.peers) if (!links.has(id)) links.set(id, new OutboundLink(this, peer));
     for (const [id, link] of links) {
       link.tick();
       if (membership.peers.get(id) !== link.peer) links.delete(id);

@@ -5,7 +5,7 @@ import { headText } from '../proxy/fields.js';
 /** Changes when two releases could no longer work together. */
 export const PROTOCOL = 'session-gateway-fleet-1';
 export const LINK_PATH = '/link';
-export const PASSAGE_PATH = '/passage';
+export const TUNNEL_PATH = '/passage';
 export const GUEST = 'x-ng-fleet-guest';
 export const NONCE = 'x-ng-fleet-nonce';
 export const PROOF = 'x-ng-fleet-proof';

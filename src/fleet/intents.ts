@@ -1,6 +1,7 @@
 // What both ends of a routed request need to know of its intent.
-import type { Intent } from '../sessions/desk.js';
+
 import { hashId } from '../sessions/ids.js';
+import type { Intent } from '../sessions/intent.js';
 import { refusal } from '../sessions/refusals.js';
 
 export const UNDECIDED = refusal(

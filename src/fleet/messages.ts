@@ -1,6 +1,7 @@
 // What two hosts say over a link. The guest dials, and acts as one more front of the host that it visits.
+
+import type { TicketAnswer, TicketMessage } from '../routing/remote-router.js';
 import type { Refusal } from '../sessions/refusals.js';
-import type { TicketAnswer, TicketMessage } from '../sessions/remote-desk.js';
 import type { TcpAddress } from '../sessions/worker.js';
 import type { HostLoad, HostRecord } from './store.js';
 

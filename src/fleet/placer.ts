@@ -21,7 +21,7 @@ export class Placer {
   readonly queue = new Set<Seed>();
   draining = false;
   readonly #fleet: Fleet;
-  /** As a link's: seeds on their way to this host's own ledger. */
+  /** As a link's: seeds on their way to this host's own session registry. */
   readonly #home = { placing: 0 };
   #waking = false;
 

@@ -2,15 +2,15 @@ import { once } from 'node:events';
 import http from 'node:http';
 import https from 'node:https';
 import type { Socket } from 'node:net';
+import type { FleetSettings } from '../config/fleet-settings.js';
 import { connect, ignore } from '../proxy/connections.js';
 import { headText } from '../proxy/fields.js';
-import { PASSAGE_ERROR } from '../proxy/passage.js';
-import { tunnel } from '../proxy/streams.js';
-import type { FleetSettings } from '../sessions/fleet-settings.js';
+import { TUNNEL_ERROR } from '../proxy/host-tunnel.js';
+import { joinSockets } from '../proxy/streams.js';
 import { OWNER_HEADER, randomId } from '../sessions/ids.js';
 import { codeOf } from '../system/log.js';
 import type { Fleet } from './fleet.js';
-import { GUEST, isProof, LINK_PATH, NONCE, PASSAGE_PATH, PROOF, PROTOCOL, proofOf, upgradeHead } from './handshake.js';
+import { GUEST, isProof, LINK_PATH, NONCE, PROOF, PROTOCOL, proofOf, TUNNEL_PATH, upgradeHead } from './handshake.js';
 import type { ToGuest } from './messages.js';
 import { SocketWire } from './socket-wire.js';
 
@@ -23,13 +23,13 @@ function turnAway(socket: Socket, status: number, fields: string[] = []): void {
   socket.destroySoon();
 }
 
-/** `fleet.listen`: each peer's link, and the passages through which its fronts reach this host's workers. */
+/** `fleet.listen`: each peer's link, and the tunnels through which its fronts reach this host's workers. */
 export class FleetPort {
   readonly #settings: FleetSettings;
   readonly #fleet: Fleet;
   readonly #server: http.Server | https.Server;
-  /** The passages of each open link, by its pass. */
-  readonly #passages = new Map<string, Set<Socket>>();
+  /** The tunnels of each open link, by its pass. */
+  readonly #tunnels = new Map<string, Set<Socket>>();
 
   constructor(settings: FleetSettings, fleet: Fleet) {
     this.#settings = settings;
@@ -42,7 +42,7 @@ export class FleetPort {
     this.#server.on('request', (_, response) => response.writeHead(401, { connection: 'close' }).end(NOT_FOR_CLIENTS));
     this.#server.on('upgrade', ({ url = '', headers }: http.IncomingMessage, socket: Socket) => {
       socket.on('error', ignore);
-      if (url === PASSAGE_PATH) this.#pass(socket, headers);
+      if (url === TUNNEL_PATH) this.#pass(socket, headers);
       else this.#link(socket, url, headers);
     });
   }
@@ -72,34 +72,34 @@ export class FleetPort {
     else {
       const ownNonce = randomId();
       const pass = proofOf(secret, 'passage', id, nonce, ownNonce);
-      const passages = new Set<Socket>();
-      this.#passages.set(pass, passages);
+      const tunnels = new Set<Socket>();
+      this.#tunnels.set(pass, tunnels);
       socket.write(upgradeHead(SWITCHING, [NONCE, ownNonce, PROOF, proofOf(secret, 'host', id, nonce)]));
-      // The link's tickets end with it, and no request may reach a worker without one.
+      // The link's reservations end with it, and no request may reach a worker without one.
       const wire = new SocketWire<ToGuest>(socket, () => {
-        this.#passages.delete(pass);
-        for (const passage of passages) passage.destroy();
+        this.#tunnels.delete(pass);
+        for (const tunnel of tunnels) tunnel.destroy();
       });
       wire.listen(this.#fleet.welcome(guest, wire), this.#fleet.context.log);
     }
   }
 
   #pass(socket: Socket, headers: http.IncomingHttpHeaders): void {
-    const passages = this.#passages.get(String(headers[PROOF]));
+    const tunnels = this.#tunnels.get(String(headers[PROOF]));
     const worker = this.#fleet.context.ledger.context.workers.get(String(headers[OWNER_HEADER]));
-    if (!passages) turnAway(socket, 401);
-    else if (!worker) turnAway(socket, 502, [PASSAGE_ERROR, 'ECONNREFUSED']);
+    if (!tunnels) turnAway(socket, 401);
+    else if (!worker) turnAway(socket, 502, [TUNNEL_ERROR, 'ECONNREFUSED']);
     else {
       const cancel = connect(worker.address, (result) => {
-        if (result instanceof Error) return turnAway(socket, 502, [PASSAGE_ERROR, codeOf(result) ?? 'EIO']);
+        if (result instanceof Error) return turnAway(socket, 502, [TUNNEL_ERROR, codeOf(result) ?? 'EIO']);
         socket.write(upgradeHead(SWITCHING, []));
-        tunnel(socket, result, ignore, ignore);
+        joinSockets(socket, result, ignore, ignore);
       });
-      passages.add(socket);
+      tunnels.add(socket);
       // A guest stops sending only when it has dropped the request.
       socket.once('end', () => socket.destroySoon());
       socket.once('close', () => {
-        passages.delete(socket);
+        tunnels.delete(socket);
         cancel();
       });
     }

@@ -1,5 +1,5 @@
 // What an operator is told about a store that cannot be used as it is.
-import type { FleetSettings } from '../sessions/fleet-settings.js';
+import type { FleetSettings } from '../config/fleet-settings.js';
 
 const FORBIDDEN = /NOPERM|ACL failure|user executing the script|unknown (\w+ )?command/i;
 const BAD_SETTINGS = /^(WRONGPASS|NOAUTH)|invalid password|DB index|certificate/;

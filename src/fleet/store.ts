@@ -25,7 +25,7 @@ export interface HostRecord {
   readonly epoch: string | undefined;
   readonly published: string | undefined;
   readonly load: HostLoad;
-  /** Its ledger heeds `Outcome.unfinished`. A host of the first release leaves this out. */
+  /** Its session registry heeds `Outcome.unfinished`. A host of the first release leaves this out. */
   readonly knowsUnfinished?: true;
 }
 

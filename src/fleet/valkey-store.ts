@@ -1,7 +1,7 @@
 import { hash as digest } from 'node:crypto';
 import { isIP } from 'node:net';
 import { Valkey } from 'iovalkey';
-import type { FleetSettings } from '../sessions/fleet-settings.js';
+import type { FleetSettings } from '../config/fleet-settings.js';
 import { randomId } from '../sessions/ids.js';
 import { codeOf, type Log, messageOf } from '../system/log.js';
 import { SCRIPT } from './script.js';

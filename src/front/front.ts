@@ -1,11 +1,12 @@
 import type { Exchange } from '../proxy/exchange.js';
+import type { Router } from '../routing/router.js';
+import { type Desk, deskOf } from '../routing/tickets.js';
 import type { Rules } from '../rules/rules.js';
-import type { Desk } from '../sessions/desk.js';
 import type { Log } from '../system/log.js';
 import type { ReportTrouble } from '../system/troubles.js';
 import { BodyBudget } from './body-budget.js';
-import { Flow } from './flow.js';
-import { type Counts, Tally } from './tally.js';
+import { ProxiedRequest } from './proxied-request.js';
+import { type Counts, RequestMetrics } from './request-metrics.js';
 import { type Unread, UnreadWatch } from './unread.js';
 
 export interface FrontSettings {
@@ -18,14 +19,14 @@ export interface FrontSettings {
 }
 
 /** What the primary tells every front. */
-export interface FrontNews {
+export interface FrontState {
   readonly ready: boolean;
   readonly cookieName: string | undefined;
 }
 
 /** What fronts need of the primary. */
 export interface Primary {
-  readonly desk: Desk;
+  readonly router: Router;
   readonly log: Log;
   readonly onTrouble: ReportTrouble;
   onCookieName(name: string): void;
@@ -36,49 +37,49 @@ export interface Primary {
 /** What the requests of one process share. */
 export class Front {
   settings: FrontSettings;
-  news: FrontNews;
+  state: FrontState;
   readonly desk: Desk;
   readonly log: Log;
-  readonly tally = new Tally();
+  readonly metrics = new RequestMetrics();
   readonly budget = new BodyBudget(this);
   readonly unread: UnreadWatch;
   readonly #primary: Primary;
   // Not a Set: the tables that one outgrows keep finished requests alive through several collections.
-  readonly #flows: Flow[] = [];
+  readonly #requests: ProxiedRequest[] = [];
 
-  constructor(settings: FrontSettings, news: FrontNews, primary: Primary) {
+  constructor(settings: FrontSettings, state: FrontState, primary: Primary) {
     this.settings = settings;
-    this.news = news;
-    this.desk = primary.desk;
+    this.state = state;
+    this.desk = deskOf(primary.router);
     this.log = primary.log;
     this.unread = new UnreadWatch((unread) => primary.onUnread(unread));
     this.#primary = primary;
   }
 
   serve(exchange: Exchange): void {
-    const flow = new Flow(this, exchange);
-    flow.place = this.#flows.push(flow) - 1;
-    flow.start();
+    const request = new ProxiedRequest(this, exchange);
+    request.place = this.#requests.push(request) - 1;
+    request.start();
   }
 
-  finished(flow: Flow): void {
-    const last = this.#flows.pop() as Flow;
-    if (last === flow) return;
-    this.#flows[flow.place] = last;
-    last.place = flow.place;
+  finished(request: ProxiedRequest): void {
+    const last = this.#requests.pop() as ProxiedRequest;
+    if (last === request) return;
+    this.#requests[request.place] = last;
+    last.place = request.place;
   }
 
   learnCookieName(cookieName: string): void {
-    this.news = { ...this.news, cookieName };
+    this.state = { ...this.state, cookieName };
     this.#primary.onCookieName(cookieName);
   }
 
   /** Whether any request is in progress that is not an endless stream. */
   get hasFiniteRequests(): boolean {
-    return this.#flows.some((flow) => !flow.isEndless);
+    return this.#requests.some((request) => !request.isEndless);
   }
 
   cutAll(): void {
-    for (const flow of [...this.#flows]) flow.stop();
+    for (const request of [...this.#requests]) request.stop();
   }
 }

@@ -1,17 +1,17 @@
 // Reads as much of a reply's body as its rules need, before the client may see that much.
 import zlib from 'node:zlib';
 import type { Exchange, ReplyHead } from '../proxy/exchange.js';
+import type { Ticket } from '../routing/tickets.js';
 import { EventReader } from '../rules/events.js';
 import { decodeText, decompress } from '../rules/json.js';
-import type { Findings } from '../rules/read-reply.js';
-import type { Ticket } from '../sessions/desk.js';
+import type { ReplyMatch } from '../rules/read-reply.js';
 import { RefusalError } from '../sessions/refusals.js';
 import { messageOf } from '../system/log.js';
 
 export interface ReplyReader {
   readonly exchange: Exchange;
   readonly reply: ReplyHead;
-  readonly findings: Findings;
+  readonly replyMatch: ReplyMatch;
   readonly limitBytes: number;
   /** Where a long saved reply goes, if the session's host takes one in parts. */
   readonly partsTo: Ticket | undefined;
@@ -45,7 +45,7 @@ export async function readWhole(
   reader: ReplyReader,
   need: 'must read' | 'read if it fits' | 'only hold',
 ): Promise<{ pieces: Buffer[]; whole: boolean }> {
-  const { exchange, reply, findings, limitBytes } = reader;
+  const { exchange, reply, replyMatch, limitBytes } = reader;
   const pieces: Buffer[] = [];
   for (let piece = await nextPiece(exchange); piece; piece = await nextPiece(exchange)) {
     pieces.push(piece);
@@ -60,8 +60,8 @@ export async function readWhole(
   } catch (error) {
     throw unreadable(error);
   }
-  if (isEventStream(reply)) new EventReader((data, event) => findings.readText(data, event)).push(text);
-  else findings.readText(text);
+  if (isEventStream(reply)) new EventReader((data, event) => replyMatch.readText(data, event)).push(text);
+  else replyMatch.readText(text);
   return { pieces, whole: true };
 }
 
@@ -70,8 +70,8 @@ export async function readWhole(
  * may be waiting for the client's answer to one of them.
  */
 export async function readEvents(reader: ReplyReader, isKnown: () => boolean): Promise<Buffer[]> {
-  const { exchange, reply, findings } = reader;
-  const events = new EventReader((data, event) => isKnown() || findings.readText(data, event));
+  const { exchange, reply, replyMatch } = reader;
+  const events = new EventReader((data, event) => isKnown() || replyMatch.readText(data, event));
   const text = new TextDecoder();
   const unpack = unpacker(reply.header('content-encoding'), (bytes) => reader.hold(bytes));
   let pieces: Buffer[] = [];

@@ -1,9 +1,10 @@
 // The reply to a session's first close is saved, and a repeated close gets it again. A short one travels whole between
-// the front and the ledger. A long one travels in parts, one at a time, so that only the front's budget ever pays for it.
+// the front and the session registry. A long one travels in parts, one at a time, so that only the front's budget ever pays for it.
 import type { Exchange, ReplyHead } from '../proxy/exchange.js';
 import { endToEnd } from '../proxy/fields.js';
-import { REPLY_PART_BYTES, type SavedReply, type Ticket } from '../sessions/desk.js';
+import type { Ticket } from '../routing/tickets.js';
 import { OWNER_HEADER } from '../sessions/ids.js';
+import { REPLY_PART_BYTES, type SavedReply } from '../sessions/intent.js';
 
 const NOT_REPEATED = ['content-length', 'date', 'trailer', OWNER_HEADER];
 

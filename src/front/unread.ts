@@ -1,6 +1,6 @@
 import type { ReplyHead } from '../proxy/exchange.js';
 import { replyCookies, unquote } from '../rules/cookies.js';
-import type { Facts } from '../rules/facts.js';
+import type { RequestView } from '../rules/request-view.js';
 import type { Route, Rules } from '../rules/rules.js';
 import { decodeSignedCookie } from '../rules/signed.js';
 import { OWNER_HEADER } from '../sessions/ids.js';
@@ -53,7 +53,7 @@ export class UnreadWatch {
   }
 
   /** For a request that ends a session, and names none. On a server that seeds sessions it has gone to any worker. */
-  ended(route: Route, { head, path }: Facts): void {
+  ended(route: Route, { head, path }: RequestView): void {
     if (!this.#hasSeeded || this.#namelessEnds.has(route)) return;
     this.#namelessEnds.add(route);
     this.#report({ kind: 'end', name: route.spec.match[0] ?? '', value: `${head.method} ${path}` });

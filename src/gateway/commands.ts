@@ -16,7 +16,7 @@ export async function obey(gateway: Gateway, command: Command, progress: Progres
     case 'ping':
       return null;
     case 'stop': {
-      const inFlight = gateway.roster.list().reduce((sum, { load }) => sum + load.inFlight, 0);
+      const inFlight = gateway.workerRegistry.list().reduce((sum, { load }) => sum + load.inFlight, 0);
       if (inFlight > 0) progress(`waiting for ${plural(inFlight, 'request')} in progress`);
       // The answer goes first, as the process will not be there afterwards. The caller waits for its exit.
       setImmediate(() => void gateway.stop(command));

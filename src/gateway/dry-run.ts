@@ -1,14 +1,15 @@
 // Finds out what the gateway would do with a request. It runs the gateway's own admission over the real owner files,
 // with every write discarded, so the answer cannot differ from the gateway's.
 import type { Config } from '../config/config.js';
-import { AttachedDesk } from '../owners/attached-desk.js';
-import { Ledger } from '../owners/ledger.js';
+import { AttachedRouter } from '../owners/attached-router.js';
+import { SessionRegistry } from '../owners/registry.js';
 import { SavedBodies } from '../owners/saved-bodies.js';
 import { DiskStore } from '../owners/store.js';
-import type { Admission, Desk, Intent } from '../sessions/desk.js';
+import type { Desk } from '../routing/tickets.js';
 import { hashId } from '../sessions/ids.js';
+import type { Admission, Intent } from '../sessions/intent.js';
 import { nowMs } from '../system/clock.js';
-import type { Roster } from '../workers/roster.js';
+import type { WorkerRegistry } from '../workers/worker-registry.js';
 
 const ignore = () => {};
 const QUIET = { debug: ignore, info: ignore, warn: ignore, error: ignore };
@@ -19,13 +20,18 @@ class ReadOnlyStore extends DiskStore {
   override remove = ignore;
 }
 
-function deskOf({ workers, runtimeDir, policy }: Config, roster: Roster, ids: string[]): Desk {
-  const shared = { workers: roster, log: QUIET };
+function deskOf({ workers, runtimeDir, policy }: Config, workerRegistry: WorkerRegistry, ids: string[]): Desk {
+  const shared = { workers: workerRegistry, log: QUIET };
   if (workers.kind === 'attached') {
-    return new AttachedDesk({ ...shared, policy, store: new DiskStore(workers.socketDir), discover: () => undefined });
+    return new AttachedRouter({
+      ...shared,
+      policy,
+      store: new DiskStore(workers.socketDir),
+      discover: () => undefined,
+    });
   }
   const store = new ReadOnlyStore(runtimeDir);
-  const ledger = new Ledger({
+  const ledger = new SessionRegistry({
     ...shared,
     policy,
     store,
@@ -34,7 +40,7 @@ function deskOf({ workers, runtimeDir, policy }: Config, roster: Roster, ids: st
     closer: { available: false, close: ignore },
     now: nowMs,
   });
-  const counts = roster.list().map(({ load }) => ({ load, open: load.sessions.open }));
+  const counts = workerRegistry.list().map(({ load }) => ({ load, open: load.sessions.open }));
   for (const hash of ids.map(hashId)) {
     // A further name counts only once its session's first name is known.
     ledger.table.find(store.read(hash)?.alias_of ?? hash);
@@ -46,12 +52,12 @@ function deskOf({ workers, runtimeDir, policy }: Config, roster: Roster, ids: st
 }
 
 /** Undefined means that the request would wait for room. */
-export function dryRun(config: Config, roster: Roster, intent: Intent): Admission | undefined {
+export function dryRun(config: Config, workerRegistry: WorkerRegistry, intent: Intent): Admission | undefined {
   const ids = [intent.id, intent.otherId, ...(intent.maybeIds ?? [])].filter((id) => id !== undefined);
   let result: Admission | undefined;
   const onAdmission = (admission: Admission) => {
     result = admission;
   };
-  deskOf(config, roster, ids).ticket(intent, { onAdmission, onCut: ignore, onRevoked: ignore }).admit();
+  deskOf(config, workerRegistry, ids).ticket(intent, { onAdmission, onCut: ignore, onRevoked: ignore }).admit();
   return result;
 }

@@ -1,19 +1,19 @@
 import { hostname } from 'node:os';
 import type { Progress } from '../admin/control.js';
 import type { FleetStatus } from '../admin/status.js';
+import type { FleetSettings } from '../config/fleet-settings.js';
 import { dialer } from '../fleet/dial.js';
 import { Fleet } from '../fleet/fleet.js';
 import { MemoryFile } from '../fleet/memory.js';
 import { FleetPort } from '../fleet/port.js';
 import type { HostLoad, HostRecord } from '../fleet/store.js';
 import { ValkeyStore } from '../fleet/valkey-store.js';
-import type { Ledger } from '../owners/ledger.js';
-import type { FleetSettings } from '../sessions/fleet-settings.js';
+import type { SessionRegistry } from '../owners/registry.js';
+import { listenError } from '../runtime/preflight.js';
 import { formatAddress } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
 import type { ReportTrouble } from '../system/troubles.js';
 import { until } from '../system/wait.js';
-import { listenError } from './premises.js';
 
 const TICK_MS = 25;
 const CHECK_MS = 250;
@@ -21,7 +21,7 @@ const FAREWELL_MS = 1000;
 
 export interface FleetOwner {
   readonly runtimeDir: string;
-  readonly ledger: Ledger;
+  readonly ledger: SessionRegistry;
   report(topic: string): Promise<unknown>;
   readonly onTrouble: ReportTrouble;
   onReadiness(): void;
@@ -129,7 +129,7 @@ export class FleetHost {
     this.port.close();
   }
 
-  /** After the ledger's last change. With `holdMs` its sessions outlive this gateway, and peers wait that long. */
+  /** After the session registry's last change. With `holdMs` its sessions outlive this gateway, and peers wait that long. */
   async stop(holdMs: number | undefined): Promise<void> {
     const { membership, directory } = this.fleet;
     const isSynced = () => {

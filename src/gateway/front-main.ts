@@ -1,12 +1,13 @@
 // The program of a front in a process of its own. It exits with its primary, as cluster workers do.
 
-import { RemoteDesk } from '../sessions/remote-desk.js';
+import { LocalFront } from '../front-processes/local-front.js';
+import { type Order, type ToFront, type ToPrimary, unpackConfig } from '../front-processes/messages.js';
+import { RemoteDesk } from '../routing/remote-router.js';
+import { routerOf } from '../routing/tickets.js';
 import { CODE_VARIABLE, MIXED_RELEASES, RUNNING_CODE } from '../system/installed-code.js';
 import { messageOf } from '../system/log.js';
+import { createLogger } from '../system/logger.js';
 import { Outbox } from '../system/outbox.js';
-import { LocalFront } from './local-front.js';
-import { createLogger } from './logger.js';
-import { type Order, type ToFront, type ToPrimary, unpackConfig } from './messages.js';
 
 const REPORT_MS = 1000;
 
@@ -21,7 +22,7 @@ const outbox = new Outbox<ToPrimary>((batch) => {
 const desk = new RemoteDesk((message) => outbox.post(message));
 const log = createLogger('info', { write: (line) => unsentBatches < MAX_UNSENT_BATCHES && outbox.post(['log', line]) });
 const front = new LocalFront({
-  desk,
+  router: routerOf(desk),
   log,
   onTrouble: (kind, cause) => outbox.post(['trouble', kind, cause]),
   onCookieName: (name) => outbox.post(['cookie', name]),
@@ -33,7 +34,7 @@ function obey(order: Order): Promise<void> {
   if (order.order !== 'listen' && order.order !== 'configure') return front[order.order]();
   const config = unpackConfig(order.config);
   log.level = config.log.level;
-  return order.order === 'listen' ? front.listen(config, order.address, order.news) : front.configure(config);
+  return order.order === 'listen' ? front.listen(config, order.address, order.state) : front.configure(config);
 }
 
 process.on('message', (batch: ToFront[]) => {

@@ -6,36 +6,35 @@ import type { AdminServer } from '../admin/server.js';
 import type { Status } from '../admin/status.js';
 import { changesWorkers, keysThatNeedARestart } from '../config/changes.js';
 import type { Config } from '../config/config.js';
-import type { FrontNews, Primary } from '../front/front.js';
-import { Tally } from '../front/tally.js';
-import type { DirectoryLock } from '../owners/directory-lock.js';
+import type { FrontState, Primary } from '../front/front.js';
+import { RequestMetrics } from '../front/request-metrics.js';
+import { FrontCluster } from '../front-processes/cluster.js';
+import type { Fronts } from '../front-processes/fronts.js';
+import { LocalFront } from '../front-processes/local-front.js';
+import { presetHints } from '../front-processes/preset-hints.js';
+import { routerOf } from '../routing/tickets.js';
 import { compileRules } from '../rules/rules.js';
+import { CookieName } from '../runtime/cookie-name.js';
+import type { DirectoryLock } from '../runtime/directory-lock.js';
+import { OrphanWatchdog } from '../runtime/orphan-watchdog.js';
+import { checkAddress, listenError, takeDirectory } from '../runtime/preflight.js';
+import { Upkeep } from '../runtime/upkeep.js';
 import { type Address, formatAddress } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
+import { createLogger, type LogSink } from '../system/logger.js';
 import { Troubles } from '../system/troubles.js';
 import { SocketRelay } from '../system/unix-sockets.js';
 import { until } from '../system/wait.js';
-import { AttachedPool } from '../workers/attached-pool.js';
 import { createPool } from '../workers/create-pool.js';
 import { Operations } from '../workers/operations.js';
 import type { Pool, PoolContext } from '../workers/pool.js';
-import { Roster } from '../workers/roster.js';
-import { StartedPool } from '../workers/started-pool.js';
+import { WorkerRegistry } from '../workers/worker-registry.js';
 import { obey } from './commands.js';
-import { CookieName } from './cookie-name.js';
 import type { FleetHost } from './fleet-host.js';
-import { FrontCluster } from './front-cluster.js';
-import type { Fronts } from './fronts.js';
 import { hostReport } from './host-report.js';
 import { AttachedKeeper, type Keeper, LedgerKeeper } from './keeper.js';
-import { LocalFront } from './local-front.js';
-import { createLogger, type LogSink } from './logger.js';
-import { checkAddress, listenError, takeDirectory } from './premises.js';
-import { presetHints } from './preset-hints.js';
 import { adminSource, statusOf } from './report.js';
 import { RulesGuard } from './rules-guard.js';
-import { Upkeep } from './upkeep.js';
-import { Warden } from './warden.js';
 
 export interface StopOptions {
   /** Leave the workers and their sessions for the next gateway to adopt. */
@@ -62,10 +61,10 @@ export class Gateway {
   /** Where it listens, with a real port in place of 0. */
   address: Address;
   readonly log;
-  readonly roster = new Roster();
+  readonly workerRegistry = new WorkerRegistry();
   readonly history: History;
   readonly troubles: Troubles;
-  readonly tally = new Tally();
+  readonly metrics = new RequestMetrics();
   readonly pool: Pool;
   readonly operations: Operations;
   /** Resolves when it has stopped, with the error if that is why. */
@@ -78,7 +77,7 @@ export class Gateway {
   adminAddress: Address | undefined;
   readonly #sink: LogSink;
   readonly #cookieName: CookieName;
-  readonly #warden: Warden;
+  readonly #watchdog: OrphanWatchdog;
   readonly #rules: RulesGuard;
   readonly #loadConfig: (() => Config) | undefined;
   readonly startedAt = new Date().toISOString();
@@ -103,19 +102,19 @@ export class Gateway {
     this.log = createLogger(config.log.level, sink);
     this.history = new History(this.log);
     this.troubles = new Troubles(this.log);
-    this.#warden = new Warden(config.runtimeDir, this.roster);
+    this.#watchdog = new OrphanWatchdog(config.runtimeDir, this.workerRegistry);
     this.#rules = new RulesGuard(this);
     this.#cookieName = new CookieName(config.cookieName, config.runtimeDir, this.log, () => this.#tellFronts());
     this.stopped = new Promise((resolve) => {
       this.#onStopped = resolve;
     });
-    this.roster.onChange((_, { id, name }) => {
+    this.workerRegistry.onChange((_, { id, name }) => {
       this.history.rememberWorker(id, name);
       this.#tellFronts();
     });
     const context = this.#poolContext();
     this.pool = createPool(config.workers, context);
-    this.roster.retire = (member) => this.pool.drain(member, Infinity);
+    this.workerRegistry.retire = (member) => this.pool.drain(member, Infinity);
     this.operations = new Operations(this.pool, context, () => this.isStopping);
   }
 
@@ -128,7 +127,7 @@ export class Gateway {
   }
 
   get isReady(): boolean {
-    return this.#listening && !this.isStopping && this.#news().ready;
+    return this.#listening && !this.isStopping && this.#state().ready;
   }
 
   /** Seeds that wait for room. */
@@ -164,7 +163,7 @@ export class Gateway {
   /** Stops waiting for requests, and for workers to end by themselves. */
   hurry(): void {
     this.#hurry = true;
-    if (this.pool instanceof StartedPool) this.pool.kill();
+    this.pool.kill?.();
   }
 
   async status(): Promise<Status> {
@@ -193,7 +192,7 @@ export class Gateway {
     }
     if (isDeepStrictEqual(before, config)) return 'The configuration in force is that of the file.';
     const forced = await this.#rules.acceptReload(config, force);
-    if (config.workers.kind === 'started') this.#warden.post(config.workers, this.#upkeep.directoryFd);
+    if (config.workers.kind === 'started') this.#watchdog.post(config.workers, this.#upkeep.directoryFd);
     this.config = config;
     this.log.level = config.log.level;
     for (const warning of config.warnings) this.log.warn({}, warning);
@@ -210,7 +209,7 @@ export class Gateway {
 
   #poolContext(): PoolContext {
     return {
-      roster: this.roster,
+      registry: this.workerRegistry,
       runtimeDir: this.config.runtimeDir,
       log: this.log,
       onTrouble: this.troubles.report,
@@ -241,7 +240,7 @@ export class Gateway {
           const path = this.#pathInside(this.adminAddress);
           return path === undefined ? undefined : this.#admin?.restore(path);
         },
-        'its warden': () => this.#warden.restore(),
+        'its warden': () => this.#watchdog.restore(),
         "the cookie's name": () => this.#cookieName.restore(),
         'its record of the rules': () => this.#rules.record.restore(),
         "the workers' files": () => this.pool.restoreFiles?.(),
@@ -260,7 +259,7 @@ export class Gateway {
   }
 
   async #takeOver(force: boolean): Promise<void> {
-    const { config, pool, roster, log } = this;
+    const { config, pool, workerRegistry, log } = this;
     const { workers, runtimeDir } = config;
     for (const warning of config.warnings) log.warn({}, warning);
     this.#lock = await takeDirectory(runtimeDir, log, () => this.isStopping);
@@ -268,16 +267,16 @@ export class Gateway {
     this.address = await checkAddress('listen', config.listen);
     this.adminAddress = config.admin && (await checkAddress('admin.listen', config.admin.listen));
     if (config.fleet) await checkAddress('fleet.listen', config.fleet.listen);
-    if (workers.kind === 'started') this.#warden.post(workers, this.#upkeep.directoryFd);
+    if (workers.kind === 'started') this.#watchdog.post(workers, this.#upkeep.directoryFd);
     // If the records cannot be read, there may be workers to keep.
     this.#adopted = true;
     pool.adopt();
-    this.#adopted = roster.ready;
-    this.#cookieName.takeOver(roster.ready);
+    this.#adopted = workerRegistry.ready;
+    this.#cookieName.takeOver(workerRegistry.ready);
     this.keeper =
-      workers.kind === 'attached' && pool instanceof AttachedPool
-        ? new AttachedKeeper(config, workers.socketDir, roster, log, (id) => pool.discover(id))
-        : new LedgerKeeper(config, roster, log, this.troubles.report, this.history);
+      workers.kind === 'attached'
+        ? new AttachedKeeper(config, workers.socketDir, workerRegistry, log, (id) => pool.discover?.(id))
+        : new LedgerKeeper(config, workerRegistry, log, this.troubles.report, this.history);
     // Other hosts' sessions, and those of attached workers, are known only once the pool and the fleet have started.
     const mayFindMore = config.fleet !== undefined || workers.kind === 'attached';
     await (mayFindMore ? this.#rules.checkStart(force) : this.#rules.acceptStart(force));
@@ -309,23 +308,27 @@ export class Gateway {
     const { config, keeper, log } = this;
     if (!keeper) return;
     const primary: Primary = {
-      desk: this.host?.fleet ?? keeper.desk,
+      router: routerOf(this.host?.fleet ?? keeper.desk),
       log,
       onTrouble: this.troubles.report,
       onCookieName: (name) => this.#cookieName.learn(name),
       onUnread: presetHints(log),
-      onCounts: (counts) => this.tally.merge(counts),
+      onCounts: (counts) => this.metrics.merge(counts),
     };
     await keeper.recount();
     this.fronts = config.fronts > 1 ? new FrontCluster(primary, this.#sink) : new LocalFront(primary);
-    await this.fronts.listen(config, this.address, this.#news()).catch((error) => {
+    await this.fronts.listen(config, this.address, this.#state()).catch((error) => {
       throw listenError('listen', this.address, error);
     });
     const path = this.#pathInside(this.address);
     if (path !== undefined) this.#relay = new SocketRelay(path);
     this.#upkeep?.round();
     this.#listening = true;
-    const fields = { listen: formatAddress(this.address), workers: this.roster.list().length, preset: config.preset };
+    const fields = {
+      listen: formatAddress(this.address),
+      workers: this.workerRegistry.list().length,
+      preset: config.preset,
+    };
     log.info({ ...fields, admin: this.adminAddress && formatAddress(this.adminAddress) }, 'listening');
   }
 
@@ -353,7 +356,7 @@ export class Gateway {
       const stopping = this.pool.stop(keepWorkers);
       if (this.#hurry) this.hurry();
       await stopping;
-      if (!keepWorkers) this.#warden.dismiss();
+      if (!keepWorkers) this.#watchdog.dismiss();
       this.keeper?.stop();
       await host?.stop(sessionsOutliveGatewayMs(this.config.workers, keepWorkers));
     } catch (error) {
@@ -364,15 +367,15 @@ export class Gateway {
       this.#admin?.close();
       this.#control?.close();
       this.#lock?.release();
-      this.#warden.alert();
+      this.#watchdog.alert();
     }
   }
 
-  #news(): FrontNews {
-    return { ready: this.roster.ready && this.host?.isReady !== false, cookieName: this.#cookieName.value };
+  #state(): FrontState {
+    return { ready: this.workerRegistry.ready && this.host?.isReady !== false, cookieName: this.#cookieName.value };
   }
 
   #tellFronts(): void {
-    this.fronts?.tell(this.#news());
+    this.fronts?.tell(this.#state());
   }
 }

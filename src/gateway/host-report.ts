@@ -1,25 +1,25 @@
 // What one host tells an operator who asks on another. Topics: `status`, `owners XX` for a page, `owner HASH`.
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Entry } from '../owners/entry.js';
-import type { Ledger } from '../owners/ledger.js';
 import { type OwnerRecord, toRecord } from '../owners/listing.js';
 import { BrokenOwnerFile } from '../owners/owner-file.js';
+import type { SessionRegistry } from '../owners/registry.js';
 import type { Gateway } from './gateway.js';
 
 /** Requests are served in between. */
 const FILES_PER_TURN = 20;
 
-export async function hostReport(gateway: Gateway, ledger: Ledger, topic: string): Promise<unknown> {
+export async function hostReport(gateway: Gateway, ledger: SessionRegistry, topic: string): Promise<unknown> {
   const [kind, digits = ''] = topic.split(' ');
   if (kind === 'status') return gateway.status();
   const records = kind === 'owners' ? await page(ledger, digits) : [recordOf(ledger.table.startingWith(digits))];
   return records.flatMap((record) =>
-    record ? { ...record, worker: gateway.roster.get(record.owner)?.name ?? null } : [],
+    record ? { ...record, worker: gateway.workerRegistry.get(record.owner)?.name ?? null } : [],
   );
 }
 
 /** Sessions that are long over have left memory. Their files are read without bringing them back. */
-async function page(ledger: Ledger, digits: string): Promise<(OwnerRecord | undefined)[]> {
+async function page(ledger: SessionRegistry, digits: string): Promise<(OwnerRecord | undefined)[]> {
   const { table } = ledger;
   const records = new Map([...table.page(digits)].map((entry) => [entry.hash, recordOf(entry)]));
   for (const [index, hash] of table.archivedPage(digits).entries()) {
@@ -29,7 +29,7 @@ async function page(ledger: Ledger, digits: string): Promise<(OwnerRecord | unde
   return [...records.values()];
 }
 
-function archivedRecord({ table, context }: Ledger, hash: string): OwnerRecord | undefined {
+function archivedRecord({ table, context }: SessionRegistry, hash: string): OwnerRecord | undefined {
   try {
     const file = context.store.read(hash);
     if (file) return toRecord(hash, file);

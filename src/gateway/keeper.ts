@@ -1,16 +1,17 @@
-// Whoever keeps the sessions: the ledger, or in attach mode the workers' own files.
+// Whoever keeps the sessions: the session registry, or in attach mode the workers' own files.
 import { join } from 'node:path';
 import type { History } from '../admin/history.js';
 import type { Config } from '../config/config.js';
-import { AttachedDesk } from '../owners/attached-desk.js';
+import { HttpAppCloser } from '../front/app-closer.js';
+import { AttachedRouter } from '../owners/attached-router.js';
 import { sessionOf } from '../owners/entry.js';
 import { FileCheck } from '../owners/file-check.js';
-import { Ledger } from '../owners/ledger.js';
+import { SessionRegistry } from '../owners/registry.js';
 import { SavedBodies } from '../owners/saved-bodies.js';
 import { SlotFile } from '../owners/slots.js';
 import { DiskStore } from '../owners/store.js';
+import type { Desk } from '../routing/tickets.js';
 import { compileRules } from '../rules/rules.js';
-import type { Desk } from '../sessions/desk.js';
 import { hashId, isHashStart } from '../sessions/ids.js';
 import { noSessions, type Session, type State } from '../sessions/lifecycle.js';
 import type { Worker } from '../sessions/worker.js';
@@ -18,8 +19,7 @@ import { nowMs } from '../system/clock.js';
 import { type Log, messageOf } from '../system/log.js';
 import type { ReportTrouble } from '../system/troubles.js';
 import { sleep } from '../system/wait.js';
-import type { Roster } from '../workers/roster.js';
-import { HttpAppCloser } from './app-closer.js';
+import type { WorkerRegistry } from '../workers/worker-registry.js';
 
 const TICK_MS = 100;
 const FILE_CHECK_MS = 1000;
@@ -44,7 +44,7 @@ export interface Keeper {
 }
 
 export class LedgerKeeper implements Keeper {
-  readonly desk: Ledger;
+  readonly desk: SessionRegistry;
   readonly directory: string;
   readonly #slots: SlotFile;
   readonly #closer: HttpAppCloser;
@@ -55,7 +55,7 @@ export class LedgerKeeper implements Keeper {
   #soon: NodeJS.Immediate | undefined;
   #stopped = false;
 
-  constructor(config: Config, roster: Roster, log: Log, onTrouble: ReportTrouble, history?: History) {
+  constructor(config: Config, workerRegistry: WorkerRegistry, log: Log, onTrouble: ReportTrouble, history?: History) {
     this.directory = config.runtimeDir;
     const store = new DiskStore(config.runtimeDir);
     store.prepare();
@@ -63,14 +63,14 @@ export class LedgerKeeper implements Keeper {
     this.#close = compileRules(config.rules, config.ruleOptions).close;
     // Each record needs one close at most. Only closes of sessions that left no record can pass this number.
     const maxWaiting = () => this.desk.context.policy.sessionLimit + this.desk.context.policy.pastSessionLimit;
-    this.#closer = new HttpAppCloser(() => this.#close, maxWaiting, roster, log);
+    this.#closer = new HttpAppCloser(() => this.#close, maxWaiting, workerRegistry, log);
     const { policy } = config;
-    this.desk = new Ledger({
+    this.desk = new SessionRegistry({
       policy,
       store,
       savedBodies: new SavedBodies(config.runtimeDir),
       slots: this.#slots,
-      workers: roster,
+      workers: workerRegistry,
       nameOf: (id) => history?.nameOf(id),
       closer: this.#closer,
       log,
@@ -81,19 +81,19 @@ export class LedgerKeeper implements Keeper {
     this.desk.table.onChange(({ group, session }) => {
       if (!group || session?.state !== 'lost') return;
       const retire = () => {
-        const owner = roster.get(session.owner);
+        const owner = workerRegistry.get(session.owner);
         if (!owner?.active) return;
         log.warn(
           { worker: owner.name },
           'holds requests of a lost group, which it would count into the next: draining it',
         );
-        roster.retire(owner);
+        workerRegistry.retire(owner);
       };
       // A dropped call is most often the first sign of the worker's death.
-      if (session.cause === 'worker_dropped_call') roster.verify(session.owner, retire);
+      if (session.cause === 'worker_dropped_call') workerRegistry.verify(session.owner, retire);
       else retire();
     });
-    roster.onChange((event) => {
+    workerRegistry.onChange((event) => {
       if (event === 'removed') this.desk.reaper.sweepAll();
       this.#tickSoon();
     });
@@ -171,24 +171,24 @@ export class LedgerKeeper implements Keeper {
 }
 
 export class AttachedKeeper implements Keeper {
-  readonly desk: AttachedDesk;
+  readonly desk: AttachedRouter;
   readonly directory: string;
-  readonly #roster: Roster;
+  readonly #workerRegistry: WorkerRegistry;
   #stopped = false;
 
   constructor(
     config: Config,
     socketDir: string,
-    roster: Roster,
+    workerRegistry: WorkerRegistry,
     log: Log,
     discover: (id: string) => Worker | undefined,
   ) {
     this.directory = socketDir;
-    this.#roster = roster;
-    this.desk = new AttachedDesk({
+    this.#workerRegistry = workerRegistry;
+    this.desk = new AttachedRouter({
       policy: config.policy,
       store: new DiskStore(socketDir),
-      workers: roster,
+      workers: workerRegistry,
       log,
       discover,
     });
@@ -210,7 +210,10 @@ export class AttachedKeeper implements Keeper {
   }
 
   totals(): Record<State, number> {
-    return { ...noSessions(), open: this.#roster.list().reduce((sum, { load }) => sum + load.sessions.open, 0) };
+    return {
+      ...noSessions(),
+      open: this.#workerRegistry.list().reduce((sum, { load }) => sum + load.sessions.open, 0),
+    };
   }
 
   queued(): number {

@@ -1,14 +1,14 @@
 // What the commands do while no gateway runs. Each takes the directory's lock, as a gateway would.
 import fs from 'node:fs';
 import type { Config } from '../config/config.js';
-import { directoryHolder, lockDirectory } from '../owners/directory-lock.js';
+import { directoryHolder, lockDirectory } from '../runtime/directory-lock.js';
 import type { Log } from '../system/log.js';
 import { isRunning } from '../system/process-identity.js';
 import { stillAnswers } from '../workers/answerer.js';
 import { fingerprint } from '../workers/fingerprint.js';
 import { disown, startedRecords, stopOrphans } from '../workers/processes.js';
 import { readRecords, type WorkerRecord } from '../workers/records.js';
-import { Member, Roster } from '../workers/roster.js';
+import { PoolWorker, WorkerRegistry } from '../workers/worker-registry.js';
 import { LedgerKeeper } from './keeper.js';
 
 const ORPHAN_STOP_TIMEOUT_MS = 10_000;
@@ -27,13 +27,14 @@ export function livingWorkers(runtimeDir: string): WorkerRecord[] {
 }
 
 export async function releaseOffline(config: Config, hash: string, fence: boolean): Promise<void> {
-  const roster = new Roster();
-  for (const { id, name, address } of livingWorkers(config.runtimeDir)) roster.add(new Member(id, name, address));
+  const workerRegistry = new WorkerRegistry();
+  for (const { id, name, address } of livingWorkers(config.runtimeDir))
+    workerRegistry.add(new PoolWorker(id, name, address));
   const lock = lockDirectory(config.runtimeDir);
   // The closer's pauses between tries do not hold a process open by themselves.
   const keepAlive = setInterval(() => {}, 1000);
   try {
-    const keeper = new LedgerKeeper(config, roster, QUIET, () => {});
+    const keeper = new LedgerKeeper(config, workerRegistry, QUIET, () => {});
     await keeper.release(hash, fence).finally(() => keeper.stop());
   } finally {
     clearInterval(keepAlive);

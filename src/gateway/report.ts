@@ -1,11 +1,10 @@
 // The gateway as its status and metrics show it.
 import type { AdminSource } from '../admin/server.js';
 import type { Status } from '../admin/status.js';
-import { LATENCY_BOUNDS_MS } from '../front/tally.js';
+import { LATENCY_BOUNDS_MS } from '../front/request-metrics.js';
 import { noSessions } from '../sessions/lifecycle.js';
 import { formatAddress } from '../sessions/worker.js';
 import { VERSION } from '../system/version.js';
-import { StartedPool } from '../workers/started-pool.js';
 import type { Gateway } from './gateway.js';
 
 export async function statusOf(gateway: Gateway): Promise<Status> {
@@ -21,7 +20,7 @@ export async function statusOf(gateway: Gateway): Promise<Status> {
     started_at: gateway.startedAt,
     ready: gateway.isReady,
     fronts: (gateway.fronts?.pids() ?? []).map((pid) => ({ pid })),
-    workers: gateway.roster.list().map(({ id, name, pid, state, load, address }) => ({
+    workers: gateway.workerRegistry.list().map(({ id, name, pid, state, load, address }) => ({
       id,
       name,
       pid: pid ?? null,
@@ -33,11 +32,11 @@ export async function statusOf(gateway: Gateway): Promise<Status> {
     max_sessions: maxSessions === Infinity ? null : maxSessions,
     sessions: keeper?.totals() ?? noSessions(),
     queued: gateway.queued,
-    requests: gateway.tally.counts.statuses.reduce((sum, count) => sum + count),
+    requests: gateway.metrics.counts.statuses.reduce((sum, count) => sum + count),
     recent_losses: gateway.history.losses,
-    boot_error: (pool instanceof StartedPool && pool.bootError?.message) || null,
+    boot_error: pool.bootError?.message || null,
     troubles: gateway.troubles.list(),
-    dropped_output_bytes: gateway.roster.droppedOutputBytes,
+    dropped_output_bytes: gateway.workerRegistry.droppedOutputBytes,
     fleet: gateway.host?.status() ?? null,
   };
 }
@@ -50,10 +49,10 @@ export function adminSource(gateway: Gateway): AdminSource {
     },
     measures: async () => ({
       status: await statusOf(gateway),
-      roster: gateway.roster,
+      workerRegistry: gateway.workerRegistry,
       history: gateway.history,
       failedCloses: gateway.keeper?.failedCloses() ?? 0,
-      requests: gateway.tally.counts,
+      requests: gateway.metrics.counts,
       latencyBoundsMs: LATENCY_BOUNDS_MS,
     }),
     find: (idOrHash) => gateway.keeper?.find(idOrHash),

@@ -2,10 +2,10 @@
 import type { Status } from '../admin/status.js';
 import type { Config } from '../config/config.js';
 import { keysThatRename } from '../config/naming.js';
+import { RulesRecord } from '../runtime/rules-record.js';
 import type { State } from '../sessions/lifecycle.js';
 import { plural } from '../system/text.js';
 import type { Gateway } from './gateway.js';
-import { RulesRecord } from './rules-record.js';
 
 /** The sessions whose requests still go to their owner. */
 function routed({ open, unseeded, ended }: Record<State, number>): number {
@@ -26,8 +26,8 @@ async function sessionsElsewhere({ host }: Gateway): Promise<number> {
 }
 
 /** Counted by worker, since the sessions of a worker that is gone may not have been marked lost yet. */
-function sessionsHere({ roster, queued }: Gateway): number {
-  return roster.list().reduce((sum, { load }) => sum + routed(load.sessions) + load.reserved, queued);
+function sessionsHere({ workerRegistry, queued }: Gateway): number {
+  return workerRegistry.list().reduce((sum, { load }) => sum + routed(load.sessions) + load.reserved, queued);
 }
 
 /**

@@ -1,14 +1,14 @@
-// The warden's program, which runs once its gateway is gone. That gateway may have been of an earlier release, which
+// The watchdog's program, which runs once its gateway is gone. That gateway may have been of an earlier release, which
 // passed neither a list of workers nor the open directory.
 import fs from 'node:fs';
-import { DirectoryLocked, directoryHolder, lockDirectory } from '../owners/directory-lock.js';
+import { DirectoryLocked, directoryHolder, lockDirectory } from '../runtime/directory-lock.js';
+import { type KnownWorker, watchdogFile } from '../runtime/orphan-watchdog.js';
 import { isDirectoryGone } from '../system/file-systems.js';
 import { readIfPresent } from '../system/files.js';
 import { identify, isRunning } from '../system/process-identity.js';
 import { sleep } from '../system/wait.js';
 import { disown, startedRecords, stopOrphans } from '../workers/processes.js';
 import { type WorkerRecord, workerFile } from '../workers/records.js';
-import { type KnownWorker, wardenFile } from './warden.js';
 
 const [runtimeDir = '', token, orphanTimeoutMs, stopTimeoutMs, known] = process.argv.slice(2);
 const deadlineMs = performance.now() + Number(orphanTimeoutMs);
@@ -16,7 +16,7 @@ const directoryFd = known === undefined ? undefined : 3;
 
 const isRemoved = () =>
   directoryFd === undefined ? !fs.existsSync(runtimeDir) : isDirectoryGone(runtimeDir, directoryFd);
-const isRelieved = () => ![token, undefined].includes(readIfPresent(wardenFile(runtimeDir)));
+const isRelieved = () => ![token, undefined].includes(readIfPresent(watchdogFile(runtimeDir)));
 
 function findWorkers(): WorkerRecord[] {
   const read = startedRecords(runtimeDir);
@@ -62,7 +62,7 @@ while (!orphans) {
     workers ??= findWorkers();
     orphans = orphansAmong(workers);
   } catch {
-    // A read that fails says nothing about the workers, so the warden looks again.
+    // A read that fails says nothing about the workers, so the watchdog looks again.
   }
   if (!orphans) await sleep(100);
 }

@@ -1,6 +1,7 @@
 // Decides where a request goes. Undefined means that it waits, and will be admitted again.
-import type { Admission } from '../sessions/desk.js';
+
 import { hashId } from '../sessions/ids.js';
+import type { Admission } from '../sessions/intent.js';
 import { isLive, type Session, verdict } from '../sessions/lifecycle.js';
 import { placePinned, placeRequest, placeSession, seats, takesSessions } from '../sessions/placement.js';
 import {
@@ -17,14 +18,14 @@ import {
 } from '../sessions/refusals.js';
 import type { Worker } from '../sessions/worker.js';
 import type { Entry } from './entry.js';
-import type { LedgerTicket } from './ticket.js';
+import type { RegistryReservation } from './reservation.js';
 
 export const TOO_MANY_SESSIONS = refusal(
   'no_capacity',
   'The gateway holds as many sessions as limits.sessions allows.',
 );
 
-export function admit(ticket: LedgerTicket): Admission | undefined {
+export function admit(ticket: RegistryReservation): Admission | undefined {
   const { ledger, intent } = ticket;
   const { workers } = ledger.context;
   if (intent.refused) return { refusal: intent.refused };
@@ -54,7 +55,7 @@ export function admit(ticket: LedgerTicket): Admission | undefined {
   return intent.role === 'seed' || intent.firstSight ? acquire(ticket) : refuseFor('session_lost', undefined);
 }
 
-function toSession(ticket: LedgerTicket, entry: Entry, session: Session): Admission | undefined {
+function toSession(ticket: RegistryReservation, entry: Entry, session: Session): Admission | undefined {
   const { ledger, intent } = ticket;
   const { policy, workers, now } = ledger.context;
   if (intent.call !== undefined && entry.brokenCalls?.includes(intent.call) && isLive(session.state)) {
@@ -92,14 +93,14 @@ function toSession(ticket: LedgerTicket, entry: Entry, session: Session): Admiss
 }
 
 /** A session that had ended is no loss when its worker exits, unless a call still comes for it. */
-function ownerIsGone({ ledger, intent }: LedgerTicket, entry: Entry, session: Session): Admission {
+function ownerIsGone({ ledger, intent }: RegistryReservation, entry: Entry, session: Session): Admission {
   const lost = { ...session, state: 'lost', cause: 'owner_exited' } as const;
   if (intent.role === 'seed' || intent.role === 'close') return refuseFor('owner_gone', lost);
   ledger.lose(entry, 'owner_exited');
   return refuseFor('session_lost', lost);
 }
 
-function seedAgain(ticket: LedgerTicket, entry: Entry, session: Session, owner: Worker): Admission | undefined {
+function seedAgain(ticket: RegistryReservation, entry: Entry, session: Session, owner: Worker): Admission | undefined {
   const { context } = ticket.ledger;
   if ((ticket.intent.worker ?? owner.id) !== owner.id) return refuseFor('session_owned', session);
   if (session.state === 'open') return send(ticket, owner, entry);
@@ -108,7 +109,7 @@ function seedAgain(ticket: LedgerTicket, entry: Entry, session: Session, owner: 
   return enqueue(ticket, () => hasSeat() || !context.workers.get(owner.id));
 }
 
-function anyWorker(ticket: LedgerTicket): Admission | undefined {
+function anyWorker(ticket: RegistryReservation): Admission | undefined {
   const { ledger, intent, hash } = ticket;
   const { workers } = ledger.context;
   // A close of an unknown ID names a session, so it cannot pick its worker.
@@ -124,7 +125,7 @@ function anyWorker(ticket: LedgerTicket): Admission | undefined {
   return send(ticket, worker, ledger.table.blank(hash, intent.id ?? ''));
 }
 
-function withoutSession({ ledger, intent }: LedgerTicket): Worker | undefined {
+function withoutSession({ ledger, intent }: RegistryReservation): Worker | undefined {
   const { workers } = ledger.context;
   if (!intent.pinned) return placeRequest(workers.all());
   const isRunning = ledger.keys.ownerOf(intent.key ?? '') === ledger.pinnedTo;
@@ -133,7 +134,7 @@ function withoutSession({ ledger, intent }: LedgerTicket): Worker | undefined {
   return worker;
 }
 
-function acquire(ticket: LedgerTicket): Admission | undefined {
+function acquire(ticket: RegistryReservation): Admission | undefined {
   const { ledger, intent, hash } = ticket;
   const { workers, policy } = ledger.context;
   let worker: Worker | undefined;
@@ -178,7 +179,7 @@ function acquire(ticket: LedgerTicket): Admission | undefined {
   return send(ticket, worker, entry);
 }
 
-function enqueue(ticket: LedgerTicket, waitsFor?: () => boolean): Admission | undefined {
+function enqueue(ticket: RegistryReservation, waitsFor?: () => boolean): Admission | undefined {
   const { queue, context } = ticket.ledger;
   const problem = queueRefusal(context.policy, queue.size, ticket.intent.cannotWait === true);
   if (problem) return { refusal: problem };
@@ -187,12 +188,12 @@ function enqueue(ticket: LedgerTicket, waitsFor?: () => boolean): Admission | un
   return undefined;
 }
 
-function running(ticket: LedgerTicket, id: string): Worker | undefined {
+function running(ticket: RegistryReservation, id: string): Worker | undefined {
   const worker = ticket.ledger.context.workers.get(id);
   return worker?.state === 'starting' || worker?.state === 'stopping' ? undefined : worker;
 }
 
-function send(ticket: LedgerTicket, worker: Worker, entry?: Entry, reserve = false): Admission {
+function send(ticket: RegistryReservation, worker: Worker, entry?: Entry, reserve = false): Admission {
   const unreachable = ticket.refusalToTry(worker);
   if (unreachable) return { refusal: unreachable };
   ticket.take(worker, entry, reserve);

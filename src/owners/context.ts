@@ -1,4 +1,4 @@
-import type { LedgerPolicy } from '../sessions/policy.js';
+import type { RegistryPolicy } from '../sessions/policy.js';
 import type { Destination, Workers } from '../sessions/worker.js';
 import type { Log } from '../system/log.js';
 import type { SavedBodies } from './saved-bodies.js';
@@ -12,9 +12,9 @@ export interface AppCloser {
   close(to: Destination, id: string, carried: string | undefined, done: (failure?: string) => void): void;
 }
 
-/** All that the ledger touches outside itself. The simulator puts its own behind each. */
+/** All that the session registry touches outside itself. The simulator puts its own behind each. */
 export interface Context {
-  policy: LedgerPolicy;
+  policy: RegistryPolicy;
   readonly store: OwnerStore;
   readonly savedBodies: Pick<SavedBodies, keyof SavedBodies>;
   readonly slots: Slots;

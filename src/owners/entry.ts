@@ -1,4 +1,4 @@
-import type { Intent, SavedReply } from '../sessions/desk.js';
+import type { Intent, SavedReply } from '../sessions/intent.js';
 import type { Session } from '../sessions/lifecycle.js';
 import type { Refusal } from '../sessions/refusals.js';
 import type { Scheduled } from './deadlines.js';

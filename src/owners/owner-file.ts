@@ -1,6 +1,7 @@
 // The format of an owner file. Whatever a release has written must stay readable here.
-import type { SavedReply } from '../sessions/desk.js';
+
 import { isWorkerId } from '../sessions/ids.js';
+import type { SavedReply } from '../sessions/intent.js';
 import { type Cause, STATES, type State } from '../sessions/lifecycle.js';
 
 export const OWNER_FILE_VERSION = 1;

@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import { join } from 'node:path';
-import { REPLY_PART_BYTES } from '../sessions/desk.js';
+import { REPLY_PART_BYTES } from '../sessions/intent.js';
 import { ensureSubdirectory, removeQuietly } from '../system/files.js';
 
 /** The bodies of saved replies that are too long for an owner file. Each is named as its session's owner file is. */

@@ -1,12 +1,13 @@
 // Records what a reply means, before the client may see it. A refusal withholds the reply.
-import type { Outcome } from '../sessions/desk.js';
+
 import { hashId } from '../sessions/ids.js';
+import type { Outcome } from '../sessions/intent.js';
 import { isLive } from '../sessions/lifecycle.js';
 import { OWNED, OWNED_AFTER_CALL, type Refusal, refusalFor } from '../sessions/refusals.js';
 import type { Worker } from '../sessions/worker.js';
 import { TOO_MANY_SESSIONS } from './admit.js';
 import type { Entry } from './entry.js';
-import type { LedgerTicket } from './ticket.js';
+import type { RegistryReservation } from './reservation.js';
 import { whyNotWhole } from './wholeness.js';
 
 interface NewName {
@@ -14,7 +15,7 @@ interface NewName {
   readonly hash: string;
 }
 
-export function settle(ticket: LedgerTicket, worker: Worker, outcome: Outcome): Refusal | undefined {
+export function settle(ticket: RegistryReservation, worker: Worker, outcome: Outcome): Refusal | undefined {
   const { ledger, intent, entry } = ticket;
   const { table } = ledger;
   const { workers, policy } = ledger.context;
@@ -50,7 +51,7 @@ export function settle(ticket: LedgerTicket, worker: Worker, outcome: Outcome): 
 }
 
 function settleSeed(
-  ticket: LedgerTicket,
+  ticket: RegistryReservation,
   worker: Worker,
   outcome: Outcome,
   names: NewName[],
@@ -82,7 +83,7 @@ function settleSeed(
 }
 
 function begin(
-  { ledger, intent }: LedgerTicket,
+  { ledger, intent }: RegistryReservation,
   worker: Worker,
   outcome: Outcome,
   name: NewName,
@@ -103,7 +104,7 @@ function begin(
 }
 
 /** The worker has made a session that will have no record, so nobody else would ever close it. */
-function unrecorded(ticket: LedgerTicket, worker: Worker, outcome: Outcome, problem: Refusal): Refusal {
+function unrecorded(ticket: RegistryReservation, worker: Worker, outcome: Outcome, problem: Refusal): Refusal {
   const { context, table } = ticket.ledger;
   if (problem.kind === 'session_owned' && ticket.intent.role !== 'seed') return OWNED_AFTER_CALL;
   const [id] = outcome.ids;

@@ -1,5 +1,5 @@
-import type { SavedReply } from '../sessions/desk.js';
 import { isIdHash, shortHash } from '../sessions/ids.js';
+import type { SavedReply } from '../sessions/intent.js';
 import { type Event, isLive, noSessions, type Session, step } from '../sessions/lifecycle.js';
 import { messageOf } from '../system/log.js';
 import { Archive, type PastState } from './archive.js';

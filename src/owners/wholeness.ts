@@ -3,7 +3,7 @@
 // A worker answers with 200 whatever state it finds, so only the gateway can know that the state was closed, lost or
 // replaced under a call. Every reply of a session is therefore checked here before its client sees the head. A reply
 // that has begun cannot be taken back, and is cut short instead (see `Entry.cutRunning`).
-import type { Role } from '../sessions/desk.js';
+import type { Role } from '../sessions/intent.js';
 import { type Policy, type Session, verdict } from '../sessions/lifecycle.js';
 import { type Refusal, refusalFor } from '../sessions/refusals.js';
 

@@ -1,7 +1,7 @@
 // Connections to workers.
 import net from 'node:net';
 import type { Address } from './exchange.js';
-import { openPassage, SOCKET_OPTIONS } from './passage.js';
+import { openHostTunnel, SOCKET_OPTIONS } from './host-tunnel.js';
 
 const BACKLOG_WAIT_MS = 50;
 const CONNECT_TIMEOUT_MS = 120_000;
@@ -60,8 +60,8 @@ export function connect(
     done(result instanceof Error ? result : keepReadingAfterFailedWrite(result));
   };
   const cancel =
-    'port' in address && address.passage
-      ? openPassage(address, address.passage, connected, onread)
+    'port' in address && address.tunnel
+      ? openHostTunnel(address, address.tunnel, connected, onread)
       : dial(address, connected, onread);
   const timer = setTimeout(() => {
     cancel();

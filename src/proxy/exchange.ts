@@ -1,13 +1,13 @@
 // All that an engine offers the phases of a request. Engines move bytes, and know nothing of sessions.
 
 /** How to have the gateway at an address pass a connection on to one of its workers. */
-export interface Passage {
+export interface HostTunnel {
   readonly handshake: string;
   readonly tls: { readonly ca: string | undefined } | undefined;
 }
 
 export type Address =
-  { readonly path: string } | { readonly host: string; readonly port: number; readonly passage?: Passage };
+  { readonly path: string } | { readonly host: string; readonly port: number; readonly tunnel?: HostTunnel };
 
 export interface Upstream {
   /** Connections are shared only under one ID, never merely under one address. */

@@ -14,7 +14,7 @@ import { hasNoBody } from './fast/heads.js';
 import { type Client, endToEnd, fieldValue, headText, requestFields } from './fields.js';
 import type { GeneralEngine } from './general-engine.js';
 import { sendThrough } from './http-proxy-adapter.js';
-import { forNode, pairs, pullPieces, readPiece, replyHead, tunnel } from './streams.js';
+import { forNode, joinSockets, pairs, pullPieces, readPiece, replyHead } from './streams.js';
 
 const WEBSOCKET = ['Connection', 'Upgrade', 'Upgrade', 'websocket'];
 
@@ -374,7 +374,7 @@ export class GeneralExchange implements Exchange {
     this.#response.detachSocket(client);
     const fields = [...endToEnd(reply.rawHeaders, this.#stamp), ...this.#addedFields, ...WEBSOCKET];
     client.write(headText(`HTTP/1.1 101 ${reply.statusMessage}`, fields), 'latin1');
-    tunnel(
+    joinSockets(
       client,
       this.#workerSocket as Socket,
       () => this.#listener?.onClientData(),

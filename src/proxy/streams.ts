@@ -56,7 +56,7 @@ export function pullPieces(
 }
 
 /** Joins two sockets until one closes. What the other still has to send is sent first. */
-export function tunnel(client: Socket, worker: Socket, onClientData: () => void, onOver: () => void): void {
+export function joinSockets(client: Socket, worker: Socket, onClientData: () => void, onOver: () => void): void {
   const over = (other: Socket) => {
     linger(other.unpipe());
     onOver();

@@ -1,7 +1,7 @@
 // The app's own close, built from what the seed carried.
 import { RefusalError } from '../sessions/refusals.js';
 import type { Cookie } from './cookies.js';
-import type { Facts } from './facts.js';
+import type { RequestView } from './request-view.js';
 import type { Rules } from './rules.js';
 import type { CloseSpec } from './schema.js';
 import { fillHeaders, fillJson, fillText } from './templates.js';
@@ -16,10 +16,10 @@ export interface CloseRequest {
 }
 
 /** The values that the close needs, as one JSON text. `isSeed` allows holding the body for them. */
-export function carry(rules: Rules, facts: Facts, isSeed: boolean): string | undefined {
+export function carry(rules: Rules, view: RequestView, isSeed: boolean): string | undefined {
   if (rules.carries.length === 0) return undefined;
   const values: Record<string, unknown> = {};
-  for (const name of rules.carries) if (isSeed || !name.startsWith('json.')) values[name] = facts.lookup(name);
+  for (const name of rules.carries) if (isSeed || !name.startsWith('json.')) values[name] = view.lookup(name);
   const text = JSON.stringify(values);
   if (text.length <= MAX_CARRIED_BYTES) return text;
   throw new RefusalError(

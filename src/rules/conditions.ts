@@ -1,4 +1,4 @@
-import type { Facts } from './facts.js';
+import type { RequestView } from './request-view.js';
 import type { Condition, Test } from './schema.js';
 
 /** Values are compared as text, since a header cannot say whether it holds 1 or "1". */
@@ -19,12 +19,12 @@ export function allPass(tests: Record<string, Test> | undefined, lookup: (name: 
 }
 
 /** The body is tested last, so that it is held only when all else holds. */
-export function holds(condition: Condition, facts: Facts): boolean {
+export function holds(condition: Condition, view: RequestView): boolean {
   return (
-    (condition.websocket ?? facts.head.websocket) === facts.head.websocket &&
-    allPass(condition.header, (name) => facts.head.header(name.toLowerCase())) &&
-    allPass(condition.query, (name) => facts.query(name).at(-1)) &&
-    allPass(condition.json, (path) => facts.json()?.at(path)) &&
-    (condition.any?.some((each) => holds(each, facts)) ?? true)
+    (condition.websocket ?? view.head.websocket) === view.head.websocket &&
+    allPass(condition.header, (name) => view.head.header(name.toLowerCase())) &&
+    allPass(condition.query, (name) => view.query(name).at(-1)) &&
+    allPass(condition.json, (path) => view.json()?.at(path)) &&
+    (condition.any?.some((each) => holds(each, view)) ?? true)
   );
 }

@@ -2,15 +2,15 @@
 import { RefusalError } from '../sessions/refusals.js';
 import { allPass } from './conditions.js';
 import { type Cookie, replyCookies, requestCookie, unquote } from './cookies.js';
-import { type Facts, fromBytes, type Message } from './facts.js';
 import { idText, JsonText } from './json.js';
-import { isTooLong, type Reading } from './read-request.js';
+import { isTooLong, type RuleMatch } from './read-request.js';
+import { fromBytes, type Message, type RequestView } from './request-view.js';
 import type { Learner, Route, Rules } from './rules.js';
 import { decodeSignedCookie } from './signed.js';
 import { signedCandidates } from './sources.js';
 
 /** What has been found in one reply so far. */
-export class Findings {
+export class ReplyMatch {
   readonly ids: string[] = [];
   /** The reply named a session, if only the request's own. */
   named = false;
@@ -24,23 +24,23 @@ export class Findings {
   /** The start of a body that the route's `rerun.on_reply` describes. */
   failedRun: string | undefined = undefined;
   readonly #rules: Rules;
-  readonly #reading: Reading;
+  readonly #ruleMatch: RuleMatch;
   readonly #status: number;
 
-  constructor(rules: Rules, reading: Reading, status: number) {
+  constructor(rules: Rules, ruleMatch: RuleMatch, status: number) {
     this.#status = status;
     this.#rules = rules;
-    this.#reading = reading;
+    this.#ruleMatch = ruleMatch;
   }
 
-  readHead(reply: Message, facts: Facts, cookieName: string | undefined): void {
-    for (const learner of this.#reading.route.headLearners) {
+  readHead(reply: Message, view: RequestView, cookieName: string | undefined): void {
+    for (const learner of this.#ruleMatch.route.headLearners) {
       if (learner.header !== undefined) {
         for (const value of reply.header(learner.header)?.split('\n') ?? []) this.#add(learner, fromBytes(value));
         continue;
       }
       const header = reply.header('set-cookie');
-      if (header === undefined || this.#repeatsOwnCookie(header, facts)) continue;
+      if (header === undefined || this.#repeatsOwnCookie(header, view)) continue;
       const cookies = replyCookies(header);
       const cookie = cookies.findLast(({ name }) => name === (learner.cookie ?? cookieName));
       const field = learner.signed_cookie;
@@ -48,7 +48,7 @@ export class Findings {
         const id = idIn(cookie, field);
         // A cookie that came with the request is nothing new, even where something else named the session.
         const sent =
-          this.#reading.intent.role === 'seed' ? undefined : requestCookie(facts.head.header('cookie'), cookie.name);
+          this.#ruleMatch.intent.role === 'seed' ? undefined : requestCookie(view.head.header('cookie'), cookie.name);
         if (sent && idIn(sent, field) === id) continue;
         this.cookie = cookie;
         this.#add(learner, id);
@@ -58,7 +58,7 @@ export class Findings {
 
   /** Takes a whole body, or the data of one server-sent event. */
   readText(text: string, event?: string): void {
-    const { route } = this.#reading;
+    const { route } = this.#ruleMatch;
     let parsed: JsonText | undefined | null = null;
     const json = () => {
       if (parsed === null) parsed = JsonText.tryParse(text);
@@ -81,9 +81,9 @@ export class Findings {
   }
 
   /** The usual reply of a session signs the same payload anew, and need not be decoded. */
-  #repeatsOwnCookie(header: string, facts: Facts): boolean {
-    const own = facts.cookies?.[0];
-    if (!own || this.#reading.source?.spec.signed_cookie === undefined || header.includes('\n')) return false;
+  #repeatsOwnCookie(header: string, view: RequestView): boolean {
+    const own = view.cookies?.[0];
+    if (!own || this.#ruleMatch.source?.spec.signed_cookie === undefined || header.includes('\n')) return false;
     const payload = own.value.slice(own.value[0] === '"' ? 1 : 0, own.value.indexOf('.') + 1);
     const valueAt = own.name.length + 1;
     const at = header[valueAt] === '"' ? valueAt + 1 : valueAt;
@@ -94,7 +94,7 @@ export class Findings {
 
   /** The reply sets no cookie by the known name, or no name is known. */
   #otherCookies(learner: Learner, field: string, cookies: Cookie[], cookieName: string | undefined): void {
-    const { intent } = this.#reading;
+    const { intent } = this.#ruleMatch;
     const isSeed = intent.role === 'seed';
     if (!isSeed && (cookieName !== undefined || intent.id !== undefined)) return;
     const all = signedCandidates(cookies, field);
@@ -127,7 +127,7 @@ export class Findings {
       );
     }
     this.named = true;
-    if (id === this.#reading.intent.id || this.ids.includes(id)) return;
+    if (id === this.#ruleMatch.intent.id || this.ids.includes(id)) return;
     this.ids.push(id);
     this.firstSight ||= learner.first_sight !== undefined;
   }

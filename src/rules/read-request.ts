@@ -1,17 +1,18 @@
 // Request to intent.
-import type { Intent, Role } from '../sessions/desk.js';
+
 import { hashId, OWNER_HEADER, randomId } from '../sessions/ids.js';
+import type { Intent, Role } from '../sessions/intent.js';
 import { AMBIGUOUS_PATH, RefusalError, refusal } from '../sessions/refusals.js';
 import { carry } from './app-close.js';
 import { holds } from './conditions.js';
-import type { Facts } from './facts.js';
 import { NO_CAPTURES } from './paths.js';
+import type { RequestView } from './request-view.js';
 import type { Route, Rules } from './rules.js';
 import { isGrouped } from './schema.js';
 import { candidateIds, SeveralValues, type Source } from './sources.js';
 import { fillText } from './templates.js';
 
-export interface Reading {
+export interface RuleMatch {
   route: Route;
   /** Where the ID was found. */
   source: Source | undefined;
@@ -41,16 +42,16 @@ const ROLES: Record<Route['spec']['role'], Role> = {
 };
 
 /** The result counts only if `facts.wantsBody` is false afterwards. */
-export function readRequest(rules: Rules, facts: Facts, cookieName: string | undefined): Reading {
-  const decoded = facts.decodedTarget();
-  if (decoded === undefined) return read(rules, facts, cookieName);
+export function readRequest(rules: Rules, view: RequestView, cookieName: string | undefined): RuleMatch {
+  const decoded = view.decodedTarget();
+  if (decoded === undefined) return read(rules, view, cookieName);
   const readAs = (target: string) => {
-    facts.readAs(target);
-    return read(rules, facts, cookieName);
+    view.readAs(target);
+    return read(rules, view, cookieName);
   };
   // Servers differ on such a path, so whichever way of reading it finds a session counts.
   const other = readAs(decoded).intent.id;
-  const written = readAs(facts.head.target);
+  const written = readAs(view.head.target);
   const { intent } = written;
   if (other === undefined || other === intent.id) {
     return written.route === rules.fallback && other === intent.id ? readAs(decoded) : written;
@@ -63,83 +64,83 @@ export function readRequest(rules: Rules, facts: Facts, cookieName: string | und
   return written;
 }
 
-function read(rules: Rules, facts: Facts, cookieName: string | undefined): Reading {
+function read(rules: Rules, view: RequestView, cookieName: string | undefined): RuleMatch {
   const intent: Intent = {
     role: 'use',
     id: undefined,
     call: undefined,
-    worker: facts.head.header(OWNER_HEADER) || undefined,
+    worker: view.head.header(OWNER_HEADER) || undefined,
   };
-  const reading: Reading = { route: rules.fallback, source: undefined, intent };
+  const ruleMatch: RuleMatch = { route: rules.fallback, source: undefined, intent };
   try {
-    reading.route = matchRoute(rules, facts);
-    if (facts.wantsBody) return reading;
-    intent.role = ROLES[reading.route.spec.role];
-    findId(rules, reading, facts, cookieName);
-    if (!facts.wantsBody) describe(rules, reading, facts);
+    ruleMatch.route = matchRoute(rules, view);
+    if (view.wantsBody) return ruleMatch;
+    intent.role = ROLES[ruleMatch.route.spec.role];
+    findId(rules, ruleMatch, view, cookieName);
+    if (!view.wantsBody) describe(rules, ruleMatch, view);
   } catch (error) {
     if (error instanceof RefusalError) intent.refused = error.refusal;
     else if (error instanceof RangeError) intent.refused = TOO_INVOLVED;
     else throw error;
-    describeRefused(rules, reading, facts, cookieName);
+    describeRefused(rules, ruleMatch, view, cookieName);
   }
-  return reading;
+  return ruleMatch;
 }
 
 /** The reading broke off, and yet every session that the request may name has to learn of its refusal. */
-function describeRefused(rules: Rules, reading: Reading, facts: Facts, cookieName: string | undefined): void {
-  const { intent, route } = reading;
-  const { wantsBody } = facts;
+function describeRefused(rules: Rules, ruleMatch: RuleMatch, view: RequestView, cookieName: string | undefined): void {
+  const { intent, route } = ruleMatch;
+  const { wantsBody } = view;
   const ids = route.sources.flatMap((source) => {
     try {
-      return source.read(facts, cookieName) ?? [];
+      return source.read(view, cookieName) ?? [];
     } catch (error) {
       return error instanceof SeveralValues
         ? error.values.slice(0, 32).flatMap((value) => source.toId(value) ?? [])
         : [];
     }
   });
-  facts.wantsBody = wantsBody;
+  view.wantsBody = wantsBody;
   if (intent.id === undefined && ids.length > 0) intent.maybeIds = ids.filter((id) => !isTooLong(rules, id));
-  intent.call = callOf(rules, reading, facts);
+  intent.call = callOf(rules, ruleMatch, view);
 }
 
-function matchRoute(rules: Rules, facts: Facts): Route {
+function matchRoute(rules: Rules, view: RequestView): Route {
   let inPrefixes = NO_CAPTURES;
-  facts.path = facts.wholePath;
+  view.path = view.wholePath;
   for (const prefix of rules.prefixes) {
-    const match = prefix.exec(facts.path);
+    const match = prefix.exec(view.path);
     if (!match) continue;
-    facts.path = facts.path.slice(match[0].length) || '/';
+    view.path = view.path.slice(match[0].length) || '/';
     inPrefixes = { ...inPrefixes, ...match.groups };
   }
-  facts.captures = inPrefixes;
-  const { method } = facts.head;
+  view.captures = inPrefixes;
+  const { method } = view.head;
   for (const route of rules.routes) {
     for (const match of route.matches) {
       // Servers answer a HEAD with the code of their GET.
       const asGet = method === 'HEAD' && route.spec.role === 'use' && match.methods?.includes('GET');
-      const captures = match.methods && !match.methods.includes(method) && !asGet ? undefined : match.path(facts.path);
-      if (!captures || (route.spec.when && !holds(route.spec.when, facts))) continue;
-      if (captures !== NO_CAPTURES) facts.captures = { ...inPrefixes, ...captures };
+      const captures = match.methods && !match.methods.includes(method) && !asGet ? undefined : match.path(view.path);
+      if (!captures || (route.spec.when && !holds(route.spec.when, view))) continue;
+      if (captures !== NO_CAPTURES) view.captures = { ...inPrefixes, ...captures };
       return route;
     }
   }
   return rules.fallback;
 }
 
-function findId(rules: Rules, reading: Reading, facts: Facts, cookieName: string | undefined): void {
-  const { intent, route } = reading;
+function findId(rules: Rules, ruleMatch: RuleMatch, view: RequestView, cookieName: string | undefined): void {
+  const { intent, route } = ruleMatch;
   for (const source of route.sources) {
     const field = source.spec.signed_cookie;
     if (field !== undefined && cookieName === undefined) {
-      const ids = intent.id === undefined ? candidateIds(facts, source, field) : [];
+      const ids = intent.id === undefined ? candidateIds(view, source, field) : [];
       if (ids.length > 0) intent.maybeIds = ids;
       if (ids.length === 1 && source.spec.first_sight) Object.assign(intent, { id: ids[0], firstSight: true });
       continue;
     }
     if (intent.id !== undefined && source.spec.json !== undefined) continue;
-    const id = source.read(facts, cookieName);
+    const id = source.read(view, cookieName);
     if (id === undefined) continue;
     checkLength(rules, id, `session ID (${source.label})`);
     if (intent.id !== undefined) {
@@ -147,16 +148,16 @@ function findId(rules: Rules, reading: Reading, facts: Facts, cookieName: string
       return;
     }
     intent.id = id;
-    reading.source = source;
+    ruleMatch.source = source;
     if (source.spec.first_sight) intent.firstSight = true;
     // Only a seed's or close's body is held against the rest of the request.
     if (source.spec.json === undefined || (intent.role !== 'seed' && intent.role !== 'close')) return;
   }
 }
 
-function describe(rules: Rules, reading: Reading, facts: Facts): void {
-  const { route, intent } = reading;
-  const { head } = facts;
+function describe(rules: Rules, ruleMatch: RuleMatch, view: RequestView): void {
+  const { route, intent } = ruleMatch;
+  const { head } = view;
   const { spec } = route;
   if (spec.lasts) {
     intent.lastsAsStream = true;
@@ -164,21 +165,21 @@ function describe(rules: Rules, reading: Reading, facts: Facts): void {
     if (isNameless) intent.id = `stream:${randomId()}`;
   }
   if (spec.role === 'pinned') Object.assign(intent, { pinned: true, key: PINNED_KEY });
-  if (isGrouped(spec)) describeGroup(reading, facts);
-  else if (!intent.pinned && (spec.key !== undefined || spec.owns)) intent.key = keyOf(rules, route, facts);
+  if (isGrouped(spec)) describeGroup(ruleMatch, view);
+  else if (!intent.pinned && (spec.key !== undefined || spec.owns)) intent.key = keyOf(rules, route, view);
   if (spec.rerun) intent.reruns = true;
   if (intent.role === 'close') {
     intent.caller = hashId(head.header('authorization') ?? '');
     intent.takesParts = true;
-  } else if (intent.role === 'seed' || intent.firstSight) intent.carried = carry(rules, facts, intent.role === 'seed');
-  intent.call = callOf(rules, reading, facts);
+  } else if (intent.role === 'seed' || intent.firstSight) intent.carried = carry(rules, view, intent.role === 'seed');
+  intent.call = callOf(rules, ruleMatch, view);
 }
 
-function describeGroup({ route: { spec }, intent }: Reading, facts: Facts): void {
-  const fill = (template: string | undefined) => template && fillText(template, (name) => facts.lookup(name));
+function describeGroup({ route: { spec }, intent }: RuleMatch, view: RequestView): void {
+  const fill = (template: string | undefined) => template && fillText(template, (name) => view.lookup(name));
   const key = fill(spec.key);
   if (key === undefined) {
-    if (facts.wantsBody) return;
+    if (view.wantsBody) return;
     throw new RefusalError('bad_request', `The request lacks a value that its group's key needs: ${spec.key}`);
   }
   const member = fill(spec.member);
@@ -188,7 +189,7 @@ function describeGroup({ route: { spec }, intent }: Reading, facts: Facts): void
 }
 
 /** Set only for a request whose interruption or refusal loses its session. */
-function callOf(rules: Rules, { route, intent }: Reading, { head }: Facts): number | undefined {
+function callOf(rules: Rules, { route, intent }: RuleMatch, { head }: RequestView): number | undefined {
   if (intent.group) return 0;
   if (!rules.loseInterrupted || intent.role === 'seed' || intent.role === 'close') return undefined;
   const safe = route.spec.safe ?? (head.method === 'GET' || head.method === 'HEAD' || head.method === 'OPTIONS');
@@ -203,10 +204,10 @@ function callSignature(method: string, target: string, bodyBytes: number): numbe
   return hash >>> 2;
 }
 
-function keyOf(rules: Rules, { spec }: Route, facts: Facts): string | undefined {
+function keyOf(rules: Rules, { spec }: Route, view: RequestView): string | undefined {
   for (const choice of spec.owns ?? [spec.key ?? '']) {
-    if (typeof choice !== 'string' && !holds(choice.when, facts)) continue;
-    const key = fillText(typeof choice === 'string' ? choice : choice.key, (name) => facts.lookup(name));
+    if (typeof choice !== 'string' && !holds(choice.when, view)) continue;
+    const key = fillText(typeof choice === 'string' ? choice : choice.key, (name) => view.lookup(name));
     if (key === undefined) continue;
     checkLength(rules, key, 'key');
     return key;

@@ -2,10 +2,10 @@
 import { hashId } from '../sessions/ids.js';
 import { RefusalError } from '../sessions/refusals.js';
 import { type Cookie, requestCookie, requestCookies, unquote } from './cookies.js';
-import { type Facts, fromBytes } from './facts.js';
 import { idText, type JsonText } from './json.js';
 import { type Normalization, normalizeId } from './normalize.js';
 import { compilePath } from './paths.js';
+import { fromBytes, type RequestView } from './request-view.js';
 import type { RequestSource } from './schema.js';
 import { COOKIE_SALT, decodeSignedCookie, decodeToken, hasValidSignature, signingKey } from './signed.js';
 
@@ -13,7 +13,7 @@ export interface Source {
   readonly spec: RequestSource;
   /** Such as `header x-session-id`. */
   readonly label: string;
-  read(facts: Facts, cookieName: string | undefined): string | undefined;
+  read(view: RequestView, cookieName: string | undefined): string | undefined;
   toId(value: string | undefined): string | undefined;
 }
 
@@ -49,7 +49,7 @@ export function compileSource(
     const id = cut(value);
     return spec.hash && id !== undefined ? hashId(id) : id;
   };
-  return { spec, label, toId, read: (facts, cookieName) => toId(read(facts, cookieName)) };
+  return { spec, label, toId, read: (view, cookieName) => toId(read(view, cookieName)) };
 }
 
 function reader(spec: RequestSource, secret: string | undefined): [string, Source['read']] {
@@ -57,20 +57,20 @@ function reader(spec: RequestSource, secret: string | undefined): [string, Sourc
   if (header !== undefined) {
     // WSGI and CGI servers read an underscore as a hyphen.
     const alike = header.includes('-') ? header.replaceAll('-', '_') : header.replaceAll('_', '-');
-    return [`header ${header}`, (facts) => headerValue(facts, header) ?? headerValue(facts, alike)];
+    return [`header ${header}`, (view) => headerValue(view, header) ?? headerValue(view, alike)];
   }
-  if (query !== undefined) return [`query ${query}`, (facts) => theOne(facts.query(query), `query parameter ${query}`)];
+  if (query !== undefined) return [`query ${query}`, (view) => theOne(view.query(query), `query parameter ${query}`)];
   if (path !== undefined) {
     const match = compilePath(path);
-    return [`path ${path}`, (facts) => facts.capture('id', match(facts.path) ?? {})];
+    return [`path ${path}`, (view) => view.capture('id', match(view.path) ?? {})];
   }
-  if (cookie !== undefined) return [`cookie ${cookie}`, (facts) => cookieValue(facts, cookie)];
+  if (cookie !== undefined) return [`cookie ${cookie}`, (view) => cookieValue(view, cookie)];
   if (field !== undefined) {
     const key = secret === undefined ? undefined : signingKey(secret, COOKIE_SALT);
     return [
       `signed cookie, field ${field}`,
-      (facts, name) => {
-        const value = name === undefined ? undefined : cookieValue(facts, name);
+      (view, name) => {
+        const value = name === undefined ? undefined : cookieValue(view, name);
         // A client that ignores expiry sends back the value with which Starlette deletes its cookie.
         if (!value || value === 'null') return undefined;
         return signedField(value, decodeSignedCookie(value), field, key, `cookie ${name}`);
@@ -81,13 +81,13 @@ function reader(spec: RequestSource, secret: string | undefined): [string, Sourc
     const key = secret === undefined ? undefined : signingKey(secret, token.salt);
     return [
       `token in ${token.header}, field ${token.field}`,
-      (facts) => {
-        const value = headerValue(facts, token.header);
+      (view) => {
+        const value = headerValue(view, token.header);
         return value ? signedField(value, decodeToken(value), token.field, key, `token in ${token.header}`) : undefined;
       },
     ];
   }
-  return [`JSON field ${json}`, (facts) => idText(facts.json()?.at(json))];
+  return [`JSON field ${json}`, (view) => idText(view.json()?.at(json))];
 }
 
 /** While the session cookie's name is unknown: every signed cookie that has the field. */
@@ -98,21 +98,21 @@ export function signedCandidates(cookies: Cookie[], field: string): { cookie: Co
   });
 }
 
-export function candidateIds(facts: Facts, source: Source, field: string): string[] {
-  const candidates = signedCandidates(requestCookies(facts.head.header('cookie')), field).slice(0, 32);
-  facts.cookies = candidates.map(({ cookie }) => cookie);
+export function candidateIds(view: RequestView, source: Source, field: string): string[] {
+  const candidates = signedCandidates(requestCookies(view.head.header('cookie')), field).slice(0, 32);
+  view.cookies = candidates.map(({ cookie }) => cookie);
   return candidates.flatMap(({ id }) => source.toId(id) ?? []);
 }
 
-function cookieValue(facts: Facts, name: string): string | undefined {
-  const cookie = requestCookie(facts.head.header('cookie'), name);
+function cookieValue(view: RequestView, name: string): string | undefined {
+  const cookie = requestCookie(view.head.header('cookie'), name);
   if (!cookie) return undefined;
-  facts.cookies = [cookie];
+  view.cookies = [cookie];
   return fromBytes(unquote(cookie.value));
 }
 
-function headerValue(facts: Facts, name: string): string | undefined {
-  const value = facts.head.header(name);
+function headerValue(view: RequestView, name: string): string | undefined {
+  const value = view.head.header(name);
   if (value === undefined) return undefined;
   return fromBytes(value.includes('\n') ? (theOne(value.split('\n'), `header ${name}`) ?? '') : value);
 }

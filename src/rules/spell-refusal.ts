@@ -2,9 +2,9 @@
 import { ERROR_HEADER, hashId, shortHash } from '../sessions/ids.js';
 import { type FailureKind, REFUSALS, type Refusal } from '../sessions/refusals.js';
 import { type Cookie, cookiePaths, requestCookie } from './cookies.js';
-import type { Facts } from './facts.js';
 import { scanJson } from './json-scan.js';
-import type { Reading } from './read-request.js';
+import type { RuleMatch } from './read-request.js';
+import type { RequestView } from './request-view.js';
 import { type Route, type Rules, spellingIn } from './rules.js';
 import type { Spelling } from './schema.js';
 import { fillHeaders, fillJson } from './templates.js';
@@ -37,8 +37,8 @@ function spellingOf(rules: Rules, { spec }: Route, kind: FailureKind): Spelling 
 /** The result is better for a second try if `facts.wantsBody` is true afterwards. */
 export function spellRefusal(
   rules: Rules,
-  { route, intent }: Reading,
-  facts: Facts,
+  { route, intent }: RuleMatch,
+  view: RequestView,
   { kind, message, worker, hasRun }: Refusal,
   cookieName: string | undefined,
 ): Answer {
@@ -55,8 +55,8 @@ export function spellRefusal(
     worker_id: worker?.id,
   };
   const lookup = (name: string) => {
-    if (name.startsWith('json.')) return ifReadable(() => writable(facts.lookup(name)));
-    return Object.hasOwn(own, name) ? own[name] : facts.lookup(name);
+    if (name.startsWith('json.')) return ifReadable(() => writable(view.lookup(name)));
+    return Object.hasOwn(own, name) ? own[name] : view.lookup(name);
   };
   const json =
     spelling?.json === undefined
@@ -64,9 +64,9 @@ export function spellRefusal(
       : fillJson(spelling.json, lookup);
   const fields = fillHeaders(spelling?.headers, lookup);
   if (!fields.includes('content-type')) fields.push('content-type', 'application/json');
-  fields.push(ERROR_HEADER, kind, 'cache-control', 'no-store', ...cookieFields(rules, facts, kind, cookieName));
+  fields.push(ERROR_HEADER, kind, 'cache-control', 'no-store', ...cookieFields(rules, view, kind, cookieName));
   if (status === 503 && !fields.includes('retry-after')) fields.push('retry-after', '1');
-  const request = spelling?.echo ? ifReadable(() => facts.json())?.text : undefined;
+  const request = spelling?.echo ? ifReadable(() => view.json())?.text : undefined;
   const body = mergedText(request, json);
   return { status: spelling?.status ?? status, fields, body };
 }
@@ -110,15 +110,15 @@ export function repeatCookies(cookies: Cookie[]): string[] {
   return cookies.flatMap(({ name, value }) => ['set-cookie', `${name}=${value}; path=/; httponly`]);
 }
 
-function cookieFields(rules: Rules, facts: Facts, kind: FailureKind, cookieName: string | undefined): string[] {
+function cookieFields(rules: Rules, view: RequestView, kind: FailureKind, cookieName: string | undefined): string[] {
   const mode = rules.spec.refusal_cookie;
-  const named = cookieName === undefined ? undefined : requestCookie(facts.head.header('cookie'), cookieName);
-  const cookies = facts.cookies ?? (named ? [named] : []);
+  const named = cookieName === undefined ? undefined : requestCookie(view.head.header('cookie'), cookieName);
+  const cookies = view.cookies ?? (named ? [named] : []);
   if (mode === 'repeat') return repeatCookies(cookies);
   if (mode !== 'clear' || !USELESS_COOKIE.includes(kind)) return [];
   return cookies.flatMap(({ name }) => {
     const secure = /^__(Host|Secure)-/.test(name) ? '; secure' : '';
     const over = `max-age=0; expires=Thu, 01 Jan 1970 00:00:00 GMT${secure}`;
-    return cookiePaths(facts.head.target).flatMap((path) => ['set-cookie', `${name}=; path=${path}; ${over}`]);
+    return cookiePaths(view.head.target).flatMap((path) => ['set-cookie', `${name}=; path=${path}; ${over}`]);
   });
 }

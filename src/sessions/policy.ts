@@ -1,6 +1,6 @@
 import type { Policy } from './lifecycle.js';
 
-export interface LedgerPolicy extends Policy {
+export interface RegistryPolicy extends Policy {
   readonly serialize: boolean;
   readonly lockTimeoutMs: number;
   readonly queueTimeoutMs: number;

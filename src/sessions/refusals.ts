@@ -1,5 +1,5 @@
 import type { Cause, Session } from './lifecycle.js';
-import type { LedgerPolicy } from './policy.js';
+import type { RegistryPolicy } from './policy.js';
 
 export const REFUSALS = {
   bad_request: { status: 400, retryable: false },
@@ -97,7 +97,7 @@ export function refusalFor(kind: FailureKind, session: Session | undefined): Ref
 }
 
 /** Why a seed that finds no room cannot wait for it, behind `queued` others. */
-export function queueRefusal(policy: LedgerPolicy, queued: number, cannotWait: boolean): Refusal | undefined {
+export function queueRefusal(policy: RegistryPolicy, queued: number, cannotWait: boolean): Refusal | undefined {
   let full: string | undefined;
   if (policy.queueTimeoutMs === 0) full = 'sessions.queue_timeout is 0';
   else if (queued >= policy.queueLimit) full = 'the queue is full (sessions.queue_limit)';

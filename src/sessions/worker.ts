@@ -4,7 +4,7 @@ export interface TcpAddress {
   readonly host: string;
   readonly port: number;
   /** Set for a worker on another host, whose gateway is at this address. */
-  readonly passage?: { readonly handshake: string; readonly tls: { readonly ca: string | undefined } | undefined };
+  readonly tunnel?: { readonly handshake: string; readonly tls: { readonly ca: string | undefined } | undefined };
 }
 
 export type Address = { readonly path: string } | TcpAddress;

@@ -1,5 +1,5 @@
 // Tells whether the package on disk is still the one that this process loaded. The version number cannot: a build from
-// git keeps it. Fronts and the warden are started from disk, and only the same code is sure to speak the same messages.
+// git keeps it. Fronts and the watchdog are started from disk, and only the same code is sure to speak the same messages.
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import { join } from 'node:path';

@@ -1,16 +1,16 @@
 import fs from 'node:fs';
 import { join } from 'node:path';
 import { type FSWatcher, watch } from 'chokidar';
+import type { AttachedSettings, PoolSettings } from '../config/pool-settings.js';
 import { isWorkerId } from '../sessions/ids.js';
-import type { AttachedSettings, PoolSettings } from '../sessions/pool-settings.js';
 import { nowMs } from '../system/clock.js';
 import { messageOf } from '../system/log.js';
 import { until } from '../system/wait.js';
 import { HealthWatch } from './health.js';
 import type { Pool, PoolContext } from './pool.js';
 import { probe } from './probe.js';
-import { Member } from './roster.js';
 import { isShortage, reportFailure } from './shortage.js';
+import { PoolWorker } from './worker-registry.js';
 
 const SCAN_MS = 250;
 
@@ -33,17 +33,17 @@ export class AttachedPool implements Pool {
     this.#health = new HealthWatch(
       context,
       () => this.#settings,
-      (member) => this.#gone(member),
+      (worker) => this.#gone(worker),
     );
-    context.roster.examine = async (member) => {
-      if ((await probe(member.address, this.#settings.healthPath, 500)).refused) this.#gone(member);
+    context.registry.examine = async (worker) => {
+      if ((await probe(worker.address, this.#settings.healthPath, 500)).refused) this.#gone(worker);
     };
   }
 
   adopt(): void {}
 
   async start(): Promise<void> {
-    const { roster, log } = this.#context;
+    const { registry, log } = this.#context;
     const { socketDir, startTimeoutMs } = this.#settings;
     this.#timer = setInterval(() => this.#scan(), SCAN_MS);
     const ignored = (path: string) => path.startsWith(`${socketDir}/`) && !path.endsWith('.sock');
@@ -52,7 +52,7 @@ export class AttachedPool implements Pool {
       .on('all', () => this.#scan())
       .on('error', (error) => log.debug({}, `cannot watch: ${messageOf(error)}`));
     this.#scan();
-    const over = () => this.#stopped || this.#contradiction !== undefined || roster.ready;
+    const over = () => this.#stopped || this.#contradiction !== undefined || registry.ready;
     if (!(await until(over, 1000))) log.warn({}, `waiting for a worker's socket in ${socketDir}`);
     if (!(await until(over, startTimeoutMs))) {
       throw new Error(
@@ -68,14 +68,14 @@ export class AttachedPool implements Pool {
   }
 
   /** For an owner that a file names and no scan has met yet. */
-  discover(id: string): Member | undefined {
-    const known = this.#context.roster.get(id);
+  discover(id: string): PoolWorker | undefined {
+    const known = this.#context.registry.get(id);
     if (known || !isWorkerId(id) || this.#dead.has(id) || !fs.existsSync(this.#socketOf(id))) return known;
     return this.#enrol(id);
   }
 
-  drain(member: Member): void {
-    this.#context.roster.setState(member, 'draining');
+  drain(worker: PoolWorker): void {
+    this.#context.registry.setState(worker, 'draining');
   }
 
   async stop(): Promise<void> {
@@ -85,7 +85,7 @@ export class AttachedPool implements Pool {
   }
 
   #scan(): void {
-    const { roster } = this.#context;
+    const { registry } = this.#context;
     const { socketDir } = this.#settings;
     let ids: string[];
     try {
@@ -98,14 +98,14 @@ export class AttachedPool implements Pool {
       if (isShortage(error)) reportFailure(this.#context.onTrouble, `list ${socketDir}`, error);
       return;
     }
-    for (const member of roster.all()) if (!ids.includes(member.id)) this.#gone(member);
+    for (const worker of registry.all()) if (!ids.includes(worker.id)) this.#gone(worker);
     for (const id of this.#dead) if (!ids.includes(id)) this.#dead.delete(id);
-    for (const id of ids) if (!roster.get(id) && !this.#probing.has(id)) void this.#look(id);
+    for (const id of ids) if (!registry.get(id) && !this.#probing.has(id)) void this.#look(id);
     this.#health.tick(nowMs());
   }
 
   async #look(id: string): Promise<void> {
-    const { roster, log, onFirstReply } = this.#context;
+    const { registry, log, onFirstReply } = this.#context;
     this.#probing.add(id);
     const { problem, setCookie } = await probe(
       { path: this.#socketOf(id) },
@@ -113,7 +113,7 @@ export class AttachedPool implements Pool {
       this.#settings.probeIntervalMs,
     );
     this.#probing.delete(id);
-    if (problem !== undefined || this.#stopped || roster.get(id)) return;
+    if (problem !== undefined || this.#stopped || registry.get(id)) return;
     try {
       onFirstReply(setCookie);
       this.#dead.delete(id);
@@ -124,20 +124,20 @@ export class AttachedPool implements Pool {
     }
   }
 
-  #enrol(id: string): Member {
-    const member = new Member(id, `worker-${id.slice(0, 8)}`, { path: this.#socketOf(id) });
-    member.state = 'ready';
-    this.#context.log.info({ worker: member.name, worker_id: id }, 'attached');
-    this.#context.roster.add(member);
-    return member;
+  #enrol(id: string): PoolWorker {
+    const worker = new PoolWorker(id, `worker-${id.slice(0, 8)}`, { path: this.#socketOf(id) });
+    worker.state = 'ready';
+    this.#context.log.info({ worker: worker.name, worker_id: id }, 'attached');
+    this.#context.registry.add(worker);
+    return worker;
   }
 
-  #gone(member: Member): void {
-    const { roster, log } = this.#context;
-    if (!roster.has(member)) return;
-    this.#dead.add(member.id);
-    log.warn({ worker: member.name, worker_id: member.id }, 'is gone, and its sessions are lost');
-    roster.remove(member);
+  #gone(worker: PoolWorker): void {
+    const { registry, log } = this.#context;
+    if (!registry.has(worker)) return;
+    this.#dead.add(worker.id);
+    log.warn({ worker: worker.name, worker_id: worker.id }, 'is gone, and its sessions are lost');
+    registry.remove(worker);
   }
 
   #socketOf(id: string): string {

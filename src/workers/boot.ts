@@ -1,5 +1,5 @@
 // Waits until a started worker gives a good probe, and one process alone answers for it.
-import type { StartedSettings } from '../sessions/pool-settings.js';
+import type { StartedSettings } from '../config/pool-settings.js';
 import { nowMs } from '../system/clock.js';
 import { messageOf } from '../system/log.js';
 import { sleep } from '../system/wait.js';

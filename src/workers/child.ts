@@ -1,10 +1,10 @@
 import type { Launch } from './launch.js';
 import type { WorkerRecord } from './records.js';
-import { Member } from './roster.js';
 import { SocketPin } from './socket-pin.js';
+import { PoolWorker } from './worker-registry.js';
 
 /** A worker that a gateway started, this one or an earlier one. */
-export class Child extends Member {
+export class Child extends PoolWorker {
   readonly launch: Launch;
   readonly pin: SocketPin | undefined;
   /** The worker that took its place under the same master. */

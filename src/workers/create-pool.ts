@@ -1,4 +1,4 @@
-import type { PoolSettings } from '../sessions/pool-settings.js';
+import type { PoolSettings } from '../config/pool-settings.js';
 import { AttachedPool } from './attached-pool.js';
 import { ListedPool } from './listed-pool.js';
 import type { Pool, PoolContext } from './pool.js';

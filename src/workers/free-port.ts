@@ -1,4 +1,4 @@
-import type { PortRange } from '../sessions/pool-settings.js';
+import type { PortRange } from '../config/pool-settings.js';
 import { codeOf } from '../system/log.js';
 import { tryPort } from '../system/ports.js';
 

@@ -1,27 +1,27 @@
-import type { HealthSettings } from '../sessions/pool-settings.js';
+import type { HealthSettings } from '../config/pool-settings.js';
 import type { Log } from '../system/log.js';
 import type { ReportTrouble } from '../system/troubles.js';
 import type { PoolContext } from './pool.js';
 import { probe } from './probe.js';
-import type { Member, Roster } from './roster.js';
 import { reportFailure } from './shortage.js';
+import type { PoolWorker, WorkerRegistry } from './worker-registry.js';
 
 /** Health is not life: failing probes only keeps new sessions away from a worker. */
 export class HealthWatch {
-  readonly #roster: Roster;
+  readonly #registry: WorkerRegistry;
   readonly #settings: () => HealthSettings;
   readonly #log: Log;
   readonly #onTrouble: ReportTrouble;
-  readonly #onRefused: (member: Member) => void;
-  readonly #lastProbeMs = new WeakMap<Member, number>();
-  readonly #probing = new WeakSet<Member>();
+  readonly #onRefused: (worker: PoolWorker) => void;
+  readonly #lastProbeMs = new WeakMap<PoolWorker, number>();
+  readonly #probing = new WeakSet<PoolWorker>();
 
   constructor(
-    { roster, log, onTrouble }: PoolContext,
+    { registry, log, onTrouble }: PoolContext,
     settings: () => HealthSettings,
-    onRefused: (member: Member) => void = () => {},
+    onRefused: (worker: PoolWorker) => void = () => {},
   ) {
-    this.#roster = roster;
+    this.#registry = registry;
     this.#settings = settings;
     this.#log = log;
     this.#onTrouble = onTrouble;
@@ -29,34 +29,34 @@ export class HealthWatch {
   }
 
   tick(nowMs: number): void {
-    for (const member of this.#roster.all()) {
-      if (member.state === 'starting' || member.state === 'stopping' || this.#probing.has(member)) continue;
-      if (nowMs - (this.#lastProbeMs.get(member) ?? member.stateSinceMs) < this.#settings().probeIntervalMs) continue;
-      this.#lastProbeMs.set(member, nowMs);
-      void this.#check(member);
+    for (const worker of this.#registry.all()) {
+      if (worker.state === 'starting' || worker.state === 'stopping' || this.#probing.has(worker)) continue;
+      if (nowMs - (this.#lastProbeMs.get(worker) ?? worker.stateSinceMs) < this.#settings().probeIntervalMs) continue;
+      this.#lastProbeMs.set(worker, nowMs);
+      void this.#check(worker);
     }
   }
 
-  async #check(member: Member): Promise<void> {
+  async #check(worker: PoolWorker): Promise<void> {
     const { healthPath, probeIntervalMs, probeFailures } = this.#settings();
-    this.#probing.add(member);
-    const { problem, refused, shortage } = await probe(member.address, healthPath, probeIntervalMs);
-    this.#probing.delete(member);
+    this.#probing.add(worker);
+    const { problem, refused, shortage } = await probe(worker.address, healthPath, probeIntervalMs);
+    this.#probing.delete(worker);
     if (shortage) {
-      reportFailure(this.#onTrouble, `probe ${member.name}`, shortage);
+      reportFailure(this.#onTrouble, `probe ${worker.name}`, shortage);
       // Due again at once, so that the trouble is reported for as long as it lasts.
-      this.#lastProbeMs.set(member, 0);
+      this.#lastProbeMs.set(worker, 0);
       return;
     }
-    member.failures = problem === undefined ? 0 : member.failures + 1;
-    if (refused) this.#onRefused(member);
-    if (!this.#roster.has(member)) return;
-    if (member.state === 'unhealthy' && problem === undefined) {
-      this.#roster.setState(member, 'ready');
-      this.#log.info({ worker: member.name }, 'healthy again');
-    } else if (member.state === 'ready' && member.failures >= probeFailures) {
-      this.#roster.setState(member, 'unhealthy');
-      this.#log.warn({ worker: member.name }, `unhealthy (${problem}): it keeps its sessions, and gets no new ones`);
+    worker.failures = problem === undefined ? 0 : worker.failures + 1;
+    if (refused) this.#onRefused(worker);
+    if (!this.#registry.has(worker)) return;
+    if (worker.state === 'unhealthy' && problem === undefined) {
+      this.#registry.setState(worker, 'ready');
+      this.#log.info({ worker: worker.name }, 'healthy again');
+    } else if (worker.state === 'ready' && worker.failures >= probeFailures) {
+      this.#registry.setState(worker, 'unhealthy');
+      this.#log.warn({ worker: worker.name }, `unhealthy (${problem}): it keeps its sessions, and gets no new ones`);
     }
   }
 }

@@ -4,8 +4,8 @@ import { messageOf } from '../system/log.js';
 import { Answerer, type Change } from './answerer.js';
 import { type Finding, findAnswerer } from './find-answerer.js';
 import type { PoolContext } from './pool.js';
-import type { Member } from './roster.js';
 import { isShortage, reportFailure } from './shortage.js';
+import type { PoolWorker } from './worker-registry.js';
 
 export type Identified = Exclude<Finding, { kind: 'one' }> | { readonly kind: 'one'; readonly answerer: Answerer };
 
@@ -14,7 +14,7 @@ export const CHANGES: Record<Change, string> = {
   rival: 'a second process has begun to answer at its address',
 };
 
-export function lostSessions({ load }: Member): string {
+export function lostSessions({ load }: PoolWorker): string {
   const open = load.lostByExit(nowMs());
   return open > 0 ? `; its ${open} open session${open > 1 ? 's are' : ' is'} lost` : '';
 }
@@ -31,7 +31,7 @@ export class Identification {
 
   /** Never throws. The caller must close the answerer that it is given. */
   async find(
-    { name, address }: Pick<Member, 'name' | 'address'>,
+    { name, address }: Pick<PoolWorker, 'name' | 'address'>,
     timeoutMs: number,
     leader?: number,
   ): Promise<Identified> {

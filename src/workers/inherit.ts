@@ -6,8 +6,8 @@ import { sleep } from '../system/wait.js';
 import type { Answerer, Change } from './answerer.js';
 import type { Identification } from './identification.js';
 import { allPids, openFiles, startedAtMs, statOf } from './proc.js';
-import type { Member } from './roster.js';
 import { listenersAt } from './socket-tables.js';
+import type { PoolWorker } from './worker-registry.js';
 
 /** How far a process's start and a file's time can be trusted against each other. */
 const CLOCK_SLACK_MS = 40;
@@ -22,7 +22,7 @@ interface Verdicts {
 
 /** Resolves once requests may be sent, which for a busy worker can be before the verdict. */
 export async function inherit(
-  member: Member,
+  worker: PoolWorker,
   recordedAtMs: number,
   identification: Identification,
   isWanted: () => boolean,
@@ -33,13 +33,13 @@ export async function inherit(
   // Without a master nothing can have replaced it, and then a clock that was set meanwhile does no harm.
   const isOriginal = ({ record }: Answerer) => !record.master || !isYounger(record.process);
   const decide = async (): Promise<boolean> => {
-    const found = await identification.find(member, WAIT_MS, member.pid);
+    const found = await identification.find(worker, WAIT_MS, worker.pid);
     const answerer = found.kind === 'one' ? found.answerer : undefined;
     try {
       if (!isWanted()) answerer?.close();
       else if (found.kind === 'several') lose('rival');
       else if (found.kind === 'hidden' || (answerer && isOriginal(answerer))) await keep(answerer);
-      else if (answerer || holdersOfSocket(member).some((pid) => isYounger(statOf(pid)))) {
+      else if (answerer || holdersOfSocket(worker).some((pid) => isYounger(statOf(pid)))) {
         answerer?.close();
         lose('exited');
       } else return false;
@@ -57,7 +57,7 @@ export async function inherit(
   })();
 }
 
-function holdersOfSocket({ address }: Member): number[] {
+function holdersOfSocket({ address }: PoolWorker): number[] {
   const listeners = listenersAt(address);
   return allPids().filter((pid) => {
     const files = openFiles(pid);

@@ -1,5 +1,5 @@
 import { spawn } from 'node:child_process';
-import type { StartedSettings } from '../sessions/pool-settings.js';
+import type { StartedSettings } from '../config/pool-settings.js';
 import type { Address } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
 import { identify, isRunning, type ProcessIdentity } from '../system/process-identity.js';
@@ -47,11 +47,11 @@ export class Launch {
   }
 
   openOutput(): Output {
-    const { runtimeDir, log, roster } = this.#context;
+    const { runtimeDir, log, registry } = this.#context;
     const sink = {
       line: (text: string) => log.info({ worker: this.#name, output: true }, text),
       dropped: (bytes: number) => {
-        roster.droppedOutputBytes += bytes;
+        registry.droppedOutputBytes += bytes;
       },
     };
     this.output ??= new Output(runtimeDir, this.id, sink, this.pid);

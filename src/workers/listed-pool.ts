@@ -1,7 +1,7 @@
 import net from 'node:net';
+import type { ListedSettings, PoolSettings } from '../config/pool-settings.js';
 import { randomId } from '../sessions/ids.js';
 import { isDrained } from '../sessions/placement.js';
-import type { ListedSettings, PoolSettings } from '../sessions/pool-settings.js';
 import { type Address, formatAddress } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
 import { messageOf } from '../system/log.js';
@@ -15,8 +15,8 @@ import { inherit } from './inherit.js';
 import type { Pool, PoolContext } from './pool.js';
 import { isBlockedByIdleConnection, isRefusal, probe } from './probe.js';
 import { RecordWriter, readRecords, recordedAtMs, type WorkerRecord } from './records.js';
-import { Member } from './roster.js';
 import { isShortage, reportFailure } from './shortage.js';
+import { PoolWorker } from './worker-registry.js';
 
 const TICK_MS = 100;
 /** How long the gateway waits at its start for the other addresses, once one answers. */
@@ -33,10 +33,10 @@ interface Place {
   listed: boolean;
   probing: boolean;
   problem?: string;
-  member?: Member;
+  worker?: PoolWorker;
   record?: WorkerRecord;
-  /** Stands in the roster for the child that a master is starting, so that new sessions wait for it. */
-  expected?: Member;
+  /** Stands in the worker registry for the child that a master is starting, so that new sessions wait for it. */
+  expected?: PoolWorker;
   /** Since when several processes have answered here. */
   crowdedSinceMs?: number;
   /** For how long they had done so at the last look. */
@@ -67,15 +67,15 @@ export class ListedPool implements Pool {
   constructor(settings: ListedSettings, context: PoolContext) {
     this.#settings = settings;
     this.#context = context;
-    const placeOf = (member: Member) => this.#places.get(formatAddress(member.address));
-    const refused = (member: Member) => this.#gone(placeOf(member), member, 'no longer listens');
+    const placeOf = (worker: PoolWorker) => this.#places.get(formatAddress(worker.address));
+    const refused = (worker: PoolWorker) => this.#gone(placeOf(worker), worker, 'no longer listens');
     this.#health = new HealthWatch(context, () => this.#settings, refused);
     this.#identification = new Identification(context);
     this.#records = new RecordWriter(context.runtimeDir, context.onTrouble);
-    context.roster.onAnswererChanged = (member, change) => this.#answererChanged(placeOf(member), member, change);
-    context.roster.examine = async (member) => {
-      if ((await probe(member.address, this.#settings.healthPath, 500)).refused) refused(member);
-      else this.#compare(placeOf(member));
+    context.registry.onAnswererChanged = (worker, change) => this.#answererChanged(placeOf(worker), worker, change);
+    context.registry.examine = async (worker) => {
+      if ((await probe(worker.address, this.#settings.healthPath, 500)).refused) refused(worker);
+      else this.#compare(placeOf(worker));
     };
     this.configure(settings);
   }
@@ -84,7 +84,7 @@ export class ListedPool implements Pool {
     for (const record of readRecords(this.#context.runtimeDir)) {
       if (record.fingerprint === undefined) continue;
       const place = this.#places.get(formatAddress(record.address));
-      if (!place || place.member || record.fingerprint === null || record.fingerprint !== fingerprint(place.address)) {
+      if (!place || place.worker || record.fingerprint === null || record.fingerprint !== fingerprint(place.address)) {
         this.#records.remove(record);
         continue;
       }
@@ -92,7 +92,7 @@ export class ListedPool implements Pool {
       this.#records.adopt(record);
       this.#enrol(place, record, record.answerer ? new Answerer(record.answerer) : undefined);
     }
-    this.#context.roster.checkAnswerers();
+    this.#context.registry.checkAnswerers();
   }
 
   restoreFiles(): void {
@@ -101,20 +101,20 @@ export class ListedPool implements Pool {
   }
 
   async start(): Promise<void> {
-    const { roster } = this.#context;
+    const { registry } = this.#context;
     this.#timer = setInterval(() => this.#tick(), TICK_MS);
     this.#tick();
     await Promise.all([...this.#places.values()].map((place) => this.#inherit(place)));
     const over = () => this.#stopped || this.#contradiction !== undefined;
-    const absent = () => [...this.#places.values()].filter(({ member }) => !member);
+    const absent = () => [...this.#places.values()].filter(({ worker }) => !worker);
     const describe = () =>
       absent()
         .map(({ address, problem }) => `${formatAddress(address)} (${problem ?? 'no reply'})`)
         .join(', ');
-    if (!(await until(() => over() || roster.ready, 1000)))
+    if (!(await until(() => over() || registry.ready, 1000)))
       this.#context.log.warn({}, `waiting for a worker: ${describe()}`);
     const allRefused = () => [...this.#places.values()].every(isRefused);
-    if (!(await until(() => over() || roster.ready || allRefused(), this.#settings.startTimeoutMs))) {
+    if (!(await until(() => over() || registry.ready || allRefused(), this.#settings.startTimeoutMs))) {
       throw new Error(`no worker was ready within workers.start_timeout: ${describe()}`);
     }
     if (allRefused()) throw new Error(`no worker can be used: ${describe()}`);
@@ -133,39 +133,39 @@ export class ListedPool implements Pool {
         this.#places.set(key, { name: `worker-${++this.#named}`, address, listed: true, probing: false });
     }
     for (const [key, place] of this.#places) {
-      if (place.member && place.listed !== listed.has(key)) {
-        this.#context.roster.setState(place.member, listed.has(key) ? 'ready' : 'draining');
+      if (place.worker && place.listed !== listed.has(key)) {
+        this.#context.registry.setState(place.worker, listed.has(key) ? 'ready' : 'draining');
       }
       place.listed = listed.has(key);
     }
   }
 
-  drain(member: Member): void {
-    this.#context.roster.setState(member, 'draining');
+  drain(worker: PoolWorker): void {
+    this.#context.registry.setState(worker, 'draining');
   }
 
   async stop(): Promise<void> {
     this.#stopped = true;
     clearInterval(this.#timer);
-    for (const { sentinel, member } of this.#places.values()) {
+    for (const { sentinel, worker } of this.#places.values()) {
       sentinel?.destroy();
-      member?.answerer?.close();
+      worker?.answerer?.close();
     }
   }
 
   #tick(): void {
     const now = nowMs();
-    this.#context.roster.checkAnswerers();
+    this.#context.registry.checkAnswerers();
     this.#health.tick(now);
     for (const [key, place] of this.#places) {
-      const { member } = place;
-      if (!member) {
+      const { worker } = place;
+      if (!worker) {
         if (!place.listed || now - (place.expected?.stateSinceMs ?? now) > SUCCESSOR_WAIT_MS) this.#expectNone(place);
         if (!place.listed) this.#places.delete(key);
         else if (!place.probing) void this.#look(place);
-      } else if (!place.listed && isDrained(member.load, now, this.#context.policy().closeRetryWindowMs)) {
-        this.#gone(place, member, 'is drained, and no longer listed');
-      } else if (!place.sentinel) this.#watch(place, member);
+      } else if (!place.listed && isDrained(worker.load, now, this.#context.policy().closeRetryWindowMs)) {
+        this.#gone(place, worker, 'is drained, and no longer listed');
+      } else if (!place.sentinel) this.#watch(place, worker);
     }
   }
 
@@ -241,59 +241,59 @@ export class ListedPool implements Pool {
   }
 
   async #inherit(place: Place): Promise<void> {
-    const { member, record, inheritedAtMs } = place;
-    if (!member || !record || inheritedAtMs === undefined) return;
-    const isWanted = () => !this.#stopped && place.member === member;
-    await inherit(member, inheritedAtMs, this.#identification, isWanted, {
+    const { worker, record, inheritedAtMs } = place;
+    if (!worker || !record || inheritedAtMs === undefined) return;
+    const isWanted = () => !this.#stopped && place.worker === worker;
+    await inherit(worker, inheritedAtMs, this.#identification, isWanted, {
       keep: async (answerer) => {
-        member.answerer = answerer;
-        member.needsConfirming = answerer !== undefined;
+        worker.answerer = answerer;
+        worker.needsConfirming = answerer !== undefined;
         const watching = await this.#howToWatch(place, answerer);
         if (!isWanted()) return;
         place.record = { ...record, ...watching };
         place.inheritedAtMs = undefined;
-        member.needsConfirming &&= watching.noIdleConnection === true;
+        worker.needsConfirming &&= watching.noIdleConnection === true;
         this.#records.save(place.record);
       },
-      lose: (change) => this.#gone(place, member, CHANGES[change]),
+      lose: (change) => this.#gone(place, worker, CHANGES[change]),
     });
   }
 
   #enrol(place: Place, record: WorkerRecord, answerer: Answerer | undefined): void {
-    const { roster, log } = this.#context;
+    const { registry, log } = this.#context;
     if (place.expected?.id !== record.id) this.#expectNone(place);
-    const member = place.expected ?? new Member(record.id, place.name, place.address);
-    member.answerer = answerer;
-    member.needsConfirming = answerer !== undefined && record.noIdleConnection === true;
-    place.member = member;
+    const worker = place.expected ?? new PoolWorker(record.id, place.name, place.address);
+    worker.answerer = answerer;
+    worker.needsConfirming = answerer !== undefined && record.noIdleConnection === true;
+    place.worker = worker;
     place.record = record;
     place.expected = place.problem = undefined;
-    log.info({ worker: place.name, worker_id: member.id, address: formatAddress(place.address) }, 'ready');
-    this.#watch(place, member);
-    if (roster.has(member)) roster.setState(member, 'ready');
+    log.info({ worker: place.name, worker_id: worker.id, address: formatAddress(place.address) }, 'ready');
+    this.#watch(place, worker);
+    if (registry.has(worker)) registry.setState(worker, 'ready');
     else {
-      member.state = 'ready';
-      roster.add(member);
+      worker.state = 'ready';
+      registry.add(worker);
     }
   }
 
-  #answererChanged(place: Place | undefined, member: Member, change: Change): void {
-    const master = member.answerer?.record.master;
+  #answererChanged(place: Place | undefined, worker: PoolWorker, change: Change): void {
+    const master = worker.answerer?.record.master;
     if (place?.listed && !this.#stopped && master && isRunning(master)) {
-      place.expected = new Member(randomId(), place.name, place.address);
+      place.expected = new PoolWorker(randomId(), place.name, place.address);
       place.expected.isSuccessor = true;
-      this.#context.roster.add(place.expected);
+      this.#context.registry.add(place.expected);
     }
-    this.#gone(place, member, CHANGES[change]);
-    this.#context.roster.remove(member);
+    this.#gone(place, worker, CHANGES[change]);
+    this.#context.registry.remove(worker);
   }
 
   #expectNone(place: Place): void {
-    if (place.expected) this.#context.roster.remove(place.expected);
+    if (place.expected) this.#context.registry.remove(place.expected);
     place.expected = undefined;
   }
 
-  #watch(place: Place, member: Member): void {
+  #watch(place: Place, worker: PoolWorker): void {
     if (place.record?.noIdleConnection || place.inheritedAtMs !== undefined) return;
     const sentinel = net
       .connect({ ...place.address, keepAlive: true, keepAliveInitialDelay: 5000 })
@@ -306,41 +306,41 @@ export class ListedPool implements Pool {
       connected = true;
       this.#compare(place);
     });
-    sentinel.on('error', (error) => isRefusal(error) && this.#gone(place, member, 'no longer listens'));
+    sentinel.on('error', (error) => isRefusal(error) && this.#gone(place, worker, 'no longer listens'));
     sentinel.on('close', () => {
       if (place.sentinel !== sentinel || this.#stopped) return;
       place.sentinel = undefined;
       this.#compare(place);
       // Connecting again at once finds the port closed before any successor can have opened it.
-      if (place.member === member && connected && nowMs() - openedAtMs > 10) this.#watch(place, member);
+      if (place.worker === worker && connected && nowMs() - openedAtMs > 10) this.#watch(place, worker);
     });
   }
 
   #compare(place: Place | undefined): void {
-    if (!place?.member) return;
-    const { member, record } = place;
+    if (!place?.worker) return;
+    const { worker, record } = place;
     // Whatever keeps the socket open for a worker, as systemd can, leaves the fingerprint the same.
-    const change = member.answerer?.change();
+    const change = worker.answerer?.change();
     try {
-      if (change) this.#answererChanged(place, member, change);
+      if (change) this.#answererChanged(place, worker, change);
       else if (record?.fingerprint && fingerprint(place.address) !== record.fingerprint)
-        this.#gone(place, member, 'has stopped or restarted');
+        this.#gone(place, worker, 'has stopped or restarted');
     } catch (error) {
       reportFailure(this.#context.onTrouble, `look at the socket of ${place.name}`, error);
     }
   }
 
-  #gone(place: Place | undefined, member: Member, how: string): void {
-    if (!place?.record || place.member !== member || this.#stopped) return;
-    const { log, roster, onRestart } = this.#context;
+  #gone(place: Place | undefined, worker: PoolWorker, how: string): void {
+    if (!place?.record || place.worker !== worker || this.#stopped) return;
+    const { log, registry, onRestart } = this.#context;
     this.#records.remove(place.record);
     place.sentinel?.destroy();
-    place.member = place.record = place.sentinel = place.inheritedAtMs = undefined;
+    place.worker = place.record = place.sentinel = place.inheritedAtMs = undefined;
     log.warn(
-      { worker: member.name, worker_id: member.id },
-      `${how}; ${member.load.sessions.open} open sessions are lost`,
+      { worker: worker.name, worker_id: worker.id },
+      `${how}; ${worker.load.sessions.open} open sessions are lost`,
     );
     if (place.listed) onRestart('exited');
-    roster.remove(member);
+    registry.remove(worker);
   }
 }

@@ -5,8 +5,8 @@ import { plural } from '../system/text.js';
 import { until } from '../system/wait.js';
 import type { Child } from './child.js';
 import type { Pool, PoolContext } from './pool.js';
-import type { Member } from './roster.js';
 import { StartedPool } from './started-pool.js';
+import type { PoolWorker } from './worker-registry.js';
 
 const PROGRESS_MS = 1000;
 
@@ -25,14 +25,14 @@ export class Operations {
   }
 
   async drain(names: string[], deadlineAfterMs: number, progress: Progress): Promise<string> {
-    const members = this.#named(names);
-    for (const member of members) this.#pool.drain(member, nowMs() + deadlineAfterMs);
-    const list = members.map(({ name }) => name).join(', ');
+    const workers = this.#named(names);
+    for (const worker of workers) this.#pool.drain(worker, nowMs() + deadlineAfterMs);
+    const list = workers.map(({ name }) => name).join(', ');
     if (this.#pool instanceof StartedPool) {
-      await this.#awaitExit(members, progress);
-      return `Drained and stopped ${list}.${cutShort(members)}`;
+      await this.#awaitExit(workers, progress);
+      return `Drained and stopped ${list}.${cutShort(workers)}`;
     }
-    const busy = await this.#awaitDrained((member) => members.includes(member), deadlineAfterMs, progress);
+    const busy = await this.#awaitDrained((worker) => workers.includes(worker), deadlineAfterMs, progress);
     if (busy.length > 0)
       throw new Error(
         `the deadline has passed, and the gateway cannot stop these workers: ${busy.map(waitingFor).join('; ')}`,
@@ -47,15 +47,15 @@ export class Operations {
 
   async restart(names: string[], deadlineAfterMs: number, progress: Progress): Promise<string> {
     const pool = this.#started('restart');
-    const { roster, onRestart } = this.#context;
-    const members = names.length > 0 ? this.#named(names) : roster.list();
+    const { registry, onRestart } = this.#context;
+    const workers = names.length > 0 ? this.#named(names) : registry.list();
     if (this.#restarting) throw new Error('a restart is in progress already');
     this.#restarting = true;
     try {
-      for (const member of members) {
+      for (const worker of workers) {
         // Under a master, another worker may have taken its place, and that one runs the old command too.
-        const old = (member as Child).latest;
-        if (roster.has(old) && old.active) {
+        const old = (worker as Child).latest;
+        if (registry.has(old) && old.active) {
           progress(`starting a replacement for ${old.name}`);
           const { name } = await pool.replace(old, deadlineAfterMs).catch((error) => {
             throw new Error(`the restart has stopped, and ${old.name} goes on serving: ${error.message}`);
@@ -68,7 +68,7 @@ export class Operations {
     } finally {
       this.#restarting = false;
     }
-    return `Restarted ${plural(members.length, 'worker')}.${cutShort(members)}`;
+    return `Restarted ${plural(workers.length, 'worker')}.${cutShort(workers)}`;
   }
 
   async scale(count: number, deadlineAfterMs: number, progress: Progress): Promise<string> {
@@ -81,7 +81,7 @@ export class Operations {
     }
     const before = pool.size;
     const leaving = pool.resize(count);
-    for (const member of leaving) pool.drain(member, nowMs() + deadlineAfterMs);
+    for (const worker of leaving) pool.drain(worker, nowMs() + deadlineAfterMs);
     const limitMs = nowMs() + pool.bootLimitMs;
     const isReady = () => pool.readyCount >= Math.min(count, pool.size);
     const isOver = () => isReady() || pool.bootError !== undefined || nowMs() >= limitMs;
@@ -97,15 +97,15 @@ export class Operations {
 
   /** Gives those that are not drained at the deadline. */
   async #awaitDrained(
-    wanted: (member: Member) => boolean,
+    wanted: (worker: PoolWorker) => boolean,
     deadlineAfterMs: number,
     progress: Progress,
-  ): Promise<Member[]> {
-    const { roster, policy } = this.#context;
+  ): Promise<PoolWorker[]> {
+    const { registry, policy } = this.#context;
     const deadlineMs = nowMs() + deadlineAfterMs;
     const busy = () =>
-      [...roster.all()].filter(
-        (member) => wanted(member) && !isDrained(member.load, nowMs(), policy().closeRetryWindowMs),
+      [...registry.all()].filter(
+        (worker) => wanted(worker) && !isDrained(worker.load, nowMs(), policy().closeRetryWindowMs),
       );
     await this.#await(
       () => busy().length === 0 || nowMs() >= deadlineMs,
@@ -115,9 +115,9 @@ export class Operations {
     return busy();
   }
 
-  #awaitExit(members: Member[], progress: Progress): Promise<void> {
+  #awaitExit(workers: PoolWorker[], progress: Progress): Promise<void> {
     const left = () =>
-      members.map((member) => (member as Child).latest).filter((child) => this.#context.roster.has(child));
+      workers.map((worker) => (worker as Child).latest).filter((child) => this.#context.registry.has(child));
     return this.#await(
       () => left().length === 0,
       () => left().map(waitingFor).join('; '),
@@ -143,21 +143,21 @@ export class Operations {
   }
 
   /** By name, or by the start of a worker ID. */
-  #named(names: string[]): Member[] {
-    const all = this.#context.roster.list();
+  #named(names: string[]): PoolWorker[] {
+    const all = this.#context.registry.list();
     return [...new Set(names)].map((name) => {
       const [match, other] = all.filter(
-        (member) => member.name === name || (name.length >= 4 && member.id.startsWith(name)),
+        (worker) => worker.name === name || (name.length >= 4 && worker.id.startsWith(name)),
       );
       if (match && !other) return match;
       throw new Error(
-        `"${name}" does not name one worker. The workers are ${all.map((member) => member.name).join(', ')}`,
+        `"${name}" does not name one worker. The workers are ${all.map((worker) => worker.name).join(', ')}`,
       );
     });
   }
 }
 
-function waitingFor({ name, state, load }: Member): string {
+function waitingFor({ name, state, load }: PoolWorker): string {
   if (state === 'stopping') return `${name} is stopping`;
   if (load.sessions.open + load.inFlight > 0) {
     return `${name} is draining: ${plural(load.sessions.open, 'open session')}, ${plural(load.inFlight, 'request')}`;
@@ -165,11 +165,11 @@ function waitingFor({ name, state, load }: Member): string {
   return `${name} is draining: its ended and unseeded sessions must be quiet for sessions.close_retry_window`;
 }
 
-function openSessions(members: Member[]): number {
-  return members.reduce((sum, { load }) => sum + load.sessions.open, 0);
+function openSessions(workers: PoolWorker[]): number {
+  return workers.reduce((sum, { load }) => sum + load.sessions.open, 0);
 }
 
-function cutShort(members: Member[]): string {
-  const lost = openSessions(members);
+function cutShort(workers: PoolWorker[]): string {
+  const lost = openSessions(workers);
   return lost > 0 ? ` Lost ${plural(lost, 'open session')}.` : '';
 }

@@ -1,6 +1,6 @@
+import type { PoolSettings, StartedSettings } from '../config/pool-settings.js';
 import { randomId } from '../sessions/ids.js';
 import { isDrained, seats } from '../sessions/placement.js';
-import type { PoolSettings, StartedSettings } from '../sessions/pool-settings.js';
 import type { Address } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
 import { messageOf } from '../system/log.js';
@@ -23,10 +23,10 @@ import { relayAll } from './output.js';
 import type { Pool, PoolContext } from './pool.js';
 import { isEnding, startedRecords, stopOrphans } from './processes.js';
 import { recordedAtMs, removeRecord, type WorkerRecord, writeRecord } from './records.js';
-import type { Member } from './roster.js';
 import { reportFailure } from './shortage.js';
 import { isPinLink } from './socket-pin.js';
 import { Upkeep } from './upkeep.js';
+import type { PoolWorker } from './worker-registry.js';
 
 const TICK_MS = 100;
 const BOOT_TRIES_AT_START = 3;
@@ -73,16 +73,16 @@ export class StartedPool implements Pool {
       context.onRestart('unhealthy');
       void this.#retire(child);
     });
-    context.roster.examine = async (member) => {
+    context.registry.examine = async (worker) => {
       // A killed process closes its sockets a moment before its exit can be seen.
-      await until(() => this.#hasExited(member as Child), 500, 10);
+      await until(() => this.#hasExited(worker as Child), 500, 10);
     };
-    context.roster.onAnswererChanged = (member, change) => this.#answererChanged(member as Child, change);
-    context.roster.onChange((event, member) => event === 'changed' && this.#upkeep.save(member as Child));
+    context.registry.onAnswererChanged = (worker, change) => this.#answererChanged(worker as Child, change);
+    context.registry.onChange((event, worker) => event === 'changed' && this.#upkeep.save(worker as Child));
   }
 
   adopt(): void {
-    const { runtimeDir, log, roster } = this.#context;
+    const { runtimeDir, log, registry } = this.#context;
     const records = startedRecords(runtimeDir);
     const living = records.filter(
       ({ state, process, address }) =>
@@ -103,23 +103,23 @@ export class StartedPool implements Pool {
     }
     // A pool that was scaled keeps its size, rather than draining workers that nobody asked it to.
     this.size = Math.max(this.size, this.#active().length);
-    this.#adoptedAny = roster.ready;
-    roster.checkAnswerers();
+    this.#adoptedAny = registry.ready;
+    registry.checkAnswerers();
     this.restoreFiles();
   }
 
   async start(): Promise<void> {
-    const { roster } = this.#context;
+    const { registry } = this.#context;
     this.#timer = setInterval(() => this.#reconcile(), TICK_MS);
     this.#reconcile();
     await Promise.all([...this.#children].map((child) => this.#inherit(child)));
-    if (this.#adoptedAny && roster.ready) return;
+    if (this.#adoptedAny && registry.ready) return;
     const givenUp = () =>
       this.#hopeless || Math.max(this.#backoff.bootFailures, this.#backoff.shortages) >= BOOT_TRIES_AT_START;
     const isOver = () => this.#stopped || this.readyCount >= this.size || givenUp();
-    if (!(await until(isOver, this.bootLimitMs)) && !roster.ready)
+    if (!(await until(isOver, this.bootLimitMs)) && !registry.ready)
       throw this.bootError ?? new Error('no worker stayed up for long enough to serve');
-    if (this.bootError && (this.#hopeless || !roster.ready)) throw this.bootError;
+    if (this.bootError && (this.#hopeless || !registry.ready)) throw this.bootError;
   }
 
   /** The longest that it can take to get workers up, or to find that they cannot boot. */
@@ -144,7 +144,7 @@ export class StartedPool implements Pool {
   }
 
   /** Gives the workers that are on their way out. */
-  resize(size: number): Member[] {
+  resize(size: number): PoolWorker[] {
     const before = this.#active();
     this.size = size;
     this.#tryAgainNow();
@@ -157,18 +157,18 @@ export class StartedPool implements Pool {
     this.bootError = undefined;
   }
 
-  drain(given: Member, deadlineMs: number): void {
-    const member = (given as Child).latest;
-    member.drainDeadlineMs = Math.min(member.drainDeadlineMs, deadlineMs);
-    if (member.state === 'starting') void this.#retire(member);
-    else if (member.active) {
-      this.#context.log.info({ worker: member.name, sessions: member.load.sessions.open }, 'draining');
-      this.#context.roster.setState(member, 'draining');
+  drain(given: PoolWorker, deadlineMs: number): void {
+    const worker = (given as Child).latest;
+    worker.drainDeadlineMs = Math.min(worker.drainDeadlineMs, deadlineMs);
+    if (worker.state === 'starting') void this.#retire(worker);
+    else if (worker.active) {
+      this.#context.log.info({ worker: worker.name, sessions: worker.load.sessions.open }, 'draining');
+      this.#context.registry.setState(worker, 'draining');
     }
   }
 
   /** Drains the old worker once a new one is ready. If that cannot boot, this throws and the old one stays. */
-  async replace(old: Member, deadlineAfterMs: number): Promise<Member> {
+  async replace(old: PoolWorker, deadlineAfterMs: number): Promise<PoolWorker> {
     const child = await this.#launch();
     this.#candidates.add(child);
     try {
@@ -202,7 +202,7 @@ export class StartedPool implements Pool {
     for (const { launch } of this.#children) launch.poll();
     relayAll([...this.#children].flatMap(({ launch }) => launch.output ?? []));
     if (this.#stopped) return;
-    this.#context.roster.checkAnswerers();
+    this.#context.registry.checkAnswerers();
     const now = nowMs();
     const { closeRetryWindowMs } = this.#context.policy();
     this.#health.tick(now);
@@ -231,7 +231,8 @@ export class StartedPool implements Pool {
       if (size !== this.size) this.#context.log.info({ sessions }, `resizing the pool from ${this.size} to ${size}`);
       this.size = size;
     }
-    const cost = ({ state, load }: Member) => (state === 'starting' ? -2 : state === 'unhealthy' ? -1 : seats(load));
+    const cost = ({ state, load }: PoolWorker) =>
+      state === 'starting' ? -2 : state === 'unhealthy' ? -1 : seats(load);
     const surplus = active.length > this.size ? active.reverse().sort((a, b) => cost(a) - cost(b)) : [];
     for (const child of surplus.slice(0, active.length - this.size)) this.drain(child, Infinity);
     if (now < this.#backoff.notBeforeMs) return;
@@ -314,7 +315,7 @@ export class StartedPool implements Pool {
   #enrol(child: Child): Child {
     child.launch.onExit = () => this.#exited(child);
     this.#children.add(child);
-    this.#context.roster.add(child);
+    this.#context.registry.add(child);
     return child;
   }
 
@@ -326,7 +327,7 @@ export class StartedPool implements Pool {
 
   /** Throws a `BootFailure` if the worker is at fault, and any other error if the gateway is. */
   async #boot(child: Child): Promise<void> {
-    const { roster, log } = this.#context;
+    const { registry, log } = this.#context;
     const isWanted = () => child.state !== 'stopping' && !this.#stopped;
     try {
       this.#bind(child, await awaitBoot(child, this.settings, this.#context, this.#identification, isWanted));
@@ -337,14 +338,14 @@ export class StartedPool implements Pool {
       const output = tail.length > 0 ? ` Its last output:\n${tail.join('\n')}` : '';
       const failure = new BootFailure(`${child.name} ${error.message}.${output}`);
       if (error.isFinal) {
-        this.#hopeless = !roster.ready;
+        this.#hopeless = !registry.ready;
         this.bootError = failure;
       }
       throw failure;
     }
     this.#tryAgainNow();
     log.info({ worker: child.name, worker_id: child.id, worker_pid: child.pid }, 'ready');
-    roster.setState(child, 'ready');
+    registry.setState(child, 'ready');
     this.#upkeep.restore(child);
   }
 
@@ -363,7 +364,7 @@ export class StartedPool implements Pool {
 
   /** The launch goes on, and whatever answers next at its address is a new worker. */
   #answererChanged(old: Child, change: Change): void {
-    const { roster, log, onRestart } = this.#context;
+    const { registry, log, onRestart } = this.#context;
     // The exit of the process that the gateway started is reported with its cause, a moment later.
     const leader = old.launch.process;
     if (change === 'exited' && !old.needsConfirming && leader && isEnding(leader)) return;
@@ -381,17 +382,17 @@ export class StartedPool implements Pool {
     this.#forget(old);
     if (active) void this.#fill(child);
     else if (old.state === 'draining') void this.#retire(child);
-    roster.remove(old);
+    registry.remove(old);
   }
 
   async #retire(child: Child, timeoutMs = this.settings.stopTimeoutMs): Promise<void> {
     if (child.launch.exit !== undefined) return;
-    this.#context.roster.setState(child, 'stopping');
+    this.#context.registry.setState(child, 'stopping');
     await child.launch.terminate(timeoutMs);
   }
 
   #exited(child: Child): void {
-    const { roster, log, onRestart } = this.#context;
+    const { registry, log, onRestart } = this.#context;
     const fields = { worker: child.name, worker_id: child.id };
     const hasServed = child.state !== 'starting' || child.isSuccessor;
     if (child.state === 'stopping') log.info(fields, `stopped${lostSessions(child)}`);
@@ -403,8 +404,8 @@ export class StartedPool implements Pool {
     }
     this.#forget(child);
     this.#upkeep.records.remove(child.record());
-    roster.remove(child);
-    // With its replacement in the roster, a new seed waits instead of being refused.
+    registry.remove(child);
+    // With its replacement in the worker registry, a new seed waits instead of being refused.
     if (this.#timer && !this.#stopped && hasServed) this.#fitSize(nowMs());
   }
 
@@ -415,7 +416,7 @@ export class StartedPool implements Pool {
 
   #hasExited(child: Child): boolean {
     child.launch.poll();
-    return !this.#context.roster.confirm(child.id);
+    return !this.#context.registry.confirm(child.id);
   }
 
   #active(): Child[] {

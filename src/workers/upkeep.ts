@@ -23,8 +23,8 @@ export class Upkeep {
   }
 
   restore(child: Child): void {
-    const { runtimeDir, roster, onTrouble } = this.#context;
-    if (!roster.has(child)) return;
+    const { runtimeDir, registry, onTrouble } = this.#context;
+    if (!registry.has(child)) return;
     this.save(child);
     try {
       ensureSubdirectory(workersDir(runtimeDir));

@@ -52,7 +52,7 @@ export class FleetSimulation {
     const run = { name, dead: false, wires: new Set() };
     const worker = { id: name.repeat(32), name, address: { path: name }, state: 'ready', load: new this.build.Load() };
     const shared = { log: QUIET, now: () => this.now };
-    const ledger = new this.build.Ledger({
+    const ledger = new this.build.SessionRegistry({
       ...host.disk.mount(run, this.check),
       ...shared,
       policy: this.policy,
@@ -101,7 +101,7 @@ export class FleetSimulation {
     };
     const visit = run.fleet.welcome(guest.name, wire(run, guest));
     ends.set(run, visit);
-    // A passage lasts as long as its link does on the far side.
+    // A tunnel lasts as long as its link does on the far side.
     const addressOf = () => ({ isOpen: () => !run.dead && run.fleet.visits.has(visit) });
     ends.set(guest, opened({ ...wire(guest, run), addressOf }));
   }

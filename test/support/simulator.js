@@ -1,4 +1,4 @@
-// Drives the production ledger through one seeded interleaving, and checks the promise after every step.
+// Drives the production session registry through one seeded interleaving, and checks the promise after every step.
 import { Disk, random, Violation } from './world.js';
 
 const IDS = ['a', 'b', 'c', 'd'];
@@ -76,7 +76,7 @@ class Simulation {
       if (this.process(id).isReplaced) this.notice(id);
       return run.roster.has(id);
     };
-    run.ledger = new this.build.Ledger({
+    run.ledger = new this.build.SessionRegistry({
       ...this.disk.mount(run, this.check),
       policy: this.policy,
       workers: {

@@ -189,7 +189,7 @@ export class Site {
     const records = join(this.runtimeDir, 'workers');
     if (fs.existsSync(records) && fs.readdirSync(records).length > 0)
       await this.cli('stop', '--runtime-dir', this.runtimeDir, '-c', join(FIXTURES, 'empty.yaml'));
-    // Moved first, since a killed gateway's warden could write into it while it is being emptied.
+    // Moved first, since a killed gateway's watchdog could write into it while it is being emptied.
     fs.renameSync(this.dir, `${this.dir}.gone`);
     fs.rmSync(`${this.dir}.gone`, { recursive: true, force: true, maxRetries: 5 });
   }

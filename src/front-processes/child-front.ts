@@ -1,0 +1,109 @@
+import cluster, { type Worker } from 'node:cluster';
+import { fileURLToPath } from 'node:url';
+import type { Primary } from '../front/front.js';
+import { DeskServer } from '../routing/remote-router.js';
+import { deskOf } from '../routing/tickets.js';
+import { CODE_VARIABLE, MIXED_RELEASES, RUNNING_CODE } from '../system/installed-code.js';
+import type { LogSink } from '../system/logger.js';
+import { Outbox } from '../system/outbox.js';
+import type { Order, ToFront, ToPrimary } from './messages.js';
+
+const PROGRAM = fileURLToPath(new URL('../gateway/front-main.js', import.meta.url));
+/** A front reports every second. One that stays silent is killed, which also bounds what can queue up for it. */
+const SILENT_SECONDS = 20;
+const MAX_ERROR_OUTPUT = 4096;
+
+/** The primary's end of one front in another process. */
+export class ChildFront {
+  readonly outbox: Outbox<ToFront>;
+  /** Resolves once it can take orders, and rejects if it never will. */
+  readonly started: Promise<void>;
+  /** Resolves with how it ended. */
+  readonly exited: Promise<string>;
+  readonly #process: Worker;
+  readonly #orders = new Map<number, (failure: string | null) => void>();
+  #orderCount = 0;
+  #gone = false;
+
+  constructor(primary: Primary, sink: LogSink) {
+    // Fronts accept for themselves. Handing a connection to one that is killed just then would leave it hanging.
+    cluster.schedulingPolicy = cluster.SCHED_NONE;
+    // A child that inherited the log's pipe would switch it to blocking writes, for this process too.
+    cluster.setupPrimary({ exec: PROGRAM, args: [], execArgv: [], stdio: ['ignore', 'ignore', 'pipe', 'ipc'] });
+    const child = cluster.fork({ [CODE_VARIABLE]: RUNNING_CODE });
+    let errorOutput = '';
+    child.process.stderr
+      ?.setEncoding('utf8')
+      .on('error', () => {})
+      .on('data', (text) => {
+        errorOutput = (errorOutput + text).slice(-MAX_ERROR_OUTPUT);
+      })
+      .on('end', () => errorOutput && primary.log.error({ front: this.pid }, `a front printed: ${errorOutput}`));
+    // Ticks are counted, not time, so that a stall of this process is not held against the front.
+    let silentSeconds = 0;
+    const silenceTimer = setInterval(() => {
+      if (++silentSeconds !== SILENT_SECONDS) return;
+      primary.log.error({}, `the front ${this.pid} has been silent for ${SILENT_SECONDS} s: killing it`);
+      void this.kill();
+    }, 1000).unref();
+    this.#process = child;
+    this.outbox = new Outbox((batch) => child.isConnected() && child.send(batch, () => {}));
+    const desk = new DeskServer(deskOf(primary.router), (answer) => this.outbox.post(answer));
+    this.started = new Promise((resolve, reject) =>
+      this.#orders.set(0, (failure) => (failure === null ? resolve() : reject(new Error(failure)))),
+    );
+    child.on('message', (batch: ToPrimary[]) => {
+      silentSeconds = 0;
+      for (const message of this.#gone ? [] : batch) {
+        if (message[0] === 'hello') this.#done(0, message[1] === RUNNING_CODE ? null : MIXED_RELEASES);
+        else if (message[0] === 'done') this.#done(message[1], message[2]);
+        else if (message[0] === 'cookie') primary.onCookieName(message[1]);
+        else if (message[0] === 'trouble') primary.onTrouble(message[1], message[2]);
+        else if (message[0] === 'unread') primary.onUnread(message[1]);
+        else if (message[0] === 'counts') primary.onCounts(message[1]);
+        else if (message[0] === 'log') sink.write(message[1]);
+        else desk.receive(message);
+      }
+    });
+    const gone = () => {
+      this.#gone = true;
+      clearInterval(silenceTimer);
+      desk.finishAll('front_killed');
+      for (const number of this.#orders.keys()) this.#done(number, 'the front exited');
+    };
+    // The channel closes together with the clients' connections, and so before any of them can resend.
+    child.process.once('disconnect', gone);
+    this.exited = new Promise<string>((resolve) => {
+      child.on('error', (error) => {
+        if (this.pid !== undefined) return;
+        this.#done(0, error.message);
+        // Cluster forgets only the processes that exit.
+        delete cluster.workers?.[child.id];
+        resolve('could not start');
+      });
+      child.once('exit', (code, signal) => resolve(signal ? `was killed by ${signal}` : `exited with code ${code}`));
+    }).finally(gone);
+  }
+
+  get pid(): number | undefined {
+    return this.#process.process.pid;
+  }
+
+  order(order: Order): Promise<void> {
+    return new Promise((resolve, reject) => {
+      if (this.#gone) throw new Error('the front exited');
+      this.#orders.set(++this.#orderCount, (failure) => (failure === null ? resolve() : reject(new Error(failure))));
+      this.outbox.post(['order', this.#orderCount, order]);
+    });
+  }
+
+  kill(): Promise<string> {
+    if (this.pid !== undefined) this.#process.process.kill('SIGKILL');
+    return this.exited;
+  }
+
+  #done(number: number, failure: string | null): void {
+    this.#orders.get(number)?.(failure);
+    this.#orders.delete(number);
+  }
+}

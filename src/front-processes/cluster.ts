@@ -1,0 +1,133 @@
+import fs from 'node:fs';
+import type { Config } from '../config/config.js';
+import type { FrontState, Primary } from '../front/front.js';
+import type { Address } from '../sessions/worker.js';
+import { hashOfInstalledCode, MIXED_RELEASES, RUNNING_CODE } from '../system/installed-code.js';
+import { messageOf } from '../system/log.js';
+import type { LogSink } from '../system/logger.js';
+import { settlesWithin, sleep } from '../system/wait.js';
+import { ChildFront } from './child-front.js';
+import type { Fronts } from './fronts.js';
+import { LocalFront } from './local-front.js';
+import { type Order, packConfig, unpackConfig } from './messages.js';
+
+/** A front that is stuck must not hang a report or a reload. */
+const ORDER_TIMEOUT_MS = 3000;
+/** Between tries to start a front. */
+const FIRST_PAUSE_MS = 250;
+const LONGEST_PAUSE_MS = 2000;
+
+/** Several fronts on one port, each replaced when it exits. */
+export class FrontCluster implements Fronts {
+  readonly #primary: Primary;
+  readonly #sink: LogSink;
+  readonly #processes = new Set<ChildFront>();
+  readonly #listening = new Set<ChildFront>();
+  #latest!: { config: string; address: Address; state: FrontState };
+  #standIn: LocalFront | undefined;
+  #stopping = false;
+
+  constructor(primary: Primary, sink: LogSink) {
+    this.#primary = primary;
+    this.#sink = sink;
+  }
+
+  async listen(config: Config, address: Address, state: FrontState): Promise<void> {
+    this.#latest = { config: packConfig(config), address, state };
+    await Promise.all(Array.from({ length: config.fronts }, () => this.#start()));
+  }
+
+  async configure(config: Config): Promise<void> {
+    this.#latest.config = packConfig(config);
+    await this.#standIn?.configure(config);
+    await this.#orderAll({ order: 'configure', config: this.#latest.config }, ORDER_TIMEOUT_MS);
+  }
+
+  tell(state: FrontState): void {
+    if (this.#latest) this.#latest.state = state;
+    this.#standIn?.tell(state);
+    for (const front of this.#listening) front.outbox.post(['news', state]);
+  }
+
+  async report(): Promise<void> {
+    await this.#standIn?.report();
+    await this.#orderAll({ order: 'report' }, ORDER_TIMEOUT_MS);
+  }
+
+  pids(): number[] {
+    return this.#standIn?.pids() ?? [...this.#listening].flatMap(({ pid }) => pid ?? []);
+  }
+
+  drain(): Promise<void> {
+    this.#stopping = true;
+    return this.#standIn?.drain() ?? this.#orderAll({ order: 'drain' });
+  }
+
+  async close(): Promise<void> {
+    this.#stopping = true;
+    await this.#standIn?.close();
+    await this.#orderAll({ order: 'close' }, ORDER_TIMEOUT_MS);
+    await Promise.all([...this.#processes].map((front) => front.kill()));
+    if (this.#latest && 'path' in this.#latest.address) fs.rmSync(this.#latest.address.path, { force: true });
+  }
+
+  async #start(): Promise<void> {
+    const front = new ChildFront(this.#primary, this.#sink);
+    this.#processes.add(front);
+    const exited = front.exited.finally(() => {
+      this.#processes.delete(front);
+      this.#listening.delete(front);
+    });
+    try {
+      await front.started;
+      if (this.#stopping) return;
+      const listening = front.order({ order: 'listen', ...this.#latest });
+      if (this.#processes.has(front)) this.#listening.add(front);
+      await listening;
+    } catch (error) {
+      await front.kill();
+      throw error;
+    }
+    void exited.then((how) => this.#replace(`the front ${front.pid} ${how}`));
+  }
+
+  async #replace(what: string): Promise<void> {
+    const { log } = this.#primary;
+    let lastProblem: string | undefined;
+    if (!this.#stopping) log.error({}, `${what}; starting another`);
+    for (
+      let pauseMs = FIRST_PAUSE_MS;
+      !this.#stopping && !this.#standIn;
+      pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)
+    ) {
+      try {
+        if (hashOfInstalledCode() === RUNNING_CODE) return await this.#start();
+        this.#primary.onTrouble('release', MIXED_RELEASES);
+        if (this.#processes.size === 0) return await this.#serveHere();
+      } catch (error) {
+        const problem = `a front could not start (${messageOf(error)}); trying on`;
+        if (problem !== lastProblem && !this.#stopping) log.error({}, problem);
+        lastProblem = problem;
+      }
+      await sleep(pauseMs, undefined, { ref: false });
+    }
+  }
+
+  /** With no front left and none to be had from disk, the primary serves with the code that it has loaded. */
+  async #serveHere(): Promise<void> {
+    const { config, address, state } = this.#latest;
+    this.#standIn = new LocalFront(this.#primary);
+    try {
+      await this.#standIn.listen(unpackConfig(config), address, state);
+    } catch (error) {
+      this.#standIn = undefined;
+      throw error;
+    }
+    this.#primary.log.warn({}, 'no front is left, so the primary serves requests itself');
+  }
+
+  async #orderAll(order: Order, timeoutMs?: number): Promise<void> {
+    const all = Promise.allSettled([...this.#listening].map((front) => front.order(order)));
+    await (timeoutMs === undefined ? all : settlesWithin(all, timeoutMs));
+  }
+}

@@ -1,0 +1,17 @@
+import type { Config } from '../config/config.js';
+import type { FrontState } from '../front/front.js';
+import type { Address } from '../sessions/worker.js';
+
+/** One front in this process, or several in processes of their own. */
+export interface Fronts {
+  listen(config: Config, address: Address, state: FrontState): Promise<void>;
+  configure(config: Config): Promise<void>;
+  tell(state: FrontState): void;
+  /** Hands the latest counts to the primary. */
+  report(): Promise<void>;
+  pids(): number[];
+  /** Stops accepting, and resolves when only endless streams are left. */
+  drain(): Promise<void>;
+  /** Cuts whatever is left. */
+  close(): Promise<void>;
+}

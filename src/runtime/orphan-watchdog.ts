@@ -1,0 +1,110 @@
+// The watchdog stops the workers if the gateway goes and no other adopts them.
+//
+// Until then it is a shell that waits on a pipe, which costs next to nothing; only when the pipe breaks does it become a
+// Node process. The runtime directory may be gone by then, so the shell is also told who the workers are, and holds the
+// directory open as descriptor 3. Its program is read from disk at that moment and may be another release's, so
+// arguments are only ever added at the end.
+import { type ChildProcess, spawn } from 'node:child_process';
+import type { Socket } from 'node:net';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import type { StartedSettings } from '../config/pool-settings.js';
+import { randomId } from '../sessions/ids.js';
+import { KeptFile } from '../system/kept-file.js';
+import { withReserve } from '../system/reserve.js';
+import { Child } from '../workers/child.js';
+import type { WorkerRegistry } from '../workers/worker-registry.js';
+
+const PROGRAM = fileURLToPath(new URL('../gateway/warden-main.js', import.meta.url));
+/** Each line lists the workers anew, and an empty line dismisses the watchdog. */
+const SCRIPT = 'w=[]; while read -r line; do [ -n "$line" ] || exit; w=$line; done; exec "$0" "$@" "$w"';
+
+/** The ID of a worker's launch, with its leader's PID and start time once they are known. */
+export type KnownWorker = [id: string, pid?: number, started?: string];
+
+/** Names the watchdog in charge. Any other finds that out, and exits. */
+export function watchdogFile(runtimeDir: string): string {
+  return join(runtimeDir, 'warden');
+}
+
+export class OrphanWatchdog {
+  readonly #runtimeDir: string;
+  readonly #workerRegistry: WorkerRegistry;
+  readonly #token = randomId();
+  readonly #file: KeptFile;
+  /** Undefined while no watchdog is wanted. */
+  #orders: { args: string[]; directoryFd: number } | undefined;
+  #shell: { process: ChildProcess; args: string; told: string } | undefined;
+
+  constructor(runtimeDir: string, workerRegistry: WorkerRegistry) {
+    this.#runtimeDir = runtimeDir;
+    this.#workerRegistry = workerRegistry;
+    this.#file = new KeptFile(watchdogFile(runtimeDir));
+    workerRegistry.onChange(() => queueMicrotask(() => this.#quietly(() => this.#tell())));
+  }
+
+  /** Takes charge from any earlier watchdog. What cannot be done now is left to `restore`, which says why. */
+  post({ orphanTimeoutMs, stopTimeoutMs }: StartedSettings, directoryFd: number): void {
+    const args = [process.execPath, PROGRAM, this.#runtimeDir, this.#token, `${orphanTimeoutMs}`, `${stopTimeoutMs}`];
+    this.#orders = { args, directoryFd };
+    this.#file.set(this.#token);
+    this.#quietly(() => this.restore());
+  }
+
+  /** Replaces a shell that was killed or has old orders, and a file that has vanished. */
+  restore(): void {
+    if (!this.#orders) return;
+    if (this.#shell?.args !== this.#orders.args.join()) this.#start(this.#orders.args, this.#orders.directoryFd);
+    this.#tell();
+    withReserve(this.#runtimeDir, () => this.#file.restore());
+  }
+
+  /** The workers stay: the wait for a new gateway starts now. */
+  alert(): void {
+    this.#shell?.process.stdin?.end();
+    this.#shell = this.#orders = undefined;
+  }
+
+  dismiss(): void {
+    this.#shell?.process.stdin?.end('\n');
+    this.#shell = this.#orders = undefined;
+  }
+
+  #start(args: string[], directoryFd: number): void {
+    const shell = spawn('/bin/sh', ['-c', SCRIPT, ...args], {
+      detached: true,
+      cwd: '/',
+      stdio: ['pipe', 'ignore', 'ignore', directoryFd],
+    });
+    shell.on('error', () => {}).unref();
+    if (shell.pid === undefined) throw new Error('/bin/sh could not be started');
+    (shell.stdin as Socket).on('error', () => {}).unref();
+    shell.once('exit', () => {
+      if (this.#shell?.process === shell) this.#shell = undefined;
+    });
+    this.#shell?.process.stdin?.end('\n');
+    this.#shell = { process: shell, args: args.join(), told: '' };
+  }
+
+  #tell(): void {
+    const shell = this.#shell;
+    // A shell that is not reading is told at a later round, rather than having every list queued for it.
+    if (!shell || shell.process.stdin?.writableLength) return;
+    const launches = [...this.#workerRegistry.all()].flatMap((member) =>
+      member instanceof Child ? member.launch : [],
+    );
+    const line = JSON.stringify(
+      launches.map(({ id, process }): KnownWorker => (process ? [id, process.pid, process.started] : [id])),
+    );
+    if (line !== shell.told) shell.process.stdin?.write(`${line}\n`);
+    shell.told = line;
+  }
+
+  #quietly(action: () => void): void {
+    try {
+      action();
+    } catch {
+      // `restore` is called every second, and its caller reports a failure that lasts.
+    }
+  }
+}

@@ -1,0 +1,39 @@
+import { watch } from 'chokidar';
+import { readIfPresent } from './files.js';
+
+const POLL_MS = 1000;
+/** A file that is being written can be valid halfway through, so it must hold still first. */
+const STILL_MS = 300;
+
+/** Calls back when a file's contents have changed. Events can be dropped, so it also looks by itself. Returns how to stop. */
+export function watchFile(path: string, onChange: () => void): () => Promise<void> {
+  const read = () => {
+    try {
+      return readIfPresent(path);
+    } catch {
+      // A file that cannot be read just now is looked at again in a second.
+      return undefined;
+    }
+  };
+  let known = read();
+  let settling: NodeJS.Timeout | undefined;
+  const look = () => {
+    const text = read();
+    if (settling || text === undefined || text === known) return;
+    settling = setTimeout(() => {
+      settling = undefined;
+      if (read() !== text) return look();
+      known = text;
+      onChange();
+    }, STILL_MS);
+  };
+  const timer = setInterval(look, POLL_MS);
+  const watcher = watch(path, { ignoreInitial: true })
+    .on('all', look)
+    .on('error', () => {});
+  return () => {
+    clearInterval(timer);
+    clearTimeout(settling);
+    return watcher.close();
+  };
+}

@@ -1,0 +1,193 @@
+import { once } from 'node:events';
+import fs from 'node:fs';
+import net from 'node:net';
+import { describe, expect, test } from 'vitest';
+import { gym } from '../support/gym.js';
+import { freePort, isAlive, NODE_WORKER, sha256 } from '../support/site.js';
+import { NO_COMMAND, newSite, start, startGym } from '../support/sites.js';
+
+async function startByHand(site, where, id = '') {
+  const child = site.spawn([...NODE_WORKER.slice(0, 2), String(where)], {
+    env: { ...site.env, SESSION_GATEWAY_WORKER_ID: id },
+  });
+  await expect.poll(() => site.events({ event: 'listening', pid: child.pid })).toHaveLength(1);
+  return child;
+}
+
+describe('workers that the gateway starts', () => {
+  test('one that exits is replaced under a new ID, and its children end with it', async () => {
+    const site = await start({ workers: { command: [...NODE_WORKER.slice(0, 2), '{port}'] } });
+    const { owner, json } = await site.send('/', { headers: { 'x-child': '1' } });
+    await site.killWorker(owner);
+    await expect.poll(() => isAlive(json.child)).toBe(false);
+    await expect
+      .poll(async () => (await site.workers()).map(({ name, state }) => `${name} ${state}`))
+      .toEqual(['worker-1 ready', 'worker-2 ready']);
+  });
+
+  test('their output is logged under their names', async () => {
+    const site = await start({ workers: { count: 1 } });
+    await site.send('/', { headers: { 'x-print': JSON.stringify('one\n{"level":"fatal"}') } });
+    await expect
+      .poll(() => site.logs.filter(({ output }) => output))
+      .toMatchObject([
+        { worker: 'worker-1', msg: 'one' },
+        { worker: 'worker-1', level: 'info', msg: '{"level":"fatal"}' },
+      ]);
+  });
+
+  test('a slow one is started once, and the gateway listens only when it is ready', async () => {
+    const listen = await freePort();
+    const site = newSite({ listen, workers: { count: 1, env: { BOOT_GATE: 'boot' } } });
+    const starting = site.start();
+    await expect.poll(() => site.events({ event: 'started' })).toHaveLength(1);
+    await expect(once(net.connect(listen, '127.0.0.1'), 'connect')).rejects.toThrow('ECONNREFUSED');
+    expect(await site.workers()).toMatchObject([{ state: 'starting' }]);
+    site.openGate('boot');
+    await starting;
+    expect(site.events({ event: 'started' })).toHaveLength(1);
+  });
+
+  test('one that cannot boot is tried a few times, and its output is shown', async () => {
+    const site = newSite({ workers: { count: 1 } });
+    site.openGate('broken');
+    await expect(site.start()).rejects.toThrow(
+      /worker-1 exited with code 3 before it was ready.*ImportError: no module named reward/s,
+    );
+    expect(site.events({ event: 'started' })).toHaveLength(3);
+    expect(site.gateway.exitCode).toBe(1);
+  });
+
+  test.each([
+    [{ command: 'no-such-program {port}' }, /the program "no-such-program" was not found/],
+    [{ command: './gateway.yaml {port}' }, /gateway.yaml is not a program that this user may run/],
+    [{ command: 'gateway.yaml {port}', env: { PATH: '.' } }, /gateway.yaml is not a program that this user may run/],
+    [{ command: './gateway.yaml/app {port}' }, /the program ".\/gateway.yaml\/app" was not found/],
+    [{ cwd: 'gateway.yaml' }, /there is no directory .*gateway.yaml/],
+    [{ start_timeout: '300ms', env: { BOOT_GATE: 'never' } }, /not ready within workers.start_timeout/],
+  ])('a start that fails names its cause: %j', async (workers, cause) => {
+    await expect(start({ workers })).rejects.toThrow(cause);
+  });
+
+  test('a missing program or interpreter is named, though PATH has a directory that cannot be entered', async () => {
+    const site = newSite({ workers: { command: 'serve {port}', env: { PATH: 'closed:.' } } });
+    fs.mkdirSync(`${site.dir}/closed`, { mode: 0o400 });
+    await expect(site.start()).rejects.toThrow('the program "serve" was not found');
+    fs.writeFileSync(`${site.dir}/serve`, '#!/moved/venv/bin/python\n', { mode: 0o755 });
+    await expect(site.start()).rejects.toThrow(/the interpreter that .*serve names/);
+  });
+
+  test.each(['SIGTERM', 'SIGINT'])('%s lets requests finish, and ends even stubborn workers', async (signal) => {
+    const site = await start({ fronts: 2, workers: { env: { IGNORE_SIGTERM: '1' }, stop_timeout: '100ms' } });
+    const { workers, fronts } = await site.status();
+    const pending = site.send('/slow', { headers: { 'x-gate': 'slow' } });
+    await expect.poll(() => site.events({ path: '/slow' })).toHaveLength(1);
+    site.gateway.kill(signal);
+    await expect.poll(() => site.logged(/^stopping/)).toHaveLength(1);
+    site.openGate('slow');
+    expect((await pending).status).toBe(200);
+    expect(await site.gateway.exited).toEqual([0, null]);
+    expect([...workers, ...fronts].filter(({ pid }) => isAlive(pid))).toEqual([]);
+  });
+
+  test('a second gateway on the directory, or on the port, is refused, and the first goes on', async () => {
+    const site = await start();
+    expect(await site.cli('run', '--listen', '0')).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining(`another gateway (pid ${site.gateway.pid})`),
+    });
+    await expect(start({ listen: site.port })).rejects.toThrow(
+      `cannot listen on ${site.address} (listen): it is already in use`,
+    );
+    expect((await site.send('/')).status).toBe(200);
+    expect(site.events({ event: 'started' })).toHaveLength(2);
+  });
+});
+
+describe.each(['port', 'socket'])('a worker listed by its %s', (kind) => {
+  const setUp = async () => {
+    const site = newSite({ sessions: { preset: 'nemo-gym-resources' } });
+    const where = kind === 'port' ? await freePort() : `${site.dir}/w.sock`;
+    const child = await startByHand(site, where);
+    await site
+      .configure({ workers: { ...NO_COMMAND, addresses: [kind === 'port' ? where : `unix:${where}`] } })
+      .start();
+    const restart = async () => {
+      child.kill('SIGKILL');
+      await child.exited;
+      if (kind === 'socket') fs.rmSync(where);
+      await startByHand(site, where);
+    };
+    return { site, restart, ...gym(site) };
+  };
+
+  test('inherits no session when it restarts', async () => {
+    const { site, restart, seed, call } = await setUp();
+    const { owner } = await seed('a');
+    await restart();
+    expect((await call('a')).kind).toBe('session_lost');
+    await expect.poll(async () => (await seed('b')).status).toBe(200);
+    expect(site.owner('b').owner).not.toBe(owner);
+  });
+
+  test("keeps its sessions over the gateway's restart, unless it restarted meanwhile", async () => {
+    const { site, restart, seed, call } = await setUp();
+    await seed('a');
+    await site.kill();
+    expect((await gym(await site.start()).call('a')).status).toBe(200);
+    await site.kill();
+    await restart();
+    await site.start();
+    expect((await call('a')).kind).toBe('session_lost');
+  });
+});
+
+test('in attach mode the gateway follows sockets and owner files, and writes nothing', async () => {
+  const site = newSite({ workers: { ...NO_COMMAND, socket_dir: 'gym' }, sessions: { preset: 'nemo-gym-resources' } });
+  const [a, b] = ['a', 'b'].map((letter) => letter.repeat(32));
+  const owners = `${site.dir}/gym/session-owners`;
+  const own = (id, text) => fs.writeFileSync(`${owners}/${sha256(id)}`, text);
+  fs.mkdirSync(owners, { recursive: true });
+  const first = await startByHand(site, `${site.dir}/gym/${a}.sock`, a);
+  await site.start();
+  const { seed, call, close } = gym(site);
+  expect((await seed('s')).owner).toBe(a);
+  expect((await site.send('/ng-control/v1/checkpoint/save', { json: {} })).status).toBe(200);
+  expect(fs.readdirSync(owners)).toEqual([]);
+  own('s', a);
+  expect((await call('s')).json.worker).toBe(a);
+
+  await startByHand(site, `${site.dir}/gym/${b}.sock`, b);
+  own('s', b);
+  expect((await call('s')).json.worker).toBe(b);
+  expect((await site.cli('owners', 's', '--json')).json()).toMatchObject({ session_id: 's', owner: b, state: 'open' });
+  expect((await site.workers()).map(({ sessions }) => sessions)).toEqual([0, 1]);
+
+  own('broken', 'junk');
+  expect(await call('broken')).toMatchObject({
+    status: 503,
+    text: expect.stringContaining('neither JSON nor a worker ID'),
+  });
+  own('dead', a);
+  first.kill('SIGKILL');
+  await first.exited;
+  await expect.poll(async () => (await call('dead')).kind).toBe('session_lost');
+  expect([(await seed('dead')).kind, (await close('dead')).status, (await call('unknown')).kind]).toEqual([
+    'owner_gone',
+    200,
+    'session_lost',
+  ]);
+  expect(fs.readdirSync(owners)).toHaveLength(3);
+});
+
+test('a new seed is placed elsewhere when it provably never left', async () => {
+  const site = await startGym();
+  const [unreachable, other] = await site.workers();
+  await expect.poll(async () => (await site.workers()).every(({ in_flight }) => in_flight === 0)).toBe(true);
+  // A socket that was merely removed would be put back.
+  fs.writeFileSync(`${site.dir}/no-socket`, '');
+  fs.renameSync(`${site.dir}/no-socket`, unreachable.address.replace('unix:', ''));
+  const replies = await Promise.all(['a', 'b', 'c', 'd'].map((id) => gym(site).seed(id)));
+  expect(replies.map(({ owner }) => owner)).toEqual(Array(4).fill(other.id));
+  expect(site.events({ path: '/seed_session' })).toHaveLength(4);
+});
