@@ -19,7 +19,8 @@ const gunicorn = (bind, ...flags) =>
 const uvicorn = (...flags) => python('uvicorn', 'tally:asgi', '--uds', '{socket}', '--log-level', 'warning', ...flags);
 const uwsgi = (...flags) => [
   join(dirname(process.env.PYTHON), 'uwsgi'),
-  ...['--module', 'tally:app', '--master', '--die-on-term', '--stats', 'stats.sock', ...flags],
+  // uWSGI looks in the module's dictionary, so it misses `app`, which the module makes on demand.
+  ...['--module', 'tally:flask_app()', '--need-app', '--master', '--die-on-term', '--stats', 'stats.sock', ...flags],
 ];
 const UVICORN_CLASS = 'uvicorn.workers.UvicornWorker';
 const [SOCKET, PORT] = ['unix:{socket}', '127.0.0.1:{port}'];
