@@ -1,16 +1,32 @@
+import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import { join } from 'node:path';
-import { ROOT } from './site.js';
+import { FIXTURES, ROOT } from './site.js';
 
-/** Has a site's gateways run from a copy of the package, which the test can upgrade. Gives the copy's directory. */
-export function install(site) {
+const PARTS = ['bin', 'dist', 'config', 'package.json'];
+
+/** Empties the site's own copy of the package, has the site's commands run from there, and gives the directory. */
+function emptyPackage(site) {
   const directory = join(site.dir, 'package');
-  for (const part of ['bin', 'dist', 'config', 'package.json'])
-    fs.cpSync(join(ROOT, part), join(directory, part), { recursive: true });
+  fs.rmSync(directory, { recursive: true, force: true });
+  fs.mkdirSync(directory);
   fs.symlinkSync(join(ROOT, 'node_modules'), join(directory, 'node_modules'));
-  site.wrapper = ['sh', '-c', 'node=$1; shift 2; exec "$node" "$0" "$@"', join(directory, 'bin/session-gateway.js')];
+  site.bin = join(directory, 'bin/session-gateway.js');
   return directory;
+}
+
+/** Installs this build for one site, in place of any release that the site had. Gives the package's directory. */
+export function install(site) {
+  const directory = emptyPackage(site);
+  for (const part of PARTS) fs.cpSync(join(ROOT, part), join(directory, part), { recursive: true });
+  return directory;
+}
+
+/** Installs an earlier release from test/fixtures/releases for one site. */
+export function installRelease(site, release) {
+  execFileSync('tar', ['-xzf', join(FIXTURES, `releases/${release}.tar.gz`), '-C', emptyPackage(site)]);
+  return site;
 }
 
 /** Mounts a tmpfs that only the site's gateways see. Gives the path by which the test can reach it. */

@@ -59,6 +59,8 @@ export class Site {
   stderr = '';
   /** Put before the CLI, to run it in a network namespace, say. */
   wrapper = [];
+  /** The CLI's program, which a test can point at another copy of the package. */
+  bin = BIN;
   #processes = [];
 
   constructor(parent = tmpdir()) {
@@ -84,7 +86,7 @@ export class Site {
   }
 
   launch(args = []) {
-    const child = this.spawn([...this.wrapper, process.execPath, BIN, 'run', ...args], {
+    const child = this.spawn([...this.wrapper, process.execPath, this.bin, 'run', ...args], {
       stdio: ['ignore', 'pipe', 'pipe'],
     });
     child.stderr.on('data', (data) => {
@@ -119,7 +121,7 @@ export class Site {
   cli(...args) {
     return new Promise((resolve) => {
       const options = { cwd: this.dir, env: this.env, maxBuffer: 1 << 28 };
-      const child = execFile(process.execPath, [BIN, ...args], options, (error, stdout, stderr) =>
+      const child = execFile(process.execPath, [this.bin, ...args], options, (error, stdout, stderr) =>
         resolve({ code: error?.code ?? 0, stdout, stderr, json: () => JSON.parse(stdout) }),
       );
       child.exited = once(child, 'exit');
