@@ -2,19 +2,29 @@ import yargs from 'yargs';
 import { DEFAULT_FILE } from '../config/locate.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { VERSION } from '../system/version.js';
-import { check } from './check.js';
 import { REPEATABLE } from './curl.js';
-import { drain } from './drain.js';
-import { explain } from './explain.js';
-import { init } from './init.js';
 import { note } from './output.js';
-import { owners } from './owners.js';
-import { reload } from './reload.js';
-import { restart } from './restart.js';
-import { run } from './run.js';
-import { scale } from './scale.js';
-import { status } from './status.js';
-import { stop } from './stop.js';
+
+/** In the order in which the help lists them. */
+const COMMANDS = Object.entries({
+  init: async () => (await import('./init.js')).init,
+  check: async () => (await import('./check.js')).check,
+  run: async () => (await import('./run.js')).run,
+  status: async () => (await import('./status.js')).status,
+  owners: async () => (await import('./owners.js')).owners,
+  explain: async () => (await import('./explain.js')).explain,
+  drain: async () => (await import('./drain.js')).drain,
+  restart: async () => (await import('./restart.js')).restart,
+  scale: async () => (await import('./scale.js')).scale,
+  reload: async () => (await import('./reload.js')).reload,
+  stop: async () => (await import('./stop.js')).stop,
+});
+
+/** Loading code is most of what a command costs, so a command line that starts with a command loads no other. */
+function loadCommands(firstWord: string | undefined) {
+  const named = COMMANDS.filter(([name]) => name === firstWord);
+  return Promise.all((named.length > 0 ? named : COMMANDS).map(([, load]) => load()));
+}
 
 /** Runs one command line, and gives the exit code. */
 export async function main(args: string[]): Promise<number> {
@@ -36,7 +46,7 @@ export async function main(args: string[]): Promise<number> {
         defaultDescription: DEFAULT_FILE,
       })
       .option('runtime-dir', { type: 'string', requiresArg: true, describe: "In place of the file's runtime_dir" })
-      .command([init, check, run, status, owners, explain, drain, restart, scale, reload, stop])
+      .command(await loadCommands(args[0]))
       .example('$0 run --workers 4 --preset starlette -- uvicorn app:app --uds {socket}', '')
       .example('$0 status', '')
       .check((options) => {

@@ -1,5 +1,4 @@
 import { NotRunning } from '../admin/control.js';
-import { stopOffline } from '../gateway/offline.js';
 import { plural } from '../system/text.js';
 import { askToExit } from './operate.js';
 import { command, durationOption, JSON_OPTION, locationOf } from './options.js';
@@ -24,7 +23,8 @@ export const stop = command({
     try {
       await askToExit(runtimeDir, { command: 'stop', keepWorkers, timeoutMs: options.timeout });
     } catch (error) {
-      const orphans = error instanceof NotRunning && !keepWorkers ? await stopOffline(runtimeDir) : 0;
+      if (!(error instanceof NotRunning) || keepWorkers) throw error;
+      const orphans = await (await import('../gateway/offline.js')).stopOffline(runtimeDir);
       if (orphans === 0) throw error;
       message = `No gateway was running. Stopped ${plural(orphans, 'worker')} that it had left.`;
     }
