@@ -1,4 +1,5 @@
 // Turns what zod finds into sentences that name the cause and the likely fix.
+import { distance } from 'fastest-levenshtein';
 import type { z } from 'zod';
 
 export type KeyPath = readonly PropertyKey[];
@@ -30,18 +31,6 @@ export function keyName(path: KeyPath): string {
   return path
     .map((key, index) => (typeof key === 'number' ? `[${key}]` : `${index ? '.' : ''}${String(key)}`))
     .join('');
-}
-
-function distance(a: string, b: string): number {
-  let row = Array.from({ length: b.length + 1 }, (_, index) => index);
-  for (const [i, letter] of [...a].entries()) {
-    const next = [i + 1];
-    for (let j = 0; j < b.length; j++) {
-      next.push(Math.min((next[j] ?? 0) + 1, (row[j + 1] ?? 0) + 1, (row[j] ?? 0) + (letter === b[j] ? 0 : 1)));
-    }
-    row = next;
-  }
-  return row.at(-1) ?? 0;
 }
 
 export function nearest(wrong: string, known: string[]): string | undefined {

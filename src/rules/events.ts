@@ -1,46 +1,31 @@
-/** Splits a stream of server-sent events, however its text is cut into pieces. */
+import { createParser, type EventSourceParser } from 'eventsource-parser';
+
+/** Reads server-sent events from text that arrives in pieces, and tells whether an event is still incomplete. */
 export class EventReader {
-  readonly #onEvent: (data: string, event: string) => void;
-  #line = '';
-  #data: string[] = [];
-  #event = '';
-  #inEvent = false;
+  readonly #parser: EventSourceParser;
   #afterCarriageReturn = false;
+  /** The first character of the line that has not ended yet, which is enough to tell a comment from a field. */
+  #lineStart = '';
+  #inEvent = false;
 
   constructor(onEvent: (data: string, event: string) => void) {
-    this.#onEvent = onEvent;
+    this.#parser = createParser({ onEvent: ({ data, event = 'message' }) => onEvent(data, event) });
   }
 
-  /** Whether all the text so far has been read as whole events. */
+  /** Whether all the text so far has been read as whole events and comments. */
   get atBoundary(): boolean {
-    return !this.#inEvent && this.#line === '';
+    return !this.#inEvent && this.#lineStart === '';
   }
 
-  push(text: string): void {
-    if (text === '') return;
-    const lines = (this.#afterCarriageReturn && text[0] === '\n' ? text.slice(1) : text).split(/\r\n|\r|\n/);
-    this.#afterCarriageReturn = text.at(-1) === '\r';
-    const unfinished = lines.pop() ?? '';
-    for (const line of lines) {
-      this.#readLine(this.#line + line);
-      this.#line = '';
-    }
-    this.#line += unfinished;
-  }
-
-  #readLine(line: string): void {
-    if (line === '') {
-      if (this.#data.length > 0) this.#onEvent(this.#data.join('\n'), this.#event || 'message');
-      this.#data = [];
-      this.#event = '';
-      this.#inEvent = false;
-      return;
-    }
-    const colon = line.includes(':') ? line.indexOf(':') : line.length;
-    const value = line.slice(line[colon + 1] === ' ' ? colon + 2 : colon + 1);
-    const name = line.slice(0, colon);
-    if (name === 'data') this.#data.push(value);
-    else if (name === 'event') this.#event = value;
-    this.#inEvent ||= colon > 0;
+  push(piece: string): void {
+    if (piece === '') return;
+    // The parser gets only line feeds. Given carriage returns, it takes quadratic time, and holds back an event that
+    // ends in one until more text arrives.
+    const text = (this.#afterCarriageReturn && piece[0] === '\n' ? piece.slice(1) : piece).replace(/\r\n?/g, '\n');
+    this.#afterCarriageReturn = piece.endsWith('\r');
+    this.#parser.feed(text);
+    const lines = (this.#lineStart + text).split('\n');
+    this.#lineStart = lines.pop()?.[0] ?? '';
+    for (const line of lines) this.#inEvent = line !== '' && (this.#inEvent || line[0] !== ':');
   }
 }

@@ -1,6 +1,9 @@
 import { brotliDecompressSync, unzipSync } from 'node:zlib';
 import { type Skips, scanJson } from './json-scan.js';
 
+/** Decodes UTF-8, or the UTF-16 that a byte order mark announces, and drops the mark. */
+export { legacyHookDecode as decodeText } from '@exodus/bytes/encoding-lite.js';
+
 const PARSED_WHOLE_CHARACTERS = 256 * 1024;
 const MAX_FIELD_VALUES = 200_000;
 
@@ -11,19 +14,6 @@ export function decompress(body: Buffer, contentEncoding: string | undefined, ma
   if (coding === 'br') return brotliDecompressSync(body, { maxOutputLength });
   if (coding === 'gzip' || coding === 'x-gzip' || coding === 'deflate') return unzipSync(body, { maxOutputLength });
   throw new Error(`the content encoding "${coding.slice(0, 40)}" is not gzip, deflate or br`);
-}
-
-/** Reads the encodings that Python's json does, UTF-32 aside: UTF-8 and UTF-16, with or without a BOM. */
-export function decodeText(body: Buffer): string {
-  const [first, second] = body;
-  let text: string;
-  if ((first === 0xff && second === 0xfe) || (first !== 0 && second === 0)) text = body.toString('utf16le');
-  else if ((first === 0xfe && second === 0xff) || (first === 0 && second !== undefined)) {
-    text = Buffer.from(body.subarray(0, body.length & ~1))
-      .swap16()
-      .toString('utf16le');
-  } else text = body.toString();
-  return text.charCodeAt(0) === 0xfeff ? text.slice(1) : text;
 }
 
 /**

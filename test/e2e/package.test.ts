@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process';
 import fs from 'node:fs';
-import { basename } from 'node:path';
+import { basename, dirname } from 'node:path';
 import { promisify } from 'node:util';
 import { expect, test } from 'vitest';
 import { send } from '../support/client.js';
@@ -43,6 +43,7 @@ test("the packed package runs the README's example, and its library entry routes
   for (const { path } of JSON.parse(packed.stdout)[0].files) fs.cpSync(`${ROOT}/${path}`, `${home}/${path}`);
   // Its declared dependencies alone are within its reach.
   for (const name of Object.keys(JSON.parse(fs.readFileSync(`${home}/package.json`, 'utf8')).dependencies)) {
+    fs.mkdirSync(dirname(`${site.dir}/node_modules/${name}`), { recursive: true });
     fs.symlinkSync(`${ROOT}/node_modules/${name}`, `${site.dir}/node_modules/${name}`);
   }
 

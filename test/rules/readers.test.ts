@@ -2,18 +2,18 @@
 import assert from 'node:assert';
 import { deflateSync, gzipSync } from 'node:zlib';
 import { expect, test } from 'vitest';
-import { parseConfig } from '../../dist/config/load.js';
-import { fieldValue } from '../../dist/proxy/fields.js';
-import { requestCookie, requestCookies } from '../../dist/rules/cookies.js';
-import { EventReader } from '../../dist/rules/events.js';
-import { JsonText, parseJson } from '../../dist/rules/json.js';
-import { ReplyMatch } from '../../dist/rules/read-reply.js';
-import { readRequest } from '../../dist/rules/read-request.js';
-import { RequestView } from '../../dist/rules/request-view.js';
-import { compileRules } from '../../dist/rules/rules.js';
-import { decodeToken } from '../../dist/rules/signed.js';
-import { spellRefusal } from '../../dist/rules/spell-refusal.js';
-import { RefusalError, refusal } from '../../dist/sessions/refusals.js';
+import { parseConfig } from '../../src/config/load.js';
+import { fieldValue } from '../../src/proxy/fields.js';
+import { requestCookie, requestCookies } from '../../src/rules/cookies.js';
+import { EventReader } from '../../src/rules/events.js';
+import { JsonText, parseJson } from '../../src/rules/json.js';
+import { ReplyMatch } from '../../src/rules/read-reply.js';
+import { readRequest } from '../../src/rules/read-request.js';
+import { RequestView } from '../../src/rules/request-view.js';
+import { compileRules } from '../../src/rules/rules.js';
+import { decodeToken } from '../../src/rules/signed.js';
+import { spellRefusal } from '../../src/rules/spell-refusal.js';
+import { RefusalError, refusal } from '../../src/sessions/refusals.js';
 import { sign } from '../fixtures/signing.js';
 import { COOKIE, cookieFor } from '../support/gym.js';
 import { mutate, split } from '../support/http-cases.js';
@@ -67,8 +67,8 @@ function read(rules, target, fields, body = Buffer.alloc(0), cookieName?) {
     bodyBytes: body.length,
     header: (name) => fieldValue(fields, name),
   };
-  const facts = new RequestView(head, rules.bodyBytes, body);
-  return { facts, reading: readRequest(rules, facts, cookieName) };
+  const view = new RequestView(head, rules.bodyBytes, body);
+  return { view, ruleMatch: readRequest(rules, view, cookieName) };
 }
 
 test('with a secret, no altered cookie or token names another session', LONG, () => {
@@ -80,7 +80,7 @@ test('with a secret, no altered cookie or token names another session', LONG, ()
       ['x-nemo-gym-session-token', TOKEN],
     ]);
     const header = inHeader(mutate(dice, mutate(dice, value, SPLINTERS), SPLINTERS)).trim();
-    const { id, refused } = read(rules, '/mcp', [name, header], undefined, COOKIE).reading.intent;
+    const { id, refused } = read(rules, '/mcp', [name, header], undefined, COOKIE).ruleMatch.intent;
     seen.add(refused?.kind ?? id);
     // The shortcut for a lone cookie agrees with the general reader.
     assert.deepStrictEqual(
@@ -99,11 +99,13 @@ test('any request and reply can be read, and refused in valid JSON', LONG, () =>
     const text = mutate(dice, BODY, SPLINTERS);
     const isZipped = chance(0.05);
     const zipped = () => mutate(dice, gzipSync(Buffer.from(text, 'latin1')).toString('latin1'));
-    const body = chance(0.1) ? Buffer.from(text, 'utf16le') : Buffer.from(isZipped ? zipped() : text, 'latin1');
+    const body = chance(0.1)
+      ? Buffer.from(pick(['\ufeff', '']) + text, 'utf16le')
+      : Buffer.from(isZipped ? zipped() : text, 'latin1');
     const cookie = () => inHeader(mutate(dice, cookieFor(ID), SPLINTERS));
     const fields = ['cookie', cookie(), ...(isZipped ? ['content-encoding', 'gzip'] : [])];
     const cookieName = pick([COOKIE, COOKIE, undefined]);
-    const { facts, reading } = read(
+    const { view, ruleMatch } = read(
       rules,
       pick(['/seed_session', '/verify', '/close_session']),
       fields,
@@ -112,19 +114,19 @@ test('any request and reply can be read, and refused in valid JSON', LONG, () =>
     );
     const setCookie = ['set-cookie', `${cookie()}; path=/`];
     try {
-      new ReplyMatch(rules, reading, 200).readHead(
+      new ReplyMatch(rules, ruleMatch, 200).readHead(
         { header: (name) => fieldValue(setCookie, name) },
-        facts,
+        view,
         cookieName,
       );
     } catch (error) {
       assert(error instanceof RefusalError, error);
     }
-    const answer = spellRefusal(rules, reading, facts, refusal('session_lost', 'why'), cookieName);
+    const answer = spellRefusal(rules, ruleMatch, view, refusal('session_lost', 'why'), cookieName);
     const json = parseJson(answer.body);
     assert(answer.status === 404 || json.mask_sample === true, answer.body);
     assert(answer.fields.every((value) => value === inHeader(value)));
-    seen.add(reading.intent.refused?.kind ?? answer.status);
+    seen.add(ruleMatch.intent.refused?.kind ?? answer.status);
   });
   expect(seen).toEqual(new Set([200, 404, 'bad_request']));
 });
@@ -197,4 +199,17 @@ test('an event stream gives the same events however it is cut', LONG, () => {
     const text = mutate(dice, stream);
     assert.deepStrictEqual(eventsOf(split(dice, text)), eventsOf([text]));
   });
+});
+
+test.each([
+  ['data: a\n\n', true],
+  ['data: a\r\r', true],
+  [': ping\n', true],
+  [': ping', false],
+  ['data: a\r\n', false],
+  ['id: 1\n: ping\n', false],
+])('an event stream is at a boundary only between whole events and comments: %j', (text, atBoundary) => {
+  const reader = new EventReader(() => {});
+  reader.push(text);
+  expect(reader.atBoundary).toBe(atBoundary);
 });
