@@ -27,7 +27,7 @@ export function readAuthority(key: string, path: string | undefined, baseDir: st
   if (path === undefined) return undefined;
   try {
     const pem = read(baseDir, path);
-    // TLS would take any text, and then trust nobody.
+    // TLS accepts any text as an authority, and then trusts no peer. Parsing it here shows the mistake.
     new X509Certificate(pem);
     return pem;
   } catch (error) {

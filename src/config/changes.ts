@@ -1,3 +1,4 @@
+// Compares two configurations, to tell what a reload can apply.
 import { isDeepStrictEqual } from 'node:util';
 import type { Config } from './config.js';
 
@@ -8,12 +9,12 @@ const NEED_A_RESTART: Record<string, (config: Config) => unknown> = {
   engine: ({ engine }) => engine,
   tls: ({ tls }) => tls !== undefined,
   'admin.listen': ({ admin }) => admin?.listen,
-  // A renewed certificate can be taken up.
+  // The fleet's certificate and key are left out, since a reload can renew them.
   fleet: ({ fleet }) => fleet && { ...fleet, tls: fleet.tls && { ca: fleet.tls.ca } },
   'workers.command': ({ workers }) => workers.kind === 'started',
   'workers.socket_dir': ({ workers }) => workers.kind === 'attached' && workers.socketDir,
   'workers.keep_alive': ({ limits }) => limits.workerIdleMs,
-  // With either of these changed, requests of open sessions would name none, and go to any worker.
+  // With either of the next two changed, requests of open sessions would name no session, and go to any worker.
   'sessions.preset': ({ preset }) => preset,
   'sessions.cookie': ({ cookieName }) => cookieName,
   'limits.headers': ({ limits }) => limits.headerBytes,

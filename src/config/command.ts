@@ -1,4 +1,4 @@
-// Variables, and a command's words.
+// Expands environment variables in settings, and splits a command line into words.
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
@@ -20,7 +20,10 @@ export function expand(text: string, env: Environment): string {
 
 const PIECE = /\s+|\\\n|\\(.)|'([^']*)'|"((?:\\.|[^"\\])*)"|(\$\$\{|\$\{[^}]*\}?)|(.)/gsy;
 
-/** Splits as a shell would, and runs none. What a variable holds is text: only its spaces count, and only unquoted. */
+/**
+ * Splits a command as a shell would, without running a shell. Quotes and operators in a variable's value are plain
+ * text. The value's spaces separate words, unless the variable stands in quotes.
+ */
 export function splitCommand(command: string, substitute: (text: string) => string = (text) => text): string[] {
   const words: string[] = [];
   let word: string | undefined;

@@ -5,7 +5,7 @@ import type { Address } from '../sessions/worker.js';
 import type { FleetSettings } from './fleet-settings.js';
 import type { PoolSettings } from './pool-settings.js';
 
-export type LogLevel = 'debug' | 'info' | 'warn' | 'error' | 'silent';
+type LogLevel = 'debug' | 'info' | 'warn' | 'error' | 'silent';
 
 /** A checked configuration: presets merged, defaults applied, paths absolute. Frozen, and plain data. */
 export interface Config {
@@ -38,6 +38,6 @@ export interface Config {
     | { readonly listen: Address; readonly token: string | undefined; readonly hosts: string[] }
     | undefined;
   readonly fleet: FleetSettings | undefined;
-  /** What is odd but no error. */
+  /** Settings that are valid, but probably mistaken. */
   readonly warnings: string[];
 }

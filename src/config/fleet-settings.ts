@@ -1,7 +1,7 @@
 import type { TcpAddress } from '../sessions/worker.js';
 
 export interface StoreSettings {
-  /** With sentinels, `host` is the name by which they know the primary. */
+  /** With sentinels, `host` is the name by which the sentinels know the primary. */
   readonly host: string;
   readonly port: number;
   readonly database: number;

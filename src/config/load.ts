@@ -1,15 +1,24 @@
+// Reads a configuration. The input passes through these steps, each of which can reject it:
+//   yaml-file.ts  parses the file, and fills in `${VARIABLES}`
+//   this file     lays the command line's flags over the file's values
+//   schema.ts     checks each key alone, and parses its value (values.ts)
+//   resolve.ts    merges the preset, applies defaults, checks the keys against each other, and gives a `Config`
+//
+// A step reports a mistake by throwing a `ProblemError` with the key at fault. Only at the end is the key turned into a
+// file and line, so that the steps need not know where their input came from.
 import { dirname, resolve } from 'node:path';
 import { z } from 'zod';
 import type { Environment } from './command.js';
 import type { Config } from './config.js';
-import { type KeyPath, keyName, validate } from './problems.js';
+import { type KeyPath, keyName, locatingProblems, validate } from './problems.js';
 import { resolveConfig } from './resolve.js';
 import { type ConfigInput, fileSchema } from './schema.js';
-import { explaining, YamlFile } from './yaml-file.js';
+import { YamlFile } from './yaml-file.js';
 
 /** Values by dotted key, such as `workers.count`, that take the place of the file's. */
-export type Overrides = Readonly<Record<string, unknown>>;
+type Overrides = Readonly<Record<string, unknown>>;
 
+/** The section in which each key belongs, for the message about a key that is indented wrongly. */
 const SECTION_OF = new Map<string, string>();
 for (const [name, schema] of Object.entries(fileSchema.shape)) {
   const inner = schema.unwrap();
@@ -24,7 +33,7 @@ function build(input: unknown, baseDir: string, env: Environment): Config {
 
 /** Checks a configuration given as an object. Its paths are relative to `baseDir`. Throws ConfigError. */
 export function parseConfig(input: ConfigInput, baseDir = process.cwd()): Config {
-  return explaining(
+  return locatingProblems(
     () => build(structuredClone(input), baseDir, process.env),
     () => 'config',
   );
@@ -36,17 +45,18 @@ export function loadConfig(
   overrides: Overrides = {},
   env: Environment = process.env,
 ): Config {
+  const buildFrom = (input: unknown, baseDir: string) => build(applyOverrides(input, overrides), baseDir, env);
   if (path === undefined)
-    return explaining(
-      () => build(override({}, overrides), process.cwd(), env),
+    return locatingProblems(
+      () => buildFrom({}, process.cwd()),
       () => 'the command line',
     );
   const file = new YamlFile(path);
   const isOverridden = (key: KeyPath) => overrides[keyName(key)] !== undefined;
-  return file.explaining(() => build(override(file.value(env), overrides), dirname(resolve(path)), env), isOverridden);
+  return file.locatingProblems(() => buildFrom(file.value(env), dirname(resolve(path))), isOverridden);
 }
 
-function override(input: unknown, overrides: Overrides): unknown {
+function applyOverrides(input: unknown, overrides: Overrides): unknown {
   const isSection = (value: unknown): value is Record<string, unknown> => typeof value === 'object' && value !== null;
   for (const [key, value] of Object.entries(overrides)) {
     const [first = '', second] = key.split('.');

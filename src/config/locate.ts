@@ -8,11 +8,13 @@ export const DEFAULT_FILE = 'gateway.yaml';
 
 export interface Location {
   readonly runtimeDir: string;
-  /** Set in attach mode, where the owner files are the workers'. */
+  /** Set in attach mode, where the workers write the owner files. */
   readonly socketDir: string | undefined;
 }
 
-/** Finds a gateway's files. It needs neither the secrets in its environment nor the rest of its file to be right. */
+/**
+ * Finds a gateway's files. Only two keys are read, so this works with a broken file, or without the gateway's secrets.
+ */
 export function locate(path: string | undefined, env: Environment = process.env): Location {
   if (path === undefined) return { runtimeDir: resolve(DEFAULT_RUNTIME_DIR), socketDir: undefined };
   const file = new YamlFile(path);
@@ -23,7 +25,7 @@ export function locate(path: string | undefined, env: Environment = process.env)
   };
 }
 
-/** The file that was asked for, or the default one if it exists. */
+/** The file that was asked for, or the default file if it exists. */
 export function chooseFile(given: string | undefined): string | undefined {
   return given ?? (fs.existsSync(DEFAULT_FILE) ? DEFAULT_FILE : undefined);
 }

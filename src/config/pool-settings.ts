@@ -21,7 +21,7 @@ export interface StartedSettings extends HealthSettings {
   readonly env: Record<string, string>;
   readonly cwd: string;
   readonly listensOn: 'socket' | 'port';
-  /** Where `{port}` comes from. Undefined lets the system pick. */
+  /** Where `{port}` comes from. Undefined lets the system pick a port. */
   readonly portRanges: PortRange[] | undefined;
   readonly count: number;
   readonly elastic: { readonly min: number; readonly max: number; readonly shrinkAfterMs: number } | undefined;

@@ -5,7 +5,11 @@ import { problemAt, validate } from './problems.js';
 import { presetSchema, type SessionSettings } from './schema.js';
 import { YamlFile } from './yaml-file.js';
 
-/** One's own routes come first, and one's own spelling of a refusal wins. Any other key replaces the preset's. */
+/**
+ * Merges a file's `sessions` section into its preset, which may have a preset in turn. The file's routes come before
+ * the preset's, and its `refusals` and `spellings` are merged into the preset's. Any other key replaces the preset's
+ * value.
+ */
 export function withPreset(
   own: SessionSettings,
   baseDir: string,
@@ -16,7 +20,7 @@ export function withPreset(
   const path = presetPath(own.preset, baseDir);
   if (seen.includes(path)) throw problemAt('sessions.preset', `leads back to ${path}`);
   const file = new YamlFile(path);
-  const base = file.explaining(() => {
+  const base = file.locatingProblems(() => {
     const { sessions } = validate(presetSchema, file.value(env), new Map());
     return withPreset(sessions, dirname(path), env, [...seen, path]);
   });

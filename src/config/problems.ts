@@ -1,10 +1,11 @@
-// Turns what zod finds into sentences that name the cause and the likely fix.
+// Mistakes in a configuration, as sentences that name the place, the cause and the likely fix.
 import { distance } from 'fastest-levenshtein';
 import type { z } from 'zod';
+import { messageOf } from '../system/log.js';
 
 export type KeyPath = readonly PropertyKey[];
 
-export interface Problem {
+interface Problem {
   readonly path: KeyPath;
   readonly message: string;
 }
@@ -13,7 +14,7 @@ export class ConfigError extends Error {
   override readonly name = 'ConfigError';
 }
 
-/** A problem found before the file's lines are at hand. */
+/** Problems that know their key, but not yet their file and line. `locatingProblems` makes a ConfigError of them. */
 export class ProblemError extends Error {
   readonly problems: Problem[];
 
@@ -27,12 +28,33 @@ export function problemAt(key: string, message: string): ProblemError {
   return new ProblemError({ path: key === '' ? [] : key.split('.'), message });
 }
 
+/** Runs `work`, and reports any error that it throws as a problem at this key. */
+export function blamingKey<Result>(path: KeyPath, work: () => Result): Result {
+  try {
+    return work();
+  } catch (error) {
+    throw new ProblemError({ path, message: messageOf(error) });
+  }
+}
+
+/** Runs `work`, and turns the problems that it throws into a ConfigError that gives the `place` of each. */
+export function locatingProblems<Result>(work: () => Result, place: (path: KeyPath) => string): Result {
+  try {
+    return work();
+  } catch (error) {
+    if (!(error instanceof ProblemError)) throw error;
+    const line = ({ path, message }: Problem) => `${place(path)}: ${keyName(path) || 'the configuration'} ${message}`;
+    throw new ConfigError(error.problems.map(line).join('\n'));
+  }
+}
+
 export function keyName(path: KeyPath): string {
   return path
     .map((key, index) => (typeof key === 'number' ? `[${key}]` : `${index ? '.' : ''}${String(key)}`))
     .join('');
 }
 
+/** The known name that was most likely meant. A name that holds the typed text, or is held by it, is favoured. */
 export function nearest(wrong: string, known: string[]): string | undefined {
   const typed = wrong.slice(0, 64).toLowerCase();
   const cost = (name: string) =>
@@ -52,7 +74,7 @@ const TYPE_WORDS: Record<string, string> = {
   boolean: 'true or false',
 };
 
-/** `sections` maps a key to the section that it belongs in, for one that is merely indented wrongly. */
+/** Throws a ProblemError. `sections` maps each key to its section, to help with a key that is only indented wrongly. */
 export function validate<Schema extends z.ZodType>(
   schema: Schema,
   input: unknown,
@@ -60,6 +82,7 @@ export function validate<Schema extends z.ZodType>(
 ): z.output<Schema> {
   const result = schema.safeParse(input, {
     error(issue) {
+      // Only here are the allowed keys at hand, so they travel to `problemsOf` as the issue's message.
       if (issue.code === 'unrecognized_keys')
         return Object.keys((issue.inst as z.ZodObject | undefined)?.shape ?? {}).join(' ');
       if (issue.code === 'invalid_value') return `must be ${issue.values.map(String).join(' or ')}`;
@@ -68,7 +91,7 @@ export function validate<Schema extends z.ZodType>(
     },
   });
   if (result.success) return result.data;
-  throw new ProblemError(...result.error.issues.slice(0, 20).flatMap((issue) => explain(issue, [], sections)));
+  throw new ProblemError(...result.error.issues.slice(0, 20).flatMap((issue) => problemsOf(issue, [], sections)));
 }
 
 function isWrongType(issues: Issue[]): boolean {
@@ -79,27 +102,23 @@ function isWrongType(issues: Issue[]): boolean {
   );
 }
 
-function explain(issue: Issue, base: KeyPath, sections: Map<string, string>): Problem[] {
+function problemsOf(issue: Issue, base: KeyPath, sections: Map<string, string>): Problem[] {
   const path = [...base, ...issue.path];
   if (issue.code === 'unrecognized_keys') {
+    const allowed = issue.message.split(' ').filter((name) => name !== '$schema');
     return issue.keys.slice(0, 20).map((key) => {
       const home = path.length <= 1 ? sections.get(key) : undefined;
-      const near = nearest(
-        key,
-        issue.message.split(' ').filter((name) => name !== '$schema'),
-      );
-      const moved =
-        home === undefined
-          ? ''
-          : ` ${key} belongs ${home ? `under ${home}` : 'at the top level'}; check the indentation.`;
+      const near = nearest(key, allowed);
+      const place = home ? `under ${home}` : 'at the top level';
+      const moved = home === undefined ? '' : ` ${key} belongs ${place}; check the indentation.`;
       return { path: [...path, key], message: `is an unknown key.${near ? ` Did you mean ${near}?` : ''}${moved}` };
     });
   }
   if (issue.code === 'invalid_key') return [{ path, message: issue.issues[0]?.message ?? 'is not a valid name' }];
   if (issue.code !== 'invalid_union') return [{ path, message: issue.message }];
-  // The branch that took the value's type is the one that was meant.
+  // Of a union's branches, the user meant the first that accepts the value's type.
   const meant = issue.errors.find((issues) => !isWrongType(issues));
-  if (meant) return meant.slice(0, 20).flatMap((inner) => explain(inner, path, sections));
+  if (meant) return meant.slice(0, 20).flatMap((inner) => problemsOf(inner, path, sections));
   const wanted = [...new Set(issue.errors.map((issues) => issues[0]?.message.replace('must be ', '')))];
   return [{ path, message: wanted[0] === 'is missing' ? 'is missing' : `must be ${wanted.slice(0, 2).join(' or ')}` }];
 }

@@ -1,3 +1,4 @@
+// Checks the `fleet` section, and applies its defaults.
 import { unescape as decodePercents } from 'node:querystring';
 import type { Address, TcpAddress } from '../sessions/worker.js';
 import { readAuthority, readCertificate } from './certificate.js';
@@ -14,8 +15,8 @@ export function resolveFleet({ fleet, workers }: ConfigFile, baseDir: string): F
   if (workers?.socket_dir !== undefined) {
     throw problemAt('fleet', 'cannot go with attach mode (workers.socket_dir), where the workers acquire sessions');
   }
-  const listen = onTcp('fleet.listen', fleet.listen);
-  const advertise = fleet.advertise ? onTcp('fleet.advertise', fleet.advertise) : listen;
+  const listen = requireTcp('fleet.listen', fleet.listen);
+  const advertise = fleet.advertise ? requireTcp('fleet.advertise', fleet.advertise) : listen;
   if (/^[0:.]+$/.test(advertise.host)) {
     const fix = fleet.advertise ? 'Name one' : 'Name one here, or in fleet.advertise';
     throw problemAt(
@@ -40,12 +41,12 @@ export function resolveFleet({ fleet, workers }: ConfigFile, baseDir: string): F
   };
 }
 
-function onTcp(key: string, address: Address): TcpAddress {
+function requireTcp(key: string, address: Address): TcpAddress {
   if ('path' in address || address.port === 0) throw problemAt(key, 'must be HOST:PORT, with a port other than 0');
   return address;
 }
 
-/** The message never repeats the URL, which may hold a password. */
+/** An error's message never repeats the URL, which may hold a password. */
 function storeOf(fleet: Section, baseDir: string): StoreSettings {
   const text = fleet.store.includes('://') ? fleet.store : `redis://${fleet.store}`;
   const url = URL.canParse(text) ? new URL(text) : undefined;
@@ -72,7 +73,7 @@ function storeOf(fleet: Section, baseDir: string): StoreSettings {
     username: decodePercents(url.username) || undefined,
     password: fleet.store_password ?? (decodePercents(url.password) || undefined),
     tls: isSecure ? { ca: readAuthority('fleet.store_ca', fleet.store_ca, baseDir) } : undefined,
-    sentinels: fleet.sentinels?.map((address) => onTcp('fleet.sentinels', address)),
+    sentinels: fleet.sentinels?.map((address) => requireTcp('fleet.sentinels', address)),
     sentinelPassword: fleet.sentinel_password,
   };
 }

@@ -1,3 +1,4 @@
+// Checks the `workers` section, whose keys depend on the kind of worker, and applies its defaults.
 import fs from 'node:fs';
 import { resolve } from 'node:path';
 import { type Address, formatAddress } from '../sessions/worker.js';
@@ -5,9 +6,8 @@ import { MAX_SOCKET_PATH_BYTES } from '../system/paths.js';
 import { findProgram } from '../system/programs.js';
 import { splitCommand } from './command.js';
 import type { HealthSettings, PoolSettings, StartedSettings } from './pool-settings.js';
-import { problemAt } from './problems.js';
+import { blamingKey, problemAt } from './problems.js';
 import type { ConfigFile } from './schema.js';
-import { attempt } from './yaml-file.js';
 
 type Section = NonNullable<ConfigFile['workers']>;
 
@@ -50,7 +50,7 @@ export function resolveWorkers(workers: Section, baseDir: string): PoolSettings 
     probeIntervalMs: workers.probe_interval ?? 5000,
     probeFailures: workers.probe_failures ?? 3,
   };
-  if (workers.command !== undefined) return started(workers, workers.command, health, baseDir);
+  if (workers.command !== undefined) return resolveStarted(workers, health, baseDir);
   const misplaced = ONLY_WITH_COMMAND.find((key) => workers[key] !== undefined);
   if (misplaced)
     throw problemAt(`workers.${misplaced}`, `goes with workers.command, not workers.${kinds[0]}. Remove it`);
@@ -71,8 +71,9 @@ export function resolveWorkers(workers: Section, baseDir: string): PoolSettings 
   return { kind: 'attached', socketDir, ...health };
 }
 
-function started(workers: Section, given: string | string[], health: HealthSettings, baseDir: string): StartedSettings {
-  const command = typeof given === 'string' ? attempt(['workers', 'command'], () => splitCommand(given)) : given;
+function resolveStarted(workers: Section, health: HealthSettings, baseDir: string): StartedSettings {
+  const given = workers.command ?? [];
+  const command = typeof given === 'string' ? blamingKey(['workers', 'command'], () => splitCommand(given)) : given;
   const env = workers.env ?? {};
   const uses = (placeholder: string) => [...command, ...Object.values(env)].some((text) => text.includes(placeholder));
   const fail = (message: string) => problemAt('workers.command', message);
@@ -122,7 +123,7 @@ function elasticRange({ min, max, count, max_sessions, shrink_after }: Section):
   return { min: least, max, shrinkAfterMs: shrink_after ?? 300_000 };
 }
 
-/** Only warnings: a file is often checked on another machine than the one that runs it. */
+/** A missing program or directory is no error, since a file is often checked on one machine and run on another. */
 export function workerWarnings(workers: PoolSettings): string[] {
   if (workers.kind !== 'started') return [];
   if (workers.portRanges && workers.listensOn === 'socket')

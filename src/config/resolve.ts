@@ -1,7 +1,8 @@
-// A validated file to a Config.
+// Turns a file that has passed the schema into a Config: merges the preset, applies defaults, and checks the keys
+// against each other.
 import { resolve } from 'node:path';
 import { compileRules, type RuleOptions } from '../rules/rules.js';
-import type { RuleSpec } from '../rules/schema.js';
+import { type RuleSpec, ruleFields } from '../rules/schema.js';
 import type { RegistryPolicy } from '../sessions/policy.js';
 import { formatAddress, isLoopback } from '../sessions/worker.js';
 import { controlSocket, DEFAULT_RUNTIME_DIR, workerSocket } from '../system/paths.js';
@@ -15,8 +16,8 @@ import { resolveFleet } from './resolve-fleet.js';
 import { checkSocketPath, resolveAddress, resolveWorkers, workerWarnings } from './resolve-workers.js';
 import { ruleWarnings } from './rule-warnings.js';
 import type { ConfigFile, SessionSettings } from './schema.js';
+import { MIB } from './values.js';
 
-const MIB = 1024 * 1024;
 const MINUTE_MS = 60_000;
 
 export function resolveConfig(file: ConfigFile, baseDir: string, env: Environment): Config {
@@ -31,8 +32,8 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
   if (workers.kind === 'listed' && workers.addresses.map(formatAddress).includes(formatAddress(listen))) {
     throw problemAt('workers.addresses', `lists the gateway's own address, ${formatAddress(listen)}`);
   }
-  const { id, learn, normalize, routes, prefixes, refusals, spellings, refusal_cookie, close } = sessions;
-  const rules: RuleSpec = { id, learn, normalize, routes, prefixes, refusals, spellings, refusal_cookie, close };
+  const ruleKeys = Object.keys(ruleFields) as (keyof RuleSpec)[];
+  const rules: RuleSpec = Object.fromEntries(ruleKeys.map((key) => [key, sessions[key]]));
   checkSpellings(rules);
   const ruleOptions: RuleOptions = {
     secret: sessions.secret,

@@ -1,4 +1,5 @@
-// Rules that are valid, and probably do not say what was meant.
+// Warns of rules that are valid, but probably do not say what was meant.
+import { ROLES } from '../rules/roles.js';
 import type { Rules } from '../rules/rules.js';
 import type { RequestSource, RouteSpec } from '../rules/schema.js';
 import type { SessionSettings } from './schema.js';
@@ -8,20 +9,18 @@ function hasSource({ routes, fallback }: Rules, test: (source: RequestSource) =>
 }
 
 /** The keys of a route that do nothing there, each with the reason. */
-function* idleKeys(route: RouteSpec): Generator<[key: string, why: string]> {
+function* ineffectiveKeys(route: RouteSpec): Generator<[key: string, why: string]> {
   const { role, success, learn, id, safe, owns, refusals, when } = route;
-  const isSeedOrClose = role === 'seed' || role === 'close';
-  const isAnswered = role === 'health' || role === 'live';
-  const ignoresSessions = isAnswered || ['stateless', 'follow', 'group', 'pinned'].includes(role);
-  if (success && !isSeedOrClose && (role !== 'end' || route.lasts))
+  const traits = ROLES[role];
+  if (success && (!traits.judgedByReply || (role === 'end' && route.lasts)))
     yield ['success', 'only a seed, a close or an end without lasts is judged by its reply'];
-  if (id?.length && ignoresSessions) yield ['id', `the role ${role} reads no session ID`];
-  if (learn?.length && ignoresSessions) yield ['learn', `the role ${role} reads no session ID`];
-  if (safe !== undefined && (isSeedOrClose || ignoresSessions))
+  if (id?.length && !traits.id) yield ['id', `the role ${role} reads no session ID`];
+  if (learn?.length && !traits.id) yield ['learn', `the role ${role} reads no session ID`];
+  if (safe !== undefined && !traits.isCall)
     yield ['safe', `a request with the role ${role} is never an interrupted call`];
-  if (owns && ignoresSessions && role !== 'stateless') yield ['owns', `a request with the role ${role} owns no key`];
-  if (refusals && isAnswered) yield ['refusals', 'the gateway answers this route itself'];
-  if (route.rerun && isAnswered) yield ['rerun', 'the gateway answers this route itself'];
+  if (owns && !traits.ownsKey) yield ['owns', `a request with the role ${role} owns no key`];
+  if (refusals && traits.answeredByGateway) yield ['refusals', 'the gateway answers this route itself'];
+  if (route.rerun && traits.answeredByGateway) yield ['rerun', 'the gateway answers this route itself'];
   if (!when?.websocket) return;
   const unread = "a WebSocket's messages are not read";
   if (learn?.some(({ json, text, event }) => (json ?? text ?? event) !== undefined))
@@ -38,7 +37,7 @@ export function ruleWarnings(own: SessionSettings | undefined, rules: Rules): st
     warnings.push('sessions.cookie: no rule reads a signed cookie, so it has no effect. Is sessions.preset right?');
   }
   for (const [index, route] of own?.routes?.entries() ?? []) {
-    for (const [key, why] of idleKeys(route))
+    for (const [key, why] of ineffectiveKeys(route))
       warnings.push(`sessions.routes[${index}].${key}: it has no effect, since ${why}`);
   }
   if (own?.secret !== undefined && !hasSource(rules, ({ signed_cookie, token }) => signed_cookie ?? token)) {
@@ -49,7 +48,7 @@ export function ruleWarnings(own: SessionSettings | undefined, rules: Rules): st
   const text = JSON.stringify(rules.spec);
   for (const [index, { match, role, id }] of own?.routes?.entries() ?? []) {
     const name = /\{(\w+)\}/.exec(match.join())?.[1];
-    const needsId = id === undefined && ['use', 'end', 'close'].includes(role) && !match.join().includes('{id}');
+    const needsId = id === undefined && ROLES[role].id === 'needed' && !match.join().includes('{id}');
     if (!needsId || name === undefined || text.includes(`{path.${name}`)) continue;
     warnings.push(`sessions.routes[${index}]: {${name}} names no session. If it should, write {id} in its place`);
   }

@@ -1,4 +1,4 @@
-// The keys of the config file. Defaults are applied in resolve.ts, after the preset has had its say.
+// The keys of the config file. Defaults are applied in resolve.ts, after the preset has been merged in.
 import { z } from 'zod';
 import { fieldName, ruleFields } from '../rules/schema.js';
 import { MAX_WORKERS } from './pool-settings.js';
@@ -8,6 +8,7 @@ import {
   duration,
   durationOrOff,
   flag,
+  MIB,
   network,
   portRange,
   positiveDuration,
@@ -17,8 +18,7 @@ import {
   word,
 } from './values.js';
 
-const MIB = 1024 * 1024;
-
+/** A section in which every key is optional, and an unknown key is an error. */
 function section<Shape extends z.ZodRawShape>(shape: Shape) {
   return z.strictObject(shape).partial();
 }

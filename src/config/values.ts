@@ -17,6 +17,7 @@ function parsed<Value>(parse: (text: string) => Value) {
   });
 }
 
+export const MIB = 1024 * 1024;
 const OFF = /^(off|false|no|none|never)$/i;
 /** Node's timers overflow at 24.8 days. */
 const MAX_TIMER_MS = 24 * 86_400_000;
@@ -32,14 +33,15 @@ function positive(ms: number, hint = ''): number {
   return ms;
 }
 
+function orOff(parseMs: (text: string) => number) {
+  return parsed((text) => (OFF.test(text) ? Infinity : positive(parseMs(text), '. To turn it off, write off')));
+}
+
 export const duration = parsed(timerMs);
 export const positiveDuration = parsed((text) => Math.ceil(positive(timerMs(text))));
-export const timerOrOff = parsed((text) =>
-  OFF.test(text) ? Infinity : positive(timerMs(text), '. To turn it off, write off'),
-);
-export const durationOrOff = parsed((text) =>
-  OFF.test(text) ? Infinity : positive(parseDurationMs(text), '. To turn it off, write off'),
-);
+/** `timerOrOff` is for the length of a Node timer, and so has an upper limit. `durationOrOff` has none. */
+export const timerOrOff = orOff(timerMs);
+export const durationOrOff = orOff(parseDurationMs);
 
 export function size(min: number, max: number) {
   return parsed((text) => {

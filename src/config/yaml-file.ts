@@ -3,10 +3,10 @@ import { type Document, isMap, isNode, isScalar, isSeq, LineCounter, parseDocume
 import { decodeText } from '../rules/json.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { type Environment, expand, splitCommand } from './command.js';
-import { ConfigError, type KeyPath, keyName, type Problem, ProblemError } from './problems.js';
+import { blamingKey, ConfigError, type KeyPath, keyName, locatingProblems, ProblemError } from './problems.js';
 
 const MAX_FILE_BYTES = 1024 * 1024;
-/** Where 007 or 1.10 must stay as it was typed. */
+/** The keys under which a value such as 007 or 1.10 is text, and must stay as it was typed. */
 const LITERAL_TEXT = /^(workers\.(env|command)|.*\.(secret|token|cookie)$|runtime_dir)/;
 const HINTS: Record<string, string> = {
   TAB_AS_INDENT: 'Indent with spaces.',
@@ -37,11 +37,11 @@ export class YamlFile {
     });
   }
 
-  /** One top-level or nested text, even if the rest of the file is broken. */
+  /** Reads the text at one key, even if the rest of the file is broken. */
   peek(path: string[], env: Environment): string | undefined {
     const node = this.#document.getIn(path, true);
     if (!isScalar(node) || node.value === null) return undefined;
-    return this.explaining(() => attempt(path, () => expand(node.source ?? String(node.value), env)));
+    return this.locatingProblems(() => blamingKey(path, () => expand(node.source ?? String(node.value), env)));
   }
 
   /** The contents, with variables filled in. */
@@ -70,27 +70,29 @@ export class YamlFile {
         `${this.path}:1: ${messageOf(failure)}. Put quotes around a value that starts with * or &.`,
       );
     }
-    return this.explaining(() => this.#fill(plain, [], env));
+    return this.locatingProblems(() => this.#expandAll(plain, [], env));
   }
 
-  /** Gives each problem that `work` throws its file and line. */
-  explaining<Result>(work: () => Result, overridden: (path: KeyPath) => boolean = () => false): Result {
-    return explaining(work, (path) => (overridden(path) ? 'the command line' : `${this.path}:${this.#lineOf(path)}`));
+  /** Runs `work`, and adds this file's name and line to each problem that it throws. */
+  locatingProblems<Result>(work: () => Result, overridden: (path: KeyPath) => boolean = () => false): Result {
+    return locatingProblems(work, (path) =>
+      overridden(path) ? 'the command line' : `${this.path}:${this.#lineOf(path)}`,
+    );
   }
 
-  #fill(value: unknown, path: KeyPath, env: Environment): unknown {
+  #expandAll(value: unknown, path: KeyPath, env: Environment): unknown {
     const key = keyName(path);
     if (path.length > 64)
       throw new ProblemError({ path: path.slice(0, 3), message: 'contains itself, or is nested too deeply' });
     if (typeof value === 'string') {
       const substitute = (text: string) => expand(text, env);
-      return attempt(path, () => (key === 'workers.command' ? splitCommand(value, substitute) : substitute(value)));
+      return blamingKey(path, () => (key === 'workers.command' ? splitCommand(value, substitute) : substitute(value)));
     }
-    if (Array.isArray(value)) return value.map((item, index) => this.#fill(item, [...path, index], env));
+    if (Array.isArray(value)) return value.map((item, index) => this.#expandAll(item, [...path, index], env));
     if (typeof value === 'object' && value !== null) {
       // A section whose keys are all commented out, or a key with no value, is as good as absent.
       const entries = Object.entries(value).filter(([, item]) => item !== null || path.length > 1);
-      return Object.fromEntries(entries.map(([name, item]) => [name, this.#fill(item, [...path, name], env)]));
+      return Object.fromEntries(entries.map(([name, item]) => [name, this.#expandAll(item, [...path, name], env)]));
     }
     const node = LITERAL_TEXT.test(key) ? this.#document.getIn(path, true) : undefined;
     return isScalar(node) ? (node.source ?? value) : value;
@@ -107,24 +109,6 @@ export class YamlFile {
       offset = place.range?.[0] ?? offset;
     }
     return Math.max(1, this.#lines.linePos(offset).line);
-  }
-}
-
-export function explaining<Result>(work: () => Result, place: (path: KeyPath) => string): Result {
-  try {
-    return work();
-  } catch (error) {
-    if (!(error instanceof ProblemError)) throw error;
-    const line = ({ path, message }: Problem) => `${place(path)}: ${keyName(path) || 'the configuration'} ${message}`;
-    throw new ConfigError(error.problems.map(line).join('\n'));
-  }
-}
-
-export function attempt<Result>(path: KeyPath, work: () => Result): Result {
-  try {
-    return work();
-  } catch (error) {
-    throw new ProblemError({ path, message: messageOf(error) });
   }
 }
 

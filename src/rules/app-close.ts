@@ -1,4 +1,5 @@
-// The app's own close, built from what the seed carried.
+// Builds the request with which the gateway closes an abandoned session on its worker. The request's template can ask
+// for values that only the seed had, such as its Authorization. Those are "carried": saved with the session until then.
 import { RefusalError } from '../sessions/refusals.js';
 import type { Cookie } from './cookies.js';
 import type { RequestView } from './request-view.js';
@@ -8,14 +9,14 @@ import { fillHeaders, fillJson, fillText } from './templates.js';
 
 const MAX_CARRIED_BYTES = 64 * 1024;
 
-export interface CloseRequest {
+interface CloseRequest {
   readonly method: string;
   readonly target: string;
   readonly fields: string[];
   readonly body: string;
 }
 
-/** The values that the close needs, as one JSON text. `isSeed` allows holding the body for them. */
+/** The values that the close needs, as one JSON text. Only a seed's body is buffered to read them. */
 export function carry(rules: Rules, view: RequestView, isSeed: boolean): string | undefined {
   if (rules.carries.length === 0) return undefined;
   const values: Record<string, unknown> = {};
@@ -28,7 +29,7 @@ export function carry(rules: Rules, view: RequestView, isSeed: boolean): string 
   );
 }
 
-/** The cookie that a reply sets is the one that the close must send. */
+/** The close must send the cookie that the reply has set, rather than the cookie that came with the request. */
 export function withCookie(rules: Rules, carried: string | undefined, cookie: Cookie | undefined): string | undefined {
   if (!cookie || !rules.carries.includes('cookie')) return carried;
   return JSON.stringify({ ...JSON.parse(carried ?? '{}'), cookie: `${cookie.name}=${cookie.value}` });

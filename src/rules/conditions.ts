@@ -1,3 +1,4 @@
+// Evaluates the tests of a route's `when`, `success` and `rerun.on_reply`.
 import type { RequestView } from './request-view.js';
 import type { Condition, Test } from './schema.js';
 
@@ -18,13 +19,13 @@ export function allPass(tests: Record<string, Test> | undefined, lookup: (name: 
   return true;
 }
 
-/** The body is tested last, so that it is held only when all else holds. */
-export function holds(condition: Condition, view: RequestView): boolean {
+/** The body is tested after the head, so that a request whose head fails a test is never buffered. */
+export function conditionHolds(condition: Condition, view: RequestView): boolean {
   return (
     (condition.websocket ?? view.head.websocket) === view.head.websocket &&
     allPass(condition.header, (name) => view.head.header(name.toLowerCase())) &&
     allPass(condition.query, (name) => view.query(name).at(-1)) &&
     allPass(condition.json, (path) => view.json()?.at(path)) &&
-    (condition.any?.some((each) => holds(each, view)) ?? true)
+    (condition.any?.some((each) => conditionHolds(each, view)) ?? true)
   );
 }

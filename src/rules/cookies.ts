@@ -1,42 +1,43 @@
 export interface Cookie {
   readonly name: string;
-  /** As it was sent, quotes and all. */
+  /** The value as it was sent, with any quotes. */
   readonly value: string;
 }
 
-function pair(text: string): Cookie | undefined {
+function parsePair(text: string): Cookie | undefined {
   const equals = text.indexOf('=');
   return equals < 0 ? undefined : { name: text.slice(0, equals).trim(), value: text.slice(equals + 1).trim() };
 }
 
 export function requestCookies(header: string | undefined): Cookie[] {
-  return (header?.split(/[;\n]/) ?? []).flatMap((text) => pair(text) ?? []);
+  return (header?.split(/[;\n]/) ?? []).flatMap((text) => parsePair(text) ?? []);
 }
 
 /** The last cookie of a name wins, as it does in Starlette. */
 export function requestCookie(header: string | undefined, name: string): Cookie | undefined {
   if (header === undefined) return undefined;
+  // A shortcut for the usual request, which has only the session cookie.
   const alone = header.indexOf(';') < 0 && header.indexOf('\n') < 0;
-  if (alone && header.charCodeAt(name.length) === 61 && header.startsWith(name)) {
+  if (alone && header[name.length] === '=' && header.startsWith(name)) {
     return { name, value: header.slice(name.length + 1).trim() };
   }
   return requestCookies(header).findLast((cookie) => cookie.name === name);
 }
 
-/** The cookies that a reply sets, without those that it deletes. */
+/** The cookies that a reply sets, without those that it deletes. Parsing every attribute would be many times slower. */
 export function replyCookies(header: string | undefined): Cookie[] {
   const cookies: Cookie[] = [];
   for (const line of header?.split('\n') ?? []) {
     const end = line.indexOf(';');
-    const cookie = pair(end < 0 ? line : line.slice(0, end));
+    const cookie = parsePair(end < 0 ? line : line.slice(0, end));
     if (cookie && !/;\s*(max-age=(0|-\d+)\s*(;|$)|expires=[^;]{0,16}1970)/i.test(line)) cookies.push(cookie);
   }
   return cookies;
 }
 
 /**
- * The paths that a cookie can have if it was sent to this target, up to three segments deep. A request does not say
- * which it has, and a cookie is deleted only under its own.
+ * The paths that a cookie can have if it was sent to this target, up to three segments deep. A browser deletes a cookie
+ * only if given the cookie's own path, and a request does not say which path that is.
  */
 export function cookiePaths(target: string): string[] {
   const start = /^(\/[\w.~%-]{1,64}(?=[/?]|$)){1,3}\/?/.exec(target)?.[0] ?? '/';

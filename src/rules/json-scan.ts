@@ -1,4 +1,4 @@
-// Checks a JSON text and finds one field in it, without building any value. Parsing a long one whole could take
+// Checks a JSON text and finds one field in it, without building any value. Parsing a long text whole could take
 // thirty times its size in memory, and stop every other request meanwhile.
 
 const MAX_DEPTH = 1000;
@@ -8,13 +8,13 @@ const ESCAPE = /\\(?:["\\/bfnrt]|u[\da-fA-F]{4})/y;
 const WORTH_SKIPPING = 64 * 1024;
 const [QUOTE, COMMA, COLON, OPEN_ARRAY, OPEN_OBJECT] = [34, 44, 58, 91, 123];
 
-export interface Field {
+interface Field {
   readonly text: string;
-  /** How many values it is made of. */
+  /** How many JSON values the field holds, itself included. */
   readonly values: number;
 }
 
-/** Where the long values that earlier scans of a text met end, by where they start. */
+/** Maps the start of each long value to its end, so that a later scan of the same text can jump over the value. */
 export type Skips = Map<number, { end: number; values: number }>;
 
 /** Throws a SyntaxError if the text is not JSON as Python reads it, and a RangeError if it is nested too deeply. */
@@ -54,6 +54,7 @@ export function scanJson(text: string, path: string[], skips: Skips = new Map())
     if (depth === MAX_DEPTH) throw new RangeError('nested too deeply');
     const wantedIndex = String(Number(wanted)) === wanted ? Number(wanted) : -1;
     at++;
+    // In ASCII, a closing bracket or brace comes two places after its opener.
     for (let index = 0; index > 0 ? peek() === COMMA : peek() !== opener + 2; index++) {
       if (index > 0) at++;
       value(depth + 1, opener === OPEN_OBJECT ? keyIs(wanted) : index === wantedIndex);
@@ -64,7 +65,7 @@ export function scanJson(text: string, path: string[], skips: Skips = new Map())
     const code = peek();
     const start = at;
     const before = values++;
-    // Of a repeated key, the last counts.
+    // Where a key is repeated, its last value counts.
     if (isOnPath) found = undefined;
     const known = depth < 4 && !(isOnPath && depth < path.length) ? skips.get(start) : undefined;
     if (known) [at, values] = [known.end, before + known.values];

@@ -1,3 +1,4 @@
+// Reads JSON bodies as a Python app would, since the gateway must find the same ID in a body as the worker does.
 import { brotliDecompressSync, unzipSync } from 'node:zlib';
 import { type Skips, scanJson } from './json-scan.js';
 
@@ -17,7 +18,7 @@ export function decompress(body: Buffer, contentEncoding: string | undefined, ma
 }
 
 /**
- * Also takes what Python writes and JSON lacks: NaN and Infinity become null. With `exactIntegers`, an integer
+ * As JSON.parse, but NaN and Infinity, which Python writes, become null. With `exactIntegers`, an integer
  * too long for a double becomes a string, so that two such IDs stay different.
  */
 export function parseJson(text: string, exactIntegers = false): unknown {
@@ -57,7 +58,9 @@ function fieldAt(value: unknown, path: string): unknown {
   return current;
 }
 
-/** A JSON text. A short one is parsed once; of a long one, only the fields that are asked for. */
+/**
+ * A short JSON text is parsed whole, once. A long text is scanned, and only the fields that are asked for are parsed.
+ */
 export class JsonText {
   readonly text: string;
   /** Undefined if the text is long. */
@@ -83,17 +86,22 @@ export class JsonText {
 
   /** Throws a RangeError if the field is too large to read. */
   at(path: string): unknown {
-    if (this.value !== undefined) return exactly(this.text, this.value, path);
+    if (this.value !== undefined) return exactFieldAt(this.text, this.value, path);
     const field = scanJson(this.text, path.split('.'), this.#skips);
     if (field && field.values > MAX_FIELD_VALUES) throw new RangeError('a field has too many values');
-    return field && exactly(`[${field.text}]`, [parseJson(field.text)], '0');
+    return field && exactFieldAt(`[${field.text}]`, [parseJson(field.text)], '0');
   }
 }
 
-function exactly(text: string, parsed: unknown, path: string): unknown {
+/** If parsing rounded the field's integer, the text is parsed again to keep every digit. */
+function exactFieldAt(text: string, parsed: unknown, path: string): unknown {
   const value = fieldAt(parsed, path);
   const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
   return rounded ? fieldAt(parseJson(text, true), path) : value;
+}
+
+export function isObject(value: unknown): value is Record<string, unknown> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
 /** A JSON value as an ID: equal values give equal text, whatever the order of their fields. */
@@ -101,8 +109,6 @@ export function idText(value: unknown): string | undefined {
   if (value === undefined || value === null || value === '') return undefined;
   if (typeof value !== 'object') return String(value);
   return JSON.stringify(value, (_, item) =>
-    typeof item === 'object' && item !== null && !Array.isArray(item)
-      ? Object.fromEntries(Object.entries(item).sort(([a], [b]) => (a < b ? -1 : 1)))
-      : item,
+    isObject(item) ? Object.fromEntries(Object.entries(item).sort(([a], [b]) => (a < b ? -1 : 1))) : item,
   );
 }

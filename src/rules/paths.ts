@@ -1,5 +1,6 @@
+// Compiles the path patterns of routes, prefixes and `path` sources.
 export type Captures = Readonly<Record<string, string>>;
-export type PathMatcher = (path: string) => Captures | undefined;
+type PathMatcher = (path: string) => Captures | undefined;
 
 export const NO_CAPTURES: Captures = Object.freeze({});
 
@@ -33,6 +34,7 @@ function literal(text: string): string {
 
 export function compilePath(pattern: string): PathMatcher {
   const regex = new RegExp(`^${toRegex(pattern, true)}/?$`, 's');
+  // Comparing text is faster than the regular expression, and most patterns have no wildcard.
   if (/^[\w/.-]+$/.test(pattern)) {
     const bare = pattern.replace(/\/$/, '');
     const slashed = `${bare}/`;

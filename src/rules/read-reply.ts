@@ -1,27 +1,33 @@
-// Reply to outcome.
+// Reads a worker's reply under the rules: which new sessions it names, and whether the request succeeded.
+//
+// The caller gives a `ReplyMatch` the reply's head, and then, if the route reads bodies, the body or each of its
+// events. Whatever was found must be recorded before the client sees it, or the client's next request could find no
+// owner.
 import { RefusalError } from '../sessions/refusals.js';
 import { allPass } from './conditions.js';
 import { type Cookie, replyCookies, requestCookie, unquote } from './cookies.js';
 import { idText, JsonText } from './json.js';
 import { isTooLong, type RuleMatch } from './read-request.js';
-import { fromBytes, type Message, type RequestView } from './request-view.js';
+import { headerText, type Message, type RequestView } from './request-view.js';
 import type { Learner, Route, Rules } from './rules.js';
 import { decodeSignedCookie } from './signed.js';
 import { signedCandidates } from './sources.js';
 
 /** What has been found in one reply so far. */
 export class ReplyMatch {
+  /** The IDs that the reply names, other than the request's own. */
   readonly ids: string[] = [];
-  /** The reply named a session, if only the request's own. */
+  /** Whether the reply named any session, the request's own included. */
   named = false;
+  /** Whether one of `ids` came from a source with `first_sight`. */
   firstSight = false;
   /** The session cookie that the reply sets. */
   cookie: Cookie | undefined = undefined;
   /** The session cookie's name, if this reply is the first to show it. */
   cookieName: string | undefined = undefined;
-  /** What the route's `success.json` made of the body. */
+  /** Whether the body passes the tests of the route's `success`. Undefined until a body has been tested. */
   bodySucceeded: boolean | undefined = undefined;
-  /** The start of a body that the route's `rerun.on_reply` describes. */
+  /** The start of the body, if it matches the route's `rerun.on_reply`. */
   failedRun: string | undefined = undefined;
   readonly #rules: Rules;
   readonly #ruleMatch: RuleMatch;
@@ -36,7 +42,7 @@ export class ReplyMatch {
   readHead(reply: Message, view: RequestView, cookieName: string | undefined): void {
     for (const learner of this.#ruleMatch.route.headLearners) {
       if (learner.header !== undefined) {
-        for (const value of reply.header(learner.header)?.split('\n') ?? []) this.#add(learner, fromBytes(value));
+        for (const value of reply.header(learner.header)?.split('\n') ?? []) this.#add(learner, headerText(value));
         continue;
       }
       const header = reply.header('set-cookie');
@@ -52,7 +58,7 @@ export class ReplyMatch {
         if (sent && idIn(sent, field) === id) continue;
         this.cookie = cookie;
         this.#add(learner, id);
-      } else if (field !== undefined) this.#otherCookies(learner, field, cookies, cookieName);
+      } else if (field !== undefined) this.#discoverCookie(learner, field, cookies, cookieName);
     }
   }
 
@@ -80,7 +86,7 @@ export class ReplyMatch {
     this.bodySucceeded = json() !== undefined && passes(success) && (success?.any?.some(passes) ?? true);
   }
 
-  /** The usual reply of a session signs the same payload anew, and need not be decoded. */
+  /** A shortcut for the usual reply of a session, which signs the request's payload anew and so need not be decoded. */
   #repeatsOwnCookie(header: string, view: RequestView): boolean {
     const own = view.cookies?.[0];
     if (!own || this.#ruleMatch.source?.spec.signed_cookie === undefined || header.includes('\n')) return false;
@@ -92,8 +98,10 @@ export class ReplyMatch {
     return same;
   }
 
-  /** The reply sets no cookie by the known name, or no name is known. */
-  #otherCookies(learner: Learner, field: string, cookies: Cookie[], cookieName: string | undefined): void {
+  /**
+   * Finds the session cookie among a reply's cookies. If it has another name than the known one, the config is wrong.
+   */
+  #discoverCookie(learner: Learner, field: string, cookies: Cookie[], cookieName: string | undefined): void {
     const { intent } = this.#ruleMatch;
     const isSeed = intent.role === 'seed';
     if (!isSeed && (cookieName !== undefined || intent.id !== undefined)) return;
@@ -118,7 +126,7 @@ export class ReplyMatch {
   }
 
   #add(learner: Learner, value: string | undefined): void {
-    const id = learner.cut(value);
+    const id = learner.toId(value);
     if (id === undefined) return;
     if (isTooLong(this.#rules, id)) {
       throw new RefusalError(
@@ -135,14 +143,14 @@ export class ReplyMatch {
 
 function idIn(cookie: Cookie, field: string | undefined): string | undefined {
   const value = unquote(cookie.value);
-  return field === undefined ? fromBytes(value) : idText(decodeSignedCookie(value)?.at(field));
+  return field === undefined ? headerText(value) : idText(decodeSignedCookie(value)?.at(field));
 }
 
 export function statusSucceeds(route: Route, status: number): boolean {
   return route.spec.success?.status?.includes(status) ?? (status === 101 || (status >= 200 && status < 300));
 }
 
-/** The name of the one Starlette session cookie that a probe's reply sets. */
+/** The name of the Starlette session cookie that a probe's reply sets, if it sets exactly one. */
 export function probedCookieName(setCookie: string | undefined): string | undefined {
   const signed = replyCookies(setCookie).filter(({ value }) => decodeSignedCookie(unquote(value)));
   return signed.length === 1 ? signed[0]?.name : undefined;

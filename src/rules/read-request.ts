@@ -1,15 +1,22 @@
-// Request to intent.
-
+// Turns a request into an intent: what the request means for sessions, as plain data that can be routed.
+//
+// There are three steps. `matchRoute` finds the first route that matches, which gives the role (roles.ts). `findId`
+// tries that route's sources in order (sources.ts). `completeIntent` adds whatever else the role needs.
+//
+// Most requests are read from their head alone, and their bodies stream through. When a rule asks for a body that has
+// not been received, the view sets `wantsBody`; the caller then receives the body, and reads the request again.
+//
+// A request that cannot be read still gets an intent, with `refused` set, because its session may have to be told.
 import { hashId, OWNER_HEADER, randomId } from '../sessions/ids.js';
-import type { Intent, Role } from '../sessions/intent.js';
+import type { Intent } from '../sessions/intent.js';
 import { AMBIGUOUS_PATH, RefusalError, refusal } from '../sessions/refusals.js';
 import { carry } from './app-close.js';
-import { holds } from './conditions.js';
+import { conditionHolds } from './conditions.js';
 import { NO_CAPTURES } from './paths.js';
 import type { RequestView } from './request-view.js';
+import { isGrouped, ROLES } from './roles.js';
 import type { Route, Rules } from './rules.js';
-import { isGrouped } from './schema.js';
-import { candidateIds, SeveralValues, type Source } from './sources.js';
+import { ConflictingValues, candidateIds, type Source } from './sources.js';
 import { fillText } from './templates.js';
 
 export interface RuleMatch {
@@ -19,29 +26,15 @@ export interface RuleMatch {
   readonly intent: Intent;
 }
 
-const TOO_INVOLVED = refusal(
+const TOO_COMPLEX = refusal(
   'bad_request',
   'The JSON is nested too deeply, or a field that the rules read has over 200,000 values.',
 );
 
-/** Held by the worker that is running a pinned request. */
+/** A worker owns this key while it runs a pinned request, so that further pinned requests follow it there. */
 const PINNED_KEY = '\0pinned';
 
-const ROLES: Record<Route['spec']['role'], Role> = {
-  seed: 'seed',
-  use: 'use',
-  end: 'end',
-  close: 'close',
-  follow: 'follow',
-  coordinated: 'coordinated',
-  group: 'use',
-  pinned: 'use',
-  stateless: 'use',
-  health: 'use',
-  live: 'use',
-};
-
-/** The result counts only if `facts.wantsBody` is false afterwards. */
+/** The result is incomplete if `view.wantsBody` is true afterwards. */
 export function readRequest(rules: Rules, view: RequestView, cookieName: string | undefined): RuleMatch {
   const decoded = view.decodedTarget();
   if (decoded === undefined) return read(rules, view, cookieName);
@@ -49,15 +42,15 @@ export function readRequest(rules: Rules, view: RequestView, cookieName: string 
     view.readAs(target);
     return read(rules, view, cookieName);
   };
-  // Servers differ on such a path, so whichever way of reading it finds a session counts.
-  const other = readAs(decoded).intent.id;
+  // Some servers decode such a path and some do not, so both spellings are read. A session that either names counts.
+  const decodedId = readAs(decoded).intent.id;
   const written = readAs(view.head.target);
   const { intent } = written;
-  if (other === undefined || other === intent.id) {
-    return written.route === rules.fallback && other === intent.id ? readAs(decoded) : written;
+  if (decodedId === undefined || decodedId === intent.id) {
+    return written.route === rules.fallback && decodedId === intent.id ? readAs(decoded) : written;
   }
   if (intent.id === undefined) return readAs(decoded);
-  intent.otherId = other;
+  intent.otherId = decodedId;
   intent.ambiguousPath = true;
   // Nobody can say under which of the two IDs the worker would start the session.
   if (intent.role === 'seed' || intent.firstSight) intent.refused ??= AMBIGUOUS_PATH;
@@ -75,34 +68,33 @@ function read(rules: Rules, view: RequestView, cookieName: string | undefined): 
   try {
     ruleMatch.route = matchRoute(rules, view);
     if (view.wantsBody) return ruleMatch;
-    intent.role = ROLES[ruleMatch.route.spec.role];
+    intent.role = ROLES[ruleMatch.route.spec.role].intent;
     findId(rules, ruleMatch, view, cookieName);
-    if (!view.wantsBody) describe(rules, ruleMatch, view);
+    if (!view.wantsBody) completeIntent(rules, ruleMatch, view);
   } catch (error) {
     if (error instanceof RefusalError) intent.refused = error.refusal;
-    else if (error instanceof RangeError) intent.refused = TOO_INVOLVED;
+    else if (error instanceof RangeError) intent.refused = TOO_COMPLEX;
     else throw error;
-    describeRefused(rules, ruleMatch, view, cookieName);
+    completeRefused(rules, ruleMatch, view, cookieName);
   }
   return ruleMatch;
 }
 
-/** The reading broke off, and yet every session that the request may name has to learn of its refusal. */
-function describeRefused(rules: Rules, ruleMatch: RuleMatch, view: RequestView, cookieName: string | undefined): void {
+/** An error cut the reading short. Every session that the request may name must still be told of the refusal. */
+function completeRefused(rules: Rules, ruleMatch: RuleMatch, view: RequestView, cookieName: string | undefined): void {
   const { intent, route } = ruleMatch;
   const { wantsBody } = view;
   const ids = route.sources.flatMap((source) => {
     try {
       return source.read(view, cookieName) ?? [];
     } catch (error) {
-      return error instanceof SeveralValues
-        ? error.values.slice(0, 32).flatMap((value) => source.toId(value) ?? [])
-        : [];
+      if (!(error instanceof ConflictingValues)) return [];
+      return error.values.slice(0, 32).flatMap((value) => source.toId(value) ?? []);
     }
   });
   view.wantsBody = wantsBody;
   if (intent.id === undefined && ids.length > 0) intent.maybeIds = ids.filter((id) => !isTooLong(rules, id));
-  intent.call = callOf(rules, ruleMatch, view);
+  intent.call = callToTrack(rules, ruleMatch, view);
 }
 
 function matchRoute(rules: Rules, view: RequestView): Route {
@@ -121,7 +113,7 @@ function matchRoute(rules: Rules, view: RequestView): Route {
       // Servers answer a HEAD with the code of their GET.
       const asGet = method === 'HEAD' && route.spec.role === 'use' && match.methods?.includes('GET');
       const captures = match.methods && !match.methods.includes(method) && !asGet ? undefined : match.path(view.path);
-      if (!captures || (route.spec.when && !holds(route.spec.when, view))) continue;
+      if (!captures || (route.spec.when && !conditionHolds(route.spec.when, view))) continue;
       if (captures !== NO_CAPTURES) view.captures = { ...inPrefixes, ...captures };
       return route;
     }
@@ -150,12 +142,12 @@ function findId(rules: Rules, ruleMatch: RuleMatch, view: RequestView, cookieNam
     intent.id = id;
     ruleMatch.source = source;
     if (source.spec.first_sight) intent.firstSight = true;
-    // Only a seed's or close's body is held against the rest of the request.
+    // An ID in the body of a seed or close is compared with the later sources, which must not name another session.
     if (source.spec.json === undefined || (intent.role !== 'seed' && intent.role !== 'close')) return;
   }
 }
 
-function describe(rules: Rules, ruleMatch: RuleMatch, view: RequestView): void {
+function completeIntent(rules: Rules, ruleMatch: RuleMatch, view: RequestView): void {
   const { route, intent } = ruleMatch;
   const { head } = view;
   const { spec } = route;
@@ -165,17 +157,17 @@ function describe(rules: Rules, ruleMatch: RuleMatch, view: RequestView): void {
     if (isNameless) intent.id = `stream:${randomId()}`;
   }
   if (spec.role === 'pinned') Object.assign(intent, { pinned: true, key: PINNED_KEY });
-  if (isGrouped(spec)) describeGroup(ruleMatch, view);
+  if (isGrouped(spec)) completeGroup(ruleMatch, view);
   else if (!intent.pinned && (spec.key !== undefined || spec.owns)) intent.key = keyOf(rules, route, view);
   if (spec.rerun) intent.reruns = true;
   if (intent.role === 'close') {
     intent.caller = hashId(head.header('authorization') ?? '');
     intent.takesParts = true;
   } else if (intent.role === 'seed' || intent.firstSight) intent.carried = carry(rules, view, intent.role === 'seed');
-  intent.call = callOf(rules, ruleMatch, view);
+  intent.call = callToTrack(rules, ruleMatch, view);
 }
 
-function describeGroup({ route: { spec }, intent }: RuleMatch, view: RequestView): void {
+function completeGroup({ route: { spec }, intent }: RuleMatch, view: RequestView): void {
   const fill = (template: string | undefined) => template && fillText(template, (name) => view.lookup(name));
   const key = fill(spec.key);
   if (key === undefined) {
@@ -183,20 +175,20 @@ function describeGroup({ route: { spec }, intent }: RuleMatch, view: RequestView
     throw new RefusalError('bad_request', `The request lacks a value that its group's key needs: ${spec.key}`);
   }
   const member = fill(spec.member);
-  // The key may be as long as a prompt.
+  // The key is hashed, since it may be as long as a prompt.
   Object.assign(intent, { id: `group:${hashId(key)}`, firstSight: true, group: true });
   if (member) intent.member = Number.parseInt(hashId(member).slice(0, 12), 16);
 }
 
-/** Set only for a request whose interruption or refusal loses its session. */
-function callOf(rules: Rules, { route, intent }: RuleMatch, { head }: RequestView): number | undefined {
+/** The request's signature, if its interruption or refusal would lose its session. */
+function callToTrack(rules: Rules, { route, intent }: RuleMatch, { head }: RequestView): number | undefined {
   if (intent.group) return 0;
   if (!rules.loseInterrupted || intent.role === 'seed' || intent.role === 'close') return undefined;
   const safe = route.spec.safe ?? (head.method === 'GET' || head.method === 'HEAD' || head.method === 'OPTIONS');
   return safe ? undefined : callSignature(head.method, head.target, head.bodyBytes);
 }
 
-/** A number rather than the text, which could be long, or keep the whole request in memory. */
+/** An FNV-1a hash. The target itself could be long, and a slice of it would keep the whole request in memory. */
 function callSignature(method: string, target: string, bodyBytes: number): number {
   let hash = Math.imul(0x811c9dc5 ^ bodyBytes, 0x01000193);
   for (let index = 0; index < method.length; index++) hash = Math.imul(hash ^ method.charCodeAt(index), 0x01000193);
@@ -204,9 +196,10 @@ function callSignature(method: string, target: string, bodyBytes: number): numbe
   return hash >>> 2;
 }
 
+/** The key that the request follows, or that its worker will own: the first choice whose values the request has. */
 function keyOf(rules: Rules, { spec }: Route, view: RequestView): string | undefined {
   for (const choice of spec.owns ?? [spec.key ?? '']) {
-    if (typeof choice !== 'string' && !holds(choice.when, view)) continue;
+    if (typeof choice !== 'string' && !conditionHolds(choice.when, view)) continue;
     const key = fillText(typeof choice === 'string' ? choice : choice.key, (name) => view.lookup(name));
     if (key === undefined) continue;
     checkLength(rules, key, 'key');
@@ -220,6 +213,7 @@ function checkLength(rules: Rules, id: string, what: string): void {
     throw new RefusalError('bad_request', `The ${what} is longer than limits.id, ${rules.idBytes} bytes.`);
 }
 
+/** A UTF-16 unit takes at most three bytes, so the bytes of a short ID need no counting. */
 export function isTooLong(rules: Rules, id: string): boolean {
   return id.length * 3 > rules.idBytes && Buffer.byteLength(id) > rules.idBytes;
 }

@@ -15,7 +15,7 @@ export interface RequestHead extends Message {
   readonly method: string;
   readonly target: string;
   readonly websocket: boolean;
-  /** -1 if it is chunked. */
+  /** -1 if the body is chunked. */
   readonly bodyBytes: number;
 }
 
@@ -29,8 +29,8 @@ export function mayBeJson(message: Message): boolean {
   return !NOT_JSON_TYPE.test(message.header('content-type') ?? '');
 }
 
-/** Headers arrive as one character a byte. An ID must be the same text here as in a path or a body. */
-export function fromBytes(value: string): string {
+/** A head arrives as one character for each byte. This decodes it, so that an ID reads the same there as in a body. */
+export function headerText(value: string): string {
   if (!/[\x80-\xff]/.test(value)) return value;
   const bytes = Buffer.from(value, 'latin1');
   return isUtf8(bytes) ? bytes.toString() : value;
@@ -39,21 +39,23 @@ export function fromBytes(value: string): string {
 /** What rules can ask about one request, each part worked out when it is first needed. */
 export class RequestView {
   readonly head: RequestHead;
-  /** Without the query. */
+  /** The path as the client wrote it, without the query. */
   readonly rawPath: string;
-  /** Normalised. */
+  /** The path with its needless percent-escapes decoded. */
   wholePath = '';
-  /** The same without the rules' prefixes. */
+  /** `wholePath` without the rules' prefixes. Routes are matched against this. */
   path = '';
+  /** The values of the `{name}` segments of the matched route and prefixes. */
   captures: Captures = NO_CAPTURES;
-  /** The cookies that name the session: one, or several while the name is unknown. */
+  /** The cookie that names the session, or every candidate while the session cookie's name is unknown. */
   cookies: Cookie[] | undefined = undefined;
-  /** A rule asked for the body before it was held: hold it, and read the request again. */
+  /** A rule asked for a body that is not here yet. The caller must call `giveBody`, and read the request again. */
   wantsBody = false;
-  /** The body's first bytes would do for now, as they may show that it is no JSON. */
+  /** With `wantsBody`: `giveBodyStart` will do for now, since the first bytes may show that the body is not JSON. */
   wantsBodyStart = false;
   #body: Buffer | undefined;
   #startsAsJson: boolean | undefined = undefined;
+  /** Null until the body has been parsed. */
   #json: JsonText | undefined | null = null;
   #jsonError: unknown = undefined;
   #query: URLSearchParams | undefined;
@@ -68,7 +70,7 @@ export class RequestView {
     this.rawPath = this.readAs(head.target);
   }
 
-  /** Starts over with this spelling of the target, and gives its path as it is written. */
+  /** Reads the path and query from this spelling of the target from now on. Returns its path, not normalized. */
   readAs(target: string): string {
     this.#target = target;
     this.#query = undefined;
@@ -79,7 +81,9 @@ export class RequestView {
     return rawPath;
   }
 
-  /** The target as servers see it that decode `%2F`, merge slashes or drop a fragment. Undefined if that is the same. */
+  /**
+   * The target as a server sees it if it decodes `%2F`, merges slashes and drops a fragment. Undefined if unchanged.
+   */
   decodedTarget(): string | undefined {
     const { target } = this.head;
     if (!/%2f|\/\//i.test(this.rawPath) && !target.includes('#')) return undefined;
@@ -89,13 +93,13 @@ export class RequestView {
 
   query(name: string): string[] {
     if (this.#queryAt < 0) return [];
-    this.#query ??= new URLSearchParams(fromBytes(this.#target.slice(this.#queryAt)));
+    this.#query ??= new URLSearchParams(headerText(this.#target.slice(this.#queryAt)));
     return this.#query.getAll(name);
   }
 
   capture(name: string, captures = this.captures): string | undefined {
     const value = Object.hasOwn(captures, name) ? captures[name] : undefined;
-    const text = value && fromBytes(value);
+    const text = value && headerText(value);
     return text?.includes('%') ? decodePercents(text) : text;
   }
 
@@ -171,7 +175,7 @@ export class RequestView {
       }
       case 'header': {
         const value = this.head.header(rest.toLowerCase());
-        return value && fromBytes(value).replaceAll('\n', ', ');
+        return value && headerText(value).replaceAll('\n', ', ');
       }
       default:
         return undefined;
@@ -182,7 +186,7 @@ export class RequestView {
   #mayBeJson(): boolean {
     const { head } = this;
     if (mayBeJson(head)) return true;
-    // These could not be held, and are uploads and streams as a rule.
+    // These bodies are as a rule uploads and streams, which could not be buffered.
     if (head.bodyBytes > this.#bodyLimit) return false;
     if (head.bodyBytes < 0 && JSON_LINES_TYPE.test(head.header('content-type') ?? '')) return false;
     if (this.#body) this.giveBodyStart(this.#body);

@@ -1,20 +1,29 @@
+// Compiles the rules, once for each configuration, into the form in which requests are matched against them.
+//
+// The rules are all that the gateway knows about an app. schema.ts checks them, and three files apply them:
+//   read-request.ts   turns a request into an intent: its role, and the session that it names
+//   read-reply.ts     finds the IDs in a reply, and whether the request succeeded
+//   spell-refusal.ts  writes a refusal in the form that the app's clients expect
+// Nothing in this folder does I/O or knows which sessions exist, so the gateway and `explain` read a request alike.
 import { compileMatch, compilePrefix, type Match } from './paths.js';
+import { ROLES } from './roles.js';
 import type { CloseSpec, ReplySource, RequestSource, RouteSpec, RuleSpec, Spelling, Test } from './schema.js';
-import { compileSource, cutter, type Source } from './sources.js';
+import { compileSource, idExtractor, type Source, type ToId } from './sources.js';
 import { placeholdersIn } from './templates.js';
 
 export interface RuleOptions {
   readonly secret: string | undefined;
   /** Whether an interrupted call loses its session. */
   readonly loseInterrupted: boolean;
-  /** Whether a lost session may be answered with a success that the rules spell. */
+  /** Whether the rules may give the refusal of a lost session a status of success. */
   readonly maskLost: boolean;
   readonly idBytes: number;
   readonly bodyBytes: number;
 }
 
+/** A compiled `learn` rule: a place where a reply can name a new session. */
 export interface Learner extends ReplySource {
-  readonly cut: (value: string | undefined) => string | undefined;
+  readonly toId: ToId;
 }
 
 export interface Route {
@@ -35,33 +44,32 @@ export interface Rules extends RuleOptions {
   readonly spec: RuleSpec;
   readonly prefixes: RegExp[];
   readonly routes: Route[];
-  /** For a request that no route matches. */
+  /** The route of a request that matches none of `routes`. */
   readonly fallback: Route;
   readonly close: CloseSpec | undefined;
-  /** What the close takes from the seed. */
+  /** The placeholders of `close`, whose values must be saved from the seed. */
   readonly carries: string[];
   readonly readsSignedCookie: boolean;
 }
 
 export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
   const sources = spec.id ?? [];
-  const learn = spec.learn ?? sources.flatMap(mirror);
-  const route = (rule: RouteSpec): Route => {
+  const learn = spec.learn ?? sources.flatMap(asReplySource);
+  const compileRoute = (rule: RouteSpec): Route => {
     const matches = rule.match.map(compileMatch);
     const inPath = matches.filter(({ pattern }) => pattern.includes('{id}')).map(({ pattern }) => ({ path: pattern }));
-    const hasSession = ['seed', 'use', 'end', 'close', 'coordinated'].includes(rule.role);
+    const readsIds = ROLES[rule.role].id !== undefined;
     const own: RequestSource[] = rule.id ?? (inPath.length > 0 ? inPath : sources);
-    const learners = (hasSession ? (rule.learn ?? learn) : []).map((source) => ({
+    const learners = (readsIds ? (rule.learn ?? learn) : []).map((source) => ({
       ...source,
-      cut: cutter(source.text ?? source.pattern, spec.normalize),
+      toId: idExtractor(source.text ?? source.pattern, spec.normalize),
     }));
-    const inHead = (source: Learner) => (source.header ?? source.cookie ?? source.signed_cookie) !== undefined;
     return {
       spec: rule,
       matches,
-      sources: hasSession ? own.map((source) => compileSource(source, options.secret, spec.normalize)) : [],
-      headLearners: learners.filter(inHead),
-      bodyLearners: learners.filter((source) => !inHead(source)),
+      sources: readsIds ? own.map((source) => compileSource(source, options.secret, spec.normalize)) : [],
+      headLearners: learners.filter(isInHead),
+      bodyLearners: learners.filter((source) => !isInHead(source)),
       keepsBody:
         rule.rerun !== undefined ||
         Object.values({ ...spec.refusals, ...rule.refusals }).some((each) => spellingIn(spec, each)?.echo),
@@ -72,8 +80,8 @@ export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
       })),
     };
   };
-  const routes = (spec.routes ?? []).map(route);
-  const fallback = route({ match: [], role: 'use' });
+  const routes = (spec.routes ?? []).map(compileRoute);
+  const fallback = compileRoute({ match: [], role: 'use' });
   const close = closeOf(spec);
   return {
     ...options,
@@ -87,17 +95,21 @@ export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
   };
 }
 
+/** A refusal's spelling is given in place, or as the name of an entry of `spellings`. */
 export function spellingIn(spec: RuleSpec, given: Spelling | string | undefined): Spelling | undefined {
   return typeof given === 'string' ? spec.spellings?.[given] : given;
 }
 
-/** A header or cookie that names a session in a request does so in a reply too. */
-function mirror({ header, cookie, signed_cookie, pattern, first_sight, hash }: RequestSource): ReplySource[] {
-  const inHead = (header ?? cookie ?? signed_cookie) !== undefined;
-  return inHead && !hash ? [{ header, cookie, signed_cookie, pattern, first_sight }] : [];
+function isInHead(source: RequestSource | ReplySource): boolean {
+  return (source.header ?? source.cookie ?? source.signed_cookie) !== undefined;
 }
 
-/** A close route that needs nothing but the ID in its path is the app's close as it stands. */
+/** A header or cookie that names a session in a request does so in a reply too. */
+function asReplySource(source: RequestSource): ReplySource[] {
+  return isInHead(source) && !source.hash ? [source] : [];
+}
+
+/** Where the rules give no `close`, a close route that needs only the ID in its path serves as the app's close. */
 function closeOf(spec: RuleSpec): CloseSpec | undefined {
   if (spec.close === false) return undefined;
   const plain = (spec.routes ?? [])

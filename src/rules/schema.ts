@@ -1,11 +1,15 @@
-// The rule language, as users and presets write it. Released syntax is kept.
+// The rule language, as users and presets write it. Syntax that has been released must keep working.
+//
+// This file only checks rules, and rules.ts compiles them. The roles are in roles.ts. To add a source of IDs, see
+// sources.ts.
 import { z } from 'zod';
 import { type FailureKind, REFUSALS } from '../sessions/refusals.js';
 import { NORMALIZATIONS } from './normalize.js';
 import { compileMatch, compilePath } from './paths.js';
+import { isGrouped, ROLES, type RouteRole } from './roles.js';
 import { placeholdersIn } from './templates.js';
 
-/** One value, or a list of them. */
+/** Takes a single value or a list, and gives a list. */
 function oneOrMore<Item extends z.ZodType>(item: Item) {
   return z
     .union([item, z.array(item)])
@@ -37,7 +41,7 @@ const regex = z.string().superRefine(
   }),
 );
 
-function exactlyOne(kinds: string[]) {
+function exactlyOne(kinds: readonly string[]) {
   return (source: Record<string, unknown>, context: z.RefinementCtx) => {
     if (kinds.filter((kind) => source[kind] !== undefined).length === 1) return;
     context.addIssue({
@@ -47,7 +51,7 @@ function exactlyOne(kinds: string[]) {
   };
 }
 
-const anySource = {
+const sharedSourceFields = {
   header: headerName.optional().describe('A header'),
   cookie: fieldName.optional().describe("A cookie's whole value"),
   signed_cookie: word.optional().describe('A field of the Starlette session cookie that sessions.cookie names'),
@@ -57,9 +61,12 @@ const anySource = {
   first_sight: z.literal('seed').optional().describe('An ID with no owner starts a session'),
 };
 
+/** The places where a request can name its session. Each is a key of `requestSource`. */
+export const SOURCE_KINDS = ['header', 'cookie', 'signed_cookie', 'token', 'query', 'path', 'json'] as const;
+
 const requestSource = z
   .strictObject({
-    ...anySource,
+    ...sharedSourceFields,
     path: pathPattern.refine((path) => path.includes('{id}'), 'needs {id} where the ID stands').optional(),
     token: z
       .strictObject({ header: headerName, field: word, salt: word.default('itsdangerous') })
@@ -67,11 +74,11 @@ const requestSource = z
       .describe('A field of an itsdangerous URL-safe token in a header'),
     hash: z.boolean().optional().describe("Use the value's SHA-256, for values as long as a prompt"),
   })
-  .superRefine(exactlyOne(['header', 'cookie', 'signed_cookie', 'token', 'query', 'path', 'json']));
+  .superRefine(exactlyOne(SOURCE_KINDS));
 
 const replySource = z
   .strictObject({
-    ...anySource,
+    ...sharedSourceFields,
     text: regex.optional().describe('A regular expression over the body, whose one group is the ID'),
     event: word.optional().describe('Read only server-sent events of this name'),
   })
@@ -97,25 +104,6 @@ const spelling = z.strictObject({
 });
 const refusals = z.partialRecord(z.enum(Object.keys(REFUSALS) as [FailureKind]), z.union([spelling, word]));
 
-export const ROLES = [
-  'seed',
-  'use',
-  'end',
-  'close',
-  'stateless',
-  'follow',
-  'group',
-  'pinned',
-  'coordinated',
-  'health',
-  'live',
-] as const;
-
-/** Whether the route's requests form groups. */
-export function isGrouped({ role, key }: { role: string; key?: string }): boolean {
-  return role === 'group' || (role === 'pinned' && key !== undefined);
-}
-
 const failedReply = z.strictObject({
   status: oneOrMore(status),
   json: tests,
@@ -130,7 +118,7 @@ const route = z
   .strictObject({
     match: oneOrMore(z.string().superRefine(compiles(compileMatch))).describe('Such as POST /sessions/{id}/*'),
     when: condition.optional(),
-    role: z.enum(ROLES).default('use'),
+    role: z.enum(Object.keys(ROLES) as [RouteRole]).default('use'),
     id: oneOrMore(requestSource).optional(),
     learn: oneOrMore(replySource).optional(),
     success: z

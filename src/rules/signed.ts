@@ -8,8 +8,9 @@ const MAX_TOKEN_BYTES = 1 << 20;
 const SIGNED_COOKIE = /^([A-Za-z0-9+/_-]+={0,2})\.[\w-]+\.[\w-]+$/;
 const TOKEN = /^(\.?)([\w-]+)(?:\.[\w-]+){1,2}$/;
 
-export function signingKey(secret: string, salt: string): Buffer {
-  return createHash('sha1').update(`${salt}signer${secret}`).digest();
+/** Without a secret there is no key, and signatures are not checked. */
+export function signingKey(secret: string | undefined, salt: string): Buffer | undefined {
+  return secret === undefined ? undefined : createHash('sha1').update(`${salt}signer${secret}`).digest();
 }
 
 export function hasValidSignature(value: string, key: Buffer): boolean {
@@ -19,7 +20,7 @@ export function hasValidSignature(value: string, key: Buffer): boolean {
   return given.length === expected.length && timingSafeEqual(given, expected);
 }
 
-function fields(bytes: Buffer): JsonText | undefined {
+function parseObject(bytes: Buffer): JsonText | undefined {
   const json = JsonText.tryParse(bytes.toString(), true);
   return typeof json?.value === 'object' && json.value !== null ? json : undefined;
 }
@@ -27,7 +28,7 @@ function fields(bytes: Buffer): JsonText | undefined {
 /** `base64(JSON).timestamp.signature`. Undefined if the value is anything else. */
 export function decodeSignedCookie(value: string): JsonText | undefined {
   const payload = SIGNED_COOKIE.exec(value)?.[1];
-  return payload === undefined ? undefined : fields(Buffer.from(payload, 'base64'));
+  return payload === undefined ? undefined : parseObject(Buffer.from(payload, 'base64'));
 }
 
 /** `base64url(JSON).signature`, where a leading dot means zlib. Undefined if the value is anything else. */
@@ -36,7 +37,7 @@ export function decodeToken(value: string): JsonText | undefined {
   if (payload === undefined) return undefined;
   const bytes = Buffer.from(payload, 'base64url');
   try {
-    return fields(compressed ? inflateSync(bytes, { maxOutputLength: MAX_TOKEN_BYTES }) : bytes);
+    return parseObject(compressed ? inflateSync(bytes, { maxOutputLength: MAX_TOKEN_BYTES }) : bytes);
   } catch {
     return undefined;
   }

@@ -1,24 +1,34 @@
-// The places where a request can name its session.
+// The sources of IDs: the places where a request can name its session.
+//
+// A source is read in two steps. The reader for its kind finds a value in the request. Then the `pattern`, `normalize`
+// and `hash` settings, which work alike for every kind, turn that value into the ID.
+//
+// A new kind is a key of `requestSource` and `SOURCE_KINDS` in schema.ts, and a row of `READERS` here. If replies can
+// name a session in the same place, `ReplyMatch` in read-reply.ts must read it too.
 import { hashId } from '../sessions/ids.js';
 import { RefusalError } from '../sessions/refusals.js';
 import { type Cookie, requestCookie, requestCookies, unquote } from './cookies.js';
 import { idText, type JsonText } from './json.js';
 import { type Normalization, normalizeId } from './normalize.js';
 import { compilePath } from './paths.js';
-import { fromBytes, type RequestView } from './request-view.js';
-import type { RequestSource } from './schema.js';
+import { headerText, type RequestView } from './request-view.js';
+import { type RequestSource, SOURCE_KINDS } from './schema.js';
 import { COOKIE_SALT, decodeSignedCookie, decodeToken, hasValidSignature, signingKey } from './signed.js';
+
+/** Turns a value, as it was found, into the ID that it holds. */
+export type ToId = (value: string | undefined) => string | undefined;
 
 export interface Source {
   readonly spec: RequestSource;
   /** Such as `header x-session-id`. */
   readonly label: string;
+  /** Gives the ID. Throws a RefusalError if the value is damaged or ambiguous. */
   read(view: RequestView, cookieName: string | undefined): string | undefined;
-  toId(value: string | undefined): string | undefined;
+  readonly toId: ToId;
 }
 
 /** A request gives a header or parameter more than once, with different values. */
-export class SeveralValues extends RefusalError {
+export class ConflictingValues extends RefusalError {
   readonly values: string[];
 
   constructor(what: string, values: string[]) {
@@ -27,10 +37,56 @@ export class SeveralValues extends RefusalError {
   }
 }
 
-type Cut = (value: string | undefined) => string | undefined;
+type Kind = (typeof SOURCE_KINDS)[number];
+type Settings = Required<RequestSource>;
+type Reader = [label: string, readValue: Source['read']];
 
-/** From a value as it was found to the ID in it. */
-export function cutter(pattern: string | undefined, normalize: Normalization[] | undefined): Cut {
+const READERS: { [Each in Kind]: (setting: Settings[Each], secret: string | undefined) => Reader } = {
+  header(name) {
+    // WSGI and CGI servers read an underscore as a hyphen.
+    const alike = name.includes('-') ? name.replaceAll('-', '_') : name.replaceAll('_', '-');
+    return [`header ${name}`, (view) => headerValue(view, name) ?? headerValue(view, alike)];
+  },
+  cookie: (name) => [`cookie ${name}`, (view) => cookieValue(view, name)],
+  signed_cookie(field, secret) {
+    const key = signingKey(secret, COOKIE_SALT);
+    const read: Source['read'] = (view, name) => {
+      const value = name === undefined ? undefined : cookieValue(view, name);
+      // A client that ignores expiry sends back the value with which Starlette deletes its cookie.
+      if (!value || value === 'null') return undefined;
+      return signedField(value, decodeSignedCookie(value), field, key, `cookie ${name}`);
+    };
+    return [`signed cookie, field ${field}`, read];
+  },
+  token({ header, field, salt }, secret) {
+    const key = signingKey(secret, salt);
+    const read: Source['read'] = (view) => {
+      const value = headerValue(view, header);
+      return value ? signedField(value, decodeToken(value), field, key, `token in ${header}`) : undefined;
+    };
+    return [`token in ${header}, field ${field}`, read];
+  },
+  query: (name) => [`query ${name}`, (view) => singleValue(view.query(name), `query parameter ${name}`)],
+  path(pattern) {
+    const match = compilePath(pattern);
+    return [`path ${pattern}`, (view) => view.capture('id', match(view.path) ?? {})];
+  },
+  json: (field) => [`JSON field ${field}`, (view) => idText(view.json()?.at(field))],
+};
+
+export function compileSource(spec: RequestSource, secret: string | undefined, normalize?: Normalization[]): Source {
+  const readerOf = <Each extends Kind>(kind: Each) => READERS[kind](spec[kind] as Settings[Each], secret);
+  const [label, readValue] = readerOf(SOURCE_KINDS.find((kind) => spec[kind] !== undefined) ?? 'json');
+  const extractId = idExtractor(spec.pattern, normalize);
+  const toId: ToId = (value) => {
+    const id = extractId(value);
+    return spec.hash && id !== undefined ? hashId(id) : id;
+  };
+  return { spec, label, toId, read: (view, cookieName) => toId(readValue(view, cookieName)) };
+}
+
+/** Applies a source's pattern and then the normalizations. An empty result is no ID. */
+export function idExtractor(pattern: string | undefined, normalize: Normalization[] | undefined): ToId {
   const regex = pattern === undefined ? undefined : new RegExp(pattern);
   return (value) => {
     const id = value && regex ? regex.exec(value)?.[1] : value;
@@ -38,59 +94,7 @@ export function cutter(pattern: string | undefined, normalize: Normalization[] |
   };
 }
 
-export function compileSource(
-  spec: RequestSource,
-  secret: string | undefined,
-  normalize: Normalization[] | undefined,
-): Source {
-  const [label, read] = reader(spec, secret);
-  const cut = cutter(spec.pattern, normalize);
-  const toId = (value: string | undefined) => {
-    const id = cut(value);
-    return spec.hash && id !== undefined ? hashId(id) : id;
-  };
-  return { spec, label, toId, read: (view, cookieName) => toId(read(view, cookieName)) };
-}
-
-function reader(spec: RequestSource, secret: string | undefined): [string, Source['read']] {
-  const { header, cookie, signed_cookie: field, token, query, path, json = '' } = spec;
-  if (header !== undefined) {
-    // WSGI and CGI servers read an underscore as a hyphen.
-    const alike = header.includes('-') ? header.replaceAll('-', '_') : header.replaceAll('_', '-');
-    return [`header ${header}`, (view) => headerValue(view, header) ?? headerValue(view, alike)];
-  }
-  if (query !== undefined) return [`query ${query}`, (view) => theOne(view.query(query), `query parameter ${query}`)];
-  if (path !== undefined) {
-    const match = compilePath(path);
-    return [`path ${path}`, (view) => view.capture('id', match(view.path) ?? {})];
-  }
-  if (cookie !== undefined) return [`cookie ${cookie}`, (view) => cookieValue(view, cookie)];
-  if (field !== undefined) {
-    const key = secret === undefined ? undefined : signingKey(secret, COOKIE_SALT);
-    return [
-      `signed cookie, field ${field}`,
-      (view, name) => {
-        const value = name === undefined ? undefined : cookieValue(view, name);
-        // A client that ignores expiry sends back the value with which Starlette deletes its cookie.
-        if (!value || value === 'null') return undefined;
-        return signedField(value, decodeSignedCookie(value), field, key, `cookie ${name}`);
-      },
-    ];
-  }
-  if (token !== undefined) {
-    const key = secret === undefined ? undefined : signingKey(secret, token.salt);
-    return [
-      `token in ${token.header}, field ${token.field}`,
-      (view) => {
-        const value = headerValue(view, token.header);
-        return value ? signedField(value, decodeToken(value), token.field, key, `token in ${token.header}`) : undefined;
-      },
-    ];
-  }
-  return [`JSON field ${json}`, (view) => idText(view.json()?.at(json))];
-}
-
-/** While the session cookie's name is unknown: every signed cookie that has the field. */
+/** Until the session cookie's name is known, any signed cookie that has the field may be the session cookie. */
 export function signedCandidates(cookies: Cookie[], field: string): { cookie: Cookie; id: string }[] {
   return cookies.flatMap((cookie) => {
     const id = idText(decodeSignedCookie(unquote(cookie.value))?.at(field));
@@ -98,6 +102,7 @@ export function signedCandidates(cookies: Cookie[], field: string): { cookie: Co
   });
 }
 
+/** The IDs in a request's candidates for the session cookie. The view keeps those cookies for a refusal to repeat. */
 export function candidateIds(view: RequestView, source: Source, field: string): string[] {
   const candidates = signedCandidates(requestCookies(view.head.header('cookie')), field).slice(0, 32);
   view.cookies = candidates.map(({ cookie }) => cookie);
@@ -108,22 +113,22 @@ function cookieValue(view: RequestView, name: string): string | undefined {
   const cookie = requestCookie(view.head.header('cookie'), name);
   if (!cookie) return undefined;
   view.cookies = [cookie];
-  return fromBytes(unquote(cookie.value));
+  return headerText(unquote(cookie.value));
 }
 
 function headerValue(view: RequestView, name: string): string | undefined {
   const value = view.head.header(name);
   if (value === undefined) return undefined;
-  return fromBytes(value.includes('\n') ? (theOne(value.split('\n'), `header ${name}`) ?? '') : value);
+  return headerText(value.includes('\n') ? (singleValue(value.split('\n'), `header ${name}`) ?? '') : value);
 }
 
 /** Servers differ on which of several values counts, so a guess could reach the wrong worker. */
-function theOne(values: string[], what: string): string | undefined {
+function singleValue(values: string[], what: string): string | undefined {
   if (values.every((value) => value === values[0])) return values[0];
-  throw new SeveralValues(what, values);
+  throw new ConflictingValues(what, values);
 }
 
-/** The worker would take a damaged value for no session, and silently start an empty one. */
+/** A damaged value is refused, since the worker would take it for no session, and silently start an empty session. */
 function signedField(
   value: string,
   fields: JsonText | undefined,

@@ -1,7 +1,9 @@
-// Refusal to reply.
+// Turns a refusal into a reply. The rules can give a "spelling" for each kind of refusal: the status, headers and JSON
+// that the app's clients understand. Without a spelling, the reply has the gateway's own form.
 import { ERROR_HEADER, hashId, shortHash } from '../sessions/ids.js';
 import { type FailureKind, REFUSALS, type Refusal } from '../sessions/refusals.js';
 import { type Cookie, cookiePaths, requestCookie } from './cookies.js';
+import { isObject } from './json.js';
 import { scanJson } from './json-scan.js';
 import type { RuleMatch } from './read-request.js';
 import type { RequestView } from './request-view.js';
@@ -9,12 +11,13 @@ import { type Route, type Rules, spellingIn } from './rules.js';
 import type { Spelling } from './schema.js';
 import { fillHeaders, fillJson } from './templates.js';
 
-export interface Answer {
+interface RefusalReply {
   readonly status: number;
   readonly fields: string[];
   readonly body: string;
 }
 
+/** After these refusals the client needs a new session, so `refusal_cookie: clear` deletes it. */
 const USELESS_COOKIE: FailureKind[] = [
   'session_lost',
   'session_expired',
@@ -28,20 +31,20 @@ function spellingOf(rules: Rules, { spec }: Route, kind: FailureKind): Spelling 
   for (const refusals of [spec.refusals, rules.spec.refusals]) {
     const given = refusals?.[kind] ?? (kind === 'session_expired' ? refusals?.session_lost : undefined);
     const spelling = spellingIn(rules.spec, given);
-    const masks = (spelling?.status ?? 400) < 300 && spec.role !== 'close';
-    if (spelling && (rules.maskLost || !masks)) return spelling;
+    const looksSuccessful = (spelling?.status ?? 400) < 300 && spec.role !== 'close';
+    if (spelling && (rules.maskLost || !looksSuccessful)) return spelling;
   }
   return undefined;
 }
 
-/** The result is better for a second try if `facts.wantsBody` is true afterwards. */
+/** If `view.wantsBody` is true afterwards, the spelling uses the body. Call this again once the view has it. */
 export function spellRefusal(
   rules: Rules,
   { route, intent }: RuleMatch,
   view: RequestView,
   { kind, message, worker, hasRun }: Refusal,
   cookieName: string | undefined,
-): Answer {
+): RefusalReply {
   const { status, retryable } = REFUSALS[kind];
   const spelling = spellingOf(rules, route, kind);
   const id = intent.id ?? intent.maybeIds?.[0];
@@ -67,11 +70,10 @@ export function spellRefusal(
   fields.push(ERROR_HEADER, kind, 'cache-control', 'no-store', ...cookieFields(rules, view, kind, cookieName));
   if (status === 503 && !fields.includes('retry-after')) fields.push('retry-after', '1');
   const request = spelling?.echo ? ifReadable(() => view.json())?.text : undefined;
-  const body = mergedText(request, json);
-  return { status: spelling?.status ?? status, fields, body };
+  return { status: spelling?.status ?? status, fields, body: mergedText(request, json) };
 }
 
-/** A refusal is spelt however broken its request is. */
+/** A refusal must be written however broken its request is. */
 function ifReadable<Value>(read: () => Value): Value | undefined {
   try {
     return read();
@@ -80,15 +82,15 @@ function ifReadable<Value>(read: () => Value): Value | undefined {
   }
 }
 
-/** Throws on a value that is nested too deeply to be written into a reply, with room to spare. */
+/** Throws on a deeply nested value, which could overflow the stack when the reply is written. */
 function writable(value: unknown): unknown {
   if (typeof value === 'object') scanJson(JSON.stringify(value), []);
   return value;
 }
 
 /**
- * The request's fields and then our own, with an object merged into the request's object of the same name. It joins
- * texts, since parsing and writing would change long integers, 1.0 and NaN. A repeated field's last value counts.
+ * Appends the spelling's fields to the request's JSON, merging objects of the same name. Where a field is repeated, a
+ * client takes the last value. This joins texts, since parsing and writing would change long integers, 1.0 and NaN.
  */
 function mergedText(requestText: string | undefined, own: unknown): string {
   const text = requestText?.trim() ?? '';
@@ -100,10 +102,6 @@ function mergedText(requestText: string | undefined, own: unknown): string {
       return `,${JSON.stringify(name)}:${mergedText(inRequest, value)}`;
     });
   return `${text.slice(0, -1)}${fields.join('')}}`;
-}
-
-function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
 export function repeatCookies(cookies: Cookie[]): string[] {
@@ -118,7 +116,7 @@ function cookieFields(rules: Rules, view: RequestView, kind: FailureKind, cookie
   if (mode !== 'clear' || !USELESS_COOKIE.includes(kind)) return [];
   return cookies.flatMap(({ name }) => {
     const secure = /^__(Host|Secure)-/.test(name) ? '; secure' : '';
-    const over = `max-age=0; expires=Thu, 01 Jan 1970 00:00:00 GMT${secure}`;
-    return cookiePaths(view.head.target).flatMap((path) => ['set-cookie', `${name}=; path=${path}; ${over}`]);
+    const expired = `max-age=0; expires=Thu, 01 Jan 1970 00:00:00 GMT${secure}`;
+    return cookiePaths(view.head.target).flatMap((path) => ['set-cookie', `${name}=; path=${path}; ${expired}`]);
   });
 }

@@ -1,9 +1,10 @@
+// Fills the `{placeholders}` in the templates of keys, refusals and the app's close.
 const PLACEHOLDER = /\{([A-Za-z][^{}\s"]*)\}/g;
 const KNOWN = /^(id|kind|message|worker|worker_id|session|cookie|path|(json|header|query|path|token)\.[^?]+)\??$/;
 
-export type Lookup = (name: string) => unknown;
+type Lookup = (name: string) => unknown;
 
-/** The names that a template, or a JSON value made of templates, asks for. Throws on an unknown one. */
+/** The names that a template, or a JSON value made of templates, asks for. Throws on an unknown name. */
 export function placeholdersIn(template: unknown): string[] {
   if (typeof template === 'object' && template !== null) return Object.values(template).flatMap(placeholdersIn);
   if (typeof template !== 'string') return [];
@@ -34,7 +35,9 @@ export function fillText(
   return missing ? undefined : text;
 }
 
-/** A string that is one placeholder takes the value's own type. A missing value drops its field, or with `?` is null. */
+/**
+ * A string that is one placeholder takes the value's own type. A missing value drops its field, or with `?` is null.
+ */
 export function fillJson(template: unknown, lookup: Lookup): unknown {
   if (typeof template === 'string') {
     const whole = /^\{([A-Za-z][^{}\s"?]*)(\?)?\}$/.exec(template);
