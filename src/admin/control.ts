@@ -1,7 +1,8 @@
-// The control socket: one JSON line asks, and JSON lines answer with progress and then a result or an error.
+// Both ends of the control socket, through which the CLI commands a running gateway. The caller sends one line of
+// JSON. The gateway answers with any number of lines of progress, and then a line with the result or an error.
 //
-// A command such as `drain` may rightly take hours, so it has no deadline. Instead, whoever waits for one checks on a
-// second connection that the gateway still answers at all.
+// A command such as `drain` may rightly take hours, so it has no deadline. Instead, the caller pings the gateway on a
+// second connection while it waits, and gives up if the gateway stops answering.
 import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
@@ -24,12 +25,12 @@ export type Command =
   | { command: 'reload'; force?: boolean };
 
 export type Progress = (message: string) => void;
-export type Handler = (command: Command, progress: Progress) => Promise<unknown>;
+type Handler = (command: Command, progress: Progress) => Promise<unknown>;
 
 const MAX_COMMAND_BYTES = 64 * 1024;
 const MAX_UNREAD_PROGRESS_BYTES = 64 * 1024;
 const MAX_CONNECTIONS = 256;
-/** For a caller to send its command, and to go on reading its answer. */
+/** How long a caller may take to send its command, or may pause in reading the answer. */
 const CALLER_TIMEOUT_MS = 10_000;
 const PING_EVERY_MS = 2000;
 const PING_TIMEOUT_MS = 10_000;
@@ -39,7 +40,7 @@ const STATUS_RETRY_MS = 2500;
 export class NotRunning extends Error {}
 
 /** The gateway closed the connection without an answer. */
-class Dropped extends Error {}
+class ConnectionDropped extends Error {}
 
 export interface ControlServer {
   /** Makes the socket's file again if it has vanished. */
@@ -80,7 +81,7 @@ function serveCaller(socket: net.Socket, handle: Handler): void {
     .unref();
 }
 
-/** Call it under the directory's lock, as it replaces whatever socket is there. */
+/** The caller must hold the directory's lock, since this replaces whatever socket is there. */
 export async function serveControl(runtimeDir: string, handle: Handler): Promise<ControlServer> {
   const path = controlSocket(runtimeDir);
   const server = net.createServer((socket) => serveCaller(socket, handle)).on('error', () => {});
@@ -100,6 +101,7 @@ export async function serveControl(runtimeDir: string, handle: Handler): Promise
   return { restore, close: () => void server.close() };
 }
 
+/** Sends a command to the gateway of a runtime directory, and gives the result. Throws NotRunning if there is none. */
 export async function ask<Result>(
   runtimeDir: string,
   command: Command,
@@ -109,25 +111,27 @@ export async function ask<Result>(
   const retryUntilMs = performance.now() + (command.command === 'status' ? STATUS_RETRY_MS : 0);
   for (;;) {
     try {
-      return await whileAnswering(runtimeDir, (signal) => converse<Result>(runtimeDir, command, progress, signal));
+      return await whileGatewayAnswers(runtimeDir, (signal) =>
+        sendCommand<Result>(runtimeDir, command, progress, signal),
+      );
     } catch (error) {
-      if (!(error instanceof Dropped) || performance.now() >= retryUntilMs) throw error;
+      if (!(error instanceof ConnectionDropped) || performance.now() >= retryUntilMs) throw error;
       await sleep(100);
     }
   }
 }
 
-/** Waits for as long as the gateway shows signs of life, and throws once it does not. The signal calls the wait off. */
-export async function whileAnswering<Result>(
+/** Runs `wait` while pinging the gateway. If a ping gets no answer, this aborts the signal of `wait`, and throws. */
+export async function whileGatewayAnswers<Result>(
   runtimeDir: string,
   wait: (signal: AbortSignal) => Promise<Result>,
 ): Promise<Result> {
-  const over = new AbortController();
+  const finished = new AbortController();
   const watch = async (): Promise<never> => {
     for (;;) {
-      await sleep(PING_EVERY_MS, undefined, { signal: over.signal });
-      // An error is a sign of life too. An earlier release does not know this command, and says so.
-      const ping = converse(runtimeDir, { command: 'ping' }, () => {}, over.signal).catch(() => {});
+      await sleep(PING_EVERY_MS, undefined, { signal: finished.signal });
+      // An error counts as an answer, since an earlier release answers `ping` with an error.
+      const ping = sendCommand(runtimeDir, { command: 'ping' }, () => {}, finished.signal).catch(() => {});
       if (await settlesWithin(ping, PING_TIMEOUT_MS)) continue;
       throw new Error(
         `the gateway on ${runtimeDir} does not answer: its process is suspended or stuck. ` +
@@ -136,13 +140,13 @@ export async function whileAnswering<Result>(
     }
   };
   try {
-    return await Promise.race([wait(over.signal), watch()]);
+    return await Promise.race([wait(finished.signal), watch()]);
   } finally {
-    over.abort();
+    finished.abort();
   }
 }
 
-async function converse<Result>(
+async function sendCommand<Result>(
   runtimeDir: string,
   command: Command,
   progress: Progress,
@@ -172,5 +176,5 @@ async function converse<Result>(
   } finally {
     socket.destroy();
   }
-  throw new Dropped('the gateway exited before it had answered, or is out of file descriptors');
+  throw new ConnectionDropped('the gateway exited before it had answered, or is out of file descriptors');
 }

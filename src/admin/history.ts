@@ -1,10 +1,11 @@
 import { shortHash } from '../sessions/ids.js';
 import { type Cause, EXPIRY_CAUSES, LOSS_CAUSES, type Session } from '../sessions/lifecycle.js';
 import type { Log } from '../system/log.js';
-import { RESTART_REASONS, type RestartReason } from '../workers/pool.js';
+import { RESTART_REASONS } from '../workers/pool.js';
 import type { Loss } from './status.js';
 
 const RECENT_LOSSES = 50;
+/** Sessions that one worker loses to one cause within this time are shown as one loss. */
 const SAME_LOSS_MS = 2000;
 const REMEMBERED_NAMES = 256;
 
@@ -16,7 +17,7 @@ function zeroes<Key extends string>(keys: readonly Key[]): Record<Key, number> {
 export class History {
   readonly lost = zeroes(LOSS_CAUSES);
   readonly expired = zeroes(EXPIRY_CAUSES);
-  readonly restarts: Record<RestartReason, number> = zeroes(RESTART_REASONS);
+  readonly restarts = zeroes(RESTART_REASONS);
   /** Newest first. */
   readonly losses: Loss[] = [];
   readonly #names = new Map<string, string>();
@@ -26,7 +27,7 @@ export class History {
     this.#log = log;
   }
 
-  /** A loss is often recorded after its worker has left. */
+  /** Keeps a worker's name, since a loss is often recorded after the worker has left the pool. */
   rememberWorker(id: string, name: string): void {
     this.#names.set(id, name);
     if (this.#names.size > REMEMBERED_NAMES) this.#names.delete(this.#names.keys().next().value ?? '');
@@ -48,15 +49,9 @@ export class History {
       ({ cause, at, worker: name }) =>
         cause === after.cause && name === worker && after.changedAtMs - Date.parse(at) < SAME_LOSS_MS,
     );
+    const at = new Date(after.changedAtMs).toISOString();
     if (same) same.count++;
-    else
-      this.losses.unshift({
-        at: new Date(after.changedAtMs).toISOString(),
-        cause: after.cause,
-        worker,
-        count: 1,
-        session,
-      });
+    else this.losses.unshift({ at, cause: after.cause, worker, count: 1, session });
     this.losses.length = Math.min(this.losses.length, RECENT_LOSSES);
     // A worker's exit is logged once, with the number of its sessions.
     const level = after.cause === 'owner_exited' || same ? 'debug' : after.state === 'lost' ? 'warn' : 'info';

@@ -1,5 +1,6 @@
+// The Prometheus metrics. The gateway keeps its own counts, so a registry is filled from them anew for each scrape.
 import { Counter, Gauge, type Metric, Registry } from 'prom-client';
-import { noSessions, STATES } from '../sessions/lifecycle.js';
+import { STATES } from '../sessions/lifecycle.js';
 import { REFUSALS } from '../sessions/refusals.js';
 import { WORKER_STATES } from '../sessions/worker.js';
 import { TROUBLE_KINDS } from '../system/troubles.js';
@@ -7,6 +8,7 @@ import type { WorkerRegistry } from '../workers/worker-registry.js';
 import type { History } from './history.js';
 import { HOST_STATES, type Status } from './status.js';
 
+/** Everything that the admin port reports, at one moment. */
 export interface Measures {
   readonly status: Status;
   readonly workerRegistry: WorkerRegistry;
@@ -31,89 +33,75 @@ export function renderMetrics(measures: Measures): Promise<string> {
   const { status, workerRegistry, history, requests } = measures;
   const registry = new Registry();
   const add = (name: string, help: string, samples: Sample[]) => {
-    const options = {
-      name: `session_gateway_${name}`,
-      help,
-      labelNames: Object.keys(samples[0]?.[0] ?? {}),
-      registers: [registry],
-    };
+    const labelNames = Object.keys(samples[0]?.[0] ?? {});
+    const options = { name: `session_gateway_${name}`, help, labelNames, registers: [registry] };
     const metric = name.endsWith('_total') ? new Counter(options) : new Gauge(options);
     if (samples.length === 0) metric.remove({});
     for (const [labels, value] of samples) metric.inc(labels, value);
   };
-  const by = (label: string, counts: Record<string, number>) =>
-    Object.entries(counts).map(([key, value]): Sample => [{ [label]: key }, value]);
   const workers = workerRegistry.list();
-  const ownerless = noSessions();
-  for (const state of STATES)
-    ownerless[state] = workers.reduce((left, { load }) => left - load.sessions[state], status.sessions[state]);
-  const holders = [
-    ...workers.map(({ name, load }) => ({ name, counts: load.sessions })),
-    { name: 'gone', counts: ownerless },
-  ];
+  const { fleet } = status;
 
   add(
     'requests_total',
     "Clients' requests, by the class of their status; none if there was no reply",
     requests.statuses.slice(0, 6).map((count, digit) => [{ status: digit === 0 ? 'none' : `${digit}xx` }, count]),
   );
-  registry.registerMetric(latency(measures));
-  add(
-    'refusals_total',
-    "The gateway's own refusals",
-    Object.keys(REFUSALS).map((kind) => [{ kind }, requests.refusals[kind] ?? 0]),
-  );
-  add(
-    'sessions',
-    'Sessions on record',
-    holders.flatMap(({ name, counts }) => STATES.map((state): Sample => [{ worker: name, state }, counts[state]])),
-  );
-  add('sessions_lost_total', 'Sessions lost', by('cause', history.lost));
-  add('sessions_expired_total', 'Sessions expired', by('cause', history.expired));
+  registry.registerMetric(latencyHistogram(measures));
+  const refusals = byLabel('kind', Object.keys(REFUSALS), (kind) => requests.refusals[kind] ?? 0);
+  add('refusals_total', "The gateway's own refusals", refusals);
+  add('sessions', 'Sessions on record', sessionsByWorker(measures));
+  add('sessions_lost_total', 'Sessions lost', fromCounts('cause', history.lost));
+  add('sessions_expired_total', 'Sessions expired', fromCounts('cause', history.expired));
   add('failed_closes_total', "The app's closes that failed all their tries", [[{}, measures.failedCloses]]);
   add('queued_seeds', 'Seeds that wait for room', [[{}, status.queued]]);
-  add(
-    'requests_in_flight',
-    'Requests with a worker',
-    workers.map(({ name, load }) => [{ worker: name }, load.inFlight]),
-  );
-  add(
-    'workers',
-    'Workers',
-    WORKER_STATES.map((state) => [{ state }, workers.filter((worker) => worker.state === state).length]),
-  );
-  add('worker_restarts_total', 'Workers replaced', by('reason', history.restarts));
+  const inFlight = workers.map(({ name, load }): Sample => [{ worker: name }, load.inFlight]);
+  add('requests_in_flight', 'Requests with a worker', inFlight);
+  add('workers', 'Workers', countByState(WORKER_STATES, workers));
+  add('worker_restarts_total', 'Workers replaced', fromCounts('reason', history.restarts));
   add('dropped_output_bytes_total', "Workers' output that was not logged", [[{}, status.dropped_output_bytes]]);
-  add(
-    'trouble',
-    'Whether the gateway itself has this trouble at present',
-    TROUBLE_KINDS.map((kind) => [{ kind }, Number(status.troubles.some((trouble) => trouble.kind === kind))]),
-  );
-  const { fleet } = status;
+  const troubles = byLabel('kind', TROUBLE_KINDS, (kind) => Number(status.troubles.some((each) => each.kind === kind)));
+  add('trouble', 'Whether the gateway itself has this trouble at present', troubles);
   if (fleet) {
-    const count = (state: string) => fleet.hosts.filter((host) => host.state === state).length;
-    add(
-      'fleet_hosts',
-      'Hosts, as this one sees them',
-      HOST_STATES.map((state) => [{ state }, count(state)]),
-    );
+    add('fleet_hosts', 'Hosts, as this one sees them', countByState(HOST_STATES, fleet.hosts));
     add('fleet_store_ready', 'Whether new sessions can start', [[{}, Number(fleet.store === 'ready')]]);
   }
   return registry.metrics();
 }
 
+function byLabel(label: string, values: readonly string[], count: (value: string) => number): Sample[] {
+  return values.map((value) => [{ [label]: value }, count(value)]);
+}
+
+function fromCounts(label: string, counts: Record<string, number>): Sample[] {
+  return byLabel(label, Object.keys(counts), (value) => counts[value] ?? 0);
+}
+
+function countByState(states: readonly string[], items: readonly { state: string }[]): Sample[] {
+  return byLabel('state', states, (state) => items.filter((item) => item.state === state).length);
+}
+
+/** Sessions whose owner has left the pool are counted under the worker "gone". */
+function sessionsByWorker({ status, workerRegistry }: Measures): Sample[] {
+  const workers = workerRegistry.list();
+  const gone = STATES.map((state): Sample => {
+    const owned = workers.reduce((sum, { load }) => sum + load.sessions[state], 0);
+    return [{ worker: 'gone', state }, status.sessions[state] - owned];
+  });
+  return workers
+    .flatMap(({ name, load }) => STATES.map((state): Sample => [{ worker: name, state }, load.sessions[state]]))
+    .concat(gone);
+}
+
 /** prom-client's histogram takes only single observations, and the fronts have counted theirs already. */
-function latency({ requests, latencyBoundsMs }: Measures): Metric {
+function latencyHistogram({ requests, latencyBoundsMs }: Measures): Metric {
   const name = 'session_gateway_request_duration_seconds';
   let count = 0;
   const buckets = requests.latencies.map((inBucket, index) => {
     count += inBucket;
     const boundMs = latencyBoundsMs[index];
-    return {
-      metricName: `${name}_bucket`,
-      labels: { le: boundMs === undefined ? '+Inf' : boundMs / 1000 },
-      value: count,
-    };
+    const le = boundMs === undefined ? '+Inf' : boundMs / 1000;
+    return { metricName: `${name}_bucket`, labels: { le }, value: count };
   });
   const totals = [
     { metricName: `${name}_sum`, labels: {}, value: requests.latencySumMs / 1000 },

@@ -1,4 +1,5 @@
-// The admin port. It changes nothing, and shows no whole session ID.
+// The admin port, with health checks, metrics and the status page. No request to it changes anything, and no reply has
+// a whole session ID, since an ID is often all that is needed to use a session. Commands go through control.ts instead.
 import { timingSafeEqual } from 'node:crypto';
 import { once } from 'node:events';
 import fs from 'node:fs';
@@ -41,7 +42,7 @@ export class AdminServer {
   readonly #source: AdminSource;
   readonly #samples: Sample[] = [];
   readonly #server: http.Server;
-  /** Read at the start, so that the page needs no descriptor later, and stays this release's through an upgrade. */
+  /** The files are read at the start, so that neither a shortage of descriptors nor an upgrade can break the page. */
   readonly #page = new Map<string, Reply>(
     Object.entries(PAGE_FILES).map(([path, [file, type]]) => [
       path,
@@ -67,7 +68,7 @@ export class AdminServer {
       response.writeHead(status, { ...SAFE_FIELDS, 'content-type': type }).end(body);
     });
     this.#server.maxConnections = 256;
-    // Otherwise a client that does not read its reply would hold one of those for ever.
+    // Otherwise a client that does not read its reply would hold one of those connections for ever.
     this.#server.timeout = 30_000;
   }
 
@@ -78,7 +79,7 @@ export class AdminServer {
     await this.#sample();
   }
 
-  /** Makes its Unix socket's file again if that has vanished. */
+  /** Makes the file of the admin port's Unix socket again if it has vanished. */
   restore(path: string): Promise<void> {
     return restoreSocket(this.#server, path);
   }
@@ -96,7 +97,7 @@ export class AdminServer {
   async #answer({ method, url = '', headers }: http.IncomingMessage): Promise<Reply> {
     const { token, hosts } = this.#source.settings();
     const [path = '', query] = url.split(/\?(.*)/s);
-    // A web page can make a name of its own lead here, but it cannot send an IP address as its Host.
+    // This guards against DNS rebinding: a web page can point its own name here, but cannot choose the Host it sends.
     const host = (headers.host ?? '')
       .toLowerCase()
       .replace(/:\d*$/, '')
@@ -109,7 +110,7 @@ export class AdminServer {
       const { ready } = (await this.#source.measures()).status;
       return ready ? [200, JSON_TYPE, '{"status":"ok"}'] : [503, JSON_TYPE, '{"status":"not ready"}'];
     }
-    if (token !== undefined && !presents(headers.authorization, token)) {
+    if (token !== undefined && !hasToken(headers.authorization, token)) {
       return [401, 'text/plain', 'Give admin.token as a Bearer token, or as the password.\n'];
     }
     const page = this.#page.get(path);
@@ -117,11 +118,8 @@ export class AdminServer {
     if (path === '/metrics') return [200, METRICS_TYPE, await renderMetrics(await this.#source.measures())];
     if (path === '/owner') return this.#owner(new URLSearchParams(query).get('id') ?? '');
     if (path !== '/status') return [404, 'text/plain', 'Not found.\n'];
-    const overview: Overview = {
-      ...(await this.#source.measures()).status,
-      samples: this.#samples,
-      causes: CAUSE_TEXT,
-    };
+    const { status } = await this.#source.measures();
+    const overview: Overview = { ...status, samples: this.#samples, causes: CAUSE_TEXT };
     return [200, JSON_TYPE, JSON.stringify(overview)];
   }
 
@@ -140,7 +138,7 @@ export class AdminServer {
   }
 }
 
-function presents(authorization: string | undefined, token: string): boolean {
+function hasToken(authorization: string | undefined, token: string): boolean {
   const [, scheme = '', value = ''] = /^(\w+) +(.*)$/.exec(authorization ?? '') ?? [];
   const given = /^basic$/i.test(scheme)
     ? Buffer.from(value, 'base64')

@@ -20,12 +20,12 @@ export interface Loss {
   cause: Cause;
   worker: string;
   count: number;
-  /** The start of the hash of one of them. */
+  /** The start of the hash of one of the sessions. */
   session: string;
 }
 
 /** Something that the gateway itself is short of, or cannot do. */
-export interface TroubleStatus {
+interface TroubleStatus {
   kind: string;
   cause: string;
   since: string;
@@ -37,14 +37,14 @@ export interface FleetStatus {
   name: string;
   /** This host's ID. */
   host: string;
-  /** New sessions start only while it is ready. */
+  /** New sessions start only while the store is ready. */
   store: 'ready' | 'publishing' | 'unreachable';
   hosts: {
     id: string;
     name: string;
     address: string;
     state: (typeof HOST_STATES)[number];
-    /** Its ready workers, and their open sessions. */
+    /** The numbers of the host's ready workers, and of their open sessions. */
     workers: number;
     sessions: number;
     /** With `status --fleet`, for each host that answers. */
@@ -68,7 +68,7 @@ export interface Status {
   queued: number;
   requests: number;
   recent_losses: Loss[];
-  /** While workers cannot boot: why, with the last one's output. */
+  /** While workers cannot boot, the reason and the output of the last worker that tried. */
   boot_error: string | null;
   /** Empty when all is well. */
   troubles: TroubleStatus[];
@@ -77,6 +77,7 @@ export interface Status {
   fleet: FleetStatus | null;
 }
 
+/** One point of the status page's plots. */
 export interface Sample {
   at: number;
   open: number;
@@ -92,7 +93,7 @@ export interface Overview extends Status {
 
 /** The answer to a search for a session's owner. */
 export interface Found {
-  /** The start of its ID's hash. */
+  /** The start of the hash of the session's ID. */
   session: string;
   owner: string;
   state: State;

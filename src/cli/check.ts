@@ -3,7 +3,7 @@ import { messageOf } from '../system/log.js';
 import { plural } from '../system/text.js';
 import { configFlags, configSource } from './config-flags.js';
 import { command, JSON_OPTION } from './options.js';
-import { note, print, printJson } from './output.js';
+import { note, printJson, printResult } from './output.js';
 
 export const check = command({
   command: 'check',
@@ -18,11 +18,9 @@ export const check = command({
         workers.kind === 'attached'
           ? `the workers in ${workers.socketDir}`
           : plural(workers.kind === 'started' ? workers.count : workers.addresses.length, 'worker');
-      if (flags.json) printJson({ ok: true, errors: [], warnings });
-      else
-        print(
-          `${source.path ?? 'The configuration'} is valid: ${pool} behind ${formatAddress(listen)}, preset ${preset}.`,
-        );
+      const subject = source.path ?? 'The configuration';
+      const summary = `${pool} behind ${formatAddress(listen)}, preset ${preset}`;
+      printResult(flags, { ok: true, errors: [], warnings }, `${subject} is valid: ${summary}.`);
     } catch (error) {
       if (flags.json) printJson({ ok: false, errors: messageOf(error).split('\n'), warnings: [] });
       throw error;

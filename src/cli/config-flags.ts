@@ -1,12 +1,12 @@
-// The flags that can stand in for a file.
+// The flags that can stand in for a config file, or override its values.
 import { resolve } from 'node:path';
 import type { Argv } from 'yargs';
 import type { Config } from '../config/config.js';
 import { chooseFile, DEFAULT_FILE } from '../config/locate.js';
 import { presetNames } from '../config/preset-files.js';
-import type { GlobalOptions } from './options.js';
+import { type GlobalOptions, textOption } from './options.js';
 
-export interface ConfigFlags extends GlobalOptions {
+interface ConfigFlags extends GlobalOptions {
   listen?: string;
   workers?: string;
   preset?: string;
@@ -15,23 +15,22 @@ export interface ConfigFlags extends GlobalOptions {
 }
 
 export function configFlags(yargs: Argv<GlobalOptions>): Argv<ConfigFlags> {
-  const flag = (describe: string) => ({ type: 'string', requiresArg: true, describe }) as const;
   return yargs
-    .option('listen', flag('PORT, HOST:PORT or unix:PATH'))
-    .option('workers', flag('How many workers to start'))
-    .option('preset', flag(`One of ${presetNames().join(', ')}`))
-    .option('fronts', flag('How many processes accept requests'))
-    .option('max-sessions', flag('Open sessions on each worker'));
+    .option('listen', textOption('PORT, HOST:PORT or unix:PATH'))
+    .option('workers', textOption('How many workers to start'))
+    .option('preset', textOption(`One of ${presetNames().join(', ')}`))
+    .option('fronts', textOption('How many processes accept requests'))
+    .option('max-sessions', textOption('Open sessions on each worker'));
 }
 
-export interface ConfigSource {
+interface ConfigSource {
   /** Undefined if the flags are all there is. */
   readonly path: string | undefined;
   load(): Config;
 }
 
 export async function configSource(flags: ConfigFlags): Promise<ConfigSource> {
-  // The schema is slow to load, and most commands do without it.
+  // The schema is slow to load, and `owners` and the help do without it.
   const { loadConfig } = await import('../config/load.js');
   const words = flags['--']?.length ? flags['--'].map(String) : undefined;
   const path = chooseFile(flags.config) ?? (words ? undefined : DEFAULT_FILE);

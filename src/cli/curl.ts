@@ -1,10 +1,13 @@
-// A request, given as curl takes one.
+// Reads a request from curl's options, so that a curl command can be pasted after `explain`.
 import fs from 'node:fs';
 import type { Argv } from 'yargs';
 import { fieldValue } from '../proxy/fields.js';
 import type { RequestHead } from '../rules/request-view.js';
+import { textOption } from './options.js';
 
 export const REPEATABLE = ['header', 'H', 'cookie', 'b', 'data', 'd'];
+/** Common options of curl that do not change what the rules read. */
+const IGNORED = ['s', 'S', 'i', 'v', 'k', 'L', 'N', 'compressed'];
 
 export function curlOptions<Options>(yargs: Argv<Options>) {
   const repeatable = (alias: string, describe: string) =>
@@ -18,24 +21,15 @@ export function curlOptions<Options>(yargs: Argv<Options>) {
       demandOption: true,
       describe: 'An optional method, and a URL or path',
     })
-    .option('request', { alias: 'X', type: 'string', requiresArg: true, describe: 'The method' })
+    .option('request', { ...textOption('The method'), alias: 'X' })
     .option('header', repeatable('H', 'NAME: VALUE'))
     .option('cookie', repeatable('b', 'NAME=VALUE'))
     .option('data', repeatable('d', 'The body, or @FILE'))
     .options({ 'data-raw': body, 'data-binary': body })
-    .options({
-      s: ignored,
-      S: ignored,
-      i: ignored,
-      v: ignored,
-      k: ignored,
-      L: ignored,
-      N: ignored,
-      compressed: ignored,
-    });
+    .options(Object.fromEntries(IGNORED.map((name) => [name, ignored])) as Record<never, typeof ignored>);
 }
 
-export interface CurlOptions {
+interface CurlOptions {
   words: string[];
   request?: string;
   header?: string[];

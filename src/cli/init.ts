@@ -4,7 +4,7 @@ import { fileURLToPath } from 'node:url';
 import { DEFAULT_FILE } from '../config/locate.js';
 import { DEFAULT_PRESET, presetNames, presetPath } from '../config/preset-files.js';
 import { codeOf } from '../system/log.js';
-import { command } from './options.js';
+import { booleanOption, command } from './options.js';
 import { print } from './output.js';
 
 const CONFIG_DIR = fileURLToPath(new URL('../../config', import.meta.url));
@@ -55,8 +55,8 @@ export const init = command({
         default: DEFAULT_PRESET,
         describe: 'The kind of server, or none for rules of your own',
       })
-      .option('entrypoint', { type: 'boolean', describe: `Instead, write ${ENTRYPOINT} for NeMo Gym's launcher` })
-      .option('force', { type: 'boolean', describe: 'Replace the file if it exists' })
+      .option('entrypoint', booleanOption(`Instead, write ${ENTRYPOINT} for NeMo Gym's launcher`))
+      .option('force', booleanOption('Replace the file if it exists'))
       .example('$0 init --preset mcp -- uvicorn server:app --uds {socket}', ''),
   handler(options) {
     const file = options.config ?? DEFAULT_FILE;

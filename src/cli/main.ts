@@ -1,8 +1,12 @@
+// The command line. Each command has a file, which defines its options and prints its result; a new command is such a
+// file and a row of `COMMANDS`. Commands reach a running gateway through its control socket (admin/control.ts).
+// `owners` reads the owner files instead, so that it also works while no gateway runs.
 import yargs from 'yargs';
 import { DEFAULT_FILE } from '../config/locate.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { VERSION } from '../system/version.js';
 import { REPEATABLE } from './curl.js';
+import { textOption } from './options.js';
 import { note } from './output.js';
 
 /** In the order in which the help lists them. */
@@ -28,24 +32,15 @@ function loadCommands(firstWord: string | undefined) {
 
 /** Runs one command line, and gives the exit code. */
 export async function main(args: string[]): Promise<number> {
-  // A reader such as `head` that has seen enough is no error.
+  // It is no error if a reader such as `head` closes the pipe early.
   process.stdout.on('error', (error) => process.exit(codeOf(error) === 'EPIPE' ? 0 : 1));
   try {
     await yargs(args)
       .scriptName('session-gateway')
       .usage('$0 <command>\n\nRoutes every request to the worker that holds its session, or says why it cannot.')
-      .parserConfiguration({
-        'populate--': true,
-        'parse-positional-numbers': false,
-      })
-      .option('config', {
-        alias: 'c',
-        type: 'string',
-        requiresArg: true,
-        describe: 'The config file',
-        defaultDescription: DEFAULT_FILE,
-      })
-      .option('runtime-dir', { type: 'string', requiresArg: true, describe: "In place of the file's runtime_dir" })
+      .parserConfiguration({ 'populate--': true, 'parse-positional-numbers': false })
+      .option('config', { ...textOption('The config file'), alias: 'c', defaultDescription: DEFAULT_FILE })
+      .option('runtime-dir', textOption("In place of the file's runtime_dir"))
       .command(await loadCommands(args[0]))
       .example('$0 run --workers 4 --preset starlette -- uvicorn app:app --uds {socket}', '')
       .example('$0 status', '')
@@ -67,7 +62,7 @@ export async function main(args: string[]): Promise<number> {
         throw error instanceof Error ? error : new Error(`${message}\nSee session-gateway --help.`);
       })
       .parseAsync();
-    // `run` reports its own failure.
+    // `run` prints its own failure, and sets the exit code itself.
     return Number(process.exitCode ?? 0);
   } catch (error) {
     note(`error: ${messageOf(error)}`);

@@ -1,3 +1,4 @@
+// What the definitions of the commands share.
 import { resolve } from 'node:path';
 import type { Argv, CommandModule } from 'yargs';
 import { parseDurationMs } from '../config/duration.js';
@@ -20,12 +21,21 @@ export function command<Options>(module: {
   return module as unknown as CommandModule<GlobalOptions, GlobalOptions>;
 }
 
-export const JSON_OPTION = { type: 'boolean', describe: 'Print JSON' } as const;
-
-export function durationOption(describe: string) {
-  return { type: 'string', requiresArg: true, describe, coerce: parseDurationMs } as const;
+export function booleanOption(describe: string) {
+  return { type: 'boolean', describe } as const;
 }
 
+export function textOption(describe: string) {
+  return { type: 'string', requiresArg: true, describe } as const;
+}
+
+export function durationOption(describe: string) {
+  return { ...textOption(describe), coerce: parseDurationMs };
+}
+
+export const JSON_OPTION = booleanOption('Print JSON');
+
+/** Where the gateway that a command is aimed at keeps its files. */
 export function locationOf(options: GlobalOptions): Location {
   const location = locate(chooseFile(options.config));
   const given = options['runtime-dir'];

@@ -10,7 +10,13 @@ export function printJson(value: unknown, oneLine = false): void {
   print(JSON.stringify(value, null, oneLine ? undefined : 2));
 }
 
-/** For what is not the command's result, so that it stays out of a pipe. */
+/** Prints a command's result in the form that `--json` chooses. */
+export function printResult(options: { json?: boolean }, json: unknown, text: string): void {
+  if (options.json) printJson(json);
+  else print(text);
+}
+
+/** Prints a warning or progress to standard error, so that it stays out of a pipe. */
 export function note(text: string): void {
   process.stderr.write(printableLines(text));
 }
@@ -64,6 +70,7 @@ export async function printLines(lines: Iterable<string>): Promise<void> {
   if (text) await write(text);
 }
 
+/** How long ago a time was, such as `90s` or `3h`. */
 export function age(since: string, nowMs = Date.now()): string {
   const seconds = Math.max(0, Math.floor((nowMs - Date.parse(since)) / 1000));
   if (seconds < 120) return `${seconds}s`;

@@ -1,4 +1,4 @@
-// Owner files as the commands show them.
+// Reads owner files, and adds what the commands show with them.
 import fs from 'node:fs';
 import { join } from 'node:path';
 import type { Location } from '../config/locate.js';
@@ -12,38 +12,42 @@ import { Spool } from './spool.js';
 export const HEADINGS = ['ID', 'WORKER', 'STATE', 'AGE', 'CAUSE'];
 
 export interface Listed extends OwnerRecord {
-  /** The owner's name, while it lives. */
+  /** The owner's name, or null if the owner is gone. */
   worker: string | null;
-  /** With --fleet: its host's address. */
+  /** With --fleet, the address of the session's host. */
   host?: string;
 }
 
 const MAX_ID_WIDTH = 64;
 
 /** Sessions, oldest first, that can be gone through more than once without being in memory. */
-export interface Sessions {
+export interface SessionList {
   each(): Iterable<Listed>;
   close(): void;
 }
 
-/** A number to find a hash by. Few hashes share one. */
-export function keyOf(hash: string): number {
+export function ownersDir(location: Location): string {
+  return join(location.socketDir ?? location.runtimeDir, OWNERS_DIR);
+}
+
+/** The number under which a spool files a hash. A few hashes may share a number. */
+export function spoolKey(hash: string): number {
   return Number.parseInt(hash.slice(0, 13), 16) || 0;
 }
 
 /** Reads each owner file once. */
-export function readSessions(location: Location, options: ReadOptions): Sessions {
+export function readSessions(location: Location, options: ReadOptions): SessionList {
   const records = new Spool<OwnerRecord>();
   const aliases = new Spool<{ of: string; alias: string }>();
   for (const listing of listOwnerFiles(location.socketDir ?? location.runtimeDir, options)) {
-    if ('of' in listing) aliases.add(keyOf(listing.of), listing);
+    if ('of' in listing) aliases.add(spoolKey(listing.of), listing);
     else records.add(Date.parse(listing.acquired_at), listing);
   }
   const withWorker = workerFinder(location);
   return {
     *each() {
       for (const record of records.sorted()) {
-        for (const [, { of, alias }] of aliases.find(keyOf(record.hash))) {
+        for (const [, { of, alias }] of aliases.find(spoolKey(record.hash))) {
           if (of === record.hash) record.aliases.push(alias);
         }
         yield withWorker(record);
@@ -60,7 +64,7 @@ export function withWorkers(location: Location, records: OwnerRecord[]): Listed[
   return records.map(workerFinder(location));
 }
 
-/** Call it after reading the files, so that it knows every worker that they can name. */
+/** Call this after reading the owner files. Otherwise a worker that started in between would be taken for gone. */
 function workerFinder({ runtimeDir, socketDir }: Location): (record: OwnerRecord) => Listed {
   const names = new Map(socketDir ? [] : livingWorkers(runtimeDir).map(({ id, name }) => [id, name]));
   for (const file of socketDir && fs.existsSync(socketDir) ? fs.readdirSync(socketDir) : []) {
@@ -85,8 +89,7 @@ export function row(record: Omit<Listed, 'state'> & { state: string }, nowMs = D
 }
 
 export function findOrFail(location: Location, id: string): OwnerRecord {
-  const directory = location.socketDir ?? location.runtimeDir;
-  const record = findOwner(directory, id);
-  if (!record) throw new Error(`no session in ${join(directory, OWNERS_DIR)} has this ID, or a hash that starts so`);
+  const record = findOwner(location.socketDir ?? location.runtimeDir, id);
+  if (!record) throw new Error(`no session in ${ownersDir(location)} has this ID, or a hash that starts so`);
   return record;
 }

@@ -1,10 +1,8 @@
 import fs from 'node:fs';
-import { join } from 'node:path';
 import type { Location } from '../config/locate.js';
-import { OWNERS_DIR } from '../owners/store.js';
 import { sleep, until } from '../system/wait.js';
 import { printLines, table } from './output.js';
-import { HEADINGS, keyOf, type Listed, readSessions, row } from './owner-rows.js';
+import { HEADINGS, type Listed, ownersDir, readSessions, row, spoolKey } from './owner-rows.js';
 import { Spool } from './spool.js';
 
 const RESCAN_MS = 1000;
@@ -12,7 +10,10 @@ const COLUMN_WIDTHS = [36, 10, 8, 4, 0];
 
 type Change = Parameters<typeof row>[0];
 
-/** Prints each session, and then each change. An event only hastens the next scan, since events can be dropped. */
+/**
+ * Prints each session, and then each change. Changes are found by comparing scans of the directory. The system can drop
+ * its events about files, so an event only brings the next scan forward.
+ */
 export async function watchOwners(
   location: Location,
   wanted: (record: Listed) => boolean,
@@ -25,7 +26,7 @@ export async function watchOwners(
   if (!json) await printLines([line(HEADINGS)]);
   let shown = new Spool<Listed>();
   for (;;) {
-    const watcher = watchOnce(join(location.socketDir ?? location.runtimeDir, OWNERS_DIR));
+    const watcher = watchOnce(ownersDir(location));
     const cpuBefore = process.cpuUsage();
     const sessions = readSessions(location, { onBroken: () => {} });
     const next = new Spool<Listed>();
@@ -41,7 +42,7 @@ export async function watchOwners(
   }
 }
 
-/** How the sessions differ from those `shown` by the last scan. Those to compare the next scan with go into `next`. */
+/** Yields how the sessions differ from those `shown` by the last scan, and fills `next` for the following scan. */
 function* changes(
   records: Iterable<Listed>,
   wanted: (record: Listed) => boolean,
@@ -50,7 +51,7 @@ function* changes(
 ): Generator<Change> {
   const remains = new Uint8Array(shown.size);
   for (const record of records) {
-    const key = keyOf(record.hash);
+    const key = spoolKey(record.hash);
     const [index, before] = [...shown.find(key)].find(([, { hash }]) => hash === record.hash) ?? [];
     if (index !== undefined) remains[index] = 1;
     const changed = before?.state !== record.state || before.owner !== record.owner;
@@ -62,7 +63,7 @@ function* changes(
   }
 }
 
-/** Watches the directory itself up to its first change, which costs the same however many files it has. */
+/** Watches a directory until its first change. The cost is the same however many files the directory has. */
 function watchOnce(directory: string): { hasChanged: boolean; close(): void } {
   let watcher: fs.FSWatcher | undefined;
   const state = { hasChanged: false, close: () => watcher?.close() };

@@ -1,25 +1,22 @@
 import { join } from 'node:path';
 import type { Location } from '../config/locate.js';
-import { OWNERS_DIR } from '../owners/store.js';
 import { STATES } from '../sessions/lifecycle.js';
 import { CAUSE_TEXT } from '../sessions/refusals.js';
 import { fleetOwner, fleetSessions } from './fleet-owners.js';
-import { command, JSON_OPTION, locationOf } from './options.js';
+import { booleanOption, command, JSON_OPTION, locationOf, textOption } from './options.js';
 import { age, jsonLines, note, print, printJson, printLines, table, tableLines } from './output.js';
-import { findOrFail, HEADINGS, type Listed, readSessions, row, withWorkers } from './owner-rows.js';
+import { findOrFail, HEADINGS, type Listed, ownersDir, readSessions, row, withWorkers } from './owner-rows.js';
 import { watchOwners } from './owners-watch.js';
 import { release } from './release.js';
 
-function show(location: Location, record: Listed): string {
+function describeSession(location: Location, record: Listed): string {
   return table([
     ['ID', record.session_id ?? '(not in the file)'],
     ...record.aliases.map((alias) => ['Also named', alias]),
     ['Worker', `${record.worker ?? '(gone)'} ${record.owner}`],
     ['State', `${record.state} for ${age(record.changed_at)}${record.cause ? `: ${CAUSE_TEXT[record.cause]}` : ''}`],
     ['Acquired', `${record.acquired_at} (${age(record.acquired_at)} ago)`],
-    record.host
-      ? ['Host', record.host]
-      : ['File', join(location.socketDir ?? location.runtimeDir, OWNERS_DIR, record.hash)],
+    record.host ? ['Host', record.host] : ['File', join(ownersDir(location), record.hash)],
   ]);
 }
 
@@ -41,40 +38,31 @@ export const owners = command({
     yargs
       .command(release)
       .positional('id', { type: 'string', describe: "A session's ID, or the start of its hash as logs show it" })
-      .option('worker', {
-        type: 'string',
-        requiresArg: true,
-        describe: "Only this worker's: a name, or the start of an ID",
-      })
+      .option('worker', textOption("Only this worker's: a name, or the start of an ID"))
       .option('state', { choices: STATES, describe: 'Only sessions in this state' })
-      .option('watch', { type: 'boolean', describe: 'Go on printing changes' })
-      .option('fleet', {
-        type: 'boolean',
-        conflicts: 'watch',
-        describe: "Every host's sessions, through the running gateway",
-      })
+      .option('watch', booleanOption('Go on printing changes'))
+      .option('fleet', { ...booleanOption("Every host's sessions, through the running gateway"), conflicts: 'watch' })
       .option('json', JSON_OPTION)
       .example('$0 owners --worker worker-2 --state open', '')
       .example('$0 owners 3f2a9c1b04de', 'Show the session of a log line'),
   async handler(options) {
     const location = locationOf(options);
-    const directory = location.socketDir ?? location.runtimeDir;
     const id = options.id ?? options['--']?.[0]?.toString();
     const { worker, state } = options;
     const wanted = (record: Listed) =>
       (worker === undefined || record.worker === worker || record.owner.startsWith(worker)) &&
       (state === undefined || record.state === state);
     if (options.watch) {
-      const isIt = ({ session_id, aliases, hash }: Listed) =>
+      const hasId = ({ session_id, aliases, hash }: Listed) =>
         id === undefined || [session_id, ...aliases].includes(id) || hash.startsWith(id);
-      await watchOwners(location, (record) => wanted(record) && isIt(record), options.json === true);
+      await watchOwners(location, (record) => wanted(record) && hasId(record), options.json === true);
     } else if (id !== undefined) {
       const [record] = options.fleet
         ? await fleetOwner(location.runtimeDir, id)
         : withWorkers(location, [findOrFail(location, id)]);
       if (!record) throw new Error('no host that answers has a session with this ID, or a hash that starts so');
       if (options.json) printJson(record);
-      else print(show(location, record));
+      else print(describeSession(location, record));
     } else {
       const onBroken = (path: string, problem: string) =>
         note(`warning: the owner file ${path} cannot be used: ${problem}`);
@@ -83,7 +71,7 @@ export const owners = command({
         for (const record of sessions.each()) if (wanted(record)) yield record;
       };
       if (options.json) await printLines(jsonLines(listed()));
-      else if (!options.fleet && listed().next().done) print(`No sessions in ${join(directory, OWNERS_DIR)}.`);
+      else if (!options.fleet && listed().next().done) print(`No sessions in ${ownersDir(location)}.`);
       else await printTable(listed, options.fleet === true);
       sessions.close();
     }

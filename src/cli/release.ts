@@ -3,8 +3,8 @@ import { RELEASE_WHILE_ATTACHED } from '../gateway/keeper.js';
 import { releaseOffline } from '../gateway/offline.js';
 import { shortHash } from '../sessions/ids.js';
 import { configSource } from './config-flags.js';
-import { command, JSON_OPTION, locationOf } from './options.js';
-import { print, printJson } from './output.js';
+import { booleanOption, command, JSON_OPTION, locationOf } from './options.js';
+import { printResult } from './output.js';
 import { findOrFail } from './owner-rows.js';
 
 export const release = command({
@@ -13,11 +13,7 @@ export const release = command({
   builder: (yargs) =>
     yargs
       .positional('id', { type: 'string', demandOption: true, describe: "A session's ID, or the start of its hash" })
-      .option('fence', {
-        type: 'boolean',
-        default: true,
-        describe: 'With --no-fence, the ID can be seeded again at once',
-      })
+      .option('fence', { ...booleanOption('With --no-fence, the ID can be seeded again at once'), default: true })
       .option('json', JSON_OPTION)
       .example('$0 owners release episode-17 --no-fence', ''),
   async handler(options) {
@@ -31,7 +27,7 @@ export const release = command({
       if (!(error instanceof NotRunning)) throw error;
       await releaseOffline((await configSource(options)).load(), hash, fence);
     }
-    if (options.json) printJson({ released: hash, fenced: fence });
-    else print(`Released ${shortHash(hash)}. ${fence ? 'Its ID is fenced.' : 'Its ID can be seeded again.'}`);
+    const consequence = fence ? 'Its ID is fenced.' : 'Its ID can be seeded again.';
+    printResult(options, { released: hash, fenced: fence }, `Released ${shortHash(hash)}. ${consequence}`);
   },
 });

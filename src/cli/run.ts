@@ -1,11 +1,11 @@
-import { Outlet } from '../system/outlet.js';
+import { NonBlockingWriter } from '../system/non-blocking-writer.js';
 import { configFlags, configSource } from './config-flags.js';
-import { command } from './options.js';
+import { booleanOption, command } from './options.js';
 import { printableLines } from './output.js';
 
-/** Reports the failure, and sees to it that the process exits even if nobody reads its output. */
-async function finish(output: Outlet, failure: Error | undefined): Promise<void> {
-  const errors = new Outlet(process.stderr.fd);
+/** Reports the failure, and makes sure that the process exits even if nobody reads its output. */
+async function finish(output: NonBlockingWriter, failure: Error | undefined): Promise<void> {
+  const errors = new NonBlockingWriter(process.stderr.fd);
   await output.flush();
   if (failure) {
     process.exitCode = 1;
@@ -27,14 +27,12 @@ export const run = command({
   describe: 'Run the gateway and its workers in the foreground',
   builder: (yargs) =>
     configFlags(yargs)
-      .option('force', {
-        type: 'boolean',
-        describe: 'Adopt sessions even if their requests may no longer find them under these rules',
-      })
+      .option('force', booleanOption('Adopt sessions even if their requests may no longer find them under these rules'))
       .example('$0 run', 'Use gateway.yaml')
       .example('$0 run --workers 4 --preset starlette -- uvicorn app:app --uds {socket}', 'Use no file'),
   async handler(flags) {
     const source = await configSource(flags);
+    // These are slow to load, and the help does without them.
     const { Gateway } = await import('../gateway/gateway.js');
     const { standardOutput } = await import('../system/logger.js');
     const { watchFile } = await import('../system/watch-file.js');
@@ -46,7 +44,7 @@ export const run = command({
     for (const signal of ['SIGTERM', 'SIGINT']) {
       let firstAtMs: number | undefined;
       process.on(signal, () => {
-        // npm passes on a Ctrl-C that the terminal has sent already, and that is not a second one.
+        // npm passes on a Ctrl-C that the terminal has sent already, which must not count as a second Ctrl-C.
         firstAtMs ??= performance.now();
         if (performance.now() - firstAtMs > 500) gateway.hurry();
         void gateway.stop();
@@ -55,6 +53,6 @@ export const run = command({
     await gateway.start({ force: flags.force }).catch(() => {});
     const failure = await gateway.stopped;
     await stopWatching?.();
-    await finish(output.outlet, failure);
+    await finish(output.writer, failure);
   },
 });

@@ -1,8 +1,8 @@
 // Sorts and looks up more items than memory holds.
 //
 // Each item is added with a number to sort it by. The items go to a temporary file as JSON, and memory keeps only each
-// one's number and place: 20 bytes. A short list never reaches the file. The file loses its name as soon as it is open,
-// so nobody else can read it, and it goes when the process does.
+// item's number and place: 20 bytes. A short list never reaches the file. The file is unlinked as soon as it is open,
+// so nobody else can read it, and it disappears when the process exits.
 import fs from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -53,7 +53,7 @@ export class Spool<Item> {
     for (const index of this.#sort()) yield this.at(index);
   }
 
-  /** The items with this key, each after its index. */
+  /** The items with this key, each paired with its index. */
   *find(key: number): Generator<[number, Item]> {
     const order = this.#sort();
     const keyAt = (rank: number) => this.#keys[order[rank] as number] as number;
@@ -87,7 +87,7 @@ export class Spool<Item> {
     if (needed > this.#buffer.length) this.#buffer = Buffer.concat([this.#buffer], 2 * needed);
   }
 
-  /** A full disk is just when an operator wants the list, so a failure only costs memory. */
+  /** An operator needs the list most when the disk is full, so after a failed write the items stay in memory. */
   #flush(): void {
     try {
       if (this.#file === undefined) {

@@ -2,7 +2,7 @@ import { ask } from '../admin/control.js';
 import type { Status } from '../admin/status.js';
 import { plural, printable } from '../system/text.js';
 import { sleep } from '../system/wait.js';
-import { command, JSON_OPTION, locationOf } from './options.js';
+import { booleanOption, command, JSON_OPTION, locationOf } from './options.js';
 import { age, note, print, printJson, table } from './output.js';
 
 const CLEAR_SCREEN = '\x1b[H\x1b[2J';
@@ -30,11 +30,8 @@ function describeFleet({ fleet }: Status): string[] {
 async function fetchStatus(runtimeDir: string, wholeFleet: boolean): Promise<Status> {
   const status = await ask<Status>(runtimeDir, { command: 'status' });
   if (!wholeFleet) return status;
-  const reports = await ask<{ host: string; report: Status }[]>(
-    runtimeDir,
-    { command: 'survey', topic: 'status' },
-    note,
-  );
+  const survey = { command: 'survey', topic: 'status' } as const;
+  const reports = await ask<{ host: string; report: Status }[]>(runtimeDir, survey, note);
   for (const each of status.fleet?.hosts ?? []) {
     const report = reports.find(({ report }) => report.fleet?.host === each.id)?.report;
     each.status = report && { ...report, fleet: null };
@@ -80,8 +77,8 @@ export const status = command({
   describe: 'Show the running gateway and its workers',
   builder: (yargs) =>
     yargs
-      .option('watch', { type: 'boolean', describe: 'Show it anew every second' })
-      .option('fleet', { type: 'boolean', describe: "Also every other host's workers" })
+      .option('watch', booleanOption('Show it anew every second'))
+      .option('fleet', booleanOption("Also every other host's workers"))
       .option('json', JSON_OPTION)
       .example('$0 status --watch', ''),
   async handler(options) {
@@ -95,7 +92,7 @@ export const status = command({
       else print(describe(result));
       if (!options.watch) return;
       await sleep(1000);
-      // It goes on through a restart of the gateway.
+      // The watch shows an error and goes on, so that it outlasts a restart of the gateway.
       result = await look().catch((error: Error) => error);
     }
   },

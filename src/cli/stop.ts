@@ -1,18 +1,15 @@
 import { NotRunning } from '../admin/control.js';
 import { plural } from '../system/text.js';
 import { askToExit } from './operate.js';
-import { command, durationOption, JSON_OPTION, locationOf } from './options.js';
-import { print, printJson } from './output.js';
+import { booleanOption, command, durationOption, JSON_OPTION, locationOf } from './options.js';
+import { printResult } from './output.js';
 
 export const stop = command({
   command: 'stop',
   describe: 'Stop the gateway and its workers',
   builder: (yargs) =>
     yargs
-      .option('keep-workers', {
-        type: 'boolean',
-        describe: 'Leave the workers and their sessions for the next run to adopt',
-      })
+      .option('keep-workers', booleanOption('Leave the workers and their sessions for the next run to adopt'))
       .option('timeout', durationOption('How long requests in progress may take'))
       .option('json', JSON_OPTION)
       .example('$0 stop --keep-workers && $0 run', 'Upgrade the gateway, and lose no session'),
@@ -24,11 +21,11 @@ export const stop = command({
       await askToExit(runtimeDir, { command: 'stop', keepWorkers, timeoutMs: options.timeout });
     } catch (error) {
       if (!(error instanceof NotRunning) || keepWorkers) throw error;
+      // The code that stops workers is slow to load, and is needed only when their gateway has died.
       const orphans = await (await import('../gateway/offline.js')).stopOffline(runtimeDir);
       if (orphans === 0) throw error;
       message = `No gateway was running. Stopped ${plural(orphans, 'worker')} that it had left.`;
     }
-    if (options.json) printJson({ stopped: true, workers_kept: keepWorkers });
-    else print(message);
+    printResult(options, { stopped: true, workers_kept: keepWorkers }, message);
   },
 });

@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import { codeOf } from './log.js';
 
-/** By the numbers that Linux's statfs gives. */
+/** The keys are the type numbers that Linux's statfs gives. */
 const NETWORK_FILE_SYSTEMS = new Map([
   [0x6969, 'NFS'],
   [0x517b, 'SMB'],
@@ -15,12 +15,12 @@ const NETWORK_FILE_SYSTEMS = new Map([
   [0x6b414653, 'AFS'],
 ]);
 
-/** The name of the network file system that holds a path, if one does. */
+/** The name of the network file system that holds a path. Undefined if the path is local. */
 export function networkFileSystem(path: string): string | undefined {
   return NETWORK_FILE_SYSTEMS.get(fs.statfsSync(path).type >>> 0);
 }
 
-/** Whether the directory that is open as `fd` is no longer at `path`. While it is open, no new one can get its inode. */
+/** Whether the directory that is open as `fd` is no longer at `path`. An open directory's inode is never reused. */
 export function isDirectoryGone(path: string, fd: number): boolean {
   try {
     const [named, held] = [fs.statSync(path, { bigint: true }), fs.fstatSync(fd, { bigint: true })];

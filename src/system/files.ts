@@ -10,7 +10,7 @@ export function ensureSubdirectory(path: string): void {
   }
 }
 
-/** A reader, or the next run after a crash, finds the old contents or the new. */
+/** Replaces a file atomically: a reader, or the next run after a crash, finds either the old contents or the new. */
 export function replaceFile(path: string, text: string): void {
   const scratch = `${path}.tmp`;
   try {
@@ -27,11 +27,11 @@ export function removeQuietly(path: string): void {
   try {
     fs.unlinkSync(path);
   } catch {
-    // It is gone already, or the next gateway clears it away.
+    // The file is gone already, or the next gateway clears it away.
   }
 }
 
-/** Undefined only if there is no such file. A read that fails for another reason says nothing about it, and throws. */
+/** Undefined only if there is no such file. Any other failure throws, since the file may well exist. */
 export function readIfPresent(path: string): string | undefined {
   try {
     return fs.readFileSync(path, 'utf8');

@@ -1,5 +1,6 @@
-// Tells whether the package on disk is still the one that this process loaded. The version number cannot: a build from
-// git keeps it. Fronts and the watchdog are started from disk, and only the same code is sure to speak the same messages.
+// Tells whether the package on disk is still what this process loaded. Fronts and the watchdog are started from
+// disk, and only the same code is sure to understand the same messages. The code is compared by its hash, since two
+// builds from git have the same version number.
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import { join } from 'node:path';
@@ -8,7 +9,7 @@ import { codeOf } from './log.js';
 
 const CODE_DIR = fileURLToPath(new URL('..', import.meta.url));
 
-/** In which a primary tells a front the hash of its code. */
+/** The environment variable in which the primary process gives a front the hash of the primary's code. */
 export const CODE_VARIABLE = 'SESSION_GATEWAY_CODE';
 
 export const MIXED_RELEASES =

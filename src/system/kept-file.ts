@@ -11,14 +11,14 @@ export class KeptFile {
     this.path = path;
   }
 
-  /** Never throws. If the write fails, `restore` tries again and says why. */
+  /** Never throws. If the write fails, `restore` tries again, and throws the reason. */
   set(text: string): void {
     this.#text = text;
     this.#written = false;
     try {
       this.restore();
     } catch {
-      // The contents hold in memory.
+      // The contents stay in memory for the next `restore`.
     }
   }
 

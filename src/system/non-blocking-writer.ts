@@ -10,8 +10,8 @@ const FLUSH_MS = 1000;
  * Writes to standard output or error without ever waiting for the reader. Writes go through the thread pool, so even a
  * descriptor that blocks stalls no request. What the reader does not take is held up to a limit, and dropped past it.
  */
-export class Outlet {
-  /** Whether a write is in the system's hands. If one stays there, Node cannot exit. */
+export class NonBlockingWriter {
+  /** Whether a write call is in progress. Node cannot exit while such a call blocks. */
   isWriting = false;
   readonly #fd: number;
   readonly #describeDrops: (count: number) => string;
@@ -65,7 +65,7 @@ export class Outlet {
       this.isWriting = false;
       // The timer does not hold the process open: a reader that has stalled may never come back.
       if (codeOf(error) === 'EAGAIN') return void setTimeout(() => this.#send(bytes), RETRY_MS).unref();
-      // Any other failure, such as a closed pipe or a full disk, costs this text alone.
+      // Any other failure, such as a closed pipe or a full disk, drops only this text.
       const done = error ? bytes.length : written;
       this.#unwrittenBytes -= done;
       if (done < bytes.length) this.#send(bytes.subarray(done));

@@ -1,4 +1,6 @@
-/** Sends all the messages of one turn of the event loop in one write, which is what makes asking another process cheap. */
+/**
+ * Sends all the messages of one turn of the event loop in one write, which makes a message to another process cheap.
+ */
 export class Outbox<Message> {
   readonly #send: (batch: Message[]) => void;
   #batch: Message[] = [];

@@ -2,7 +2,7 @@
 import { join } from 'node:path';
 
 export const DEFAULT_RUNTIME_DIR = '.session-gateway';
-/** What fits in sockaddr_un. Node cuts a longer path short without a word. */
+/** What fits in sockaddr_un. Node silently cuts a longer path short. */
 export const MAX_SOCKET_PATH_BYTES = process.platform === 'linux' ? 107 : 103;
 
 export function controlSocket(runtimeDir: string): string {
@@ -13,7 +13,9 @@ export function workersDir(runtimeDir: string): string {
   return join(runtimeDir, 'workers');
 }
 
-/** Short, to leave room for the directory. It is new at every start, so nothing meant for one worker finds the next. */
+/**
+ * The name is short, to leave room for the directory, and new at every start, so that no request reaches a successor.
+ */
 export function workerSocket(runtimeDir: string, workerId: string): string {
   return join(workersDir(runtimeDir), `${workerId.slice(0, 10)}.sock`);
 }

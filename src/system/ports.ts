@@ -2,7 +2,7 @@ import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
 import net from 'node:net';
 
-/** Binds a port and lets it go. Port 0 gives a free one; any other throws if it is taken. */
+/** Listens on a port, closes it and returns its number. Port 0 picks a free port. Throws if the port is taken. */
 export async function tryPort(host: string, port: number): Promise<number> {
   const server = net.createServer((socket) => socket.destroy()).listen({ host, port, exclusive: true });
   await once(server, 'listening');
@@ -12,8 +12,8 @@ export async function tryPort(host: string, port: number): Promise<number> {
 }
 
 /**
- * Throws if a port could not be listened on. It never listens, since a client that got through would take the port for
- * open. Node's only other way to bind is for an outgoing connection, so the port connects to itself.
+ * Throws if a port could not be listened on. This check never listens, since a client that connected would conclude
+ * that the gateway is up. Node's only other way to bind is for an outgoing connection, so the port connects to itself.
  */
 export async function checkPort(host: string, port: number): Promise<void> {
   const { address } = await lookup(host);

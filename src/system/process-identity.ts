@@ -1,4 +1,4 @@
-// Tells one process from a later one with the same PID.
+// Tells a process from a later process with the same PID, by recording its start time with the PID.
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { hostname } from 'node:os';
@@ -13,7 +13,7 @@ export interface ProcessIdentity {
 
 export const HAS_PROC = fs.existsSync('/proc/self/stat');
 
-/** Empty where the system gives none. */
+/** Differs after every boot of the machine. Empty where the system has no such ID. */
 export const BOOT_ID = HAS_PROC ? fs.readFileSync('/proc/sys/kernel/random/boot_id', 'latin1').trim() : '';
 
 const SCOPE = HAS_PROC ? `${BOOT_ID} ${fs.readlinkSync('/proc/self/ns/pid')}` : hostname();
@@ -25,7 +25,7 @@ export interface Stat {
   readonly parent: number;
   readonly group: number;
   readonly started: string;
-  /** Where its stack begins: a fork keeps it, and running another program changes it. "0" if this user may not see it. */
+  /** The address at which the stack begins, which a fork keeps and an exec changes. "0" if this user may not see it. */
   readonly image: string;
   readonly exiting: boolean;
 }
@@ -72,14 +72,15 @@ export function identify(pid: number): ProcessIdentity | undefined {
   return started === undefined ? undefined : { pid, started, scope: SCOPE };
 }
 
+/** Whether the identity's PID means the same process here as where the identity was recorded. */
 export function sharesOurPids(identity: ProcessIdentity): boolean {
   return identity.scope === SCOPE || (!HAS_PROC && isRunning(identity));
 }
 
 export function isRunning(identity: ProcessIdentity): boolean {
   try {
-    // Without /proc the scope is the host's name, which changes as a laptop moves between networks. There the start is
-    // a date and a time, which with the PID is proof enough.
+    // Without /proc the scope is the host's name, which changes as a laptop moves between networks. The scope is
+    // ignored there: the start is a full date and time, which together with the PID is proof enough.
     return (!HAS_PROC || identity.scope === SCOPE) && startOf(identity.pid) === identity.started;
   } catch {
     // Being out of descriptors is no proof of a death.

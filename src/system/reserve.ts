@@ -1,11 +1,12 @@
 // Room set aside in a runtime directory, so that a gateway can take the directory over when the disk is full.
-// It is a number of one-byte files, since a disk can run out of inodes as well as blocks, and each file holds one of both.
+// The reserve is a set of one-byte files. A disk can run out of inodes as well as blocks, and each file holds one of
+// each.
 import fs from 'node:fs';
 import { join } from 'node:path';
 import { ensureSubdirectory, removeQuietly } from './files.js';
 import { codeOf } from './log.js';
 
-/** A start needs about four, and gives most of them back. */
+/** A gateway's start needs the room of about four files, and frees most of that room again. */
 const FILES = 12;
 
 function reserveFiles(runtimeDir: string): string[] {
@@ -29,13 +30,14 @@ export function fillReserve(runtimeDir: string): void {
   }
 }
 
-/** Frees some room if `error` is for the lack of it. Returns whether the caller should try again. */
+/** Frees some room if `error` says that the disk is full. Returns whether the caller should try again. */
 export function spendReserve(runtimeDir: string, error: unknown): boolean {
   const path = isDiskFull(error) ? reserveFiles(runtimeDir).findLast((file) => fs.existsSync(file)) : undefined;
   if (path !== undefined) fs.rmSync(path, { force: true });
   return path !== undefined;
 }
 
+/** Runs `write`. For as long as it fails on a full disk, frees a part of the reserve and runs it again. */
 export function withReserve<Result>(runtimeDir: string, write: () => Result): Result {
   for (;;) {
     try {

@@ -2,13 +2,16 @@ import fs from 'node:fs';
 
 const SPARE = 8;
 
-/** A few descriptors held back, and let go when the process runs out, so that it can still answer `status`. */
+/**
+ * A few descriptors held back and released when the process runs out, so that the gateway can still answer `status`.
+ */
 export class SpareDescriptors {
   readonly #held: number[] = [];
 
-  /** Throws, and lets the spare ones go, unless the process can hold them all and open a file besides. */
+  /** Throws, and releases the spare descriptors, unless the process can hold them all and open a file besides. */
   check(): void {
-    // Opened anew they get the lowest numbers that are free, and only a number below the limit is of any use.
+    // The limit may have been lowered, and only a descriptor below it is of use. Reopening gives the lowest free
+    // numbers.
     this.release();
     try {
       while (this.#held.length < SPARE) this.#held.push(fs.openSync('/dev/null', 'r'));

@@ -1,4 +1,6 @@
-/** Others' text stays text on a terminal: it cannot move the cursor, start a line or turn the writing around. */
+/**
+ * Escapes control characters, so that text from outside cannot move the cursor, start a line or reverse the writing.
+ */
 export function printable(text: string): string {
   return text.replace(
     /[^\P{Cc}\t]|[\u202a-\u202e\u2066-\u2069]/gu,

@@ -1,8 +1,8 @@
 // The gateway's own troubles, as opposed to a worker's or a session's.
 //
-// Whoever meets a trouble reports it, and goes on reporting it at least once a second for as long as it lasts. A trouble
-// that nobody has reported for a few seconds is over. So several parts of the gateway, in several processes, can report
-// the same kind without having to agree on when it ends.
+// Whoever meets a trouble reports it, and goes on reporting it at least once a second for as long as it lasts. A
+// trouble that nobody has reported for a few seconds is over. So several parts of the gateway, in several processes,
+// can report the same kind without having to agree on when it ends.
 import type { Log } from './log.js';
 
 export const TROUBLE_KINDS = ['descriptors', 'disk', 'runtime_dir', 'store', 'release'] as const;

@@ -6,7 +6,7 @@ import { codeOf } from './log.js';
 /** Linux's flag for a descriptor that only points at a file. Node has no name for it. */
 const O_PATH = 0o10000000;
 
-/** False only if surely nothing does. */
+/** False only if it is certain that nothing listens on the path. */
 export function isListenedOn(path: string): Promise<boolean> {
   return new Promise((resolve) => {
     const socket = net.connect(path, () => resolve(Boolean(socket.destroy())));
@@ -14,18 +14,18 @@ export function isListenedOn(path: string): Promise<boolean> {
   });
 }
 
-/** Makes a server's socket file again if it has vanished. Connections that are open stay so. */
+/** Makes a server's socket file again if it has vanished. Open connections are not disturbed. */
 export async function restoreSocket(server: net.Server, path: string): Promise<void> {
   if (fs.existsSync(path)) return;
-  // Closing removes the file, so it must come first.
+  // Closing a server removes the file at its path, so the server must close before it listens anew.
   if (server.listening) server.close();
   await once(server.listen({ path, exclusive: true }), 'listening');
 }
 
 /**
- * Keeps a socket reachable by its path when other processes share it, so that it cannot simply be bound again. A socket
- * whose file is gone still takes connections through a descriptor of that file. So a new socket is put at the path,
- * which passes each connection on.
+ * Restores the path of a listening socket that other processes share, and that therefore cannot be bound again. A
+ * socket whose file was removed still takes connections through an open descriptor of that file. So the relay keeps
+ * such a descriptor, listens at the path itself, and passes each connection on.
  */
 export class SocketRelay {
   readonly #path: string;

@@ -2,10 +2,12 @@ import { watch } from 'chokidar';
 import { readIfPresent } from './files.js';
 
 const POLL_MS = 1000;
-/** A file that is being written can be valid halfway through, so it must hold still first. */
+/** A file that is being written can be valid halfway through, so it must stay unchanged for this long first. */
 const STILL_MS = 300;
 
-/** Calls back when a file's contents have changed. Events can be dropped, so it also looks by itself. Returns how to stop. */
+/**
+ * Calls back when a file's contents change, and returns a function that stops. It also polls, as events can be dropped.
+ */
 export function watchFile(path: string, onChange: () => void): () => Promise<void> {
   const read = () => {
     try {
