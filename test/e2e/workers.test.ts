@@ -2,17 +2,10 @@ import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
 import { describe, expect, test } from 'vitest';
+import { startByHand } from '../support/attached.js';
 import { gym } from '../support/gym.js';
-import { freePort, isAlive, NODE_WORKER, sha256 } from '../support/site.js';
+import { freePort, isAlive, NODE_WORKER } from '../support/site.js';
 import { NO_COMMAND, newSite, start, startGym } from '../support/sites.js';
-
-async function startByHand(site, where, id = '') {
-  const child = site.spawn([...NODE_WORKER.slice(0, 2), String(where)], {
-    env: { ...site.env, SESSION_GATEWAY_WORKER_ID: id },
-  });
-  await expect.poll(() => site.events({ event: 'listening', pid: child.pid })).toHaveLength(1);
-  return child;
-}
 
 describe('workers that the gateway starts', () => {
   test('one that exits is replaced under a new ID, and its children end with it', async () => {
@@ -140,44 +133,6 @@ describe.each(['port', 'socket'])('a worker listed by its %s', (kind) => {
     await site.start();
     expect((await call('a')).kind).toBe('session_lost');
   });
-});
-
-test('in attach mode the gateway follows sockets and owner files, and writes nothing', async () => {
-  const site = newSite({ workers: { ...NO_COMMAND, socket_dir: 'gym' }, sessions: { preset: 'nemo-gym-resources' } });
-  const [a, b] = ['a', 'b'].map((letter) => letter.repeat(32));
-  const owners = `${site.dir}/gym/session-owners`;
-  const own = (id, text) => fs.writeFileSync(`${owners}/${sha256(id)}`, text);
-  fs.mkdirSync(owners, { recursive: true });
-  const first = await startByHand(site, `${site.dir}/gym/${a}.sock`, a);
-  await site.start();
-  const { seed, call, close } = gym(site);
-  expect((await seed('s')).owner).toBe(a);
-  expect((await site.send('/ng-control/v1/checkpoint/save', { json: {} })).status).toBe(200);
-  expect(fs.readdirSync(owners)).toEqual([]);
-  own('s', a);
-  expect((await call('s')).json.worker).toBe(a);
-
-  await startByHand(site, `${site.dir}/gym/${b}.sock`, b);
-  own('s', b);
-  expect((await call('s')).json.worker).toBe(b);
-  expect((await site.cli('owners', 's', '--json')).json()).toMatchObject({ session_id: 's', owner: b, state: 'open' });
-  expect((await site.workers()).map(({ sessions }) => sessions)).toEqual([0, 1]);
-
-  own('broken', 'junk');
-  expect(await call('broken')).toMatchObject({
-    status: 503,
-    text: expect.stringContaining('neither JSON nor a worker ID'),
-  });
-  own('dead', a);
-  first.kill('SIGKILL');
-  await first.exited;
-  await expect.poll(async () => (await call('dead')).kind).toBe('session_lost');
-  expect([(await seed('dead')).kind, (await close('dead')).status, (await call('unknown')).kind]).toEqual([
-    'owner_gone',
-    200,
-    'session_lost',
-  ]);
-  expect(fs.readdirSync(owners)).toHaveLength(3);
 });
 
 test('a new seed is placed elsewhere when it provably never left', async () => {
