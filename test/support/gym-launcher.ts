@@ -1,7 +1,7 @@
 // Starts servers as NeMo Gym's launcher does: each in its own directory, with the whole config in its environment.
 import fs from 'node:fs';
 import { onTestFinished } from 'vitest';
-import { ask } from '../../dist/admin/control.js';
+import { ask } from '../../src/admin/control.js';
 import { send } from './client.js';
 import { BIN, FIXTURES, freePort, ROOT, waitFor } from './site.js';
 

@@ -1,4 +1,5 @@
-// A directory with a config file, and the real CLI run on it. Tests and benchmarks share it.
+// A directory with a config file, and the real CLI run on it. Benchmarks use it too, under plain Node, so it imports
+// from dist/. The tests' global setup keeps dist/ up to date.
 import { execFile, spawn } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
