@@ -1,5 +1,4 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { Elastic } from '../../src/workers/elastic.js';
 import { connect } from '../support/client.js';
 import { gym } from '../support/gym.js';
 import { newSite, start, startGym } from '../support/sites.js';
@@ -74,16 +73,6 @@ test('an elastic pool grows before it is full, and shrinks by draining', async (
   expect((await gym(site).call('last')).status).toBe(200);
   await gym(site).close('last');
   await expect.poll(() => states(site)).toEqual(['ready']);
-});
-
-test('demand that swings does not make an elastic pool flap', () => {
-  const elastic = new Elastic();
-  const sizes = [1];
-  for (let second = 0; second < 600; second++) {
-    const demand = { size: sizes.at(-1), sessions: second % 20 < 10 ? 30 : 2, maxSessions: 10, nowMs: second * 1000 };
-    sizes.push(elastic.wanted({ min: 1, max: 8, shrinkAfterMs: 30_000 }, demand));
-  }
-  expect(new Set(sizes.slice(1))).toEqual(new Set([4]));
 });
 
 test('clients that never finish their headers, or that flood, are bounded', async () => {

@@ -1,11 +1,10 @@
 import fs from 'node:fs';
 import { expect, test } from 'vitest';
 import { chaos, startGateway } from '../../bench/chaos-run.js';
-import { lockDirectory } from '../../src/runtime/directory-lock.js';
-import { disown } from '../../src/workers/processes.js';
 import { gym } from '../support/gym.js';
 import { FIXTURES, isAlive } from '../support/site.js';
 import { newSite, start, startGym } from '../support/sites.js';
+import { followWatchdog } from '../support/watchdogs.js';
 
 const identities = async (site) => (await site.workers()).map(({ id, pid, name }) => ({ id, pid, name }));
 
@@ -71,27 +70,13 @@ test('workers that nobody adopts are stopped, and adopted ones are not', async (
     start({ workers: { orphan_timeout: '30s' } }),
   ]);
   const [orphans, kept] = await Promise.all([identities(left), identities(adopted)]);
+  const watchdog = followWatchdog(adopted);
   await Promise.all([left.kill(), adopted.kill()]);
   await expect.poll(() => orphans.filter(({ pid }) => isAlive(pid))).toEqual([]);
+  await expect.poll(watchdog).toEqual([process.execPath]);
   await adopted.start();
-  const wardens = () =>
-    fs.readdirSync('/proc').filter((pid) => {
-      try {
-        const [program, , directory] = fs.readFileSync(`/proc/${pid}/cmdline`, 'utf8').split('\0');
-        return program === process.execPath && directory === adopted.runtimeDir;
-      } catch {
-        return false;
-      }
-    });
-  await expect.poll(wardens).toEqual([]);
+  await expect.poll(watchdog).toEqual([]);
   expect(await identities(adopted)).toEqual(kept);
-});
-
-test('clearing up after a gateway does not bring back a runtime directory that was removed meanwhile', () => {
-  const { runtimeDir } = newSite();
-  expect(() => lockDirectory(runtimeDir)).toThrow('ENOENT');
-  expect(() => disown(runtimeDir, [{ id: 'a'.repeat(32) }])).toThrow('ENOENT');
-  expect(fs.existsSync(runtimeDir)).toBe(false);
 });
 
 test("of 16 gateways that start at once on a killed one's directory, one runs", async () => {

@@ -105,7 +105,7 @@ test('check points out each setting that does nothing', async () => {
   ]);
 });
 
-test('explain gives the answer that the gateway gives', async () => {
+test('the explain command, run as a program, gives the answer that the gateway gives', async () => {
   const site = await startGym({ queue_timeout: 0 }, { workers: { max_sessions: 1 } });
   const { seed } = gym(site);
   const { owner, cookie } = await seed('a');

@@ -8,6 +8,7 @@ import { gym } from '../support/gym.js';
 import { mountTmpfs } from '../support/installs.js';
 import { isAlive } from '../support/site.js';
 import { newSite, start, startGym } from '../support/sites.js';
+import { followWatchdog } from '../support/watchdogs.js';
 
 const living = (workers) => workers.filter(({ pid }) => isAlive(pid));
 
@@ -144,7 +145,7 @@ test('a gateway out of descriptors says so, keeps its lock, and then replaces a 
   expect((await gym(site).call('a')).json.count).toBe(1);
 });
 
-test("a master that has replaced its child is adopted, and the last gateway's warden leaves it alone", async () => {
+test("a master that has replaced its child is adopted, and the last gateway's watchdog leaves it alone", async () => {
   const site = newSite({
     workers: { count: 1, command: [process.env.PYTHON, '-m', 'gunicorn', 'app:app', '-b', 'unix:{socket}'] },
   });
@@ -157,16 +158,10 @@ test("a master that has replaced its child is adopted, and the last gateway's wa
     .poll(async () => (await site.workers()).filter(({ id, state }) => id !== first.id && state === 'ready'))
     .toHaveLength(1);
   const child = (await site.send('/')).json;
-  const token = fs.readFileSync(`${site.runtimeDir}/warden`, 'utf8');
+  const watchdog = followWatchdog(site);
   await site.kill();
+  await expect.poll(watchdog).toEqual([process.execPath]);
   await site.start();
-  const isWarden = (pid) => {
-    try {
-      return fs.readFileSync(`/proc/${pid}/cmdline`, 'utf8').includes(token);
-    } catch {
-      return false;
-    }
-  };
-  await expect.poll(() => fs.readdirSync('/proc').filter(isWarden)).toEqual([]);
+  await expect.poll(watchdog).toEqual([]);
   expect((await site.send('/')).json).toBe(child);
 });

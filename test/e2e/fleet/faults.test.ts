@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { newHost, newStore, on, startFleet, whole } from '../../support/fleets.js';
-import { gym } from '../../support/gym.js';
+import { cookieFor, gym } from '../../support/gym.js';
 import { sha256, waitFor } from '../../support/site.js';
 
 const storeIs = (host, state) => waitFor(async () => (await host.status()).fleet.store === state);
@@ -132,6 +132,24 @@ test.each([
   b.openGate('reply');
   expect((await gym(b).call('s')).kind).toBe('session_lost');
   expect([b.owner('s').cause, calls(b).length]).toEqual(['link_broke', 1]);
+});
+
+test('a call whose host cannot be told is hung up on, a read gets 503, and the resend counts once', async () => {
+  const config = { workers: { count: 1 }, sessions: { queue_timeout: 0 }, fleet: { lease: '3s' } };
+  const { store, hosts } = await startFleet(2, config);
+  const [a, b] = hosts;
+  await gym(a).seed('s', await on(b));
+  // With the store gone too, no lease ends.
+  await store.kill();
+  await b.kill();
+  await waitFor(async () => (await a.status()).fleet.hosts.some(({ state }) => state === 'unreachable'));
+  const read = a.send('/anything', { headers: { cookie: cookieFor('s') } });
+  await expect(gym(a).call('s')).rejects.toThrow(/hang up|ECONNRESET/);
+  expect((await read).status).toBe(503);
+  await b.start();
+  await store.start();
+  await whole(hosts);
+  expect((await gym(a).call('s')).json.count).toBe(1);
 });
 
 test('interruptions follow the rules of one host', async () => {

@@ -1,30 +1,10 @@
 import { once } from 'node:events';
 import net from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
-import { SocketWire } from '../../../src/fleet/socket-wire.js';
-import { buildWithFault } from '../../support/faults.js';
-import { FleetSimulation } from '../../support/fleet-simulator.js';
-import { on, startFleet, whole } from '../../support/fleets.js';
-import { cookieFor, gym } from '../../support/gym.js';
-import { freePort, waitFor } from '../../support/site.js';
-
-test('a call whose host cannot be told is hung up on, a read gets 503, and the resend counts once', async () => {
-  const config = { workers: { count: 1 }, sessions: { queue_timeout: 0 }, fleet: { lease: '3s' } };
-  const { store, hosts } = await startFleet(2, config);
-  const [a, b] = hosts;
-  await gym(a).seed('s', await on(b));
-  // With the store gone too, no lease ends.
-  await store.kill();
-  await b.kill();
-  await waitFor(async () => (await a.status()).fleet.hosts.some(({ state }) => state === 'unreachable'));
-  const read = a.send('/anything', { headers: { cookie: cookieFor('s') } });
-  await expect(gym(a).call('s')).rejects.toThrow(/hang up|ECONNRESET/);
-  expect((await read).status).toBe(503);
-  await b.start();
-  await store.start();
-  await whole(hosts);
-  expect((await gym(a).call('s')).json.count).toBe(1);
-});
+import { SocketWire } from '../../src/fleet/socket-wire.js';
+import { buildWithFault } from '../support/faults.js';
+import { FleetSimulation } from '../support/fleet-simulator.js';
+import { freePort, waitFor } from '../support/site.js';
 
 /** Three simulated hosts that have linked, with a session named after each of `ids` on host `b`. */
 async function simulated(build, ids) {
