@@ -2,7 +2,8 @@
 import type { Status } from './admin/status.js';
 import { parseConfig } from './config/load.js';
 import type { ConfigInput } from './config/schema.js';
-import { Gateway, type StopOptions } from './gateway/gateway.js';
+import { Gateway } from './gateway/gateway.js';
+import type { StopOptions } from './gateway/parts.js';
 import { formatAddress } from './sessions/worker.js';
 import { standardOutput } from './system/logger.js';
 

@@ -2,24 +2,29 @@ import fs from 'node:fs';
 import { ask } from '../admin/control.js';
 import type { Status, WorkerStatus } from '../admin/status.js';
 import type { Config } from '../config/config.js';
-import { dryRun } from '../gateway/dry-run.js';
-import { livingWorkers } from '../gateway/offline.js';
+import { livingWorkers, NO_LOG } from '../gateway/offline.js';
+import { Assignments } from '../owners/assignments.js';
+import { attachedView } from '../owners/attached-router.js';
+import { fileView } from '../owners/file-view.js';
 import { readOwner } from '../owners/listing.js';
+import { DiskStore } from '../owners/store.js';
 import { type RuleMatch, readRequest } from '../rules/read-request.js';
 import { RequestView } from '../rules/request-view.js';
 import { compileRules } from '../rules/rules.js';
 import { storedCookieName } from '../runtime/cookie-name.js';
+import { decide, type Known, mayStartSession, type SessionView } from '../sessions/decide.js';
+import { chooseWorker, type PlacementView } from '../sessions/placement.js';
 import { PoolWorker, WorkerRegistry } from '../workers/worker-registry.js';
 import { configFlags, configSource } from './config-flags.js';
 import { curlOptions, curlRequest } from './curl.js';
 import { command, JSON_OPTION } from './options.js';
 import { print, printJson, table } from './output.js';
-import { type Listed, withWorkers } from './owner-rows.js';
+import { withWorkers } from './owner-rows.js';
 
-type Known = Pick<WorkerStatus, 'id' | 'name'> & Partial<WorkerStatus>;
+type KnownWorker = Pick<WorkerStatus, 'id' | 'name'> & Partial<WorkerStatus>;
 
 /** The workers that a gateway would adopt or find, and stand-ins for those that it would start. */
-function expectedWorkers({ workers, runtimeDir }: Config): Known[] {
+function expectedWorkers({ workers, runtimeDir }: Config): KnownWorker[] {
   const standIns = (count: number) => Array.from({ length: count }, (_, index) => ({ id: `-${index}`, name: '' }));
   if (workers.kind !== 'attached') {
     const living = livingWorkers(runtimeDir);
@@ -31,37 +36,39 @@ function expectedWorkers({ workers, runtimeDir }: Config): Known[] {
   return [...sockets.map((file) => ({ id: file.slice(0, -5), name: `worker-${file.slice(0, 8)}` })), ...standIns(1)];
 }
 
-async function rosterOf(config: Config): Promise<WorkerRegistry> {
-  const running = await ask<Status>(config.runtimeDir, { command: 'status' }).catch(() => undefined);
-  const workerRegistry = new WorkerRegistry();
+/** The running gateway's workers, or else the ones that it would have. */
+async function viewOf(config: Config): Promise<SessionView<Known> & PlacementView> {
+  const { runtimeDir, policy } = config;
+  const running = await ask<Status>(runtimeDir, { command: 'status' }).catch(() => undefined);
+  const workers = new WorkerRegistry();
   for (const { id, name, state = 'ready', sessions = 0 } of running?.workers ?? expectedWorkers(config)) {
-    const member = Object.assign(new PoolWorker(id, name, { path: '' }), { state });
-    member.load.sessions.open = sessions;
-    workerRegistry.add(member);
+    const worker = Object.assign(new PoolWorker(id, name, { path: '' }), { state });
+    worker.load.sessions.open = sessions;
+    workers.add(worker);
   }
-  return workerRegistry;
+  if (config.workers.kind !== 'attached') return fileView(new DiskStore(runtimeDir), workers, policy, Date.now());
+  const store = new DiskStore(config.workers.socketDir);
+  return attachedView({ policy, store, workers, log: NO_LOG }, new Assignments());
 }
 
-function outcome(
-  { route, intent }: RuleMatch,
-  record: Listed | undefined,
-  config: Config,
-  workerRegistry: WorkerRegistry,
-): string {
+function outcome({ route, intent }: RuleMatch, view: SessionView<Known> & PlacementView): string {
   const { role } = route.spec;
   if (intent.refused) return `is refused as ${intent.refused.kind}: ${intent.refused.message}`;
   if (role === 'health' || role === 'live') return 'is answered by the gateway';
+  const decision = decide(view, intent);
+  if (decision.action === 'refuse') return `is refused as ${decision.refusal.kind}`;
+  if (decision.action === 'repeat') return "gets the first close's reply";
+  if (decision.action === 'wait') return 'waits for an earlier request of its session';
+  const by = decision.action === 'place' ? decision.by : 'owner';
   // Only the running gateway knows the keys of requests in progress.
-  if (role === 'follow') return `goes to the worker that owns the key ${intent.key}, or is refused as session_lost`;
-  const admission = dryRun(config, workerRegistry, intent);
-  if (!admission) return 'waits in the queue until a worker has room';
-  if ('refusal' in admission) return `is refused as ${admission.refusal.kind}`;
-  if ('saved' in admission) return "gets the first close's reply";
+  if (by === 'key') return `goes to the worker that owns the key ${intent.key}, or is refused as session_lost`;
+  const choice = chooseWorker(view, intent, decision);
+  if ('refusal' in choice) return `is refused as ${choice.refusal.kind}`;
+  if ('until' in choice) return 'waits in the queue until a worker has room';
   if (intent.pinned) return 'goes to the one worker that gets all pinned requests';
-  const { id } = admission.to;
-  if (id === record?.owner || id === intent.worker) return `goes to ${workerRegistry.get(id)?.name}`;
+  if (by !== 'load') return `goes to ${choice.worker.name}`;
   if (role === 'close' && intent.id !== undefined) return 'goes to any worker, and fences the ID if it succeeds';
-  return role === 'seed' || intent.firstSight
+  return mayStartSession(intent)
     ? 'goes to the worker with the fewest open sessions'
     : 'goes to the worker with the fewest requests in flight';
 }
@@ -101,7 +108,7 @@ export const explain = command({
       owner: record ? { id: record.owner, name: record.worker, state: record.state } : null,
       outcome:
         (mayBeRemote ? 'goes to the host that has it; if none has, it ' : '') +
-        outcome(ruleMatch, record, config, await rosterOf(config)),
+        outcome(ruleMatch, await viewOf(config)),
     };
     if (options.json) return printJson(result);
     const { rule, id, looked_in, owner } = result;

@@ -1,5 +1,5 @@
 import { ask, NotRunning } from '../admin/control.js';
-import { RELEASE_WHILE_ATTACHED } from '../gateway/keeper.js';
+import { RELEASE_WHILE_ATTACHED } from '../gateway/managed-sessions.js';
 import { releaseOffline } from '../gateway/offline.js';
 import { shortHash } from '../sessions/ids.js';
 import { configSource } from './config-flags.js';

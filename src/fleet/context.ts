@@ -1,4 +1,4 @@
-import type { SessionRegistry } from '../owners/registry.js';
+import type { Sessions } from '../routing/sessions.js';
 import type { TcpAddress } from '../sessions/worker.js';
 import type { Log } from '../system/log.js';
 import type { Memory } from './memory.js';
@@ -10,7 +10,7 @@ export interface FleetContext {
   readonly name: string;
   readonly address: TcpAddress;
   readonly leaseMs: number;
-  readonly ledger: SessionRegistry;
+  readonly sessions: Sessions;
   readonly store: Store;
   readonly dial: Dial;
   readonly log: Log;

@@ -3,15 +3,16 @@
 // A hash on which the two may differ is marked dirty, and `sync` then publishes or releases it. While the store is out
 // of reach the dirty hashes pile up. Past a limit, those that only need releasing are dropped, and once the store is
 // back a sweep through its keys finds them again.
-import type { Entry } from '../owners/entry.js';
 import { shortHash } from '../sessions/ids.js';
-import type { Fleet } from './fleet.js';
+import type { FleetContext } from './context.js';
+import type { Membership } from './membership.js';
+import type { OutboundLink } from './outbound-link.js';
 import type { Naming } from './store.js';
 
 const BATCH = 500;
 const MAX_DIRTY = 100_000;
 
-/** Keeps an ID this host's while a request could still acquire it, though the session registry has no record of it. */
+/** Keeps an ID with this host while a request may yet start a session under it, though the registry has no record. */
 interface Pin {
   count: number;
   /** The store has given it to this host. */
@@ -21,22 +22,24 @@ interface Pin {
 export type Acquired = 'ours' | 'taken' | 'full' | 'undecided';
 
 export class Directory {
-  readonly #fleet: Fleet;
+  readonly #context: FleetContext;
+  readonly #membership: Membership;
+  readonly #links: Map<string, OutboundLink>;
   readonly #pins = new Map<string, Pin>();
   /** Hashes on which the store may differ from this host. */
   readonly #dirty = new Set<string>();
-  /** Hashes that another host has too, with that host until it has been told. */
+  /** Hashes that another host has too, each with that host's ID until that host has been told. */
   readonly #disputes = new Map<string, { host: string | undefined; asking: boolean }>();
   #publishing: { epoch: string; hashes: Iterator<string> } | undefined;
   /** How far the sweep has got, while one is needed. A cursor means nothing in another epoch. */
   #sweep: { epoch: string | undefined; cursor: string } | undefined;
   #syncing = false;
 
-  constructor(fleet: Fleet) {
-    this.#fleet = fleet;
-    fleet.context.ledger.table.onChange((entry) => {
-      if (!entry.session) for (const hash of hashesOf(entry)) this.markDirty(hash);
-    });
+  constructor(context: FleetContext, membership: Membership, links: Map<string, OutboundLink>) {
+    this.#context = context;
+    this.#membership = membership;
+    this.#links = links;
+    context.sessions.onForgotten((hash) => this.markDirty(hash));
   }
 
   get isIdle(): boolean {
@@ -44,32 +47,31 @@ export class Directory {
   }
 
   holds(hash: string): boolean {
-    return this.#isRecorded(hash) || this.#pins.get(hash)?.held === true;
+    return this.#context.sessions.has(hash) || this.#pins.get(hash)?.held === true;
   }
 
   pin(hash: string): void {
     const pin = this.#pins.get(hash);
     if (pin) pin.count++;
-    else this.#pins.set(hash, { count: 1, held: this.#isRecorded(hash) });
+    else this.#pins.set(hash, { count: 1, held: this.#context.sessions.has(hash) });
   }
 
   unpin(hash: string): void {
     const pin = this.#pins.get(hash);
     if (!pin || --pin.count > 0) return;
     this.#pins.delete(hash);
-    if (!pin.held || !this.#isRecorded(hash)) this.markDirty(hash);
+    if (!pin.held || !this.#context.sessions.has(hash)) this.markDirty(hash);
   }
 
   /** The hash must be pinned. */
   acquire(hash: string, naming: Naming, done: (result: Acquired) => void): void {
-    const { context, membership } = this.#fleet;
     const pin = this.#pins.get(hash);
     if (pin?.held) done('ours');
-    else if (!pin || !membership.isSettled) done('undecided');
+    else if (!pin || !this.#membership.isSettled) done('undecided');
     else {
-      context.store.acquire(hash, naming, (holding) => {
-        if (!holding) membership.onStoreFailed();
-        pin.held ||= holding?.host === membership.id;
+      this.#context.store.acquire(hash, naming, (holding) => {
+        if (!holding) this.#membership.onStoreFailed();
+        pin.held ||= holding?.host === this.#membership.id;
         if (pin.held) done('ours');
         else if (!holding) done('undecided');
         else done(holding.host === undefined ? 'full' : 'taken');
@@ -87,21 +89,18 @@ export class Directory {
 
   /** Another host has this ID too, so neither's state can be trusted. */
   lose(hash: string, host?: string): true {
-    const { ledger, log } = this.#fleet.context;
+    const { sessions, log } = this.#context;
     log.error({ session: shortHash(hash) }, 'the store gave an ID to two hosts, so its session is lost on both');
     this.#disputes.set(hash, { host: host ?? this.#disputes.get(hash)?.host, asking: false });
-    const entry = ledger.table.peek(hash);
-    if (entry) ledger.table.apply(entry, { type: 'lose', cause: 'two_hosts' });
+    sessions.lose(hash, 'two_hosts');
     return true;
   }
 
   tick(): void {
     for (const [hash, dispute] of this.#disputes) {
-      const { table } = this.#fleet.context.ledger;
       // A seed that held the ID may have become a session since.
-      const entry = table.peek(hash);
-      if (entry) table.apply(entry, { type: 'lose', cause: 'two_hosts' });
-      const link = this.#fleet.links.get(dispute.host ?? '');
+      this.#context.sessions.lose(hash, 'two_hosts');
+      const link = this.#links.get(dispute.host ?? '');
       if (dispute.host === undefined || link?.peer.ended) {
         if (!this.#pins.has(hash)) this.#disputes.delete(hash);
       } else if (link && !dispute.asking) {
@@ -115,10 +114,9 @@ export class Directory {
   }
 
   sync(): void {
-    const { context, membership } = this.#fleet;
-    const { epoch } = membership;
-    if (this.#syncing || !membership.hasStore || epoch === undefined || membership.ended) return;
-    if (membership.published === epoch) this.#publishing = undefined;
+    const { epoch } = this.#membership;
+    if (this.#syncing || !this.#membership.hasStore || epoch === undefined || this.#membership.ended) return;
+    if (this.#membership.published === epoch) this.#publishing = undefined;
     else if (this.#publishing?.epoch !== epoch) this.#publishing = { epoch, hashes: this.#allHashes() };
     const batch = new Set<string>();
     for (const hash of this.#dirty) {
@@ -140,31 +138,30 @@ export class Directory {
     // A pinned hash may have an acquire under way, which a release would undo. Unpinning marks it dirty again.
     const release = [...batch].filter((hash) => !this.holds(hash) && !this.#pins.has(hash));
     this.#syncing = true;
-    context.store.sync(publish, release, (taken) => {
+    this.#context.store.sync(publish, release, (taken) => {
       this.#syncing = false;
       if (!taken) {
         for (const hash of batch) this.markDirty(hash);
-        membership.onStoreFailed();
+        this.#membership.onStoreFailed();
         return;
       }
       for (const [hash, host] of taken) if (this.holds(hash)) this.lose(hash, host);
       if (isLast) {
         this.#publishing = undefined;
-        membership.onPublished(epoch);
+        this.#membership.onPublished(epoch);
       }
       if (this.#publishing || this.#dirty.size >= BATCH) this.sync();
     });
   }
 
   #sweepOn(epoch: string): void {
-    const { context, membership } = this.#fleet;
     const sweep = this.#sweep;
     if (!sweep) return;
     if (sweep.epoch !== epoch) Object.assign(sweep, { epoch, cursor: '0' });
     this.#syncing = true;
-    context.store.list(sweep.cursor, (page) => {
+    this.#context.store.list(sweep.cursor, (page) => {
       this.#syncing = false;
-      if (!page) return membership.onStoreFailed();
+      if (!page) return this.#membership.onStoreFailed();
       const [cursor, hashes] = page;
       sweep.cursor = cursor;
       if (cursor === '0' && this.#sweep === sweep) this.#sweep = undefined;
@@ -172,16 +169,8 @@ export class Directory {
     });
   }
 
-  #isRecorded(hash: string): boolean {
-    return this.#fleet.context.ledger.table.has(hash);
-  }
-
   *#allHashes(): Generator<string> {
     yield* [...this.#pins.keys()];
-    yield* this.#fleet.context.ledger.table.hashes();
+    yield* this.#context.sessions.hashes();
   }
-}
-
-function hashesOf(entry: Entry): string[] {
-  return [entry, ...(entry.aliases ?? [])].map(({ hash }) => hash);
 }

@@ -1,279 +1,253 @@
+// A request on the host that accepted it. It finds out which host has the request's IDs, gives `decide` that as its
+// view, and reserves a place on the host that results. That host's registry then decides again, with all that it knows.
+//
 // A client carries on after an error status, so a call that changes state may get one only if its session will not be
-// trusted afterwards. Each refusal of such a call is therefore one of three: the session's own session registry gives it, and loses
-// the session; or no living host has the session; or the session's host cannot be told, and the client is hung up on.
-
-import type { Holder, Ticket } from '../routing/tickets.js';
+// trusted afterwards. Such a call is therefore refused in one of three ways only. The session's own registry refuses
+// it, and loses the session. Or no living host has the session. Or the session's host cannot be told, and then the
+// client gets a closed connection, after which it sends the call again.
+import { postAnswer } from '../routing/answers.js';
+import type { Answer, Requester, Reservation, Step } from '../routing/router.js';
+import { decide, type Known, type SessionView, type ToPlace } from '../sessions/decide.js';
 import { hashId } from '../sessions/ids.js';
-import type { Admission, Ending, Intent, Outcome, ReplyPart } from '../sessions/intent.js';
-import { type Session, step } from '../sessions/lifecycle.js';
-import {
-  AMBIGUOUS_PATH,
-  MISMATCH,
-  NEEDS_ONE_WORKER,
-  QUEUE_TIMED_OUT,
-  type Refusal,
-  refusal,
-  refusalFor,
-} from '../sessions/refusals.js';
-import type { Fleet } from './fleet.js';
-import { HomeReservation } from './home-reservation.js';
-import { hashesOf, needsRoom, STORE_FULL, UNDECIDED } from './intents.js';
+import type { Admission, Intent } from '../sessions/intent.js';
+import type { Session } from '../sessions/lifecycle.js';
+import { QUEUE_TIMED_OUT, type Refusal, refusal } from '../sessions/refusals.js';
+import { HomeReservation, hashesOf } from './home-reservation.js';
 import type { Place } from './locator.js';
+import type { FleetParts } from './parts.js';
 import type { Seed } from './placer.js';
+import { STORE_FULL, UNDECIDED } from './store-problems.js';
 
+/** A request that hosts keep turning away looks again at once this many times, and then only at each tick. */
 const QUICK_DETOURS = 2;
 const HOST_SILENT = refusal('unavailable', 'A host of the fleet does not answer. Nothing was sent; try again.');
 const HANG_UP: Refusal = { ...HOST_SILENT, hangUp: true };
-const LOST: Session | undefined = step(
-  step(undefined, { type: 'seed', owner: '' }, 0),
-  { type: 'lose', cause: 'lease_ended' },
-  0,
-);
+const LEASE_ENDED: Session = {
+  state: 'lost',
+  cause: 'lease_ended',
+  owner: '',
+  acquiredAtMs: 0,
+  changedAtMs: 0,
+  firstSight: false,
+};
 
-/** A request on the host that accepted it: finds the host where it belongs, and takes a reservation there. */
-export class FleetReservation implements Ticket, Holder, Seed {
+function knownAt(place: Place): Known | undefined {
+  if (typeof place === 'object') return { session: undefined, host: place.host };
+  return place === 'ended' ? { session: LEASE_ENDED } : undefined;
+}
+
+export class FleetReservation implements Reservation, Requester, Seed {
   readonly arrivedAtMs: number;
-  isTrying = false;
-  readonly #fleet: Fleet;
-  readonly #holder: Holder;
-  #hashes: string[];
-  #intent: Intent;
-  /** The reservation on `#host`. */
-  #target: Ticket | undefined = undefined;
-  #host = '';
-  #placing = false;
-  #admitted = false;
-  /** It was sent, and its host has not said yet that the worker is dead. */
-  #mayStillRun = false;
+  intent: Intent;
+  readonly #fleet: FleetParts;
+  readonly #requester: Requester;
+  /** The reservation on the chosen host. `isPlacing` says that the host's load does not count this seed yet. */
+  #target: { host: string; reservation: Reservation; isPlacing: boolean } | undefined = undefined;
+  /** `maybe running`: the request was sent, and its host has not said yet that the worker is dead. */
+  #stage: 'searching' | 'admitted' | 'maybe running' | 'over' = 'searching';
   #detours = 0;
   #stuckSinceMs: number | undefined = undefined;
   #longestWaitMs = 0;
-  #over = false;
 
-  constructor(fleet: Fleet, intent: Intent, holder: Holder) {
+  constructor(fleet: FleetParts, intent: Intent, requester: Requester) {
     this.#fleet = fleet;
-    this.#intent = intent;
-    this.#holder = holder;
-    this.#hashes = hashesOf(intent);
+    this.intent = intent;
+    this.#requester = requester;
     this.arrivedAtMs = fleet.context.now();
+    this.#search();
   }
 
-  get key(): string | undefined {
-    return this.#intent.key;
+  send(step: Step): void {
+    const { membership, placer } = this.#fleet;
+    const target = this.#target;
+    if (step[0] === 'retry') this.#stage = step[2] ? 'maybe running' : 'searching';
+    if (step[0] === 'withdraw') this.#stage = step[1] ? 'searching' : 'over';
+    if (step[0] === 'finish') {
+      this.#stage = 'over';
+      this.#stopPlacing();
+      placer.queue.delete(this);
+    }
+    if (!target) {
+      if (step[0] === 'retry') this.#search();
+      else if (step[0] === 'withdraw' && step[1]) this.refuse(step[1]);
+      else if (step[0] === 'finish' && step[2]) postAnswer(this.#requester, ['finished']);
+      return;
+    }
+    const endsNothing = step[0] === 'settle' && this.intent.role === 'end' && step[1].unfinished && !step[1].ids.length;
+    const peer = endsNothing ? membership.peers.get(target.host) : undefined;
+    // A host of the first release would end the session on a redirect.
+    if (peer && !peer.record.knowsUnfinished) postAnswer(this.#requester, ['settled', null]);
+    else target.reservation.send(step);
   }
 
-  get cannotWait(): boolean {
-    return this.#intent.cannotWait === true;
-  }
-
-  admit(): void {
-    const { locator, membership } = this.#fleet;
-    const { role, key, call, refused } = this.#intent;
-    if (this.#over) return;
-    // Only a call's refusal concerns its session.
-    if (refused && call === undefined) this.#answer(refused);
-    else if (role === 'coordinated' && !refused && membership.living().length > 0) this.refuse(NEEDS_ONE_WORKER);
-    else if (role === 'follow') locator.seek({ key: key ?? '' }, (place) => this.#toFinder(place));
-    else locator.findSession(this.#hashes, (place) => this.#checkOtherId(place));
+  receive(answer: Answer): void {
+    if (this.#stage === 'over' && answer[0] !== 'finished') return;
+    if (answer[0] === 'admission') this.#onAdmission(answer[1]);
+    else if (answer[0] !== 'revoked') postAnswer(this.#requester, answer);
+    else {
+      this.#stopPlacing();
+      this.#target = undefined;
+      if (this.#stage === 'admitted') postAnswer(this.#requester, answer);
+      else if (this.#stage === 'maybe running') this.#answer(answer[1]);
+      else this.#search();
+    }
   }
 
   tryHost(host: string): void {
-    this.#placing = true;
-    this.#fleet.placer.count(host, 1);
-    this.#go(host, true);
+    this.#reserveOn(host, true);
+    if (!this.#target) return;
+    this.#target.isPlacing = true;
+    this.#fleet.placer.countPlacing(host, 1);
   }
 
-  /** `admit` takes a call's refusal to its session's session registry, if it has a session by now. */
+  /** The search takes a call's refusal to the host of its session, if it has a session by now. */
   refuse(problem: Refusal): void {
     this.#fleet.placer.queue.delete(this);
-    this.#intent = { ...this.#intent, refused: problem };
-    this.admit();
+    this.intent = { ...this.intent, refused: problem };
+    this.#search();
   }
 
-  onAdmission(admission: Admission): void {
-    const { locator, membership, placer } = this.#fleet;
-    const wasPlacing = this.#stopPlacing();
-    if ('refusal' in admission && 'elsewhere' in admission.refusal) {
-      for (const hash of this.#hashes) locator.forget(hash);
-      this.#target?.finish('done');
-      this.#target = undefined;
-      if ('notNow' in admission.refusal) this.#waitForHost();
-      else if (++this.#detours <= QUICK_DETOURS) this.admit();
-      else if (wasPlacing) this.#waitLong(QUEUE_TIMED_OUT);
-      else if (this.#intent.call !== undefined) this.#waitForHost();
-      else this.#waitBriefly(UNDECIDED);
+  #search(): void {
+    const { locator } = this.#fleet;
+    const { call, otherId, refused } = this.intent;
+    if (this.#stage === 'over') return;
+    // Only a call's refusal concerns its session.
+    if (refused && call === undefined) {
+      this.#answer(refused);
       return;
     }
-    if ('refusal' in admission && this.#intent.refused && this.#intent.otherId !== undefined) {
-      this.#answer(admission.refusal);
-      return;
-    }
-    placer.queue.delete(this);
-    this.#admitted = true;
-    const [hash] = this.#hashes;
-    if (wasPlacing && hash !== undefined && this.#host !== membership.id) locator.remember(hash, this.#host);
-    this.#holder.onAdmission(admission);
-  }
-
-  onCut(problem: Refusal): void {
-    this.#holder.onCut(problem);
-  }
-
-  onRevoked(problem: Refusal): void {
-    this.#stopPlacing();
-    this.#target = undefined;
-    if (this.#admitted) this.#holder.onRevoked(problem);
-    else if (this.#mayStillRun) this.#answer(problem);
-    else this.admit();
-  }
-
-  retry(reason: string, wasSent = false): void {
-    this.#admitted = false;
-    this.#mayStillRun = wasSent;
-    if (this.#target) this.#target.retry(reason, wasSent);
-    else this.admit();
-  }
-
-  withdraw(problem?: Refusal): void {
-    this.#admitted = false;
-    // Without a refusal to wait for, only `finish` can follow.
-    this.#over ||= problem === undefined;
-    if (this.#target) this.#target.withdraw(problem);
-    else if (problem) this.refuse(problem);
-  }
-
-  settle(outcome: Outcome, done: (problem: Refusal | undefined) => void): void {
-    // Without a target, `onRevoked` has told the holder to stop.
-    if (!this.#target) return;
-    const peer = outcome.unfinished ? this.#fleet.membership.peers.get(this.#host) : undefined;
-    // A host of the first release would end the session on a redirect.
-    if (peer && !peer.record.knowsUnfinished && this.#intent.role === 'end' && outcome.ids.length === 0)
-      done(undefined);
-    else this.#target.settle(outcome, done);
-  }
-
-  transfer(part: ReplyPart, done: (base64: string | null) => void): void {
-    this.#target?.transfer?.(part, done);
-  }
-
-  touch(): void {
-    this.#target?.touch();
-  }
-
-  markEndless(): void {
-    this.#target?.markEndless?.();
-  }
-
-  finish(ending: Ending, done?: () => void): void {
-    const { placer } = this.#fleet;
-    this.#over = true;
-    this.#stopPlacing();
-    placer.queue.delete(this);
-    if (this.#target) this.#target.finish(ending, done);
-    else done?.();
-  }
-
-  /** The session registry compares the two IDs only if they are on one host. */
-  #checkOtherId(place: Place): void {
-    const { otherId, refused } = this.#intent;
-    if (otherId === undefined || refused) {
-      this.#toPlace(place);
-      return;
-    }
-    this.#fleet.locator.findSession([hashId(otherId)], (other) => {
-      const differs =
-        typeof other === 'object' && (typeof place === 'object' ? place.host !== other.host : place === 'nowhere');
-      if (differs && !this.#over) this.refuse(this.#intent.ambiguousPath ? AMBIGUOUS_PATH : MISMATCH);
-      else this.#toPlace(place);
+    const hashes = hashesOf(this.intent);
+    locator.findSession(hashes, (place) => {
+      if (otherId === undefined || refused) this.#decide(hashes, place, 'nowhere');
+      else locator.findSession([hashId(otherId)], (other) => this.#decide(hashes, place, other));
     });
   }
 
-  #toPlace(place: Place): void {
-    const { locator, membership, placer } = this.#fleet;
-    const intent = this.#intent;
-    const { role, id, call, worker, refused } = intent;
-    if (this.#over) return;
-    if (typeof place === 'object') this.#go(place.host, false);
-    else if (place === 'silent' && call !== undefined) this.#waitForHost();
+  #decide(hashes: string[], place: Place, otherPlace: Place): void {
+    const { context, membership } = this.#fleet;
+    const { call, otherId, refused } = this.intent;
+    if (this.#stage === 'over') return;
+    const view: SessionView<Known> = {
+      policy: context.sessions.policy,
+      workers: context.sessions.workers,
+      canCoordinate: () => membership.living().length === 0,
+      find: (id) => (id !== otherId ? knownAt(place) : otherPlace === 'ended' ? undefined : knownAt(otherPlace)),
+      // Two IDs on one host are compared by that host's registry.
+      isSameSession: (one, other) => one.host === other.host,
+    };
+    const decision = decide(view, this.intent);
+    if (place === 'silent' && call !== undefined) this.#waitForHost();
     else if (place === 'silent') this.#waitBriefly(HOST_SILENT);
-    else if (refused) this.#answer(refused);
+    else if (typeof place === 'object' && (refused || decision.action === 'owner')) {
+      this.#reserveOn(place.host, false, hashes);
+    } else if (refused) this.#answer(refused);
     else if (place === 'undecided') this.#waitBriefly(UNDECIDED);
-    else if (place === 'ended')
-      this.#answer(refusalFor(role === 'seed' || role === 'close' ? 'owner_gone' : 'session_lost', LOST));
-    else if (!needsRoom(intent) && role !== 'close' && id !== undefined)
-      this.#answer(refusalFor('session_lost', undefined));
-    else if (needsRoom(intent) && !membership.isSettled) this.#waitBriefly(UNDECIDED);
-    else if (needsRoom(intent) && membership.storeIsFull) this.#answer(STORE_FULL);
-    else if (intent.pinned)
-      this.#go([membership.id, ...membership.living().map(({ record }) => record.id)].sort()[0] ?? '', true);
-    else if (worker !== undefined && (id === undefined || role !== 'close')) {
-      locator.seek({ worker }, (found) => this.#toFinder(found));
-    } else if (needsRoom(intent)) {
+    else if (decision.action === 'place') this.#place(decision);
+    else if (decision.action === 'refuse' && decision.refusal.kind === 'session_lost') this.#answer(decision.refusal);
+    else if (decision.action === 'refuse') this.refuse(decision.refusal);
+  }
+
+  /** Chooses a host where a lone gateway would choose a worker. */
+  #place({ by, startsSession }: ToPlace): void {
+    const { locator, membership, placer } = this.#fleet;
+    const { key = '', worker = '' } = this.intent;
+    if (startsSession && !membership.isSettled) this.#waitBriefly(UNDECIDED);
+    else if (startsSession && membership.storeIsFull) this.#answer(STORE_FULL);
+    else if (by === 'pinned') this.#reserveOn(membership.lowestId, true);
+    else if (by !== 'load') {
+      locator.askAll(by === 'key' ? { key } : { worker }, (found) => {
+        if (this.#stage === 'over') return;
+        if (found === 'silent') this.#waitBriefly(HOST_SILENT);
+        // If no host has the key or the worker, this host's registry words the refusal.
+        else this.#reserveOn(typeof found === 'object' ? found.host : membership.id, true);
+      });
+    } else if (startsSession) {
       this.#stuckSinceMs = undefined;
       placer.place(this);
-    } else this.#go(placer.anyHost(), true);
+    } else this.#reserveOn(placer.anyHost(), true);
   }
 
-  /** If no host has the key or the worker, this host's session registry says so. */
-  #toFinder(place: Place): void {
-    if (this.#over) return;
-    if (place === 'silent') this.#waitBriefly(HOST_SILENT);
-    else this.#go(typeof place === 'object' ? place.host : this.#fleet.membership.id, true);
-  }
-
-  #go(host: string, placed: boolean): void {
+  #reserveOn(host: string, placed: boolean, hashes?: string[]): void {
     const fleet = this.#fleet;
-    const intent = placed ? { ...this.#intent, placed } : this.#intent;
-    this.#host = host;
-    this.#target =
+    const intent = placed ? { ...this.intent, placed } : this.intent;
+    const reservation =
       host === fleet.membership.id
-        ? new HomeReservation(fleet, intent, this, undefined, this.#hashes)
-        : fleet.links.get(host)?.ticket(intent, this);
-    if (this.#target) this.#target.admit();
+        ? new HomeReservation(fleet, intent, this, undefined, hashes)
+        : fleet.links.get(host)?.reserve(intent, this);
+    this.#target = reservation && { host, reservation, isPlacing: false };
+    if (!reservation) this.#waitForHost();
+  }
+
+  #onAdmission(admission: Admission): void {
+    const { locator, membership, placer } = this.#fleet;
+    const { id, call, otherId, refused } = this.intent;
+    const placedOn = this.#stopPlacing();
+    if ('refusal' in admission && 'elsewhere' in admission.refusal) {
+      for (const hash of hashesOf(this.intent)) locator.forget(hash);
+      this.#dropTarget();
+      if ('notNow' in admission.refusal) this.#waitForHost();
+      else if (++this.#detours <= QUICK_DETOURS) this.#search();
+      else if (placedOn !== undefined) this.#waitLong(QUEUE_TIMED_OUT);
+      else if (call !== undefined) this.#waitForHost();
+      else this.#waitBriefly(UNDECIDED);
+    } else if ('refusal' in admission && refused && otherId !== undefined) this.#answer(admission.refusal);
     else {
-      this.#stopPlacing();
-      this.#waitForHost();
+      placer.queue.delete(this);
+      this.#stage = 'admitted';
+      if (id !== undefined && placedOn && placedOn !== membership.id) locator.remember(hashId(id), placedOn);
+      postAnswer(this.#requester, ['admission', admission]);
+      if (placedOn !== undefined) placer.wake();
     }
   }
 
   #answer(problem: Refusal): void {
-    const { call, otherId, refused } = this.#intent;
+    const { call, otherId, refused } = this.intent;
     this.#fleet.placer.queue.delete(this);
     if (call === undefined || otherId === undefined || problem.hangUp || (!refused && problem.kind !== 'unavailable')) {
-      this.#holder.onAdmission({ refusal: problem });
+      postAnswer(this.#requester, ['admission', { refusal: problem }]);
       return;
     }
-    // The client may have meant the session of its second ID, which can be on another host.
-    this.#intent = { role: 'use', id: otherId, call };
-    this.#hashes = hashesOf(this.#intent);
-    this.#target?.finish('done');
-    this.#target = undefined;
+    // The client may have meant the session of its second ID, which can be on another host and must be told too.
+    this.intent = { role: 'use', id: otherId, call };
+    this.#dropTarget();
     this.refuse(problem);
   }
 
-  #waitForHost(): void {
-    this.#waitLong(this.#intent.call === undefined ? HOST_SILENT : HANG_UP);
+  #dropTarget(): void {
+    this.#target?.reservation.send(['finish', 'done', false]);
+    this.#target = undefined;
   }
 
+  #waitForHost(): void {
+    this.#waitLong(this.intent.call === undefined ? HOST_SILENT : HANG_UP);
+  }
+
+  /** Waits at least two of the longest lease. By then a dead host is known to be gone, and an upgraded one is back. */
   #waitLong(problem: Refusal): void {
-    const fleet = this.#fleet;
-    // A host that returns from an upgrade asks for a shorter lease again, a moment before it can be reached.
-    this.#longestWaitMs = Math.max(this.#longestWaitMs, fleet.longestWaitMs);
-    if (fleet.context.now() - this.arrivedAtMs < this.#longestWaitMs) fleet.later(() => this.admit());
-    else this.#answer(problem);
+    const { context, membership } = this.#fleet;
+    const leaseMs = Math.max(context.leaseMs, ...membership.living().map(({ record }) => record.leaseMs));
+    // The wait never shrinks, since a host that returns from an upgrade shortens its lease just before it is reachable.
+    this.#longestWaitMs = Math.max(this.#longestWaitMs, context.sessions.policy.queueTimeoutMs, 2 * leaseMs);
+    this.#searchAgainUntil(this.arrivedAtMs + this.#longestWaitMs, problem);
   }
 
   #waitBriefly(problem: Refusal): void {
-    const { context, patienceMs } = this.#fleet;
+    const { context, membership } = this.#fleet;
     this.#stuckSinceMs ??= context.now();
-    if (context.now() - this.#stuckSinceMs < patienceMs) this.#fleet.later(() => this.admit());
+    this.#searchAgainUntil(this.#stuckSinceMs + membership.patienceMs, problem);
+  }
+
+  #searchAgainUntil(deadlineMs: number, problem: Refusal): void {
+    if (this.#fleet.context.now() < deadlineMs) this.#fleet.later(() => this.#search());
     else this.#answer(problem);
   }
 
-  #stopPlacing(): boolean {
-    const was = this.#placing;
-    if (was) this.#fleet.placer.count(this.#host, -1);
-    this.#placing = false;
-    return was;
+  /** Gives the host that the seed was being placed on, if any. */
+  #stopPlacing(): string | undefined {
+    const target = this.#target;
+    if (!target?.isPlacing) return undefined;
+    target.isPlacing = false;
+    this.#fleet.placer.countPlacing(target.host, -1);
+    return target.host;
   }
 }

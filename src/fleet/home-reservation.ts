@@ -1,222 +1,192 @@
-import type { Entry } from '../owners/entry.js';
-import type { Holder, Ticket } from '../routing/tickets.js';
+// A request on the host where it belongs. It stands in front of the registry's reservation, and adds what a fleet
+// needs: the host must be sure of its lease, and the store must give it an ID before the registry records that ID.
+import { postAnswer } from '../routing/answers.js';
+import type { Answer, Requester, Reservation, Step } from '../routing/router.js';
+import { mayStartSession } from '../sessions/decide.js';
 import { hashId } from '../sessions/ids.js';
-import type { Admission, Ending, Intent, Outcome, ReplyPart } from '../sessions/intent.js';
+import type { Intent, Outcome } from '../sessions/intent.js';
 import { OWNED, type Refusal, refusal } from '../sessions/refusals.js';
-import type { Fleet } from './fleet.js';
-import type { InboundLink } from './inbound-link.js';
-import { hashesOf, needsRoom, STORE_FULL } from './intents.js';
 import { ELSEWHERE, NOT_NOW } from './messages.js';
+import type { FleetParts, Guest } from './parts.js';
+import { NO_ROOM_TO_RECORD, STORE_FULL, UNRECORDED } from './store-problems.js';
 
 const UNSURE = refusal(
   'unavailable',
   'This host is cut off from its fleet, and cannot know whether its lease holds. Nothing was sent; try again.',
 );
-const UNRECORDED = refusal(
-  'unavailable',
-  "The worker's reply names a new session that the fleet's store cannot record now, so it was withheld. Try again.",
-);
-const NO_ROOM_TO_RECORD = refusal(
-  'unavailable',
-  "The worker's reply names a new session, and was withheld since the fleet's store is full (maxmemory). Try again.",
-);
+const DRAINING = refusal('no_capacity', "That worker's host is draining, and takes no new sessions.");
 const BARRED = { taken: OWNED, full: NO_ROOM_TO_RECORD, undecided: UNRECORDED };
 
-/** A request on the host where it belongs: the session registry's reservation, and what a fleet needs before and around it. */
-export class HomeReservation implements Ticket, Holder {
-  /** Undefined if this host accepted the request itself. */
-  readonly visit: InboundLink | undefined;
-  readonly #fleet: Fleet;
+/** The hashes of the IDs that a request may name. */
+export function hashesOf({ role, id, maybeIds }: Intent): string[] {
+  if (role === 'follow') return [];
+  return id === undefined ? (maybeIds?.map(hashId) ?? []) : [hashId(id)];
+}
+
+export class HomeReservation implements Reservation, Requester {
+  readonly #fleet: FleetParts;
   readonly #intent: Intent;
-  readonly #holder: Holder;
+  readonly #requester: Requester;
+  /** Undefined if this host accepted the request itself. */
+  readonly #guest: Guest | undefined;
   readonly #hashes: string[];
   readonly #arrivedAtMs: number;
-  #inner: Ticket | undefined = undefined;
-  #pinned: string[] | undefined = undefined;
-  /** The session of a guest's call that has been admitted. */
-  #calling: Entry | undefined = undefined;
-  #finite = false;
-  #over = false;
+  readonly #pinned: string[] = [];
+  #inRegistry: Reservation | undefined = undefined;
+  /** The session under which this call stands in `guestCalls`. */
+  #listedUnder: string | undefined = undefined;
+  #countsAsFinite = false;
+  #isOver = false;
 
-  constructor(fleet: Fleet, intent: Intent, holder: Holder, visit: InboundLink | undefined, hashes = hashesOf(intent)) {
+  constructor(fleet: FleetParts, intent: Intent, requester: Requester, guest?: Guest, hashes = hashesOf(intent)) {
     this.#fleet = fleet;
     this.#intent = intent;
-    this.#holder = holder;
-    this.visit = visit;
+    this.#requester = requester;
+    this.#guest = guest;
     this.#hashes = hashes;
     this.#arrivedAtMs = fleet.context.now();
+    this.#claimId();
   }
 
-  admit(): void {
+  send(step: Step): void {
+    const { directory, placer } = this.#fleet;
+    const inRegistry = this.#inRegistry;
+    this.#isOver ||= step[0] === 'finish' || (step[0] === 'withdraw' && !step[1]);
+    if (step[0] === 'settle' && step[1].ids.length > 0) this.#claimNewIds(step[1]);
+    else inRegistry?.send(step);
+    if (step[0] === 'endless' || step[0] === 'finish') this.#countAsFinite(false);
+    if (step[0] !== 'finish') return;
+    this.#listCall(undefined);
+    for (const hash of this.#pinned) directory.unpin(hash);
+    if (inRegistry) placer.wake();
+    else if (step[2]) this.receive(['finished']);
+  }
+
+  receive(answer: Answer): void {
+    if (answer[0] === 'admission') {
+      if (this.#isOver) return;
+      if ('to' in answer[1]) this.#countAsFinite(true);
+      this.#listCall('to' in answer[1] ? this.#firstName() : undefined);
+      if (this.#intent.placed && mayStartSession(this.#intent)) this.#guest?.tellLoad();
+    }
+    postAnswer(this.#requester, answer);
+  }
+
+  #claimId(): void {
     const { directory } = this.#fleet;
     const intent = this.#intent;
-    const [hash] = this.#hashes;
-    const acquires = hash !== undefined && intent.id !== undefined && (needsRoom(intent) || intent.role === 'close');
-    if (this.#hashes.some((each) => directory.holds(each))) {
-      // The record may expire before the session registry gets to this request, which would then acquire the ID anew.
-      if (acquires) this.#pin(hash);
-      this.#afterOtherGuests(() => this.#enter(false));
+    const mayAcquire = intent.id !== undefined && (mayStartSession(intent) || intent.role === 'close');
+    const hash = mayAcquire ? this.#hashes[0] : undefined;
+    if (this.#isHeldHere()) {
+      // The record may expire before the registry gets to this request, which would then acquire the ID anew.
+      if (hash !== undefined) this.#pin(hash);
+      this.#afterOtherGuests(() => this.#enterRegistry(false));
     } else if (!intent.placed) {
-      // The store may have sent it here.
+      // The store may have sent the request here by mistake, so the store is corrected.
       for (const each of this.#hashes) directory.markDirty(each);
       directory.sync();
-      this.onAdmission({ refusal: ELSEWHERE });
-    } else if (!acquires) this.#enter(true);
+      this.#refuse(ELSEWHERE);
+    } else if (hash === undefined) this.#enterRegistry(true);
     else {
       this.#pin(hash);
       directory.acquire(hash, 'new', (result) => {
-        if (result === 'ours') this.#enter(true);
-        else this.onAdmission({ refusal: result === 'full' ? STORE_FULL : ELSEWHERE });
+        if (result === 'ours') this.#enterRegistry(true);
+        else this.#refuse(result === 'full' ? STORE_FULL : ELSEWHERE);
       });
     }
   }
 
-  onAdmission(admission: Admission): void {
-    const { visit } = this;
-    if (this.#over) return;
-    if (visit && 'to' in admission) {
-      this.#setFinite(true);
-      if (this.#intent.call !== undefined) this.#setCalling(this.#entry());
-    }
-    if (this.#intent.placed && needsRoom(this.#intent)) visit?.tellLoad();
-    this.#holder.onAdmission(admission);
-  }
-
-  onCut(problem: Refusal): void {
-    this.#holder.onCut(problem);
-  }
-
-  onRevoked(problem: Refusal): void {
-    this.#holder.onRevoked(problem);
-  }
-
-  retry(reason: string, wasSent?: boolean): void {
-    this.#inner?.retry(reason, wasSent);
-  }
-
-  withdraw(problem?: Refusal): void {
-    this.#over ||= problem === undefined;
-    this.#inner?.withdraw(problem);
-  }
-
-  settle(outcome: Outcome, done: (problem: Refusal | undefined) => void): void {
-    if (this.#over) return;
-    if (outcome.ids.length === 0) this.#inner?.settle(outcome, done);
-    else this.#acquireAndSettle(outcome, done);
-  }
-
-  #acquireAndSettle(outcome: Outcome, done: (problem: Refusal | undefined) => void): void {
-    const { context, directory, patienceMs } = this.#fleet;
+  /** Acquires in the store each ID that the reply names, and then lets the registry settle the reply. */
+  #claimNewIds(outcome: Outcome): void {
+    const { context, directory, membership } = this.#fleet;
     const hashes = outcome.ids.map(hashId);
     const isClosed = this.#intent.role === 'close' && outcome.succeeded;
-    const naming = isClosed || this.#hashes.some((each) => directory.holds(each)) ? 'further' : 'new';
-    const deadlineMs = context.now() + patienceMs;
-    for (const hash of hashes) this.#pin(hash);
+    const naming = isClosed || this.#isHeldHere() ? 'further' : 'new';
+    const deadlineMs = context.now() + membership.patienceMs;
+    const settle = (barred?: Refusal) => this.#isOver || this.#inRegistry?.send(['settle', { ...outcome, barred }]);
     const acquire = (index: number): void => {
       const hash = hashes[index];
-      if (this.#over) return;
-      if (hash === undefined) {
-        this.#inner?.settle(outcome, done);
-        return;
+      if (hash === undefined || this.#isOver) settle();
+      else {
+        directory.acquire(hash, naming, (result) => {
+          // A close's new cookie is fenced at once, so it can be published later.
+          if (result === 'ours' || (result === 'undecided' && isClosed)) acquire(index + 1);
+          else if (result === 'undecided' && context.now() < deadlineMs) this.#fleet.later(() => acquire(index));
+          else settle(BARRED[result]);
+        });
       }
-      directory.acquire(hash, naming, (result) => {
-        // A close's new cookie is fenced at once, so it can be published later.
-        if (result === 'ours' || (result === 'undecided' && isClosed)) acquire(index + 1);
-        else if (result === 'undecided' && context.now() < deadlineMs) this.#fleet.later(() => acquire(index));
-        else this.#inner?.settle({ ...outcome, barred: BARRED[result] }, done);
-      });
     };
+    for (const hash of hashes) this.#pin(hash);
     acquire(0);
-  }
-
-  transfer(part: ReplyPart, done: (base64: string | null) => void): void {
-    this.#inner?.transfer?.(part, done);
-  }
-
-  touch(): void {
-    this.#inner?.touch();
-  }
-
-  markEndless(): void {
-    this.#setFinite(false);
-    this.#inner?.markEndless?.();
-  }
-
-  finish(ending: Ending, done?: () => void): void {
-    const { directory, placer } = this.#fleet;
-    this.#over = true;
-    this.#inner?.finish(ending);
-    this.#setFinite(false);
-    this.#setCalling(undefined);
-    for (const hash of this.#pinned?.splice(0) ?? []) directory.unpin(hash);
-    done?.();
-    if (this.#inner && placer.queue.size > 0) placer.wake();
   }
 
   /**
    * Another host may have died with a call of this session in flight, and this request may be the client's resend.
-   * If that host does not answer, its link closes, and the call counts as interrupted before this one is admitted.
+   * If that host does not answer, its link closes, and its call counts as interrupted before this one is admitted.
    */
   #afterOtherGuests(next: () => void): void {
     const { guestCalls } = this.#fleet;
-    const entry = guestCalls.size > 0 ? this.#entry() : undefined;
-    const others = new Set(entry && guestCalls.get(entry)?.map(({ visit }) => visit));
-    others.delete(this.visit);
+    const others = new Set(guestCalls.size > 0 ? guestCalls.get(this.#firstName() ?? '') : undefined);
+    if (this.#guest) others.delete(this.#guest);
     let left = others.size;
     if (left === 0) next();
-    for (const visit of others) visit?.confirm(() => --left === 0 && next());
+    for (const guest of others) guest.confirm(() => --left === 0 && next());
   }
 
-  #enter(isNew: boolean): void {
-    const fleet = this.#fleet;
-    const { context, membership, placer } = fleet;
+  #enterRegistry(isPlaced: boolean): void {
+    const { context, membership, placer } = this.#fleet;
     const intent = this.#intent;
-    if (this.#over) return;
-    const starts = isNew && needsRoom(intent) && !this.#hashes.some((each) => context.ledger.table.has(each));
+    if (this.#isOver) return;
+    const starts = isPlaced && mayStartSession(intent) && !this.#hashes.some((each) => context.sessions.has(each));
     const needsSeat = starts && intent.worker === undefined;
-    const isClosedToGuests = fleet.stopping && this.visit !== undefined;
-    if (needsSeat ? placer.load().room === 0 : isNew && isClosedToGuests) this.onAdmission({ refusal: ELSEWHERE });
-    else if (starts && placer.draining && intent.worker !== undefined) {
-      this.onAdmission({
-        refusal: refusal('no_capacity', "That worker's host is draining, and takes no new sessions."),
-      });
-    } else if (isClosedToGuests || (!membership.isSure && this.#hashes.length > 0)) {
-      // What must wait longer goes back to the host that accepted it, which keeps its deadline.
-      const waitsOn = isClosedToGuests || intent.call !== undefined;
-      if (context.now() - this.#arrivedAtMs < fleet.patienceMs) fleet.later(() => this.#enter(isNew));
-      else this.onAdmission({ refusal: waitsOn ? NOT_NOW : UNSURE });
-    } else if (!isNew && !this.#hashes.some((each) => fleet.directory.holds(each)))
-      this.onAdmission({ refusal: ELSEWHERE });
+    const isClosedToGuests = placer.isStopping && this.#guest !== undefined;
+    if (needsSeat ? placer.load().room === 0 : isPlaced && isClosedToGuests) this.#refuse(ELSEWHERE);
+    else if (starts && !needsSeat && placer.isDraining) this.#refuse(DRAINING);
+    else if (isClosedToGuests || (!membership.isSure && this.#hashes.length > 0)) {
+      const isPatient = context.now() - this.#arrivedAtMs < membership.patienceMs;
+      if (isPatient) this.#fleet.later(() => this.#enterRegistry(isPlaced));
+      // A request that must wait longer goes back to the host that accepted it, which keeps its deadline.
+      else this.#refuse(isClosedToGuests || intent.call !== undefined ? NOT_NOW : UNSURE);
+    } else if (!isPlaced && !this.#isHeldHere()) this.#refuse(ELSEWHERE);
     else {
-      this.#inner = context.ledger.ticket(intent, this);
-      this.#inner.admit();
+      this.#inRegistry = context.sessions.reserve(intent, this);
+      // The registry may have admitted the call already, though its answer comes later.
+      this.#listCall(this.#firstName());
     }
   }
 
-  #entry(): Entry | undefined {
-    const { table } = this.#fleet.context.ledger;
-    for (const hash of this.#hashes) if (table.peek(hash)) return table.peek(hash);
-    return undefined;
+  #refuse(problem: Refusal): void {
+    this.receive(['admission', { refusal: problem }]);
+  }
+
+  #isHeldHere(): boolean {
+    return this.#hashes.some((hash) => this.#fleet.directory.holds(hash));
+  }
+
+  #firstName(): string | undefined {
+    return this.#hashes.map((hash) => this.#fleet.context.sessions.firstName(hash)).find(Boolean);
   }
 
   #pin(hash: string): void {
-    this.#pinned ??= [];
     this.#pinned.push(hash);
     this.#fleet.directory.pin(hash);
   }
 
-  #setFinite(finite: boolean): void {
-    if (this.visit && finite !== this.#finite) this.visit.finiteRequests += finite ? 1 : -1;
-    this.#finite = finite;
+  #countAsFinite(counts: boolean): void {
+    if (this.#guest && counts !== this.#countsAsFinite) this.#guest.finiteRequests += counts ? 1 : -1;
+    this.#countsAsFinite = counts;
   }
 
-  #setCalling(entry: Entry | undefined): void {
+  /** Moves a guest's call to this session's list in `guestCalls`, or takes it off. */
+  #listCall(name: string | undefined): void {
     const { guestCalls } = this.#fleet;
-    const before = this.#calling;
-    const rest = before && guestCalls.get(before)?.filter((ticket) => ticket !== this);
-    if (before && rest?.length) guestCalls.set(before, rest);
-    else if (before) guestCalls.delete(before);
-    this.#calling = entry;
-    if (entry) guestCalls.set(entry, [...(guestCalls.get(entry) ?? []), this]);
+    const guest = this.#guest;
+    const before = this.#listedUnder;
+    if (!guest || this.#intent.call === undefined || name === before) return;
+    const guests = guestCalls.get(before ?? '');
+    guests?.splice(guests.indexOf(guest), 1);
+    if (guests?.length === 0) guestCalls.delete(before ?? '');
+    if (name !== undefined) guestCalls.set(name, [...(guestCalls.get(name) ?? []), guest]);
+    this.#listedUnder = name;
   }
 }

@@ -1,8 +1,20 @@
-// Leases: which hosts live, and whether this one may still serve its sessions. No two clocks are compared.
+// Leases: which hosts live, and whether this one may still serve its sessions.
 //
-// A host ends a peer's lease only after a whole lease in which it had the store, and heard of the peer neither there
-// nor directly. So each renewal, and each answer to a ping, is a promise for one lease. A host serves its sessions
-// only while it holds every peer's promise: none is then served on one host and called lost on another.
+// The danger is a host that is cut off but running. Its peers would tell clients that its sessions are lost, while it
+// went on serving those same sessions to other clients. So a host must stop serving before any peer gives up on it, and
+// it must know when that is without hearing from anyone. No two clocks are compared for this, only lengths of time.
+//
+// - A host renews its lease in the store, and pings every peer, about ten times in each lease.
+// - A host ends a peer's lease only after a whole lease in which it could reach the store, and heard of the peer
+//   neither there nor directly.
+// - So a renewal that succeeds is a promise from all peers, and an answered ping a promise from that peer, not to end
+//   the lease for that long. The promise counts from when the renewal or ping was sent.
+// - A host is "sure", and serves sessions, only while it holds every peer's promise.
+// - A host that learns that its lease has ended marks all its sessions lost, and rejoins in its next "life".
+//
+// The store can forget everything, as when it restarts or fails over. It then starts a new "epoch". Each host tells the
+// new epoch which leases it has ended, and publishes its IDs again. Until all have done so the fleet is not "settled",
+// and an ID that the store lacks cannot be taken for a new one.
 import { hashId, shortHash } from '../sessions/ids.js';
 import type { FleetContext } from './context.js';
 import type { Memory, RememberedPeer } from './memory.js';
@@ -18,7 +30,7 @@ export class Peer implements RememberedPeer {
   ended = false;
   accused = false;
   vouchedEpoch: string | undefined;
-  /** Its record as the store last gave it. */
+  /** The peer's record as the store last gave it. */
   stored: HostRecord | undefined = undefined;
   heardAtMs: number;
   promisedAtMs: number;
@@ -34,12 +46,15 @@ export class Peer implements RememberedPeer {
 export class Membership {
   readonly id: string;
   readonly peers = new Map<string, Peer>();
-  /** Between renewals, and between pings. */
+  /** The time between renewals, and between pings. */
   readonly beatMs: number;
-  /** What it asks its peers to grant. */
+  /** How long a request that can safely be refused waits for the fleet to find its host. */
+  readonly patienceMs: number;
+  /** The lease that this host asks its peers to grant. */
   leaseMs: number;
   ended: boolean;
   epoch: string | undefined;
+  /** The last epoch in which the store has had all of this host's IDs. */
   published: string | undefined;
   /** Whether the last renewal succeeded. */
   hasStore = false;
@@ -47,7 +62,7 @@ export class Membership {
   storeIsFull = false;
   storeEvicts = false;
   isAlone = true;
-  /** Equal on two hosts that agree on who lives. */
+  /** A hash of the living hosts' IDs, which is equal on two hosts that agree on who lives. */
   view = '';
   readonly #context: FleetContext;
   readonly #load: () => HostLoad;
@@ -68,6 +83,7 @@ export class Membership {
     this.id = memory.id;
     this.leaseMs = context.leaseMs;
     this.beatMs = Math.min(500, context.leaseMs / 10);
+    this.patienceMs = 6 * this.beatMs;
     this.#life = memory.life;
     this.ended = memory.ended;
     this.epoch = memory.epoch;
@@ -77,7 +93,7 @@ export class Membership {
       const peer = new Peer(record, vouchedEpoch, context.now(), -Infinity);
       this.peers.set(record.id, Object.assign(peer, { ended, accused }));
     }
-    this.#changed();
+    this.#save();
   }
 
   get record(): HostRecord {
@@ -97,6 +113,11 @@ export class Membership {
     if (!this.hasStore || !this.#epochIsOld || this.published !== this.epoch) return false;
     for (const { ended, record } of this.peers.values()) if (!ended && record.published !== this.epoch) return false;
     return true;
+  }
+
+  /** Of the living hosts, this one included. */
+  get lowestId(): string {
+    return [this.id, ...this.living().map(({ record }) => record.id)].sort()[0] as string;
   }
 
   living(): Peer[] {
@@ -134,12 +155,12 @@ export class Membership {
   onPublished(epoch: string): void {
     this.published = epoch;
     this.#dueAtMs = 0;
-    this.#changed();
+    this.#save();
   }
 
-  /** Takes a peer's own word, and says what this host can promise it. */
+  /** Takes the record that a peer has sent directly, and says what this host can promise that peer. */
   hear(record: HostRecord): 'promise' | 'ended' | 'nothing' {
-    const peer = this.#learn(record);
+    const peer = this.#peerOf(record);
     if (record.life < peer.record.life) return 'ended';
     peer.record = record;
     if (peer.ended) return 'ended';
@@ -154,7 +175,7 @@ export class Membership {
     else if (answer === 'promise') this.#promise(peer, sentAtMs);
   }
 
-  /** Its gateway is not running, and the next would have to watch for a whole lease. */
+  /** The peer's gateway is not running. Its next one must watch for a whole lease, which is as good as a promise. */
   onRefused(peer: Peer, sentAtMs: number): void {
     if (this.#holdsPromise(peer)) this.#promise(peer, sentAtMs);
   }
@@ -167,7 +188,7 @@ export class Membership {
     this.#dueAtMs = 0;
     this.#lastSureAtMs = this.#context.now();
     for (const peer of this.peers.values()) peer.vouchedEpoch = undefined;
-    this.#changed();
+    this.#save();
   }
 
   /** Spares the peers the wait for this host's lease to end. */
@@ -190,7 +211,7 @@ export class Membership {
     for (const { id } of [...this.peers.values()].map(({ record }) => record)) {
       if (!listed.has(id) && this.peers.get(id)?.ended) this.peers.delete(id);
     }
-    for (const host of hosts) this.#read(host);
+    for (const host of hosts) this.#readStored(host);
     for (const peer of this.peers.values()) {
       peer.accused = false;
       if (!wasWatching && !peer.ended) peer.heardAtMs = now();
@@ -210,19 +231,19 @@ export class Membership {
     this.#renewedAtMs = sentAtMs;
     const overdue = this.living().filter((peer) => now() - peer.heardAtMs >= peer.record.leaseMs);
     for (const peer of overdue) peer.accused = true;
-    this.#changed();
+    this.#save();
     for (const { stored } of overdue) if (stored) this.#context.store.endLease(stored, () => this.renew());
     this.#forgetOne();
   }
 
-  #read({ record, ended }: KnownHost): void {
+  #readStored({ record, ended }: KnownHost): void {
     if (record.id === this.id) {
       if (!ended || record.life < this.#life) return;
       this.#life = record.life;
       this.#end();
       return;
     }
-    const peer = this.#learn(record);
+    const peer = this.#peerOf(record);
     const hasRenewed = record.beat !== peer.stored?.beat;
     peer.stored = record;
     if (record.life < peer.record.life || peer.ended) return;
@@ -233,19 +254,19 @@ export class Membership {
     this.#context.log.warn({ host: record.name }, 'a host has left or its lease has ended, so its sessions are lost');
   }
 
-  #learn(record: HostRecord): Peer {
+  #peerOf(record: HostRecord): Peer {
     const known = this.peers.get(record.id);
     if (known && record.life <= known.record.life) return known;
     const peer = known ?? new Peer(record, this.epoch, this.#context.now(), this.#renewedAtMs);
     this.peers.set(record.id, Object.assign(peer, { record, ended: false, heardAtMs: this.#context.now() }));
-    this.#changed();
+    this.#save();
     return peer;
   }
 
   /** The living host with the lowest ID clears away what a host that never came back has left. */
   #forgetOne(): void {
     const { now, store } = this.#context;
-    if (this.living().some(({ record }) => record.id < this.id)) return;
+    if (this.lowestId !== this.id) return;
     const old = [...this.peers.values()].find(({ ended, heardAtMs }) => ended && now() - heardAtMs > ENDED_MEMORY_MS);
     if (!old) return;
     const host = old.record.id;
@@ -260,16 +281,16 @@ export class Membership {
 
   #promise(peer: Peer, atMs: number): void {
     peer.promisedAtMs = Math.max(peer.promisedAtMs, atMs);
-    this.#reckon();
+    this.#updateSureUntil();
   }
 
   #end(): void {
     if (this.ended) return;
     this.ended = true;
-    this.#changed();
+    this.#save();
   }
 
-  #reckon(): void {
+  #updateSureUntil(): void {
     const living = this.living();
     this.isAlone = living.length === 0;
     // The last host left would not hear of a peer's return if it were cut off, so it needs the promises of all.
@@ -278,8 +299,8 @@ export class Membership {
     this.#sureUntilMs = this.ended ? -Infinity : oldestMs + this.#context.leaseMs * TRUSTED_SHARE;
   }
 
-  #changed(): void {
-    this.#reckon();
+  #save(): void {
+    this.#updateSureUntil();
     const { id, ended, epoch, published } = this;
     const peers = [...this.peers.values()].map(({ record, ended, accused, vouchedEpoch }) => ({
       record,

@@ -13,16 +13,16 @@ const VERSION = 1;
 const TROUBLES: Record<string, TroubleKind> = { ENOENT: 'runtime_dir', EMFILE: 'descriptors', ENFILE: 'descriptors' };
 
 export interface RememberedPeer extends KnownHost {
-  /** This host has asked the store to end its lease, and has not heard the result. */
+  /** This host has asked the store to end the peer's lease, and has not heard the result. */
   readonly accused: boolean;
-  /** An epoch that has been told of every lease that this peer has ended. */
+  /** The latest epoch that is known to have been told of every lease that this peer has ended. */
   readonly vouchedEpoch: string | undefined;
 }
 
 export interface Memory {
   readonly id: string;
   readonly life: number;
-  /** Its lease has ended, and its sessions may not all have been marked lost yet. */
+  /** This host's lease has ended, and its sessions may not all have been marked lost yet. */
   readonly ended: boolean;
   readonly epoch: string | undefined;
   readonly published: string | undefined;

@@ -1,6 +1,6 @@
-// What two hosts say over a link. The guest dials, and acts as one more front of the host that it visits.
+// What two hosts say over a link. The guest dials, and acts as one more front of the host that it has dialed.
 
-import type { TicketAnswer, TicketMessage } from '../routing/remote-router.js';
+import type { AnswerMessage, StepMessage } from '../routing/remote-router.js';
 import type { Refusal } from '../sessions/refusals.js';
 import type { TcpAddress } from '../sessions/worker.js';
 import type { HostLoad, HostRecord } from './store.js';
@@ -11,10 +11,10 @@ export type Wanted = { hash: string } | { key: string } | { worker: string };
 /** `has` is answered by true, or by the host's view of who lives. `lose` says that the asker has a session by this hash too. */
 export type Question = { has: Wanted } | { lose: string } | { report: string };
 
-export type ToHost = TicketMessage | ['ping', HostRecord, number] | ['ask', number, Question] | ['here'];
+export type ToHost = StepMessage | ['ping', HostRecord, number] | ['ask', number, Question] | ['here'];
 
 export type ToGuest =
-  | TicketAnswer
+  | AnswerMessage
   | ['pong', HostRecord, 'promise' | 'ended' | 'nothing', number, number]
   | ['load', HostLoad]
   | ['answer', number, unknown]
@@ -27,7 +27,7 @@ export const ELSEWHERE: Refusal & { elsewhere: true } = {
   elsewhere: true,
 };
 
-/** The same from a host that has the session but cannot serve it now, and is worth waiting for. */
+/** Like `ELSEWHERE`, from a host that has the session but cannot serve it just now. It is worth waiting for. */
 export const NOT_NOW: typeof ELSEWHERE & { notNow: true } = { ...ELSEWHERE, notNow: true };
 
 /** Delivers in order, until either end closes it. */

@@ -1,9 +1,9 @@
-import { RemoteDesk } from '../routing/remote-router.js';
-import type { Holder, Ticket } from '../routing/tickets.js';
+import { RemoteRouter } from '../routing/remote-router.js';
+import type { Requester, Reservation } from '../routing/router.js';
 import type { Intent } from '../sessions/intent.js';
 import { refusal } from '../sessions/refusals.js';
-import type { Fleet } from './fleet.js';
-import type { Peer } from './membership.js';
+import type { FleetContext } from './context.js';
+import type { Membership, Peer } from './membership.js';
 import type { Dialed, DialFailure, Question, ToGuest } from './messages.js';
 import type { HostLoad } from './store.js';
 
@@ -16,19 +16,23 @@ const BROKEN = refusal(
 export class OutboundLink {
   readonly peer: Peer;
   load: HostLoad;
-  /** Seeds on their way to it that `load` does not count yet. */
+  /** Seeds on their way to the peer that `load` does not count yet. */
   placing = 0;
   failure: DialFailure | undefined = undefined;
-  readonly #fleet: Fleet;
+  readonly #context: FleetContext;
+  readonly #membership: Membership;
+  readonly #onRoom: () => void;
   readonly #questions = new Map<number, { askedAtMs: number; done: (answer: unknown) => void }>();
-  #open: { wire: Dialed; desk: RemoteDesk } | undefined;
+  #open: { wire: Dialed; router: RemoteRouter } | undefined;
   #dialing = false;
   #dueAtMs = 0;
   #heardAtMs = 0;
   #questionCount = 0;
 
-  constructor(fleet: Fleet, peer: Peer) {
-    this.#fleet = fleet;
+  constructor(context: FleetContext, membership: Membership, peer: Peer, onRoom: () => void) {
+    this.#context = context;
+    this.#membership = membership;
+    this.#onRoom = onRoom;
     this.peer = peer;
     this.load = peer.record.load;
   }
@@ -37,26 +41,14 @@ export class OutboundLink {
     return this.#open !== undefined;
   }
 
-  /** Whether it has answered lately. */
+  /** Whether the peer has answered lately. */
   get isLively(): boolean {
-    return (
-      this.isOpen && !this.peer.ended && this.#fleet.context.now() - this.#heardAtMs < 3 * this.#fleet.membership.beatMs
-    );
+    return this.isOpen && !this.peer.ended && this.#context.now() - this.#heardAtMs < 3 * this.#membership.beatMs;
   }
 
   /** Undefined while the link is down. */
-  ticket(intent: Intent, holder: Holder): Ticket | undefined {
-    const open = this.#open;
-    return open?.desk.ticket(intent, {
-      onAdmission: (admission) =>
-        holder.onAdmission(
-          'to' in admission
-            ? { ...admission, to: { ...admission.to, address: open.wire.addressOf(admission.to.id) } }
-            : admission,
-        ),
-      onCut: (problem) => holder.onCut(problem),
-      onRevoked: (problem) => holder.onRevoked(problem),
-    });
+  reserve(intent: Intent, requester: Requester): Reservation | undefined {
+    return this.#open?.router.reserve(intent, requester);
   }
 
   /** The answer is undefined if none comes in time. */
@@ -65,22 +57,21 @@ export class OutboundLink {
       done(undefined);
       return;
     }
-    this.#questions.set(++this.#questionCount, { askedAtMs: this.#fleet.context.now(), done });
+    this.#questions.set(++this.#questionCount, { askedAtMs: this.#context.now(), done });
     this.#open.wire.send(['ask', this.#questionCount, question]);
   }
 
   tick(): void {
-    const { context, membership, patienceMs } = this.#fleet;
-    const nowMs = context.now();
-    const isWanted = !this.peer.ended || (membership.isAlone && !membership.hasStore);
-    if (!isWanted || nowMs - this.#heardAtMs >= context.leaseMs) this.close();
+    const nowMs = this.#context.now();
+    const isWanted = !this.peer.ended || (this.#membership.isAlone && !this.#membership.hasStore);
+    if (!isWanted || nowMs - this.#heardAtMs >= this.#context.leaseMs) this.close();
     for (const [number, { askedAtMs }] of this.#questions) {
-      if (nowMs - askedAtMs < patienceMs) break;
+      if (nowMs - askedAtMs < this.#membership.patienceMs) break;
       this.#answer(number, undefined);
     }
     if (!isWanted || this.#dialing || nowMs < this.#dueAtMs) return;
-    this.#dueAtMs = nowMs + (this.#open ? membership.beatMs : membership.beatMs / 2);
-    if (this.#open) this.#open.wire.send(['ping', membership.record, nowMs]);
+    this.#dueAtMs = nowMs + (this.#open ? this.#membership.beatMs : this.#membership.beatMs / 2);
+    if (this.#open) this.#open.wire.send(['ping', this.#membership.record, nowMs]);
     else this.#dial(nowMs);
   }
 
@@ -90,50 +81,52 @@ export class OutboundLink {
     this.#open = undefined;
     this.#dueAtMs = 0;
     open.wire.close();
-    open.desk.revokeAll(BROKEN);
+    open.router.revokeAll(BROKEN);
     for (const number of [...this.#questions.keys()]) this.#answer(number, undefined);
   }
 
   #dial(startedAtMs: number): void {
-    const { context, membership } = this.#fleet;
     const { record } = this.peer;
     this.#dialing = true;
     const opened = (wire: Dialed) => {
-      const open = { wire, desk: new RemoteDesk((message) => wire.send(message)) };
-      if (this.failure) context.log.info({ host: record.name }, 'a host answers');
+      const open = { wire, router: new RemoteRouter((message) => wire.send(message)) };
+      if (this.failure) this.#context.log.info({ host: record.name }, 'a host answers');
       this.#dialing = false;
       this.failure = undefined;
       this.#open = open;
-      this.#heardAtMs = context.now();
-      wire.send(['ping', membership.record, context.now()]);
+      this.#heardAtMs = this.#context.now();
+      wire.send(['ping', this.#membership.record, this.#context.now()]);
       return {
         receive: (message: ToGuest) => this.#open === open && this.#receive(message, open),
         closed: () => this.#open === open && this.close(),
       };
     };
-    context.dial(record, opened, (failure) => {
+    this.#context.dial(record, opened, (failure) => {
       const isNew = !this.failure || (failure.kind === 'denied' && this.failure.kind !== 'denied');
-      if (isNew && !this.peer.ended) context.log.warn({ host: record.name }, failure.message);
+      if (isNew && !this.peer.ended) this.#context.log.warn({ host: record.name }, failure.message);
       this.#dialing = false;
       this.failure = failure;
-      if (failure.kind === 'absent') membership.onRefused(this.peer, startedAtMs);
+      if (failure.kind === 'absent') this.#membership.onRefused(this.peer, startedAtMs);
     });
   }
 
-  #receive(message: ToGuest, { wire, desk }: { wire: Dialed; desk: RemoteDesk }): void {
-    const { context, membership, placer } = this.#fleet;
-    this.#heardAtMs = context.now();
+  #receive(message: ToGuest, { wire, router }: { wire: Dialed; router: RemoteRouter }): void {
+    this.#heardAtMs = this.#context.now();
     if (message[0] === 'pong') {
       const [, record, answer, life, sentAtMs] = message;
-      membership.hear(record);
-      membership.onAnswer(this.peer, answer, life, sentAtMs);
+      this.#membership.hear(record);
+      this.#membership.onAnswer(this.peer, answer, life, sentAtMs);
       this.load = record.load;
     } else if (message[0] === 'load') {
       this.load = message[1];
-      if (this.load.room > this.placing) placer.wake();
+      if (this.load.room > this.placing) this.#onRoom();
     } else if (message[0] === 'answer') this.#answer(message[1], message[2]);
     else if (message[0] === 'still there?') wire.send(['here']);
-    else desk.receive(message);
+    else if (message[0] === 'admission' && 'to' in message[2]) {
+      // The worker's own address means nothing on this host. Its requests go through a tunnel.
+      const { to } = message[2];
+      router.receive(['admission', message[1], { ...message[2], to: { ...to, address: wire.addressOf(to.id) } }]);
+    } else router.receive(message);
   }
 
   #answer(number: number, answer: unknown): void {

@@ -86,7 +86,7 @@ export class FleetPort {
 
   #pass(socket: Socket, headers: http.IncomingHttpHeaders): void {
     const tunnels = this.#tunnels.get(String(headers[PROOF]));
-    const worker = this.#fleet.context.ledger.context.workers.get(String(headers[OWNER_HEADER]));
+    const worker = this.#fleet.context.sessions.workers.get(String(headers[OWNER_HEADER]));
     if (!tunnels) turnAway(socket, 401);
     else if (!worker) turnAway(socket, 502, [TUNNEL_ERROR, 'ECONNREFUSED']);
     else {

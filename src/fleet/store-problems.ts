@@ -1,9 +1,28 @@
-// What an operator is told about a store that cannot be used as it is.
+// What operators and clients are told about a store that cannot be used as it is.
 import type { FleetSettings } from '../config/fleet-settings.js';
+import { refusal } from '../sessions/refusals.js';
 
 const FORBIDDEN = /NOPERM|ACL failure|user executing the script|unknown (\w+ )?command/i;
 const BAD_SETTINGS = /^(WRONGPASS|NOAUTH)|invalid password|DB index|certificate/;
 const CLUSTER = /cluster mode|cluster node|^(MOVED|CROSSSLOT|CLUSTERDOWN)/;
+
+export const UNDECIDED = refusal(
+  'unavailable',
+  "The fleet's store is out of reach or refuses commands, or hosts are still publishing their sessions to it, " +
+    'so nobody can say yet whether this session is new or lost. Nothing was sent; try again.',
+);
+export const STORE_FULL = refusal(
+  'unavailable',
+  "The fleet's store is full (maxmemory), so it cannot record a new session. Nothing was sent; try again.",
+);
+export const UNRECORDED = refusal(
+  'unavailable',
+  "The worker's reply names a new session that the fleet's store cannot record now, so it was withheld. Try again.",
+);
+export const NO_ROOM_TO_RECORD = refusal(
+  'unavailable',
+  "The worker's reply names a new session, and was withheld since the fleet's store is full (maxmemory). Try again.",
+);
 
 export const FULL =
   "the fleet's store (fleet.store) is at its maxmemory, so no new session can start until others are over. " +

@@ -2,11 +2,11 @@
 import type { TcpAddress } from '../sessions/worker.js';
 
 export interface HostLoad {
-  /** Those that are ready. */
+  /** How many workers are ready. */
   readonly workers: number;
   /** Open sessions, and seeds under way. */
   readonly sessions: number;
-  /** How many more it would take now. */
+  /** How many more sessions the host would take now. */
   readonly room: number;
   readonly draining: boolean;
 }
@@ -21,8 +21,9 @@ export interface HostRecord {
   readonly leaseMs: number;
   /** Differs at each renewal. */
   readonly beat: number;
-  /** The last epoch that it has told what it remembers of the fleet, and the last that has all its IDs. */
+  /** The last epoch that the host has told what it remembers of the fleet. */
   readonly epoch: string | undefined;
+  /** The last epoch in which the store has had all of the host's IDs. */
   readonly published: string | undefined;
   readonly load: HostLoad;
   /** Its session registry heeds `Outcome.unfinished`. A host of the first release leaves this out. */
@@ -38,11 +39,11 @@ export interface KnownHost {
 export interface Renewal {
   readonly epoch: string;
   readonly epochAgeMs: number;
-  /** The caller too. */
+  /** All hosts, the caller included. */
   readonly hosts: KnownHost[];
-  /** It has no memory for a new session. */
+  /** The store has no memory for a new session. */
   readonly isFull: boolean;
-  /** It drops keys when it is short of memory, so an ID that it lacks may have a host all the same. */
+  /** The store drops keys when it is short of memory, so an ID that it lacks may have a host all the same. */
   readonly evicts: boolean;
 }
 

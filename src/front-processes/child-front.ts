@@ -1,8 +1,7 @@
 import cluster, { type Worker } from 'node:cluster';
 import { fileURLToPath } from 'node:url';
 import type { Primary } from '../front/front.js';
-import { DeskServer } from '../routing/remote-router.js';
-import { deskOf } from '../routing/tickets.js';
+import { RouterServer } from '../routing/remote-router.js';
 import { CODE_VARIABLE, MIXED_RELEASES, RUNNING_CODE } from '../system/installed-code.js';
 import type { LogSink } from '../system/logger.js';
 import { Outbox } from '../system/outbox.js';
@@ -48,7 +47,7 @@ export class ChildFront {
     }, 1000).unref();
     this.#process = child;
     this.outbox = new Outbox((batch) => child.isConnected() && child.send(batch, () => {}));
-    const desk = new DeskServer(deskOf(primary.router), (answer) => this.outbox.post(answer));
+    const server = new RouterServer(primary.router, (answer) => this.outbox.post(answer));
     this.started = new Promise((resolve, reject) =>
       this.#orders.set(0, (failure) => (failure === null ? resolve() : reject(new Error(failure)))),
     );
@@ -62,13 +61,13 @@ export class ChildFront {
         else if (message[0] === 'unread') primary.onUnread(message[1]);
         else if (message[0] === 'counts') primary.onCounts(message[1]);
         else if (message[0] === 'log') sink.write(message[1]);
-        else desk.receive(message);
+        else server.receive(message);
       }
     });
     const gone = () => {
       this.#gone = true;
       clearInterval(silenceTimer);
-      desk.finishAll('front_killed');
+      server.finishAll('front_killed');
       for (const number of this.#orders.keys()) this.#done(number, 'the front exited');
     };
     // The channel closes together with the clients' connections, and so before any of them can resend.

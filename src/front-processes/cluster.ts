@@ -13,7 +13,7 @@ import { type Order, packConfig, unpackConfig } from './messages.js';
 
 /** A front that is stuck must not hang a report or a reload. */
 const ORDER_TIMEOUT_MS = 3000;
-/** Between tries to start a front. */
+/** The pause between tries to start a front doubles within these bounds. */
 const FIRST_PAUSE_MS = 250;
 const LONGEST_PAUSE_MS = 2000;
 
@@ -24,7 +24,7 @@ export class FrontCluster implements Fronts {
   readonly #processes = new Set<ChildFront>();
   readonly #listening = new Set<ChildFront>();
   #latest!: { config: string; address: Address; state: FrontState };
-  #standIn: LocalFront | undefined;
+  #frontInPrimary: LocalFront | undefined;
   #stopping = false;
 
   constructor(primary: Primary, sink: LogSink) {
@@ -39,33 +39,33 @@ export class FrontCluster implements Fronts {
 
   async configure(config: Config): Promise<void> {
     this.#latest.config = packConfig(config);
-    await this.#standIn?.configure(config);
+    await this.#frontInPrimary?.configure(config);
     await this.#orderAll({ order: 'configure', config: this.#latest.config }, ORDER_TIMEOUT_MS);
   }
 
   tell(state: FrontState): void {
     if (this.#latest) this.#latest.state = state;
-    this.#standIn?.tell(state);
-    for (const front of this.#listening) front.outbox.post(['news', state]);
+    this.#frontInPrimary?.tell(state);
+    for (const front of this.#listening) front.outbox.post(['state', state]);
   }
 
   async report(): Promise<void> {
-    await this.#standIn?.report();
+    await this.#frontInPrimary?.report();
     await this.#orderAll({ order: 'report' }, ORDER_TIMEOUT_MS);
   }
 
   pids(): number[] {
-    return this.#standIn?.pids() ?? [...this.#listening].flatMap(({ pid }) => pid ?? []);
+    return this.#frontInPrimary?.pids() ?? [...this.#listening].flatMap(({ pid }) => pid ?? []);
   }
 
   drain(): Promise<void> {
     this.#stopping = true;
-    return this.#standIn?.drain() ?? this.#orderAll({ order: 'drain' });
+    return this.#frontInPrimary?.drain() ?? this.#orderAll({ order: 'drain' });
   }
 
   async close(): Promise<void> {
     this.#stopping = true;
-    await this.#standIn?.close();
+    await this.#frontInPrimary?.close();
     await this.#orderAll({ order: 'close' }, ORDER_TIMEOUT_MS);
     await Promise.all([...this.#processes].map((front) => front.kill()));
     if (this.#latest && 'path' in this.#latest.address) fs.rmSync(this.#latest.address.path, { force: true });
@@ -97,7 +97,7 @@ export class FrontCluster implements Fronts {
     if (!this.#stopping) log.error({}, `${what}; starting another`);
     for (
       let pauseMs = FIRST_PAUSE_MS;
-      !this.#stopping && !this.#standIn;
+      !this.#stopping && !this.#frontInPrimary;
       pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)
     ) {
       try {
@@ -116,11 +116,11 @@ export class FrontCluster implements Fronts {
   /** With no front left and none to be had from disk, the primary serves with the code that it has loaded. */
   async #serveHere(): Promise<void> {
     const { config, address, state } = this.#latest;
-    this.#standIn = new LocalFront(this.#primary);
+    this.#frontInPrimary = new LocalFront(this.#primary);
     try {
-      await this.#standIn.listen(unpackConfig(config), address, state);
+      await this.#frontInPrimary.listen(unpackConfig(config), address, state);
     } catch (error) {
-      this.#standIn = undefined;
+      this.#frontInPrimary = undefined;
       throw error;
     }
     this.#primary.log.warn({}, 'no front is left, so the primary serves requests itself');

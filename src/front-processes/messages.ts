@@ -4,27 +4,26 @@ import type { Config } from '../config/config.js';
 import type { FrontState } from '../front/front.js';
 import type { Counts } from '../front/request-metrics.js';
 import type { Unread } from '../front/unread.js';
-import type { TicketAnswer, TicketMessage } from '../routing/remote-router.js';
+import type { AnswerMessage, StepMessage } from '../routing/remote-router.js';
 import type { Address } from '../sessions/worker.js';
 import type { TroubleKind } from '../system/troubles.js';
 
 export type ToPrimary =
-  | TicketMessage
-  // With the hash of the front's code.
-  | ['hello', string]
+  | StepMessage
+  | [name: 'hello', hashOfCode: string]
   | ['cookie', string]
   | ['trouble', TroubleKind, string]
   | ['unread', Unread]
   | ['log', string]
   | ['counts', Counts]
-  | ['done', number, string | null];
+  | [name: 'done', order: number, failure: string | null];
 
 export type Order =
   | { order: 'listen'; config: string; address: Address; state: FrontState }
   | { order: 'configure'; config: string }
   | { order: 'report' | 'drain' | 'close' };
 
-export type ToFront = TicketAnswer | ['news', FrontState] | ['order', number, Order];
+export type ToFront = AnswerMessage | ['state', FrontState] | ['order', number, Order];
 
 /** JSON would turn a limit of Infinity into null. */
 export function packConfig(config: Config): string {

@@ -1,18 +1,20 @@
 import type { Command, Progress } from '../admin/control.js';
 import { plural } from '../system/text.js';
 import type { FleetHost } from './fleet-host.js';
-import type { Gateway } from './gateway.js';
+import { RELEASE_WHILE_ATTACHED } from './managed-sessions.js';
+import type { GatewayParts } from './parts.js';
+import { freshStatus } from './report.js';
 
-function hostOf({ host }: Gateway): FleetHost {
+function hostOf({ host }: GatewayParts): FleetHost {
   if (!host) throw new Error('this gateway is in no fleet: its file has no fleet section');
   return host;
 }
 
 /** Carries out a command from the control socket, and resolves when its effect is complete. */
-export async function obey(gateway: Gateway, command: Command, progress: Progress): Promise<unknown> {
+export async function runCommand(gateway: GatewayParts, command: Command, progress: Progress): Promise<unknown> {
   switch (command.command) {
     case 'status':
-      return gateway.status();
+      return freshStatus(gateway);
     case 'ping':
       return null;
     case 'stop': {
@@ -23,7 +25,8 @@ export async function obey(gateway: Gateway, command: Command, progress: Progres
       return { pid: process.pid };
     }
     case 'release':
-      return gateway.keeper?.release(command.hash, command.fence);
+      if (!gateway.managed) throw new Error(RELEASE_WHILE_ATTACHED);
+      return gateway.managed.release(command.hash, command.fence);
     case 'reload':
       return gateway.reload(command.force);
     case 'drain':
@@ -39,7 +42,7 @@ export async function obey(gateway: Gateway, command: Command, progress: Progres
       return hostOf(gateway).survey(command.topic, progress);
     case 'leave': {
       const { placer } = hostOf(gateway).fleet;
-      placer.draining = true;
+      placer.isDraining = true;
       const lost = await gateway.operations.quiesce(command.deadlineMs ?? Infinity, progress);
       setImmediate(() => void gateway.stop());
       return { pid: process.pid, lost };

@@ -8,20 +8,22 @@ import { MemoryFile } from '../fleet/memory.js';
 import { FleetPort } from '../fleet/port.js';
 import type { HostLoad, HostRecord } from '../fleet/store.js';
 import { ValkeyStore } from '../fleet/valkey-store.js';
-import type { SessionRegistry } from '../owners/registry.js';
+import type { Sessions } from '../routing/sessions.js';
 import { listenError } from '../runtime/preflight.js';
 import { formatAddress } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
+import type { Log } from '../system/log.js';
 import type { ReportTrouble } from '../system/troubles.js';
 import { until } from '../system/wait.js';
 
 const TICK_MS = 25;
 const CHECK_MS = 250;
-const FAREWELL_MS = 1000;
+const LAST_WRITES_MS = 1000;
 
 export interface FleetOwner {
   readonly runtimeDir: string;
-  readonly ledger: SessionRegistry;
+  readonly sessions: Sessions;
+  readonly log: Log;
   report(topic: string): Promise<unknown>;
   readonly onTrouble: ReportTrouble;
   onReadiness(): void;
@@ -42,7 +44,7 @@ export class FleetHost {
   #timer: NodeJS.Timeout | undefined;
 
   constructor(settings: FleetSettings, owner: FleetOwner) {
-    const { log } = owner.ledger.context;
+    const { log } = owner;
     const file = new MemoryFile(owner.runtimeDir, settings.name, settings.advertise, owner.onTrouble);
     const memory = file.load();
     this.#settings = settings;
@@ -53,7 +55,7 @@ export class FleetHost {
       name: hostname(),
       address: settings.advertise,
       leaseMs: settings.leaseMs,
-      ledger: owner.ledger,
+      sessions: owner.sessions,
       store: this.#store,
       dial: dialer(settings, memory.id, log),
       log,
@@ -65,7 +67,7 @@ export class FleetHost {
     this.port = new FleetPort(settings, this.fleet);
   }
 
-  /** Before the workers are ready, so that adopted sessions keep their lease. */
+  /** Call it before the workers are ready, so that adopted sessions keep their lease. */
   async start(): Promise<void> {
     await this.port.listen().catch((error) => {
       throw listenError('fleet.listen', this.#settings.listen, error);
@@ -75,10 +77,10 @@ export class FleetHost {
 
   /** Throws if the settings cannot be right. A store that is merely down stops no gateway. */
   async joined(): Promise<void> {
-    const { membership, links, patienceMs } = this.fleet;
+    const { membership, links, placer } = this.fleet;
     const living = () => [...links.values()].filter(({ peer }) => !peer.ended);
     const isLinked = () => membership.isSettled && living().every((link) => link.isOpen || link.failure);
-    await until(() => isLinked() || this.#store.denial !== undefined || this.fleet.stopping, patienceMs);
+    await until(() => isLinked() || this.#store.denial !== undefined || placer.isStopping, membership.patienceMs);
     if (this.#store.denial) throw new Error(`the fleet's store refuses this host: ${this.#store.denial}`);
     const denial = living().find(({ failure }) => failure?.kind === 'denied')?.failure;
     if (denial && !living().some(({ isOpen }) => isOpen)) throw new Error(denial.message);
@@ -129,14 +131,14 @@ export class FleetHost {
     this.port.close();
   }
 
-  /** After the session registry's last change. With `holdMs` its sessions outlive this gateway, and peers wait that long. */
+  /** Call it after the registry's last change. With `holdMs` the sessions outlive this gateway, and peers wait that long. */
   async stop(holdMs: number | undefined): Promise<void> {
     const { membership, directory } = this.fleet;
     const isSynced = () => {
       directory.sync();
       return directory.isIdle || !membership.hasStore;
     };
-    await until(isSynced, FAREWELL_MS, 5);
+    await until(isSynced, LAST_WRITES_MS, 5);
     let told = false;
     const done = () => {
       told = true;
@@ -144,7 +146,7 @@ export class FleetHost {
     membership.leaseMs = Math.max(membership.leaseMs, holdMs ?? 0);
     if (holdMs === undefined) membership.leave(done);
     else membership.renew(done);
-    await until(() => told, FAREWELL_MS, 5);
+    await until(() => told, LAST_WRITES_MS, 5);
     this.#store.close();
     this.#file.mend();
   }
@@ -154,18 +156,18 @@ export class FleetHost {
     const { membership, placer } = this.fleet;
     if (this.fleet.tick()) setImmediate(() => this.#tick());
     if (nowMs() - this.#checkedAtMs >= CHECK_MS) this.#checkForTrouble();
-    if (this.isReady === (membership.isSure && !placer.draining)) return;
+    if (this.isReady === (membership.isSure && !placer.isDraining)) return;
     this.isReady = !this.isReady;
     this.#owner.onReadiness();
   }
 
   #checkForTrouble(): void {
-    const { membership, patienceMs } = this.fleet;
+    const { membership } = this.fleet;
     this.#checkedAtMs = nowMs();
     this.#file.mend();
     if (membership.hasStore) this.#hadStoreAtMs = nowMs();
     // A store that is still loading its data, for one, gives no error.
-    const isSilent = nowMs() - this.#hadStoreAtMs > patienceMs;
+    const isSilent = nowMs() - this.#hadStoreAtMs > membership.patienceMs;
     const cause = this.#store.trouble ?? (isSilent ? "the fleet's store (fleet.store) is not ready" : undefined);
     if (cause) this.#owner.onTrouble('store', cause);
   }

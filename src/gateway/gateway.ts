@@ -12,12 +12,14 @@ import { FrontCluster } from '../front-processes/cluster.js';
 import type { Fronts } from '../front-processes/fronts.js';
 import { LocalFront } from '../front-processes/local-front.js';
 import { presetHints } from '../front-processes/preset-hints.js';
-import { routerOf } from '../routing/tickets.js';
+import { AttachedRouter } from '../owners/attached-router.js';
+import { DiskStore } from '../owners/store.js';
 import { compileRules } from '../rules/rules.js';
 import { CookieName } from '../runtime/cookie-name.js';
 import type { DirectoryLock } from '../runtime/directory-lock.js';
 import { OrphanWatchdog } from '../runtime/orphan-watchdog.js';
 import { checkAddress, listenError, takeDirectory } from '../runtime/preflight.js';
+import { RulesGuard } from '../runtime/rules-guard.js';
 import { Upkeep } from '../runtime/upkeep.js';
 import { type Address, formatAddress } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
@@ -29,19 +31,11 @@ import { createPool } from '../workers/create-pool.js';
 import { Operations } from '../workers/operations.js';
 import type { Pool, PoolContext } from '../workers/pool.js';
 import { WorkerRegistry } from '../workers/worker-registry.js';
-import { obey } from './commands.js';
+import { runCommand } from './commands.js';
 import type { FleetHost } from './fleet-host.js';
-import { hostReport } from './host-report.js';
-import { AttachedKeeper, type Keeper, LedgerKeeper } from './keeper.js';
-import { adminSource, statusOf } from './report.js';
-import { RulesGuard } from './rules-guard.js';
-
-export interface StopOptions {
-  /** Leave the workers and their sessions for the next gateway to adopt. */
-  readonly keepWorkers?: boolean;
-  /** How long requests in progress may take. By default `stop_timeout`, or with `keepWorkers` as long as they need. */
-  readonly timeoutMs?: number;
-}
+import { ManagedSessions } from './managed-sessions.js';
+import type { GatewayParts, StopOptions } from './parts.js';
+import { adminSource, countRoutedSessions, freshStatus, reportToPeer } from './report.js';
 
 /** How long the next gateway has to take the sessions over. Undefined if they end with this one. */
 function sessionsOutliveGatewayMs(workers: Config['workers'], keepWorkers: boolean): number | undefined {
@@ -56,9 +50,8 @@ const MOVING_RUNTIME_DIR =
   'run "stop" with the old directory as --runtime-dir, and then "run".';
 
 /** The primary: wires the parts together, and knows the order in which they start and stop. */
-export class Gateway {
+export class Gateway implements GatewayParts {
   config: Config;
-  /** Where it listens, with a real port in place of 0. */
   address: Address;
   readonly log;
   readonly workerRegistry = new WorkerRegistry();
@@ -69,9 +62,8 @@ export class Gateway {
   readonly operations: Operations;
   /** Resolves when it has stopped, with the error if that is why. */
   readonly stopped: Promise<Error | undefined>;
-  /** Undefined until it has its directory. */
-  keeper: Keeper | undefined;
-  /** Undefined outside a fleet. */
+  managed: ManagedSessions | undefined;
+  attached: AttachedRouter | undefined;
   host: FleetHost | undefined;
   fronts: Fronts | undefined;
   adminAddress: Address | undefined;
@@ -103,7 +95,7 @@ export class Gateway {
     this.history = new History(this.log);
     this.troubles = new Troubles(this.log);
     this.#watchdog = new OrphanWatchdog(config.runtimeDir, this.workerRegistry);
-    this.#rules = new RulesGuard(this);
+    this.#rules = new RulesGuard(config.runtimeDir, this.log, () => countRoutedSessions(this));
     this.#cookieName = new CookieName(config.cookieName, config.runtimeDir, this.log, () => this.#tellFronts());
     this.stopped = new Promise((resolve) => {
       this.#onStopped = resolve;
@@ -118,6 +110,10 @@ export class Gateway {
     this.operations = new Operations(this.pool, context, () => this.isStopping);
   }
 
+  get #sessions(): ManagedSessions | AttachedRouter | undefined {
+    return this.managed ?? this.attached;
+  }
+
   get isStopping(): boolean {
     return this.#stopping !== undefined;
   }
@@ -127,12 +123,11 @@ export class Gateway {
   }
 
   get isReady(): boolean {
-    return this.#listening && !this.isStopping && this.#state().ready;
+    return this.#listening && !this.isStopping && this.#frontState().ready;
   }
 
-  /** Seeds that wait for room. */
   get queued(): number {
-    return (this.keeper?.queued() ?? 0) + (this.host?.fleet.placer.queue.size ?? 0);
+    return (this.managed?.registry.queued ?? 0) + (this.host?.fleet.placer.queue.size ?? 0);
   }
 
   /** Resolves once it listens, or was stopped meanwhile. If it fails, all that it started is stopped first. */
@@ -141,7 +136,7 @@ export class Gateway {
       this.#starting = this.#takeOver(force);
       await this.#starting;
       if (!this.isStopping) await Promise.all([this.pool.start(), this.host?.joined()]);
-      if (!this.isStopping && !this.#rules.hasAccepted) await this.#rules.acceptStart(force);
+      if (!this.isStopping && !this.#rules.hasAccepted) await this.#rules.acceptStart(() => this.config, force);
       if (this.isStopping) return;
       this.#starting = this.#listen();
       await this.#starting;
@@ -166,9 +161,8 @@ export class Gateway {
     this.pool.kill?.();
   }
 
-  async status(): Promise<Status> {
-    await this.keeper?.recount();
-    return statusOf(this);
+  status(): Promise<Status> {
+    return freshStatus(this);
   }
 
   /** Takes up the file as it is now, or throws and changes nothing. Says what it did. */
@@ -180,7 +174,7 @@ export class Gateway {
 
   async #reload(force: boolean): Promise<string> {
     if (!this.#loadConfig) throw new Error('this gateway was started without a config file');
-    if (!this.keeper || !this.#upkeep || this.isStopping) throw new Error('the gateway is starting or stopping');
+    if (!this.#sessions || !this.#upkeep || this.isStopping) throw new Error('the gateway is starting or stopping');
     const before = this.config;
     const config = this.#loadConfig();
     const keys = keysThatNeedARestart(before, config);
@@ -191,13 +185,15 @@ export class Gateway {
       );
     }
     if (isDeepStrictEqual(before, config)) return 'The configuration in force is that of the file.';
-    const forced = await this.#rules.acceptReload(config, force);
-    if (config.workers.kind === 'started') this.#watchdog.post(config.workers, this.#upkeep.directoryFd);
+    const forced = await this.#rules.checkReload(before, config, force);
+    if (this.isStopping) throw new Error('the gateway is stopping');
+    this.#rules.accept(config, forced);
+    if (config.workers.kind === 'started') this.#watchdog.watch(config.workers, this.#upkeep.directoryFd);
     this.config = config;
     this.log.level = config.log.level;
     for (const warning of config.warnings) this.log.warn({}, warning);
     this.pool.configure(config.workers);
-    this.keeper.configure(config);
+    this.#sessions.configure(config);
     if (config.fleet) this.host?.port.setCertificate(config.fleet);
     await this.fronts?.configure(config);
     const rest = changesWorkers(before, config)
@@ -267,34 +263,33 @@ export class Gateway {
     this.address = await checkAddress('listen', config.listen);
     this.adminAddress = config.admin && (await checkAddress('admin.listen', config.admin.listen));
     if (config.fleet) await checkAddress('fleet.listen', config.fleet.listen);
-    if (workers.kind === 'started') this.#watchdog.post(workers, this.#upkeep.directoryFd);
+    if (workers.kind === 'started') this.#watchdog.watch(workers, this.#upkeep.directoryFd);
     // If the records cannot be read, there may be workers to keep.
     this.#adopted = true;
     pool.adopt();
     this.#adopted = workerRegistry.ready;
     this.#cookieName.takeOver(workerRegistry.ready);
-    this.keeper =
-      workers.kind === 'attached'
-        ? new AttachedKeeper(config, workers.socketDir, workerRegistry, log, (id) => pool.discover?.(id))
-        : new LedgerKeeper(config, workerRegistry, log, this.troubles.report, this.history);
+    if (workers.kind === 'attached') {
+      const store = new DiskStore(workers.socketDir);
+      const discover = (id: string) => pool.discover?.(id);
+      this.attached = new AttachedRouter({ policy: config.policy, store, workers: workerRegistry, log, discover });
+    } else this.managed = new ManagedSessions(config, workerRegistry, log, this.troubles.report, this.history);
     // Other hosts' sessions, and those of attached workers, are known only once the pool and the fleet have started.
     const mayFindMore = config.fleet !== undefined || workers.kind === 'attached';
-    await (mayFindMore ? this.#rules.checkStart(force) : this.#rules.acceptStart(force));
-    if (config.fleet && this.keeper instanceof LedgerKeeper) {
-      const ledger = this.keeper.desk;
-      const report = (topic: string) => hostReport(this, ledger, topic);
-      const owner = {
+    await (mayFindMore ? this.#rules.checkStart(config, force) : this.#rules.acceptStart(() => this.config, force));
+    if (config.fleet && this.managed) {
+      this.host = new (await import('./fleet-host.js')).FleetHost(config.fleet, {
         runtimeDir,
-        ledger,
-        report,
+        sessions: this.managed.registry,
+        log,
+        report: (topic) => reportToPeer(this, topic),
         onTrouble: this.troubles.report,
         onReadiness: () => this.#tellFronts(),
-      };
-      this.host = new (await import('./fleet-host.js')).FleetHost(config.fleet, owner);
+      });
       await this.host.start();
     }
-    this.keeper.start();
-    this.#control = await serveControl(runtimeDir, (command, progress) => obey(this, command, progress));
+    void this.#sessions?.start();
+    this.#control = await serveControl(runtimeDir, (command, progress) => runCommand(this, command, progress));
     const { adminAddress } = this;
     if (!adminAddress) return;
     // Up before the workers are, so that liveness can be told from readiness during a long start.
@@ -305,19 +300,20 @@ export class Gateway {
   }
 
   async #listen(): Promise<void> {
-    const { config, keeper, log } = this;
-    if (!keeper) return;
+    const { config, log } = this;
+    const router = this.host?.fleet ?? this.managed?.registry ?? this.attached;
+    if (!router) return;
     const primary: Primary = {
-      router: routerOf(this.host?.fleet ?? keeper.desk),
+      router,
       log,
       onTrouble: this.troubles.report,
       onCookieName: (name) => this.#cookieName.learn(name),
       onUnread: presetHints(log),
       onCounts: (counts) => this.metrics.merge(counts),
     };
-    await keeper.recount();
+    await this.attached?.recount();
     this.fronts = config.fronts > 1 ? new FrontCluster(primary, this.#sink) : new LocalFront(primary);
-    await this.fronts.listen(config, this.address, this.#state()).catch((error) => {
+    await this.fronts.listen(config, this.address, this.#frontState()).catch((error) => {
       throw listenError('listen', this.address, error);
     });
     const path = this.#pathInside(this.address);
@@ -338,9 +334,9 @@ export class Gateway {
     try {
       if (this.#listening) log.info({}, keepWorkers ? 'stopping, and leaving the workers running' : 'stopping');
       // Now that no close can arrive, seeds would wait for room in vain.
-      this.keeper?.configure({ ...this.config, policy: { ...this.config.policy, queueTimeoutMs: 0 } });
+      this.#sessions?.configure({ ...this.config, policy: { ...this.config.policy, queueTimeoutMs: 0 } });
       const { host } = this;
-      if (host) host.fleet.stopping = true;
+      if (host) host.fleet.placer.isStopping = true;
       this.#relay?.close();
       let drained = false;
       void (this.fronts?.drain() ?? Promise.resolve()).then(() => {
@@ -357,7 +353,7 @@ export class Gateway {
       if (this.#hurry) this.hurry();
       await stopping;
       if (!keepWorkers) this.#watchdog.dismiss();
-      this.keeper?.stop();
+      this.#sessions?.stop();
       await host?.stop(sessionsOutliveGatewayMs(this.config.workers, keepWorkers));
     } catch (error) {
       log.error({}, `while stopping: ${messageOf(error)}`);
@@ -367,15 +363,15 @@ export class Gateway {
       this.#admin?.close();
       this.#control?.close();
       this.#lock?.release();
-      this.#watchdog.alert();
+      this.#watchdog.startCountdown();
     }
   }
 
-  #state(): FrontState {
+  #frontState(): FrontState {
     return { ready: this.workerRegistry.ready && this.host?.isReady !== false, cookieName: this.#cookieName.value };
   }
 
   #tellFronts(): void {
-    this.fronts?.tell(this.#state());
+    this.fronts?.tell(this.#frontState());
   }
 }

@@ -9,10 +9,10 @@ import { fingerprint } from '../workers/fingerprint.js';
 import { disown, startedRecords, stopOrphans } from '../workers/processes.js';
 import { readRecords, type WorkerRecord } from '../workers/records.js';
 import { PoolWorker, WorkerRegistry } from '../workers/worker-registry.js';
-import { LedgerKeeper } from './keeper.js';
+import { ManagedSessions } from './managed-sessions.js';
 
 const ORPHAN_STOP_TIMEOUT_MS = 10_000;
-const QUIET: Log = { debug() {}, info() {}, warn() {}, error() {} };
+export const NO_LOG: Log = { debug() {}, info() {}, warn() {}, error() {} };
 
 /** The workers that a gateway has now, or would adopt. */
 export function livingWorkers(runtimeDir: string): WorkerRecord[] {
@@ -34,8 +34,8 @@ export async function releaseOffline(config: Config, hash: string, fence: boolea
   // The closer's pauses between tries do not hold a process open by themselves.
   const keepAlive = setInterval(() => {}, 1000);
   try {
-    const keeper = new LedgerKeeper(config, workerRegistry, QUIET, () => {});
-    await keeper.release(hash, fence).finally(() => keeper.stop());
+    const sessions = new ManagedSessions(config, workerRegistry, NO_LOG, () => {});
+    await sessions.release(hash, fence).finally(() => sessions.stop());
   } finally {
     clearInterval(keepAlive);
     lock.release();

@@ -2,14 +2,20 @@
 import type { AdminSource } from '../admin/server.js';
 import type { Status } from '../admin/status.js';
 import { LATENCY_BOUNDS_MS } from '../front/request-metrics.js';
-import { noSessions } from '../sessions/lifecycle.js';
+import { noSessions, type State } from '../sessions/lifecycle.js';
 import { formatAddress } from '../sessions/worker.js';
 import { VERSION } from '../system/version.js';
-import type { Gateway } from './gateway.js';
+import type { GatewayParts } from './parts.js';
 
-export async function statusOf(gateway: Gateway): Promise<Status> {
+/** In attach mode the counts of sessions can lag, so the owner files are counted first. */
+export async function freshStatus(gateway: GatewayParts): Promise<Status> {
+  await gateway.attached?.recount();
+  return statusOf(gateway);
+}
+
+async function statusOf(gateway: GatewayParts): Promise<Status> {
   await gateway.fronts?.report();
-  const { config, keeper, pool, adminAddress } = gateway;
+  const { config, pool, adminAddress } = gateway;
   const { maxSessions } = config.policy;
   return {
     pid: process.pid,
@@ -30,7 +36,7 @@ export async function statusOf(gateway: Gateway): Promise<Status> {
       address: formatAddress(address),
     })),
     max_sessions: maxSessions === Infinity ? null : maxSessions,
-    sessions: keeper?.totals() ?? noSessions(),
+    sessions: (gateway.managed?.registry ?? gateway.attached)?.totals() ?? noSessions(),
     queued: gateway.queued,
     requests: gateway.metrics.counts.statuses.reduce((sum, count) => sum + count),
     recent_losses: gateway.history.losses,
@@ -41,7 +47,7 @@ export async function statusOf(gateway: Gateway): Promise<Status> {
   };
 }
 
-export function adminSource(gateway: Gateway): AdminSource {
+export function adminSource(gateway: GatewayParts): AdminSource {
   return {
     settings() {
       const { token, hosts = [], listen } = gateway.config.admin ?? {};
@@ -51,10 +57,34 @@ export function adminSource(gateway: Gateway): AdminSource {
       status: await statusOf(gateway),
       workerRegistry: gateway.workerRegistry,
       history: gateway.history,
-      failedCloses: gateway.keeper?.failedCloses() ?? 0,
+      failedCloses: gateway.managed?.closer.failures ?? 0,
       requests: gateway.metrics.counts,
       latencyBoundsMs: LATENCY_BOUNDS_MS,
     }),
-    find: (idOrHash) => gateway.keeper?.find(idOrHash),
+    find: (idOrHash) => (gateway.managed?.registry ?? gateway.attached)?.find(idOrHash),
   };
+}
+
+/** Answers an operator who asks on another host. The topics are `status`, `owners XX` and `owner HASH`. */
+export async function reportToPeer(gateway: GatewayParts, topic: string): Promise<unknown> {
+  const [kind = '', digits = ''] = topic.split(' ');
+  if (kind === 'status') return statusOf(gateway);
+  const records = (await gateway.managed?.list(kind, digits)) ?? [];
+  return records.map((record) => ({ ...record, worker: gateway.workerRegistry.get(record.owner)?.name ?? null }));
+}
+
+/** How many sessions in the whole fleet have requests that still go to their owner. */
+export async function countRoutedSessions({ attached, host, workerRegistry, queued }: GatewayParts): Promise<number> {
+  const routed = ({ open, unseeded, ended }: Record<State, number>) => open + unseeded + ended;
+  await attached?.recount();
+  const reports = ((await host?.survey('status', () => {})) ?? []).map(({ report }) => report as Status);
+  const fleet = host?.status();
+  let count = queued;
+  for (const { id, sessions } of fleet?.hosts.filter(({ id }) => id !== fleet.host) ?? []) {
+    const report = reports.find((each) => each.fleet?.host === id);
+    count += Math.max(sessions, report ? routed(report.sessions) : 0);
+  }
+  // Counted by worker, since the sessions of a worker that is gone may not have been marked lost yet.
+  for (const { load } of workerRegistry.all()) count += routed(load.sessions) + load.reserved;
+  return count;
 }

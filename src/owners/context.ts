@@ -1,6 +1,8 @@
+import { shortHash } from '../sessions/ids.js';
 import type { RegistryPolicy } from '../sessions/policy.js';
+import { type Refusal, refusal } from '../sessions/refusals.js';
 import type { Destination, Workers } from '../sessions/worker.js';
-import type { Log } from '../system/log.js';
+import { type Log, messageOf } from '../system/log.js';
 import type { SavedBodies } from './saved-bodies.js';
 import type { Slots } from './slots.js';
 import type { OwnerStore } from './store.js';
@@ -24,4 +26,11 @@ export interface Context {
   readonly closer: AppCloser;
   readonly log: Log;
   readonly now: () => number;
+}
+
+/** Logs a failure of the disk, and gives the refusal for the request that met it. It never stops the gateway. */
+export function diskRefusal({ log }: Context, hash: string | undefined, error: unknown): Refusal {
+  log.error({ session: hash && shortHash(hash) }, `cannot record a session: ${messageOf(error)}`);
+  // What follows the comma in a system error is a path, which is not for clients.
+  return refusal('unavailable', `The gateway cannot record this session on disk (${messageOf(error).split(',')[0]}).`);
 }

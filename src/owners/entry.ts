@@ -1,3 +1,4 @@
+import type { Known } from '../sessions/decide.js';
 import type { Intent, SavedReply } from '../sessions/intent.js';
 import type { Session } from '../sessions/lifecycle.js';
 import type { Refusal } from '../sessions/refusals.js';
@@ -9,6 +10,7 @@ export interface Name {
   readonly id: string | null;
 }
 
+/** Something that waits for a session's lock or its running requests. */
 export interface Waiter {
   mustWait(entry: Entry): boolean;
   admit(): void;
@@ -19,30 +21,34 @@ export interface Running {
   /** A WebSocket, or an event stream that only its client ends. */
   readonly isEndless: boolean;
   readonly intent: Intent;
-  /** Another call of the session has been admitted while this one runs. */
-  sawCall(call: number): void;
+  /** A call with the same signature has been admitted while this one ran. */
+  hasLookalike: boolean;
   cut(problem: Refusal): void;
 }
 
 /** A session in memory: what its owner file says, and the requests that concern it now. */
-export class Entry implements Name, Scheduled {
+export class Entry implements Name, Known, Scheduled {
   readonly hash: string;
   readonly id: string | null;
   /** Undefined before the first write, and after the release. */
   session: Session | undefined = undefined;
+  /** Its further names, as when a seed's body names one ID and its reply's cookie another. */
   aliases: Name[] | undefined = undefined;
+  /** The session lasts as long as one connection. */
   stream = false;
   group = false;
+  /** A key that its worker holds for as long as the session lives. */
   key: string | undefined = undefined;
-  /** Null if only its owner file has it: ask the table. */
+  /** What the app's close needs from the seed. Null means that only the owner file has it: see `Table.carried`. */
   carried: string | null | undefined = undefined;
   /** What each call looked like whose client left before the reply, and may yet send it again. */
   brokenCalls: number[] | undefined = undefined;
   hasSavedBody = false;
+  /** The gateway is done sending the app's close. */
   appClosed = false;
 
   activeAtMs = 0;
-  /** Requests in progress, WebSockets aside. */
+  /** How many requests in progress keep it from idling. WebSockets do not. */
   busy = 0;
   lock: 'seed' | 'close' | undefined = undefined;
   /** The app's close for an expired session is under way. */
@@ -64,6 +70,15 @@ export class Entry implements Name, Scheduled {
   get hasFiniteRequest(): boolean {
     for (const request of this.running ?? []) if (!request.isEndless) return true;
     return false;
+  }
+
+  hasMember(member: number): boolean {
+    return [...(this.running ?? [])].some(({ intent }) => intent.member === member);
+  }
+
+  addWaiter(waiter: Waiter): void {
+    this.waiters ??= new Set();
+    this.waiters.add(waiter);
   }
 
   cutRunning(problem: Refusal, only: (request: Running) => boolean = () => true): void {

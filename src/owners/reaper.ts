@@ -7,36 +7,49 @@ import type { Context } from './context.js';
 import { Deadlines } from './deadlines.js';
 import type { Entry } from './entry.js';
 import type { Table } from './table.js';
+import type { WaitingRoom } from './waiting-room.js';
 
 const LOOK_AGAIN_MS = 100;
 const AFTER_DISK_FAILURE_MS = 5000;
 const WARN_AGAIN_MS = 60_000;
 const RELEASED = refusal('session_lost', 'This session was released while the request ran. Start a new session.');
 
-/** Ends sessions by the clock, by their owner's exit or by hand, and sees that no state outlives its record. */
+/**
+ * Ends sessions by the clock, by their owner's exit or by an operator's command. Before a record goes, its worker is
+ * sent the app's close, so that no state outlives its record. That close never runs under a call whose reply passes.
+ */
 export class Reaper {
   readonly #context: Context;
   readonly #table: Table;
-  readonly #unlock: (entry: Entry) => void;
+  readonly #waiting: WaitingRoom;
   readonly #deadlines = new Deadlines<Entry>();
   readonly #unseeded = new Set<Entry>();
+  /** Goes through the unseeded sessions, oldest first, to find one that a new session can replace. */
   #nextToGiveWay: Iterator<Entry> | undefined;
   #sweep: Iterator<Entry> | undefined;
   /** Sessions that are being forgotten early, and still count while the app's close runs. */
   #leaving = 0;
   #warnedAtMs = -Infinity;
 
-  constructor(context: Context, table: Table, unlock: (entry: Entry) => void) {
+  constructor(context: Context, table: Table, waiting: WaitingRoom) {
     this.#context = context;
     this.#table = table;
-    this.#unlock = unlock;
+    this.#waiting = waiting;
     table.onChange((entry, before) => this.#changed(entry, before));
   }
 
-  /** Brings one session up to date, so that no answer depends on when `tick` last ran. */
-  judge(entry: Entry): void {
+  /** The session that goes by this name, brought up to date so that no answer depends on when `tick` last ran. */
+  lookup(hash: string): Entry | undefined {
+    const entry = this.#table.find(hash);
+    if (!entry) return undefined;
+    const before = entry.session;
+    this.#applyDueChanges(entry);
+    return entry.session === before || entry.session ? entry : undefined;
+  }
+
+  #applyDueChanges(entry: Entry): void {
     const { policy, workers, now } = this.#context;
-    // A session that has ended was the client's to the last, and one that is being seeded may yet start elsewhere.
+    // An ended session has served its client in full, and a seed under way may still be run on another worker.
     const canBeLost = isLive(entry.session?.state) && entry.session?.state !== 'ended' && entry.lock !== 'seed';
     if (entry.session && canBeLost && !workers.get(entry.session.owner)) {
       this.#table.apply(entry, { type: 'lose', cause: 'owner_exited' });
@@ -69,13 +82,14 @@ export class Reaper {
       }
       const before = entry.session;
       try {
-        this.judge(entry);
+        this.#applyDueChanges(entry);
         this.#closeIfExpired(entry);
         if (this.#archive(entry)) this.#deadlines.delete(entry);
         else this.#schedule(entry, nowMs + LOOK_AGAIN_MS);
       } catch (error) {
         this.#failed(entry, error);
       }
+      // A session that needed no change costs little, and counts for a fraction of the budget.
       left -= entry.session === before ? 0.02 : 1;
     }
     return true;
@@ -93,7 +107,7 @@ export class Reaper {
         const owner = this.#ownerToClose(entry, entry.session);
         const carried = owner && this.#table.carried(entry);
         this.#table.apply(entry, { type: 'release' });
-        if (owner) this.#closeApp(entry, owner, carried, () => {});
+        if (owner) this.#context.closer.close(owner, entry.id ?? '', carried, () => {});
         return true;
       }
     }
@@ -211,7 +225,7 @@ export class Reaper {
     entry.lock = 'close';
     // Whatever they would answer from now on could come from state that the close has freed.
     entry.cutRunning(RELEASED);
-    this.#closeApp(entry, owner, carried, (failure) => {
+    this.#context.closer.close(owner, entry.id ?? '', carried, (failure) => {
       let problem = failure;
       try {
         record(failure);
@@ -221,7 +235,9 @@ export class Reaper {
         this.#failed(entry, error);
       }
       slots.clear(slot);
-      this.#unlock(entry);
+      entry.lock = undefined;
+      this.#waiting.mark(entry);
+      this.#waiting.wake();
       done(problem);
     });
   }
@@ -233,7 +249,7 @@ export class Reaper {
     if (!owner) return;
     const carried = this.#table.carried(entry);
     entry.closingApp = true;
-    this.#closeApp(entry, owner, carried, () => {
+    this.#context.closer.close(owner, entry.id ?? '', carried, () => {
       entry.closingApp = false;
       entry.appClosed = true;
       entry.carried = undefined;
@@ -247,15 +263,11 @@ export class Reaper {
     return closer.available && !nothingToFree ? workers.get(session.owner) : undefined;
   }
 
-  #closeApp(entry: Entry, owner: Worker, carried: string | undefined, done: (failure?: string) => void): void {
-    this.#context.closer.close(owner, entry.id ?? '', carried, done);
-  }
-
   #changed(entry: Entry, before: Session | undefined): void {
     const { session } = entry;
     if (before?.state === 'unseeded') this.#unseeded.delete(entry);
     if (session?.state === 'unseeded') this.#unseeded.add(entry);
-    // An iterator that stands still keeps every table that the set has outgrown.
+    // In V8, an unused iterator keeps alive all the storage that its set has outgrown.
     if (this.#table.liveCount * 2 < this.#context.policy.sessionLimit) this.#nextToGiveWay = undefined;
     if (session?.state === 'expired') {
       // The next tick sends the app's close, which must come after the record.

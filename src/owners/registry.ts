@@ -1,182 +1,181 @@
-import type { Desk, Holder, Ticket } from '../routing/tickets.js';
+// The session registry: the only writer of a gateway's owner files, and the router for its requests.
+//
+// All of its work is synchronous, so nothing can happen between a decision and its record on disk. It has no timer and
+// reaches the outside only through its `Context`, which lets the tests' simulator run this same code.
+import type { Requester, Reservation } from '../routing/router.js';
+import type { Sessions } from '../routing/sessions.js';
+import { hashId, isHashStart } from '../sessions/ids.js';
 import type { Intent } from '../sessions/intent.js';
-import { isLive, type LossCause, type Session } from '../sessions/lifecycle.js';
-import { takesSessions } from '../sessions/placement.js';
-import { QUEUE_TIMED_OUT, refusalFor, WAITED_TOO_LONG } from '../sessions/refusals.js';
+import { isLive, type LossCause, type Session, type State } from '../sessions/lifecycle.js';
+import type { RegistryPolicy } from '../sessions/policy.js';
+import { queueRefusal, refusalFor } from '../sessions/refusals.js';
+import type { Workers } from '../sessions/worker.js';
+import { Assignments } from './assignments.js';
 import type { Context } from './context.js';
 import type { Entry } from './entry.js';
-import { Keys } from './keys.js';
-import { Queue } from './queue.js';
+import type { RegistryParts } from './parts.js';
 import { Reaper } from './reaper.js';
 import { RegistryReservation } from './reservation.js';
 import { Table } from './table.js';
+import { WaitingRoom } from './waiting-room.js';
 
 const SESSIONS_PER_TICK = 100;
 
-/** The one keeper of a gateway's sessions. It has no timer of its own: its owner calls `tick`. */
-export class SessionRegistry implements Desk {
-  readonly context: Context;
-  readonly table: Table;
-  readonly reaper: Reaper;
-  readonly keys = new Keys();
-  readonly queue = new Queue<RegistryReservation>();
-  /** Seeds and closes that a worker has yet to answer, oldest first. */
-  readonly underWay = new Set<RegistryReservation>();
-  /** Requests that wait for others of their session, oldest first, each with the time when it began to. */
-  readonly waiting = new Map<RegistryReservation, number>();
-  /** The worker that got the last pinned request. */
-  pinnedTo = '';
-  /** Sessions whose waiters may be able to go on. */
-  readonly #stirred = new Set<Entry>();
-  #waking = false;
-  #wakeAgain = false;
+function createParts(context: Context, table: Table): RegistryParts {
+  const { workers } = context;
+  const waiting = new WaitingRoom(context);
+  const reaper = new Reaper(context, table, waiting);
+  const assignments = new Assignments();
+  const view: RegistryParts['view'] = {
+    workers,
+    get policy() {
+      return context.policy;
+    },
+    get lastPinned() {
+      return assignments.lastPinned;
+    },
+    canCoordinate: () => [...workers.all()].length <= 1,
+    find: (id) => reaper.lookup(hashId(id)),
+    isSameSession: (one, other) => one === other,
+    savedReply: (entry) => table.savedReply(entry),
+    keyOwner: (key) => assignments.keyOwner(key),
+    queueRefusal: ({ cannotWait }) => queueRefusal(context.policy, waiting.queued, cannotWait),
+  };
+  return { context, table, reaper, assignments, waiting, view, underWay: new Map() };
+}
 
-  constructor(context: Context) {
-    this.context = context;
-    this.table = new Table(context);
-    this.reaper = new Reaper(context, this.table, (entry) => {
-      entry.lock = undefined;
-      this.stir(entry);
-      this.wake();
-    });
-    this.table.onChange((entry, before) => this.#changed(entry, before));
+export class SessionRegistry implements Sessions {
+  /** Only the tests' simulator looks at these from outside. */
+  readonly parts: RegistryParts;
+
+  constructor(context: Context, table = new Table(context)) {
+    this.parts = createParts(context, table);
+    table.onChange((entry, before) => this.#changed(entry, before));
   }
 
-  /** Takes over what an earlier gateway left. The workers that outlived it must be known by now. */
+  get policy(): RegistryPolicy {
+    return this.parts.context.policy;
+  }
+
+  get workers(): Workers {
+    return this.parts.context.workers;
+  }
+
+  /** How many requests wait for room. */
+  get queued(): number {
+    return this.parts.waiting.queued;
+  }
+
+  /**
+   * Takes over the sessions that an earlier gateway left. The workers that outlived it must be known by now. A session
+   * that had a call in flight is lost, and one that lasted only as long as a connection is over.
+   */
   adopt(): void {
-    const { table } = this;
-    const { slots } = this.context;
+    const { table, context } = this.parts;
     table.load();
-    for (const hash of slots.leftOver()) {
+    for (const hash of context.slots.leftOver()) {
       const entry = table.peek(hash);
       if (entry) table.apply(entry, { type: 'lose', cause: 'gateway_killed' });
     }
-    slots.forgetLeftOver();
+    context.slots.forgetLeftOver();
     for (const entry of table.entries()) {
       if (entry.stream && isLive(entry.session?.state)) table.apply(entry, { type: 'release' });
     }
-    this.reaper.sweepAll();
+    this.recheckAll();
   }
 
-  ticket(intent: Intent, holder: Holder): Ticket {
-    return new RegistryReservation(this, intent, holder);
-  }
-
-  /** The session that goes by this name right now. */
-  lookup(hash: string): Entry | undefined {
-    const entry = this.table.find(hash);
-    if (!entry) return undefined;
-    const before = entry.session;
-    this.reaper.judge(entry);
-    return entry.session === before || entry.session ? entry : undefined;
-  }
-
-  /** The session's state cannot be trusted from now on, and so neither can the replies of its running calls. */
-  lose(entry: Entry, cause: LossCause): void {
-    const { session } = entry;
-    this.table.apply(entry, { type: 'lose', cause });
-    // An expired session stays expired, but it still has the calls that were running when it did.
-    if (session?.state === 'expired')
-      entry.cutRunning(refusalFor('session_lost', { ...session, state: 'lost', cause }));
+  reserve(intent: Intent, requester: Requester): Reservation {
+    const reservation = new RegistryReservation(this.parts, intent, requester);
+    reservation.admit();
+    this.parts.waiting.wake();
+    return reservation;
   }
 
   /** Call it several times a second, and again at once while it returns true. */
   tick(): boolean {
-    const { now, policy } = this.context;
-    const nowMs = now();
-    for (const ticket of this.underWay) {
-      if (nowMs - ticket.sentAtMs < policy.lockTimeoutMs) break;
-      ticket.timeOut();
+    const { context, table, reaper, waiting, underWay } = this.parts;
+    for (const [request, sinceMs] of underWay) {
+      if (context.now() - sinceMs < context.policy.lockTimeoutMs) break;
+      request.timeOut();
     }
-    for (const [ticket, sinceMs] of this.waiting) {
-      if (nowMs - sinceMs < policy.lockTimeoutMs) break;
-      ticket.withdraw(WAITED_TOO_LONG);
-    }
-    for (const seed of this.queue) {
-      if (nowMs - seed.arrivedAtMs < policy.queueTimeoutMs) break;
-      this.queue.delete(seed);
-      seed.refuse(QUEUE_TIMED_OUT);
-    }
-    this.table.flush(SESSIONS_PER_TICK);
-    const more = this.reaper.tick(SESSIONS_PER_TICK);
-    this.wake();
+    waiting.wake();
+    waiting.refuseOverdue();
+    table.flush(SESSIONS_PER_TICK);
+    const more = reaper.tick(SESSIONS_PER_TICK);
+    waiting.wake();
     return more;
   }
 
-  stir(entry: Entry): void {
-    if (entry.waiters) this.#stirred.add(entry);
+  /** Has the next ticks look at every session. Call it when a worker is gone, or with a new policy. */
+  recheckAll(policy = this.policy): void {
+    this.parts.context.policy = policy;
+    this.parts.reaper.sweepAll();
   }
 
-  /** Lets on whoever can go on. A loop, since a woken request may finish at once and wake the next. */
-  wake(): void {
-    if (this.#stirred.size === 0 && this.queue.size === 0) return;
-    this.#wakeAgain = true;
-    if (this.#waking) return;
-    this.#waking = true;
-    try {
-      while (this.#wakeAgain) {
-        this.#wakeAgain = false;
-        for (const entry of this.#stirred) this.#wakeWaiters(entry);
-        this.#wakeQueue();
-      }
-    } finally {
-      this.#waking = false;
-    }
+  totals(): Record<State, number> {
+    return { ...this.parts.table.totals };
   }
 
-  hasRoom(): boolean {
-    for (const worker of this.context.workers.all()) {
-      if (takesSessions(worker, this.context.policy.maxSessions)) return true;
-    }
-    return false;
+  /** Takes an ID, or the start of its hash. */
+  find(idOrHash: string): { hash: string; session: Session } | undefined {
+    const { table } = this.parts;
+    const entry = table.find(hashId(idOrHash)) ?? (isHashStart(idOrHash) ? table.startingWith(idOrHash) : undefined);
+    return entry?.session && { hash: entry.hash, session: entry.session };
   }
 
-  #wakeWaiters(entry: Entry): void {
-    this.#stirred.delete(entry);
-    for (const waiter of entry.waiters ?? []) {
-      if (waiter.mustWait(entry)) return;
-      entry.waiters?.delete(waiter);
-      waiter.admit();
-    }
-    if (entry.waiters?.size === 0) entry.waiters = undefined;
+  /** Closes a session on its worker, then fences or forgets it. `done` gets the reason if that fails. */
+  release(hash: string, fence: boolean, done: (failure?: string) => void): void {
+    const entry = this.parts.reaper.lookup(hash);
+    if (!entry) throw new Error('there is no such session');
+    this.parts.reaper.releaseByHand(entry, fence, done);
   }
 
-  #wakeQueue(): void {
-    for (const seed of this.queue) {
-      // A seed that only one worker can take does not hold up those behind it.
-      if (seed.waitsFor ? !seed.waitsFor() : !this.hasRoom()) {
-        if (seed.waitsFor) continue;
-        return;
-      }
-      this.queue.delete(seed);
-      seed.admit();
-    }
+  has(hash: string): boolean {
+    return this.parts.table.has(hash);
+  }
+
+  firstName(hash: string): string | undefined {
+    return this.parts.table.peek(hash)?.hash;
+  }
+
+  hashes(): Generator<string> {
+    return this.parts.table.hashes();
+  }
+
+  keyOwner(key: string): string | undefined {
+    return this.parts.assignments.keyOwner(key);
+  }
+
+  lose(hash: string, cause: LossCause): void {
+    const entry = this.parts.table.peek(hash);
+    // The owner's exit came first, even if no tick has recorded it yet.
+    if (entry?.session) this.parts.table.lose(entry, this.workers.get(entry.session.owner) ? cause : 'owner_exited');
+  }
+
+  onForgotten(listener: (hash: string) => void): void {
+    this.parts.table.onChange((entry) => {
+      if (!entry.session) for (const { hash } of [entry, ...(entry.aliases ?? [])]) listener(hash);
+    });
   }
 
   #changed(entry: Entry, before: Session | undefined): void {
+    const { context, assignments, waiting, underWay } = this.parts;
     const { key, session } = entry;
     if (key !== undefined && isLive(before?.state) !== isLive(session?.state)) {
-      if (session && isLive(session.state)) this.keys.hold(key, session.owner);
-      else if (before) this.keys.drop(key, before.owner);
+      if (session && isLive(session.state)) assignments.holdKey(key, session.owner);
+      else if (before) assignments.dropKey(key, before.owner);
     }
     if (before?.state === 'open' && session?.cause === 'worker_dropped_call') {
-      this.context.workers.get(session.owner)?.load.countDropped(this.context.now());
+      context.workers.get(session.owner)?.load.countDropped(context.now());
     }
-    // A repeated seed that is under way may open it again, so its seat is not free yet.
+    // A repeated seed that is under way may open the session again, so its seat is not free yet.
     if (entry.lock === 'seed' && before?.state === 'open' && session?.state === 'ended') {
-      for (const ticket of this.underWay) if (ticket.entry === entry) ticket.reserve();
-    }
-    // Once an ID has an owner or a fence, its other seeds in the queue need no room.
-    if (this.queue.size > 0) {
-      for (const seed of [...this.queue.seedsOf(entry.hash)]) {
-        this.queue.delete(seed);
-        seed.waitOn(entry);
-      }
+      for (const request of underWay.keys()) if (request.entry === entry) request.takeSeat();
     }
     // A worker's exit ends its connections anyway, and what it wrote before that is good.
     if (entry.running && session?.state === 'lost' && session.cause !== 'owner_exited') {
       entry.cutRunning(refusalFor('session_lost', session));
     }
-    this.stir(entry);
+    waiting.sessionChanged(entry);
   }
 }

@@ -1,423 +1,269 @@
-import type { Holder, Ticket } from '../routing/tickets.js';
-import { hashId, shortHash } from '../sessions/ids.js';
-import type { Ending, Intent, Outcome, ReplyPart } from '../sessions/intent.js';
-import { isLive, type LossCause } from '../sessions/lifecycle.js';
-import { type FailureKind, noWholeReply, type Refusal, refusal, refusalFor } from '../sessions/refusals.js';
+// One request's dealings with the session registry. It asks `decide` where the request goes, carries that out, and then
+// takes the front's steps in turn. What the request holds while a worker has it is in running-request.ts.
+import { postAnswer } from '../routing/answers.js';
+import type { Answer, Requester, Reservation, Step } from '../routing/router.js';
+import { decide, mustWait, type ToOwner, type ToPlace } from '../sessions/decide.js';
+import { hashId } from '../sessions/ids.js';
+import type { Intent, Outcome, ReplyPart } from '../sessions/intent.js';
+import { chooseWorker } from '../sessions/placement.js';
+import {
+  type FailureKind,
+  noWholeReply,
+  type Refusal,
+  refusal,
+  TOO_MANY_SESSIONS,
+  unreachable,
+} from '../sessions/refusals.js';
 import type { Worker } from '../sessions/worker.js';
-import { messageOf } from '../system/log.js';
-import { admit } from './admit.js';
-import type { Entry, Running, Waiter } from './entry.js';
-import type { Queued } from './queue.js';
-import type { SessionRegistry } from './registry.js';
+import { diskRefusal } from './context.js';
+import type { Entry } from './entry.js';
+import type { RegistryParts } from './parts.js';
+import { type CutListener, RunningRequest } from './running-request.js';
 import { settle } from './settle.js';
+import type { WaitingRequest } from './waiting-room.js';
 
 const MAX_TRIES = 8;
-/** A session with more broken calls than this is lost, since the next could not be remembered. */
-const MAX_BROKEN_CALLS = 64;
-
-/** The session is over already, or the request could have changed nothing of it. */
+/** After these, the session is over already, or the request could have changed nothing of it. */
 const HARMLESS_REFUSALS: FailureKind[] = ['session_lost', 'session_expired', 'needs_one_worker'];
+const TOO_LATE = refusal('worker_failed', 'The reply came after the gateway had given up on it.');
 
-const INTERRUPTIONS: Partial<Record<Ending, LossCause>> = {
-  worker_dropped: 'worker_dropped_call',
-  front_killed: 'front_killed',
-  gateway_stopped: 'gateway_killed',
-  link_broke: 'link_broke',
-};
-
-/** What one request holds: a place in a queue, a lock, a reservation, a slot. Every way out gives it all back. */
-export class RegistryReservation implements Ticket, Waiter, Running, Queued {
-  readonly ledger: SessionRegistry;
-  readonly intent: Intent;
+export class RegistryReservation implements Reservation, WaitingRequest, CutListener {
   readonly arrivedAtMs: number;
-  hash: string | undefined;
-  /** The session that it was admitted to, or that its reply started. */
-  entry: Entry | undefined = undefined;
-  worker: Worker | undefined = undefined;
-  sentAtMs = 0;
-  /** This request brought the session into being. */
-  first = false;
-  /** In the queue, for a seed that only one worker can take: whether it can go on. */
-  waitsFor: (() => boolean) | undefined = undefined;
-  isEndless = false;
-  readonly #holder: Holder;
-  #waitingOn: Entry | undefined = undefined;
-  #locked = false;
-  #reserved = false;
-  #tunnel = false;
-  #slot = -1;
-  /** A call that looks like this one has been admitted while this one ran. */
-  #hasLookalike = false;
-  /** Set once it has been told to stop, or has lost its own session and must not be. */
-  #cutWith: Refusal | 'spared' | undefined = undefined;
-  #hasWrittenParts = false;
-  #hasReply = false;
-  #tries = 0;
-  #unreachable: { id: string; refusal: Refusal } | undefined = undefined;
-  #finished = false;
+  readonly #parts: RegistryParts;
+  readonly #intent: Intent;
+  readonly #requester: Requester;
+  /** The session that the latest decision was about. */
+  #known: Entry | undefined = undefined;
+  /** The latest time that the request was given to a worker. */
+  #attempt: RunningRequest | undefined = undefined;
+  /** The worker that the front has just failed to reach, and how many workers it has failed to reach so far. */
+  #unreachable: { workerId: string; refusal: Refusal; count: number } | undefined = undefined;
+  #isFinished = false;
 
-  constructor(ledger: SessionRegistry, intent: Intent, holder: Holder) {
-    this.ledger = ledger;
-    this.intent = intent;
-    this.#holder = holder;
-    this.arrivedAtMs = ledger.context.now();
-    this.hash = intent.id === undefined ? undefined : hashId(intent.id);
+  constructor(parts: RegistryParts, intent: Intent, requester: Requester) {
+    this.#parts = parts;
+    this.#intent = intent;
+    this.#requester = requester;
+    this.arrivedAtMs = parts.context.now();
+  }
+
+  get hash(): string | undefined {
+    return this.#intent.id === undefined ? undefined : hashId(this.#intent.id);
+  }
+
+  get #running(): RunningRequest | undefined {
+    return this.#attempt?.stage === 'over' ? undefined : this.#attempt;
+  }
+
+  send(step: Step): void {
+    const running = this.#running;
+    switch (step[0]) {
+      case 'retry':
+        if (running) this.#retry(running, step[1], step[2]);
+        break;
+      case 'withdraw':
+        this.#parts.waiting.leave(this);
+        running?.undo();
+        if (step[1]) this.refuse(step[1]);
+        else this.#isFinished = true;
+        break;
+      case 'settle':
+        this.#settle(step[1]);
+        break;
+      case 'transfer':
+        this.#answer(['transferred', this.#transfer(step[1])]);
+        break;
+      case 'touch':
+        running?.touch();
+        break;
+      case 'endless':
+        running?.markEndless();
+        break;
+      case 'finish':
+        this.#isFinished = true;
+        this.#parts.waiting.leave(this);
+        running?.end(step[1]);
+        if (step[2]) this.#answer(['finished']);
+    }
+    this.#parts.waiting.wake();
   }
 
   admit(): void {
-    if (this.#finished) return;
-    this.#stopWaiting();
-    const admission = this.#guard(
-      () => admit(this),
-      (problem) => ({ refusal: problem }),
-    );
-    if (admission && 'refusal' in admission) this.refuse(admission.refusal);
-    else if (admission && 'to' in admission && !this.ledger.context.workers.confirm(admission.to.id, true)) {
-      // That worker is gone now, so the next admission differs.
-      this.#undo();
-      this.admit();
-    } else if (admission) this.#holder.onAdmission(admission);
-    this.ledger.wake();
-  }
-
-  refuse(problem: Refusal): void {
-    this.#refused(problem);
-    this.#holder.onAdmission({ refusal: this.#withWorker(problem) });
-  }
-
-  retry(reason: string, wasSent = false): void {
-    const { worker } = this;
-    if (this.#finished || !worker) return;
-    if (wasSent) {
-      this.ledger.context.workers.verify(worker.id, () => this.#rerunIfDead(worker, reason));
-      return;
+    if (this.#isFinished) return;
+    this.#parts.waiting.leave(this);
+    try {
+      this.#carryOutDecision();
+    } catch (error) {
+      this.refuse(diskRefusal(this.#parts.context, this.hash, error));
     }
-    const problem = refusal(
-      'unavailable',
-      `${worker.name} cannot be reached (${reason}). Nothing was sent; try again.`,
-    );
-    this.#unreachable = { id: worker.id, refusal: problem };
-    this.#undo();
-    this.ledger.context.workers.verify(worker.id, () => {
-      if (++this.#tries < MAX_TRIES) this.admit();
-      else if (!this.#finished) this.refuse(problem);
-    });
-    this.ledger.wake();
-  }
-
-  withdraw(problem?: Refusal): void {
-    if (this.#finished) return;
-    this.#stopWaiting();
-    this.#undo();
-    if (problem) this.refuse(problem);
-    this.ledger.wake();
-  }
-
-  settle(outcome: Outcome, done: (refusal: Refusal | undefined) => void): void {
-    const { worker } = this;
-    if (!worker) {
-      done(refusal('worker_failed', 'The reply came after the gateway had given up on it.'));
-      return;
-    }
-    const { entry } = this;
-    if (entry?.lock === 'close' && !this.#locked && !this.#cutWith) {
-      // The close may have freed the state under this request. Only its outcome tells.
-      entry.waiters ??= new Set();
-      entry.waiters.add({ mustWait: ({ lock }) => lock === 'close', admit: () => this.settle(outcome, done) });
-      return;
-    }
-    const problem =
-      typeof this.#cutWith === 'object'
-        ? this.#cutWith
-        : this.#guard(
-            () => settle(this, worker, outcome),
-            (failure) => failure,
-          );
-    if (problem) this.#seedFailed();
-    if (problem || outcome.turnedAway) this.#refused(problem);
-    this.#unlock();
-    this.#hasReply = true;
-    done(problem && this.#withWorker(problem));
-    this.ledger.wake();
-  }
-
-  transfer(part: ReplyPart, done: (base64: string | null) => void): void {
-    done(
-      this.#guard(
-        () => ('append' in part ? this.#appendPart(part.append) : this.#readPart(part.readAt)),
-        () => null,
-      ),
-    );
-  }
-
-  markEndless(): void {
-    const { entry } = this;
-    this.isEndless = true;
-    if (!entry) return;
-    if (entry.session?.state === 'expired') this.cut(refusalFor('session_expired', entry.session));
-    this.ledger.stir(entry);
-    this.ledger.wake();
-  }
-
-  sawCall(call: number): void {
-    this.#hasLookalike ||= call === this.intent.call;
-  }
-
-  cut(problem: Refusal): void {
-    // A seed or close runs on to its reply, so that the record and the worker agree on its outcome.
-    if (this.#finished || this.#cutWith || this.sentAtMs !== 0 || this.intent.role === 'close') return;
-    this.#cutWith = problem;
-    if (this.intent.call !== undefined && isLive(this.entry?.session?.state)) this.#lose('call_refused');
-    this.#holder.onCut(this.#withWorker(problem));
-  }
-
-  touch(): void {
-    const { entry } = this;
-    if (!entry) return;
-    this.#use(entry);
-    if (this.#tunnel) return;
-    this.#tunnel = true;
-    entry.busy--;
-  }
-
-  finish(ending: Ending, done?: () => void): void {
-    if (!this.#finished) this.#end(ending);
-    done?.();
-  }
-
-  #end(ending: Ending): void {
-    this.#finished = true;
-    this.#stopWaiting();
-    this.ledger.queue.delete(this);
-    const { entry } = this;
-    if (entry && (ending !== 'done' || this.#locked || this.intent.lastsAsStream)) {
-      this.#guard(
-        () => this.#conclude(entry, ending),
-        () => {},
-      );
-    }
-    this.#giveBack();
-    this.ledger.wake();
-  }
-
-  timeOut(): void {
-    this.#lose('lock_timeout');
-    this.finish('done');
-    this.#holder.onCut(
-      refusal('worker_failed', 'The worker did not reply within sessions.lock_timeout. It may have run.'),
-    );
   }
 
   mustWait(entry: Entry): boolean {
-    const { role } = this.intent;
-    if (entry.lock && (entry.lock === 'close' || role === 'seed' || role === 'close')) return true;
-    return this.ledger.context.policy.serialize && entry.hasFiniteRequest && isLive(entry.session?.state);
+    return mustWait(entry, this.#intent.role, this.#parts.context.policy);
   }
 
-  waitOn(entry: Entry): void {
-    this.#waitingOn = entry;
-    entry.waiters ??= new Set();
-    entry.waiters.add(this);
-    this.ledger.waiting.set(this, this.ledger.context.now());
+  refuse(problem: Refusal): void {
+    this.#parts.waiting.leave(this);
+    this.#loseSessionsOfRefusedCall(problem);
+    this.#answer(['admission', { refusal: this.#withWorker(problem) }]);
   }
 
-  /** The refusal to give rather than trying again a worker that has just been out of reach. */
-  refusalToTry(worker: Worker): Refusal | undefined {
-    return this.#unreachable?.id === worker.id ? this.#unreachable.refusal : undefined;
+  onCut(problem: Refusal, worker: Worker): void {
+    this.#answer(['cut', this.#withWorker(problem, worker.id)]);
   }
 
-  /** Takes all that the request needs before it leaves. `reserve` holds a seat that no open session holds yet. */
-  take(worker: Worker, entry: Entry | undefined, reserve: boolean): void {
-    const { role, key, call } = this.intent;
-    const { context, keys, underWay } = this.ledger;
-    // First, as it alone can fail.
-    if (entry && call !== undefined) this.#slot = context.slots.mark(entry.hash);
-    this.worker = worker;
-    worker.load.inFlight++;
-    if (reserve) this.reserve();
-    if (key !== undefined && role !== 'follow') keys.hold(key, worker.id);
-    if (entry) this.join(entry);
-    if (role !== 'seed' && role !== 'close') return;
-    this.sentAtMs = context.now();
-    underWay.add(this);
-    if (entry) entry.lock = role;
-    this.#locked = entry !== undefined;
+  #carryOutDecision(): void {
+    const { context, table, view, waiting } = this.#parts;
+    const decision = decide(view, this.#intent);
+    const { known } = decision;
+    this.#known = known;
+    // A lost session is remembered for as long as its client keeps calling.
+    if (known?.session?.state === 'lost') known.activeAtMs = context.now();
+    if (decision.action === 'refuse') {
+      if (known && decision.loses) table.lose(known, decision.loses);
+      this.refuse(decision.refusal);
+    } else if (decision.action === 'repeat') {
+      this.#answer(['admission', { saved: decision.saved, owner: known?.session?.owner ?? '' }]);
+    } else if (decision.action === 'wait') waiting.waitForSession(this, decision.known);
+    else {
+      const choice = chooseWorker(view, this.#intent, decision);
+      if ('worker' in choice) this.#sendTo(choice.worker, decision);
+      else if ('refusal' in choice) this.refuse(choice.refusal);
+      else waiting.waitForRoom(this, choice.until);
+    }
   }
 
-  reserve(): void {
-    if (!this.#reserved && this.worker) this.worker.load.reserved++;
-    this.#reserved = true;
+  #sendTo(worker: Worker, decision: ToOwner<Entry> | ToPlace): void {
+    const { context, reaper, assignments, underWay } = this.#parts;
+    const { id, role } = this.#intent;
+    const isNew = decision.action === 'place' && decision.startsSession;
+    if (decision.action === 'place') assignments.notePlaced(worker, decision);
+    // If the worker turns out to be gone, it has left the pool, and the next decision will differ.
+    if (!context.workers.confirm(worker.id, true)) this.#carryOutDecision();
+    else if (this.#unreachable?.workerId === worker.id) this.refuse(this.#unreachable.refusal);
+    else if (isNew && !reaper.makeRoom(id === undefined ? underWay.size : 0)) this.refuse(TOO_MANY_SESSIONS);
+    else {
+      const entry = decision.known ?? this.#newEntry(worker, isNew);
+      const running = new RunningRequest(this.#parts, this.#intent, worker, entry, this);
+      running.isFirst = isNew && entry !== undefined;
+      running.hasLookalike = this.#attempt?.hasLookalike ?? false;
+      if (decision.action === 'owner' ? decision.needsSeat : isNew && !entry) running.takeSeat();
+      this.#attempt = running;
+      this.#answer(['admission', role === 'close' ? { to: worker, takesParts: true } : { to: worker }]);
+    }
   }
 
-  join(entry: Entry): void {
-    this.entry = entry;
-    entry.busy++;
-    entry.requests++;
-    const { call } = this.intent;
-    if (!entry.running) entry.running = new Set();
-    else if (call !== undefined) for (const other of entry.running) other.sawCall(call);
-    entry.running.add(this);
-    this.#use(entry);
+  /** Writes the owner file of an ID that the request brings. The close of an unknown ID only gets an entry to lock. */
+  #newEntry(worker: Worker, startsSession: boolean): Entry | undefined {
+    const { context, table } = this.#parts;
+    const { id, role, group, firstSight, lastsAsStream, key, carried } = this.#intent;
+    // Otherwise the worker would start a session whose ID could not be recorded.
+    if (id === undefined && startsSession) context.store.checkWritable();
+    if (id === undefined) return undefined;
+    if (!startsSession) return table.blank(hashId(id), id);
+    const details = {
+      stream: role === 'seed' && lastsAsStream,
+      key: role === 'seed' ? key : undefined,
+      group,
+      carried,
+    };
+    // A group's ID comes back with the next group of its kind, so its loss is not remembered for long.
+    const event = { type: 'seed', owner: worker.id, firstSight: firstSight && !group } as const;
+    return table.start({ hash: hashId(id), id }, details, event);
   }
 
-  /** A worker that lives may still be running the request. Of a dead one nothing is left, so a second run counts once. */
-  #rerunIfDead(worker: Worker, reason: string): void {
-    if (this.#finished || this.worker !== worker) return;
-    if (this.ledger.context.workers.get(worker.id)) {
-      this.#cutWith ??= 'spared';
-      if (this.intent.call !== undefined) this.#lose('worker_dropped_call');
-      this.#holder.onAdmission({ refusal: this.#withWorker(noWholeReply(reason)) });
+  #retry(running: RunningRequest, reason: string, wasSent: boolean): void {
+    const { context, waiting } = this.#parts;
+    const { worker } = running;
+    const failure = { workerId: worker.id, refusal: unreachable(worker, reason), count: this.#unreachable?.count ?? 0 };
+    if (!wasSent) {
+      failure.count++;
+      this.#unreachable = failure;
+      running.undo();
+    }
+    context.workers.verify(worker.id, () => {
+      if (this.#isFinished) return;
+      if (wasSent) this.#rerunIfDead(running, reason);
+      else if (failure.count < MAX_TRIES) this.admit();
+      else this.refuse(failure.refusal);
+      waiting.wake();
+    });
+  }
+
+  /** A living worker may still be running the request. A dead one has kept nothing, so a second run counts once. */
+  #rerunIfDead(running: RunningRequest, reason: string): void {
+    if (running.stage === 'over') return;
+    if (!this.#parts.context.workers.get(running.worker.id)) {
+      running.undo();
+      this.admit();
       return;
     }
-    this.#undo();
-    this.admit();
+    running.cutWith ??= 'spared';
+    if (this.#intent.call !== undefined) running.loseSession('worker_dropped_call');
+    this.#answer(['admission', { refusal: this.#withWorker(noWholeReply(reason)) }]);
   }
 
-  #withWorker(problem: Refusal): Refusal {
-    const { table, context } = this.ledger;
-    const id = this.worker?.id ?? (this.hash === undefined ? undefined : table.peek(this.hash)?.session?.owner);
+  #settle(outcome: Outcome): void {
+    const running = this.#running;
+    if (!running) this.#answer(['settled', TOO_LATE]);
+    else if (running.entry?.lock === 'close' && !running.lock && !running.cutWith) {
+      // A close is running, and may have freed the state under this request. Only the close's outcome tells.
+      running.entry.addWaiter({ mustWait: ({ lock }) => lock === 'close', admit: () => this.#settle(outcome) });
+    } else {
+      let problem = typeof running.cutWith === 'object' ? running.cutWith : undefined;
+      try {
+        problem ??= settle(this.#parts, running, outcome);
+      } catch (error) {
+        problem = diskRefusal(this.#parts.context, this.hash, error);
+      }
+      if (problem || outcome.turnedAway) this.#loseSessionsOfRefusedCall(problem);
+      running.replied(problem !== undefined);
+      this.#answer(['settled', problem ? this.#withWorker(problem) : null]);
+    }
+  }
+
+  #transfer(part: ReplyPart): string | null {
+    const { context } = this.#parts;
+    const lock = this.#running?.lock;
+    const known = this.#known;
+    try {
+      if ('readAt' in part) {
+        const isSaved = known?.session && known.hasSavedBody;
+        return isSaved ? context.savedBodies.read(known.hash, part.readAt).toString('base64') : null;
+      }
+      // Only the first close's reply is saved.
+      if (!lock || lock.entry.session?.state === 'fenced') return null;
+      const isFirst = !lock.hasWrittenParts;
+      lock.hasWrittenParts = true;
+      context.savedBodies.write(lock.entry.hash, Buffer.from(part.append, 'base64'), isFirst);
+      return '';
+    } catch (error) {
+      diskRefusal(context, this.hash, error);
+      return null;
+    }
+  }
+
+  /** A client carries on after a refused call, whoever refused it, and the session's state then lacks that call. */
+  #loseSessionsOfRefusedCall(problem: Refusal | undefined): void {
+    const { table } = this.#parts;
+    const { call, id, maybeIds = [], otherId } = this.#intent;
+    if (call === undefined || (problem && HARMLESS_REFUSALS.includes(problem.kind))) return;
+    if (this.#attempt) this.#attempt.cutWith ??= 'spared';
+    for (const name of [id, ...maybeIds, otherId]) {
+      const entry = name === undefined ? undefined : table.peek(hashId(name));
+      if (entry) table.lose(entry, 'call_refused');
+    }
+  }
+
+  /** Names the worker that has the request, or else the one that held its session. */
+  #withWorker(problem: Refusal, workerId = this.#running?.worker.id): Refusal {
+    const { table, context } = this.#parts;
+    const id = workerId ?? (this.#known ?? table.peek(this.hash ?? ''))?.session?.owner;
     if (id === undefined) return problem;
     return { ...problem, worker: { id, name: context.workers.get(id)?.name ?? context.nameOf?.(id) } };
   }
 
-  #stopWaiting(): void {
-    const entry = this.#waitingOn;
-    if (!entry) return;
-    this.#waitingOn = undefined;
-    this.ledger.waiting.delete(this);
-    if (entry.waiters?.delete(this)) this.ledger.stir(entry);
-  }
-
-  /** A client carries on after a refused call, whoever refused it, and the session's state then lacks that call. */
-  #refused(problem: Refusal | undefined): void {
-    const { call, maybeIds = [], otherId } = this.intent;
-    if (call === undefined || (problem && HARMLESS_REFUSALS.includes(problem.kind))) return;
-    this.#cutWith ??= 'spared';
-    for (const hash of [this.hash, ...[...maybeIds, ...(otherId === undefined ? [] : [otherId])].map(hashId)]) {
-      const entry = hash === undefined ? undefined : this.ledger.table.peek(hash);
-      if (entry) this.ledger.lose(entry, 'call_refused');
-    }
-  }
-
-  #appendPart(base64: string): string | null {
-    const { entry } = this;
-    // Only the first close's reply is saved.
-    if (!entry || !this.#locked || entry.session?.state === 'fenced') return null;
-    const isFirst = !this.#hasWrittenParts;
-    this.#hasWrittenParts = true;
-    this.ledger.context.savedBodies.write(entry.hash, Buffer.from(base64, 'base64'), isFirst);
-    return '';
-  }
-
-  #readPart(at: number): string | null {
-    const entry = this.ledger.table.peek(this.hash ?? '');
-    return entry?.hasSavedBody ? this.ledger.context.savedBodies.read(entry.hash, at).toString('base64') : null;
-  }
-
-  #conclude(entry: Entry, ending: Ending): void {
-    const { table } = this.ledger;
-    const { call, lastsAsStream, role } = this.intent;
-    const interruption = INTERRUPTIONS[ending];
-    if (lastsAsStream && entry.stream && this.first) {
-      if (ending === 'worker_dropped') this.#lose('worker_dropped_call');
-      else if (isLive(entry.session?.state)) table.apply(entry, { type: 'release' });
-      return;
-    }
-    if (lastsAsStream && role === 'end') table.apply(entry, { type: 'end' });
-    this.#seedFailed();
-    if (ending === 'unseen' && this.first && this.hash === undefined) {
-      table.apply(entry, { type: 'expire', cause: 'abandoned_seed' });
-    }
-    if (call === undefined || ending === 'done') return;
-    if (entry.group) {
-      if (!this.#hasReply) this.#lose(interruption ?? 'member_left');
-      return;
-    }
-    const broken = entry.brokenCalls ?? [];
-    if (interruption) this.#lose(interruption);
-    // The resend can overtake the news that the first connection broke.
-    else if (this.#hasLookalike || broken.length >= MAX_BROKEN_CALLS) this.#lose('call_resent');
-    else if (isLive(entry.session?.state) && !broken.includes(call)) {
-      entry.brokenCalls = [...broken, call];
-      table.rewrite(entry);
-    }
-  }
-
-  /** A first seed that still holds the lock has not succeeded. */
-  #seedFailed(): void {
-    const { entry, worker } = this;
-    if (entry && worker && this.#locked && this.first && this.intent.role === 'seed') {
-      this.ledger.table.apply(entry, { type: 'seed_failed', owner: worker.id });
-    }
-  }
-
-  /** Nothing was sent, so an ID acquired for this request alone is free again. */
-  #undo(): void {
-    const { entry } = this;
-    if (entry && this.first && entry.requests === 1) this.#release(entry);
-    this.first = false;
-    this.#giveBack();
-  }
-
-  #release(entry: Entry): void {
-    this.#guard(
-      () => this.ledger.table.apply(entry, { type: 'release' }),
-      () => {},
-    );
-  }
-
-  #giveBack(): void {
-    const { entry, worker, intent, ledger } = this;
-    if (!worker) return;
-    this.#unlock();
-    worker.load.inFlight--;
-    if (intent.key !== undefined && intent.role !== 'follow') ledger.keys.drop(intent.key, worker.id);
-    if (entry?.group && entry.running?.size === 1 && isLive(entry.session?.state)) this.#release(entry);
-    if (this.#slot >= 0) ledger.context.slots.clear(this.#slot);
-    this.#slot = -1;
-    this.worker = this.entry = undefined;
-    if (!entry) return;
-    if (!this.#tunnel) entry.busy--;
-    if (entry.running?.size === 1) entry.running = undefined;
-    else entry.running?.delete(this);
-    this.#use(entry, worker);
-    ledger.stir(entry);
-  }
-
-  #unlock(): void {
-    if (this.#reserved && this.worker) this.worker.load.reserved--;
-    this.#reserved = false;
-    if (this.sentAtMs === 0) return;
-    this.sentAtMs = 0;
-    this.ledger.underWay.delete(this);
-    if (!this.#locked || !this.entry) return;
-    this.#locked = false;
-    this.entry.lock = undefined;
-    if (this.#hasWrittenParts && !this.entry.hasSavedBody) this.ledger.context.savedBodies.remove(this.entry.hash);
-    this.ledger.table.dropIfBlank(this.entry);
-    this.ledger.stir(this.entry);
-  }
-
-  #use(entry: Entry, worker = this.worker): void {
-    entry.activeAtMs = this.ledger.context.now();
-    const state = entry.session?.state;
-    if (worker && (state === 'ended' || state === 'unseeded')) worker.load.lingeringActiveAtMs = entry.activeAtMs;
-  }
-
-  #lose(cause: LossCause): void {
-    if (this.entry) this.ledger.lose(this.entry, cause);
-  }
-
-  /** A failing disk refuses one request; it does not stop the gateway. */
-  #guard<Result>(work: () => Result, failed: (problem: Refusal) => Result): Result {
-    try {
-      return work();
-    } catch (error) {
-      const session = this.hash === undefined ? undefined : shortHash(this.hash);
-      this.ledger.context.log.error({ session }, `cannot record a session: ${messageOf(error)}`);
-      // What follows the comma in a system error is a path, which is not for clients.
-      const cause = messageOf(error).split(',')[0];
-      return failed(refusal('unavailable', `The gateway cannot record this session on disk (${cause}).`));
-    }
+  #answer(answer: Answer): void {
+    postAnswer(this.#requester, answer);
   }
 }

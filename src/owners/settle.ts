@@ -1,114 +1,105 @@
-// Records what a reply means, before the client may see it. A refusal withholds the reply.
-
+// Checks a reply and records what it means, before the client may see it. A refusal withholds the reply.
+//
+// A worker answers with 200 whatever state it finds, so only the gateway can know that the state was closed, lost or
+// replaced while a call ran. Every reply of a session is therefore checked here before its client sees the head. A
+// reply that has begun cannot be taken back, and is cut short instead (see `Entry.cutRunning`).
 import { hashId } from '../sessions/ids.js';
-import type { Outcome } from '../sessions/intent.js';
-import { isLive } from '../sessions/lifecycle.js';
-import { OWNED, OWNED_AFTER_CALL, type Refusal, refusalFor } from '../sessions/refusals.js';
-import type { Worker } from '../sessions/worker.js';
-import { TOO_MANY_SESSIONS } from './admit.js';
-import type { Entry } from './entry.js';
-import type { RegistryReservation } from './reservation.js';
-import { whyNotWhole } from './wholeness.js';
+import type { Outcome, Role } from '../sessions/intent.js';
+import { isLive, type Policy, type Session, verdict } from '../sessions/lifecycle.js';
+import { OWNED, OWNED_AFTER_CALL, type Refusal, refusalFor, TOO_MANY_SESSIONS } from '../sessions/refusals.js';
+import type { Entry, Name } from './entry.js';
+import type { RegistryParts } from './parts.js';
+import type { RunningRequest } from './running-request.js';
 
-interface NewName {
-  readonly id: string;
-  readonly hash: string;
-}
-
-export function settle(ticket: RegistryReservation, worker: Worker, outcome: Outcome): Refusal | undefined {
-  const { ledger, intent, entry } = ticket;
-  const { table } = ledger;
-  const { workers, policy } = ledger.context;
-  const isConfirmed = workers.confirm(worker.id);
+export function settle(parts: RegistryParts, request: RunningRequest, outcome: Outcome): Refusal | undefined {
+  const { context, table, reaper } = parts;
+  const { intent, entry, worker } = request;
+  const isConfirmed = context.workers.confirm(worker.id);
   if (entry && !isConfirmed) table.apply(entry, { type: 'lose', cause: 'owner_exited' });
-  const damage = entry && whyNotWhole(intent.role, entry.session, isConfirmed, policy);
+  const damage = entry && whyNotWhole(intent.role, entry.session, isConfirmed, context.policy);
   if (damage) return damage;
   const closed = intent.role === 'close' && outcome.succeeded && entry !== undefined;
   // What the worker has done to the request's own session stands, whatever becomes of the reply.
   if (closed) table.apply(entry, { type: 'close', owner: worker.id }, outcome.saved);
   if (entry && intent.role === 'end' && !intent.lastsAsStream && !outcome.unfinished)
     table.apply(entry, { type: 'end' });
-  if (outcome.barred) return unrecorded(ticket, worker, outcome, outcome.barred);
+  if (outcome.barred) return withholdUnrecorded(parts, request, outcome, outcome.barred);
 
-  const names: NewName[] = [];
+  const newNames: Name[] = [];
   let known: Entry | undefined;
   for (const id of outcome.ids) {
     const hash = hashId(id);
-    const found = ledger.lookup(hash);
-    if (!found) names.push({ id, hash });
-    else if (found.session?.owner !== worker.id) return unrecorded(ticket, worker, outcome, OWNED);
+    const found = reaper.lookup(hash);
+    if (!found) newNames.push({ id, hash });
+    else if (found.session?.owner !== worker.id) return withholdUnrecorded(parts, request, outcome, OWNED);
     else known ??= found;
   }
 
-  if (intent.role === 'seed') return settleSeed(ticket, worker, outcome, names, known);
-  for (const name of names) {
+  if (intent.role === 'seed') return settleSeed(parts, request, outcome, newNames, known);
+  for (const name of newNames) {
     // A close sent without a cookie gets a fresh one, which must not look like a session to use.
     if (closed) table.addName(entry, name);
-    else if (!ledger.reaper.makeRoom(0)) return TOO_MANY_SESSIONS;
-    else begin(ticket, worker, outcome, name, 'appear');
+    else if (!reaper.makeRoom(0)) return TOO_MANY_SESSIONS;
+    else {
+      const { carried, firstSight } = outcome;
+      table.start(name, { carried }, { type: 'appear', owner: worker.id, firstSight });
+    }
   }
   return undefined;
 }
 
+/** `isConfirmed` says that the reply came from the worker's own process. */
+function whyNotWhole(role: Role, session: Session | undefined, isConfirmed: boolean, policy: Policy) {
+  if (role === 'close') return isConfirmed || !session ? undefined : refusalFor('owner_gone', session);
+  if (role === 'seed') return session?.state === 'lost' ? refusalFor('owner_gone', session) : undefined;
+  // The app's close of an expired session waits for its running calls, so their state is still there.
+  const isWhole = session?.state === 'expired' ? isConfirmed : session && verdict(session, 'other', policy) === 'owner';
+  return isWhole ? undefined : refusalFor('session_lost', session);
+}
+
+/** `known` is a session of the same worker that the reply names. */
 function settleSeed(
-  ticket: RegistryReservation,
-  worker: Worker,
+  parts: RegistryParts,
+  request: RunningRequest,
   outcome: Outcome,
-  names: NewName[],
+  newNames: Name[],
   known: Entry | undefined,
 ): Refusal | undefined {
-  const { table } = ticket.ledger;
-  if (!ticket.entry && known) {
+  const { table } = parts;
+  const { intent, worker } = request;
+  const { succeeded, carried, firstSight } = outcome;
+  const event = { type: succeeded ? 'seed' : 'seed_failed', owner: worker.id, firstSight } as const;
+  if (!request.entry && known) {
     if (!isLive(known.session?.state) || known.lock === 'close') return refusalFor('session_closed', known.session);
-    ticket.join(known);
+    request.join(known);
   }
-  let { entry } = ticket;
-  if (entry) {
-    if (outcome.succeeded) table.apply(entry, { type: 'seed', owner: worker.id });
-    else if (ticket.first) table.apply(entry, { type: 'seed_failed', owner: worker.id });
-  } else {
-    const name = names.shift();
+  let { entry } = request;
+  if (!entry) {
+    const name = newNames.shift();
     if (!name) return undefined;
     try {
-      entry = begin(ticket, worker, outcome, name, outcome.succeeded ? 'seed' : 'seed_failed');
+      entry = table.start(name, { carried, stream: intent.lastsAsStream, key: intent.key }, event);
     } catch (error) {
-      unrecorded(ticket, worker, outcome, OWNED);
+      withholdUnrecorded(parts, request, outcome, OWNED);
       throw error;
     }
-    ticket.first = true;
-    ticket.join(entry);
-  }
-  for (const name of names) table.addName(entry, name);
+    request.isFirst = true;
+    request.join(entry);
+  } else if (succeeded || request.isFirst) table.apply(entry, event);
+  for (const name of newNames) table.addName(entry, name);
   return undefined;
 }
 
-function begin(
-  { ledger, intent }: RegistryReservation,
-  worker: Worker,
+/** The worker has made a session that will have no record, so the gateway closes it now: nobody else ever would. */
+function withholdUnrecorded(
+  { context, table }: RegistryParts,
+  { intent, entry, worker }: RunningRequest,
   outcome: Outcome,
-  name: NewName,
-  type: 'seed' | 'seed_failed' | 'appear',
-): Entry {
-  const entry = ledger.table.blank(name.hash, name.id);
-  entry.carried = outcome.carried;
-  if (type !== 'appear') {
-    entry.stream = intent.lastsAsStream === true;
-    entry.key = intent.key;
-  }
-  try {
-    ledger.table.apply(entry, { type, owner: worker.id, firstSight: outcome.firstSight });
-  } finally {
-    ledger.table.dropIfBlank(entry);
-  }
-  return entry;
-}
-
-/** The worker has made a session that will have no record, so nobody else would ever close it. */
-function unrecorded(ticket: RegistryReservation, worker: Worker, outcome: Outcome, problem: Refusal): Refusal {
-  const { context, table } = ticket.ledger;
-  if (problem.kind === 'session_owned' && ticket.intent.role !== 'seed') return OWNED_AFTER_CALL;
+  problem: Refusal,
+): Refusal {
+  if (problem.kind === 'session_owned' && intent.role !== 'seed') return OWNED_AFTER_CALL;
   const [id] = outcome.ids;
-  const isNew = ticket.intent.role === 'seed' && outcome.succeeded && !ticket.entry;
+  const isNew = intent.role === 'seed' && outcome.succeeded && !entry;
   if (isNew && id !== undefined && context.closer.available && table.peek(hashId(id))?.session?.owner !== worker.id) {
     context.closer.close(worker, id, outcome.carried, () => {});
   }

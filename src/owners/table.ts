@@ -1,6 +1,7 @@
 import { isIdHash, shortHash } from '../sessions/ids.js';
 import type { SavedReply } from '../sessions/intent.js';
-import { type Event, isLive, noSessions, type Session, step } from '../sessions/lifecycle.js';
+import { type Event, isLive, type LossCause, noSessions, type Session, step } from '../sessions/lifecycle.js';
+import { refusalFor } from '../sessions/refusals.js';
 import { messageOf } from '../system/log.js';
 import { Archive, type PastState } from './archive.js';
 import type { Context } from './context.js';
@@ -11,7 +12,7 @@ import { Shards } from './shards.js';
 export type ChangeListener = (entry: Entry, before: Session | undefined) => void;
 
 const NOBODY = '0'.repeat(32);
-/** What a seed carried is the largest part of a session, and seldom needed. Past this many, it stays on disk. */
+/** What a seed carried is the largest part of a session, and seldom needed. Past this many sessions, it stays on disk. */
 const SESSIONS_HELD_WHOLE = 10_000;
 
 /** The sessions by name, in memory and on disk alike. Every change of state goes through `apply`. */
@@ -50,7 +51,7 @@ export class Table {
     }
   }
 
-  /** Those whose hashes start with these two digits. */
+  /** The sessions whose hashes start with these two digits. */
   page(digits: string): Generator<Entry> {
     return this.entries([this.#shard(digits)]);
   }
@@ -60,6 +61,7 @@ export class Table {
     return this.#archive.page(digits);
   }
 
+  /** Looks only in memory. */
   peek(hash: string): Entry | undefined {
     return this.#shard(hash).get(hash);
   }
@@ -88,7 +90,7 @@ export class Table {
     const archived = this.#archive.stateOf(hash);
     const file = this.#read(hash) ?? (archived && { ...this.#ownerless(archived), first_sight: true as const });
     if (archived) this.#unarchive(hash, archived);
-    if (file) this.#take(hash, file);
+    if (file) this.#addFromFile(hash, file);
     return this.peek(hash);
   }
 
@@ -139,9 +141,9 @@ export class Table {
       }
       const file = this.#read(name, true);
       if (file?.alias_of) aliases.push([name, file]);
-      else if (file) this.#take(name, file);
+      else if (file) this.#addFromFile(name, file);
     }
-    for (const [name, file] of aliases) this.#take(name, file);
+    for (const [name, file] of aliases) this.#addFromFile(name, file);
     this.#context.savedBodies.keepOnly((hash) => this.peek(hash)?.hasSavedBody === true);
   }
 
@@ -151,6 +153,34 @@ export class Table {
     const entry = new Entry(hash, Buffer.from(id).toString());
     this.#shard(hash).set(hash, entry);
     return entry;
+  }
+
+  /** Starts a session and writes its first file. It throws, and leaves nothing behind, if the disk fails. */
+  start(
+    { hash, id }: Name,
+    details: Partial<Pick<Entry, 'stream' | 'group' | 'key' | 'carried'>>,
+    event: Event,
+  ): Entry {
+    const entry = this.blank(hash, id ?? '');
+    entry.stream = details.stream === true;
+    entry.group = details.group === true;
+    entry.key = details.key;
+    entry.carried = details.carried;
+    try {
+      this.apply(entry, event);
+    } finally {
+      this.dropIfBlank(entry);
+    }
+    return entry;
+  }
+
+  /** The session's state cannot be trusted from now on, and so neither can the replies of its running calls. */
+  lose(entry: Entry, cause: LossCause): void {
+    const { session } = entry;
+    this.apply(entry, { type: 'lose', cause });
+    // An expired session stays expired, but it still has the calls that were running when it expired.
+    if (session?.state === 'expired')
+      entry.cutRunning(refusalFor('session_lost', { ...session, state: 'lost', cause }));
   }
 
   dropIfBlank(entry: Entry): void {
@@ -180,7 +210,7 @@ export class Table {
   addName(entry: Entry, name: Name): void {
     if (!entry.session) return;
     this.#context.store.create(name.hash, entry.toFile(entry.session, name));
-    this.#link(entry, name);
+    this.#addAlias(entry, name);
   }
 
   /** The first name's file goes first: it is the one that counts after a crash between the writes. */
@@ -195,7 +225,7 @@ export class Table {
       store.replace(entry.hash, entry.toFile(session, entry, reply));
       for (const name of entry.aliases ?? []) store.replace(name.hash, entry.toFile(session, name));
       this.#caughtUp(entry);
-      this.#slim(entry);
+      this.#dropCarriedFromMemory(entry);
     } catch (error) {
       if (this.#unwritten.size === 0) {
         log.error(
@@ -204,7 +234,7 @@ export class Table {
         );
       }
       let slot = behind?.slot ?? -1;
-      if (slot < 0 && (!isLive(session.state) || entry.brokenCalls)) slot = this.#distrust(entry);
+      if (slot < 0 && (!isLive(session.state) || entry.brokenCalls)) slot = this.#markUntrusted(entry);
       this.#unwritten.set(entry, { slot, saved: reply });
     }
   }
@@ -231,12 +261,12 @@ export class Table {
     return entry.carried === null ? this.#read(entry.hash)?.carried : entry.carried;
   }
 
-  #slim(entry: Entry): void {
+  #dropCarriedFromMemory(entry: Entry): void {
     if (this.#size > SESSIONS_HELD_WHOLE && entry.carried !== undefined) entry.carried = null;
   }
 
-  /** Its file still says that it is live, which a later gateway must not believe. */
-  #distrust(entry: Entry): number {
+  /** Marks a session whose file still says that it is live, so that a later gateway does not believe that file. */
+  #markUntrusted(entry: Entry): number {
     try {
       return this.#context.slots.mark(entry.hash);
     } catch {
@@ -305,7 +335,7 @@ export class Table {
     return { version: 0, session_id: null, owner: NOBODY, state, acquired_at };
   }
 
-  #take(hash: string, file: OwnerFile): void {
+  #addFromFile(hash: string, file: OwnerFile): void {
     if (file.alias_of) {
       const first = this.peek(file.alias_of);
       const session = first?.session;
@@ -314,7 +344,7 @@ export class Table {
         this.#removeStray(hash);
         return;
       }
-      this.#link(first, { hash, id: file.session_id });
+      this.#addAlias(first, { hash, id: file.session_id });
       if (!broken && session?.state !== file.state) this.rewrite(first, this.savedReply(first));
       return;
     }
@@ -326,7 +356,7 @@ export class Table {
     this.#changed(entry, undefined);
   }
 
-  #link(entry: Entry, name: Name): void {
+  #addAlias(entry: Entry, name: Name): void {
     entry.aliases ??= [];
     entry.aliases.push(name);
     this.#shard(name.hash).set(name.hash, entry);
@@ -336,7 +366,7 @@ export class Table {
     if (before) this.#count(before, -1);
     else {
       entry.activeAtMs = this.#context.now();
-      this.#slim(entry);
+      this.#dropCarriedFromMemory(entry);
     }
     if (entry.session) this.#count(entry.session, 1);
     for (const listener of this.#listeners) listener(entry, before);

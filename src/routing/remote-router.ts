@@ -1,159 +1,91 @@
-// Both ends of a router that is in another process than its front, or on another host.
-import type { Admission, Ending, Intent, Outcome, ReplyPart } from '../sessions/intent.js';
+// Carries the `Router` interface between processes: from a front to its primary, and from one host to another.
+//
+// Each reservation gets a number, and each step and answer travels with that number after its name. A reservation
+// begins with `admit`, and ends with `finish`, or with `finished` if the front asked for that answer.
+import type { Admission, Ending, Intent } from '../sessions/intent.js';
 import type { Refusal } from '../sessions/refusals.js';
-import type { Desk, Holder, Ticket } from './tickets.js';
+import { deliverAnswers, postAnswer } from './answers.js';
+import type { Answer, Requester, Reservation, Router, Step } from './router.js';
 
-/** The number after the name is the reservation's. */
-export type TicketMessage =
-  | ['admit', number, Intent]
-  | ['retry', number, string, boolean]
-  | ['withdraw', number, Refusal | null]
-  | ['settle', number, Outcome]
-  | ['transfer', number, ReplyPart]
-  | ['touch', number]
-  | ['endless', number]
-  | ['finish', number, Ending, boolean];
+type Numbered<Message> = Message extends [infer Name, ...infer Values] ? [Name, number, ...Values] : never;
+export type StepMessage = Numbered<Step | ['admit', Intent]>;
+export type AnswerMessage = Numbered<Answer>;
 
-export type TicketAnswer =
-  | ['admission', number, Admission]
-  | ['settled', number, Refusal | null]
-  | ['transferred', number, string | null]
-  | ['finished', number]
-  | ['cut' | 'revoked', number, Refusal];
-
-interface Pending {
-  readonly holder: Holder;
-  settled?: (refusal: Refusal | undefined) => void;
-  transferred?: (base64: string | null) => void;
-  /** Set once it is finished, until the primary has confirmed that. */
-  finished?: (() => void)[];
-}
-
-export class RemoteDesk implements Desk {
-  readonly #post: (message: TicketMessage) => void;
-  readonly #pending = new Map<number, Pending>();
+/** The end where the requests are. */
+export class RemoteRouter implements Router {
+  readonly #post: (message: StepMessage) => void;
+  readonly #open = new Map<number, { requester: Requester; isFinishing: boolean }>();
   #count = 0;
 
-  constructor(post: (message: TicketMessage) => void) {
+  constructor(post: (message: StepMessage) => void) {
     this.#post = post;
   }
 
-  ticket(intent: Intent, holder: Holder): Ticket {
+  reserve(intent: Intent, requester: Requester): Reservation {
     const number = ++this.#count;
-    const pending: Pending = { holder };
-    const post = this.#post;
-    this.#pending.set(number, pending);
-    return {
-      admit: () => post(['admit', number, intent]),
-      retry: (reason, wasSent = false) => post(['retry', number, reason, wasSent]),
-      withdraw: (refusal) => post(['withdraw', number, refusal ?? null]),
-      settle: (outcome, done) => {
-        pending.settled = done;
-        post(['settle', number, outcome]);
-      },
-      transfer: (part, done) => {
-        pending.transferred = done;
-        post(['transfer', number, part]);
-      },
-      touch: () => post(['touch', number]),
-      markEndless: () => post(['endless', number]),
-      finish: (ending, done) => {
-        if (!this.#pending.has(number)) done?.();
-        else if (pending.finished) pending.finished.push(done ?? (() => {}));
-        else {
-          post(['finish', number, ending, done !== undefined]);
-          if (done) pending.finished = [done];
-          else this.#pending.delete(number);
-        }
-      },
+    const open = { requester, isFinishing: false };
+    this.#open.set(number, open);
+    this.#post(['admit', number, intent]);
+    const send = (step: Step) => {
+      const awaitsAnswer = step[0] === 'finish' && step[2];
+      if (this.#open.has(number)) this.#post(step.toSpliced(1, 0, number as never) as StepMessage);
+      else if (awaitsAnswer) postAnswer(requester, ['finished']);
+      if (awaitsAnswer) open.isFinishing = true;
+      else if (step[0] === 'finish') this.#open.delete(number);
     };
+    return { send };
   }
 
-  receive(answer: TicketAnswer): void {
-    const pending = this.#pending.get(answer[1]);
-    if (answer[0] === 'admission') pending?.holder.onAdmission(answer[2]);
-    else if (answer[0] === 'settled') pending?.settled?.(answer[2] ?? undefined);
-    else if (answer[0] === 'transferred') pending?.transferred?.(answer[2]);
-    else if (answer[0] === 'cut') pending?.holder.onCut(answer[2]);
-    else if (answer[0] === 'revoked') pending?.holder.onRevoked(answer[2]);
-    else {
-      this.#pending.delete(answer[1]);
-      for (const done of pending?.finished ?? []) done();
-    }
+  receive([name, number, value]: AnswerMessage): void {
+    const open = this.#open.get(number);
+    if (name === 'finished') this.#open.delete(number);
+    if (open) postAnswer(open.requester, [name, value] as Answer);
   }
 
   /** The other end is out of reach for good. */
   revokeAll(problem: Refusal): void {
-    const all = [...this.#pending.values()];
-    this.#pending.clear();
-    for (const { holder, finished } of all) {
-      if (!finished) holder.onRevoked(problem);
-      for (const done of finished ?? []) done();
+    for (const { requester, isFinishing } of this.#open.values()) {
+      postAnswer(requester, isFinishing ? ['finished'] : ['revoked', problem]);
     }
+    this.#open.clear();
   }
 }
 
-/** The reservations of one front, or of one other host. */
-export class DeskServer {
-  readonly #desk: Desk;
-  readonly #post: (answer: TicketAnswer) => void;
-  readonly #tickets = new Map<number, Ticket>();
+/** The end where the router is. It serves one front, or one other host. */
+export class RouterServer {
+  readonly #router: Router;
+  readonly #post: (message: AnswerMessage) => void;
+  readonly #reservations = new Map<number, Reservation>();
 
-  constructor(desk: Desk, post: (answer: TicketAnswer) => void) {
-    this.#desk = desk;
+  constructor(router: Router, post: (message: AnswerMessage) => void) {
+    this.#router = router;
     this.#post = post;
   }
 
-  receive(message: TicketMessage): void {
+  receive(message: StepMessage): void {
     const number = message[1];
-    const post = this.#post;
     if (message[0] === 'admit') {
-      const holder: Holder = {
-        onAdmission: (admission) =>
-          post([
-            'admission',
-            number,
-            'to' in admission
-              ? { ...admission, to: { id: admission.to.id, name: admission.to.name, address: admission.to.address } }
-              : admission,
-          ]),
-        onCut: (refusal) => post(['cut', number, refusal]),
-        onRevoked: (refusal) => post(['revoked', number, refusal]),
+      const receive = (answer: Answer) => {
+        const sendable: unknown[] = answer[0] === 'admission' ? [answer[0], plain(answer[1])] : answer;
+        this.#post(sendable.toSpliced(1, 0, number) as AnswerMessage);
       };
-      this.#tickets.set(number, this.#desk.ticket(message[2], holder));
-    }
-    const ticket = this.#tickets.get(number);
-    switch (message[0]) {
-      case 'admit':
-        ticket?.admit();
-        break;
-      case 'retry':
-        ticket?.retry(message[2], message[3]);
-        break;
-      case 'withdraw':
-        ticket?.withdraw(message[2] ?? undefined);
-        break;
-      case 'settle':
-        ticket?.settle(message[2], (refusal) => post(['settled', number, refusal ?? null]));
-        break;
-      case 'transfer':
-        ticket?.transfer?.(message[2], (base64) => post(['transferred', number, base64]));
-        break;
-      case 'touch':
-        ticket?.touch();
-        break;
-      case 'endless':
-        ticket?.markEndless?.();
-        break;
-      case 'finish':
-        this.#tickets.delete(number);
-        ticket?.finish(message[2], message[3] ? () => post(['finished', number]) : undefined);
-    }
+      this.#reservations.set(number, this.#router.reserve(message[2], { receive }));
+    } else this.#reservations.get(number)?.send((message as unknown[]).toSpliced(1, 1) as Step);
+    if (message[0] === 'finish') this.#reservations.delete(number);
+    // Messages come in batches, and each should find the consequences of the one before it complete.
+    deliverAnswers();
   }
 
-  /** The front is gone. Newest first, so that its waiters leave before its lock holders could let them on. */
+  /** The other end is gone. The newest go first, so that no waiting request is let on by the end of an older one. */
   finishAll(ending: Ending): void {
-    for (const ticket of [...this.#tickets.values()].reverse()) ticket.finish(ending);
-    this.#tickets.clear();
+    for (const reservation of [...this.#reservations.values()].reverse()) reservation.send(['finish', ending, false]);
+    this.#reservations.clear();
   }
+}
+
+/** A worker in an admission is a live object. The other end needs only what it takes to reach that worker. */
+function plain(admission: Admission): Admission {
+  if (!('to' in admission)) return admission;
+  const { id, name, address } = admission.to;
+  return { ...admission, to: { id, name, address } };
 }

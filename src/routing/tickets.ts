@@ -1,9 +1,7 @@
 // Bridges between the callback interface and `Router`, for the parts that do not speak `Router` yet.
 import type { Admission, Ending, Intent, Outcome, ReplyPart } from '../sessions/intent.js';
 import type { Refusal } from '../sessions/refusals.js';
-import { postAnswer } from './answers.js';
-import { DeskServer, RemoteDesk, type TicketAnswer, type TicketMessage } from './remote-router.js';
-import type { Answer, Reservation, Router, Step } from './router.js';
+import type { Router } from './router.js';
 
 /** The front's side of one request. Any call may come before the call that caused it returns. */
 export interface Holder {
@@ -37,26 +35,51 @@ export interface Desk {
   ticket(intent: Intent, holder: Holder): Ticket;
 }
 
-export function routerOf(desk: Desk): Router {
-  return {
-    reserve(intent, requester) {
-      const server = new DeskServer(desk, ([name, , value]) => postAnswer(requester, [name, value] as Answer));
-      server.receive(['admit', 0, intent]);
-      return { send: ([name, ...values]) => server.receive([name, 0, ...values] as TicketMessage) };
-    },
-  };
-}
-
 export function deskOf(router: Router): Desk {
   return {
     ticket(intent, holder) {
-      let reservation: Reservation;
-      const receive = ([name, value]: Answer) => desk.receive([name, 1, value] as TicketAnswer);
-      const desk = new RemoteDesk(([name, , ...values]) => {
-        if (name === 'admit') reservation = router.reserve(intent, { receive });
-        else reservation.send([name, ...values] as Step);
-      });
-      return desk.ticket(intent, holder);
+      let reservation: ReturnType<Router['reserve']>;
+      let settled: (refusal: Refusal | undefined) => void;
+      let transferred: (base64: string | null) => void;
+      let finished: (() => void)[] | 'over' | undefined;
+      return {
+        admit() {
+          reservation = router.reserve(intent, {
+            receive(answer) {
+              if (answer[0] === 'admission') holder.onAdmission(answer[1]);
+              else if (answer[0] === 'settled') settled(answer[1] ?? undefined);
+              else if (answer[0] === 'transferred') transferred(answer[1]);
+              else if (answer[0] === 'cut') holder.onCut(answer[1]);
+              else if (answer[0] === 'revoked') holder.onRevoked(answer[1]);
+              else {
+                const all = Array.isArray(finished) ? finished : [];
+                finished = 'over';
+                for (const done of all) done();
+              }
+            },
+          });
+        },
+        retry: (reason, wasSent = false) => finished || reservation.send(['retry', reason, wasSent]),
+        withdraw: (refusal) => finished || reservation.send(['withdraw', refusal ?? null]),
+        settle(outcome, done) {
+          settled = done;
+          if (!finished) reservation.send(['settle', outcome]);
+        },
+        transfer(part, done) {
+          transferred = done;
+          if (!finished) reservation.send(['transfer', part]);
+        },
+        touch: () => finished || reservation.send(['touch']),
+        markEndless: () => finished || reservation.send(['endless']),
+        finish(ending, done) {
+          if (finished === 'over') done?.();
+          else if (finished) finished.push(done ?? (() => {}));
+          else {
+            finished = done ? [done] : 'over';
+            reservation.send(['finish', ending, done !== undefined]);
+          }
+        },
+      };
     },
   };
 }

@@ -22,7 +22,7 @@ const SCRIPT = 'w=[]; while read -r line; do [ -n "$line" ] || exit; w=$line; do
 /** The ID of a worker's launch, with its leader's PID and start time once they are known. */
 export type KnownWorker = [id: string, pid?: number, started?: string];
 
-/** Names the watchdog in charge. Any other finds that out, and exits. */
+/** This file holds the token of the watchdog in charge. Any other watchdog finds that out, and exits. */
 export function watchdogFile(runtimeDir: string): string {
   return join(runtimeDir, 'warden');
 }
@@ -32,8 +32,8 @@ export class OrphanWatchdog {
   readonly #workerRegistry: WorkerRegistry;
   readonly #token = randomId();
   readonly #file: KeptFile;
-  /** Undefined while no watchdog is wanted. */
-  #orders: { args: string[]; directoryFd: number } | undefined;
+  /** What the shell should be running with. Undefined while no watchdog is wanted. */
+  #wanted: { args: string[]; directoryFd: number } | undefined;
   #shell: { process: ChildProcess; args: string; told: string } | undefined;
 
   constructor(runtimeDir: string, workerRegistry: WorkerRegistry) {
@@ -44,30 +44,30 @@ export class OrphanWatchdog {
   }
 
   /** Takes charge from any earlier watchdog. What cannot be done now is left to `restore`, which says why. */
-  post({ orphanTimeoutMs, stopTimeoutMs }: StartedSettings, directoryFd: number): void {
+  watch({ orphanTimeoutMs, stopTimeoutMs }: StartedSettings, directoryFd: number): void {
     const args = [process.execPath, PROGRAM, this.#runtimeDir, this.#token, `${orphanTimeoutMs}`, `${stopTimeoutMs}`];
-    this.#orders = { args, directoryFd };
+    this.#wanted = { args, directoryFd };
     this.#file.set(this.#token);
     this.#quietly(() => this.restore());
   }
 
-  /** Replaces a shell that was killed or has old orders, and a file that has vanished. */
+  /** Replaces a shell that was killed or has old arguments, and a file that has vanished. */
   restore(): void {
-    if (!this.#orders) return;
-    if (this.#shell?.args !== this.#orders.args.join()) this.#start(this.#orders.args, this.#orders.directoryFd);
+    if (!this.#wanted) return;
+    if (this.#shell?.args !== this.#wanted.args.join()) this.#start(this.#wanted.args, this.#wanted.directoryFd);
     this.#tell();
     withReserve(this.#runtimeDir, () => this.#file.restore());
   }
 
-  /** The workers stay: the wait for a new gateway starts now. */
-  alert(): void {
+  /** The gateway is leaving its workers running, so the wait for a new gateway starts now. */
+  startCountdown(): void {
     this.#shell?.process.stdin?.end();
-    this.#shell = this.#orders = undefined;
+    this.#shell = this.#wanted = undefined;
   }
 
   dismiss(): void {
     this.#shell?.process.stdin?.end('\n');
-    this.#shell = this.#orders = undefined;
+    this.#shell = this.#wanted = undefined;
   }
 
   #start(args: string[], directoryFd: number): void {

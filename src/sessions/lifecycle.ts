@@ -95,9 +95,7 @@ export function isLive(state: State | undefined): boolean {
 }
 
 export type Verdict =
-  | 'acquire'
   | 'owner'
-  | 'any_worker'
   | 'saved_reply'
   | 'owner_if_alive'
   | 'session_lost'
@@ -108,8 +106,7 @@ export type Verdict =
 
 type Asking = 'seed' | 'other' | 'close';
 
-const VERDICTS: Record<State | 'none', Record<Asking, Verdict>> = {
-  none: { seed: 'acquire', other: 'session_lost', close: 'any_worker' },
+const VERDICTS: Record<State, Record<Asking, Verdict>> = {
   open: { seed: 'owner', other: 'owner', close: 'owner' },
   unseeded: { seed: 'owner', other: 'owner', close: 'owner' },
   ended: { seed: 'owner', other: 'owner', close: 'owner' },
@@ -118,9 +115,8 @@ const VERDICTS: Record<State | 'none', Record<Asking, Verdict>> = {
   expired: { seed: 'session_closed', other: 'session_expired', close: 'session_expired' },
 };
 
-/** Where a request goes, or why it goes nowhere. */
-export function verdict(session: Session | undefined, asking: Asking, policy: Policy): Verdict {
-  const state = session?.state ?? 'none';
+/** What a session's state alone says about a request. `decide` adds all that the state does not show. */
+export function verdict({ state }: Session, asking: Asking, policy: Policy): Verdict {
   if (asking === 'other' && state === 'ended' && policy.afterEnd === 'lost') return 'session_lost';
   if (asking === 'seed' && (state === 'open' || state === 'ended') && policy.repeatedSeed === 'refuse') {
     return 'session_owned';

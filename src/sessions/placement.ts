@@ -1,4 +1,24 @@
-import type { Load, Worker } from './worker.js';
+// Chooses the worker for a request that `decide` has let through. A worker's seats are its open sessions and the seeds
+// that are on their way to it, and `workers.max_sessions` caps them.
+import type { Known, ToOwner, ToPlace } from './decide.js';
+import type { Intent } from './intent.js';
+import { NO_SUCH_KEY, NO_SUCH_WORKER, NO_WORKER, type Refusal, refusal } from './refusals.js';
+import type { Load, Worker, WorkerList } from './worker.js';
+
+export interface PlacementView {
+  readonly policy: { readonly maxSessions: number };
+  readonly workers: WorkerList;
+  /** The ID of the worker that got the last pinned request. */
+  readonly lastPinned: string;
+  keyOwner(key: string): string | undefined;
+  /** Why this request cannot wait for a worker, if it cannot. */
+  queueRefusal(intent: Intent): Refusal | undefined;
+}
+
+/** A request that waits with no `until` can go on once any worker has a free seat. */
+export type Choice = { worker: Worker } | { refusal: Refusal } | { until: (() => boolean) | undefined };
+
+const LAST_RESORT = 1e9;
 
 export function seats(load: Load): number {
   return load.sessions.open + load.reserved;
@@ -8,49 +28,100 @@ export function takesSessions(worker: Worker, maxSessions: number): boolean {
   return worker.state === 'ready' && seats(worker.load) < maxSessions;
 }
 
-/** For a new session: the ready worker with the fewest open sessions, counting seeds under way. */
-export function placeSession(workers: Iterable<Worker>, maxSessions: number): Worker | undefined {
-  return least(workers, (worker) => (takesSessions(worker, maxSessions) ? seats(worker.load) : Infinity));
+export function chooseWorker(view: PlacementView, intent: Intent, decision: ToOwner<Known> | ToPlace): Choice {
+  const { workers } = view;
+  if (decision.action === 'owner') {
+    // `decide` has seen that the owner lives.
+    const owner = workers.get(decision.known.session?.owner ?? '') as Worker;
+    if (!decision.needsSeat || hasSeat(view, owner)) return { worker: owner };
+    return wait(view, intent, () => hasSeat(view, owner) || !workers.get(owner.id));
+  }
+  const { by, startsSession } = decision;
+  if (by === 'key') {
+    const worker = keyHolder(view, intent);
+    return worker ? { worker } : { refusal: NO_SUCH_KEY };
+  }
+  if (by === 'asked') return chooseAsked(view, intent, startsSession);
+  let worker: Worker | undefined;
+  if (by === 'pinned') worker = pinned(view, intent, startsSession);
+  else worker = startsSession ? emptiest(view, intent) : leastBusy(workers);
+  if (worker) return { worker };
+  if (startsSession) {
+    return intent.reruns || intent.group || [...workers.all()].length > 0 ? wait(view, intent) : { refusal: NO_WORKER };
+  }
+  // Sent straight to a master such as gunicorn, the request would wait for the master's next child too.
+  const mayWait = () =>
+    intent.reruns || [...workers.all()].some(({ state, isSuccessor }) => state === 'starting' && isSuccessor);
+  return mayWait()
+    ? wait(view, intent, () => !mayWait() || [...workers.all()].some(isRunning))
+    : { refusal: NO_WORKER };
 }
 
-const LAST_RESORT = 1e9;
+function chooseAsked(view: PlacementView, intent: Intent, startsSession: boolean): Choice {
+  const worker = view.workers.get(intent.worker ?? '');
+  if (!worker || !isRunning(worker)) return { refusal: NO_SUCH_WORKER };
+  if (!startsSession) return { worker };
+  if (worker.state !== 'ready') {
+    return { refusal: refusal('no_capacity', `${worker.name} is ${worker.state}, and takes no new sessions.`) };
+  }
+  if (hasSeat(view, worker)) return { worker };
+  return wait(view, intent, () => worker.state !== 'ready' || !view.workers.get(worker.id) || hasSeat(view, worker));
+}
 
-/** For a request without a session: the fewest in flight. A worker that is not ready beats having none. */
-export function placeRequest(workers: Iterable<Worker>): Worker | undefined {
-  return least(workers, ({ state, load }) => {
-    if (state === 'ready') return load.inFlight;
-    return state === 'starting' || state === 'stopping' ? Infinity : LAST_RESORT + load.inFlight;
+function wait(view: PlacementView, intent: Intent, until?: () => boolean): Choice {
+  const problem = view.queueRefusal(intent);
+  return problem ? { refusal: problem } : { until };
+}
+
+function hasSeat({ policy }: PlacementView, { load }: Worker): boolean {
+  return seats(load) < policy.maxSessions;
+}
+
+function isRunning({ state }: Worker): boolean {
+  return state !== 'starting' && state !== 'stopping';
+}
+
+function keyHolder(view: PlacementView, { key }: Intent): Worker | undefined {
+  return key === undefined ? undefined : view.workers.get(view.keyOwner(key) ?? '');
+}
+
+/** The ready worker with the fewest seats taken. Work that shares a key stays together, so that one stop reaches it. */
+function emptiest(view: PlacementView, intent: Intent): Worker | undefined {
+  const { maxSessions } = view.policy;
+  const holder = keyHolder(view, intent);
+  if (holder && takesSessions(holder, maxSessions)) return holder;
+  return least(view.workers, (worker) => (takesSessions(worker, maxSessions) ? seats(worker.load) : Infinity));
+}
+
+/** The worker with the fewest requests in flight. A worker that is not ready is better than none. */
+function leastBusy(workers: WorkerList): Worker | undefined {
+  return least(workers, (worker) => {
+    if (!isRunning(worker)) return Infinity;
+    return worker.load.inFlight + (worker.state === 'ready' ? 0 : LAST_RESORT);
   });
 }
 
-/**
- * For requests that must all reach one worker: the one that has had them, for as long as it stays in the pool or still
- * runs one of them, and otherwise the first by name.
- */
-export function placePinned(
-  workers: Iterable<Worker>,
-  last: Worker | undefined,
-  isRunning: boolean,
-): Worker | undefined {
+/** The last pinned worker while it stays in the pool or still runs a pinned request, and otherwise the first by name. */
+function pinned(view: PlacementView, intent: Intent, startsSession: boolean): Worker | undefined {
   const stays = ({ state }: Worker) => state === 'ready' || state === 'unhealthy';
-  if (last && (stays(last) || (isRunning && last.state === 'draining'))) return last;
-  const all = [...workers].sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }));
-  return all.find(stays) ?? all.find(({ state }) => state === 'draining');
+  const last = view.workers.get(view.lastPinned);
+  if (last && (stays(last) || (last.state === 'draining' && last === keyHolder(view, intent)))) return last;
+  const all = [...view.workers.all()].sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }));
+  // A worker may be draining because it holds the remains of a lost group, so a new group waits for its replacement.
+  return all.find(stays) ?? all.find(({ state }) => state === 'draining' && !startsSession);
 }
 
-function least(workers: Iterable<Worker>, cost: (worker: Worker) => number): Worker | undefined {
+/** Among workers of equal cost, the one whose turn lies furthest back wins. */
+function least(workers: WorkerList, cost: (worker: Worker) => number): Worker | undefined {
   let best: Worker | undefined;
   let bestCost = Infinity;
-  let lastTurn = 0;
-  for (const worker of workers) {
-    lastTurn = Math.max(lastTurn, worker.load.turn);
+  for (const worker of workers.all()) {
     const own = cost(worker);
     if (own < bestCost || (best && own === bestCost && worker.load.turn < best.load.turn)) {
       best = worker;
       bestCost = own;
     }
   }
-  if (best) best.load.turn = lastTurn + 1;
   return best;
 }
 

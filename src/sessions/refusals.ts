@@ -97,7 +97,7 @@ export function refusalFor(kind: FailureKind, session: Session | undefined): Ref
 }
 
 /** Why a seed that finds no room cannot wait for it, behind `queued` others. */
-export function queueRefusal(policy: RegistryPolicy, queued: number, cannotWait: boolean): Refusal | undefined {
+export function queueRefusal(policy: RegistryPolicy, queued: number, cannotWait = false): Refusal | undefined {
   let full: string | undefined;
   if (policy.queueTimeoutMs === 0) full = 'sessions.queue_timeout is 0';
   else if (queued >= policy.queueLimit) full = 'the queue is full (sessions.queue_limit)';
@@ -128,6 +128,15 @@ export const QUEUE_TIMED_OUT = refusal(
   'no_capacity',
   'No worker had room in time (sessions.queue_timeout). Nothing was sent; try again.',
 );
+export const TOO_MANY_SESSIONS = refusal(
+  'no_capacity',
+  'The gateway holds as many sessions as limits.sessions allows.',
+);
+
+export function unreachable({ name }: { name: string }, reason: string): Refusal {
+  return refusal('unavailable', `${name} cannot be reached (${reason}). Nothing was sent; try again.`);
+}
+
 export function noWholeReply(reason: string): Refusal {
   return refusal('worker_failed', `The worker got the request, but no whole reply came (${reason}). It may have run.`);
 }

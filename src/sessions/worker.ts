@@ -31,17 +31,17 @@ export interface Destination {
 
 const EXIT_SEEN_WITHIN_MS = 2000;
 
-/** What a worker is holding and doing. Only the keeper of the sessions writes it. */
+/** What a worker is holding and doing. Only the router writes it. */
 export class Load {
   readonly sessions = noSessions();
-  /** Seeds under way that are not yet counted as open. */
+  /** Seeds on their way whose sessions are not yet counted as open. */
   reserved = 0;
   inFlight = 0;
   /** When one of its ended or unseeded sessions was last used. */
   lingeringActiveAtMs = 0;
   /** Sessions opened over the worker's whole life. */
   opened = 0;
-  /** When it was last picked, as a count of picks, so that ties go round. */
+  /** The number of the last placement that chose it. Equally loaded workers take turns by this. */
   turn = 0;
   #dropped = 0;
   #droppedAtMs = 0;
@@ -70,10 +70,14 @@ export interface Worker extends Destination {
   readonly load: Load;
 }
 
-/** The living workers, as those who route see them. */
-export interface Workers {
+/** The living workers. */
+export interface WorkerList {
   get(id: string): Worker | undefined;
   all(): Iterable<Worker>;
+}
+
+/** The living workers, with the checks that a router makes on them. */
+export interface Workers extends WorkerList {
   /** A connection failed: find out whether the worker is gone, and then call back. */
   verify(id: string, done: () => void): void;
   /**

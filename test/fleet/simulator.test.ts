@@ -1,36 +1,64 @@
 import { expect, onTestFinished, test } from 'vitest';
+import { InboundLink } from '../../src/fleet/inbound-link.js';
+import { Membership } from '../../src/fleet/membership.js';
 import { ValkeyStore } from '../../src/fleet/valkey-store.js';
-import { buildWithFault } from '../support/faults.js';
+import { SessionRegistry } from '../../src/owners/registry.js';
+import * as answers from '../../src/routing/answers.js';
+import { plant } from '../support/faults.js';
 import { FleetSimulation } from '../support/fleet-simulator.js';
 import { ModelStore } from '../support/fleet-world.js';
 import { newStore } from '../support/fleets.js';
-import { loadBuild, simulate } from '../support/simulator.js';
-import { ROOT, waitFor } from '../support/site.js';
+import { simulate } from '../support/simulator.js';
+import { waitFor } from '../support/site.js';
 import { random } from '../support/world.js';
 
 const run = { seeds: Number(process.env.FLEET_SEEDS ?? 300), steps: 300, World: FleetSimulation };
 
 test('no reward is wrong through hundreds of runs of kills, cuts and a store that forgets', {
   timeout: 0,
-}, async () => {
-  const seen = simulate(await loadBuild(`${ROOT}/dist`), run);
+}, () => {
+  const seen = simulate(run);
   const kinds = ['local', 'forwarded', 'session_lost', 'owner_gone', 'worker_failed', 'unavailable', 'no_capacity'];
   expect([...seen]).toEqual(expect.arrayContaining([...kinds, 'hang-up']));
 });
 
 test.each([
-  ['a host that serves on without promises', 'fleet/home-ticket.js', '!membership.isSure', 'false'],
-  ['sessions that outlive their lease', 'fleet/fleet.js', 'ledger.table.apply(entry,', 'void (entry,'],
-  ['a resend that overtakes the news of its first host', 'fleet/home-ticket.js', 'guestCalls.size > 0', 'false'],
-  ['a status for a call whose host cannot be told', 'fleet/routed-ticket.js', 'hangUp: true', 'hangUp: false'],
-  ['a store that is believed before all have published', 'fleet/locator.js', '!membership.isSettled', 'false'],
-])('the simulator catches %s', async (_, file, right, wrong) => {
-  const build = await buildWithFault(file, right, wrong);
-  expect(() => simulate(build, run)).toThrow('silently wrong');
+  ['a host that serves on without promises', () => plant(Membership.prototype, 'isSure', () => () => true)],
+  ['sessions that outlive their lease', () => plant(SessionRegistry.prototype, 'lose', () => () => {})],
+  [
+    'a resend that overtakes the news of its first host',
+    () => plant(InboundLink.prototype, 'confirm', () => (done) => done()),
+  ],
+  [
+    'a status for a call whose host cannot be told',
+    () =>
+      plant(
+        answers,
+        'postAnswer',
+        (real) =>
+          (to, [name, value]) =>
+            real(to, [name, value?.refusal?.hangUp ? { refusal: { ...value.refusal, hangUp: false } } : value]),
+      ),
+  ],
+  [
+    'a store that is believed before all have published',
+    () =>
+      plant(
+        Membership.prototype,
+        'isSettled',
+        () =>
+          function () {
+            return this.hasStore;
+          },
+      ),
+  ],
+])('the simulator catches %s', (_, plantFault) => {
+  plantFault();
+  expect(() => simulate(run)).toThrow('silently wrong');
 });
 
-test('a host that never returns is forgotten after a day, with its IDs', async () => {
-  const world = new FleetSimulation(await loadBuild(`${ROOT}/dist`), 1);
+test('a host that never returns is forgotten after a day, with its IDs', () => {
+  const world = new FleetSimulation(1);
   const pass = (steps, stepMs?) => Array.from({ length: steps }, () => world.step(stepMs));
   const held = () => Object.values(world.store.data.ids).filter(({ host }) => host === 'c');
   while (held().length === 0) {

@@ -1,15 +1,22 @@
 import fs from 'node:fs';
 import { expect, test } from 'vitest';
+import { Entry } from '../../src/owners/entry.js';
+import { SessionRegistry } from '../../src/owners/registry.js';
+import { RunningRequest } from '../../src/owners/running-request.js';
+import * as settling from '../../src/owners/settle.js';
+import { Table } from '../../src/owners/table.js';
+import * as lifecycle from '../../src/sessions/lifecycle.js';
 import { STATES, step, TRANSITIONS } from '../../src/sessions/lifecycle.js';
+import * as placement from '../../src/sessions/placement.js';
 import { REFUSALS } from '../../src/sessions/refusals.js';
-import { buildWithFault } from '../support/faults.js';
-import { loadBuild, simulate } from '../support/simulator.js';
+import { plant } from '../support/faults.js';
+import { simulate } from '../support/simulator.js';
 import { ROOT } from '../support/site.js';
 
 const seeds = Number(process.env.SEEDS ?? 4000);
 
-test('the promise holds through thousands of interleavings', async () => {
-  const seen = simulate(await loadBuild(`${ROOT}/dist`), { seeds });
+test('the promise holds through thousands of interleavings', () => {
+  const seen = simulate({ seeds });
   const refusals = [
     'session_lost',
     'session_expired',
@@ -31,56 +38,117 @@ test('the promise holds through thousands of interleavings', async () => {
   expect([...seen]).toEqual(expect.arrayContaining(['to', 'saved', ...faults, ...refusals]));
 });
 
+/** Spoils the store or the slots of each gateway that the simulator starts. */
+const plantInContext = (spoil) =>
+  plant(
+    SessionRegistry.prototype,
+    'adopt',
+    (real) =>
+      function () {
+        spoil(this.parts.context);
+        real.call(this);
+      },
+  );
+
 test.each([
   [
     'a fence that lets a seed by',
-    'sessions/lifecycle.js',
-    "fenced: { seed: 'session_closed'",
-    "fenced: { seed: 'owner'",
     'past a fence',
+    () =>
+      plant(
+        lifecycle,
+        'verdict',
+        (real) => (session, asking, policy) =>
+          session.state === 'fenced' && asking === 'seed' ? 'owner' : real(session, asking, policy),
+      ),
   ],
   [
     'a further name kept only in memory',
-    'owners/table.js',
-    'this.#context.store.create(name.hash,',
-    'void (name.hash,',
     'recorded first',
+    () =>
+      plantInContext(({ store }) => {
+        const { create } = store;
+        store.create = (name, file) => file.alias_of || create(name, file);
+      }),
   ],
   [
-    'a reservation that is never returned',
-    'owners/ticket.js',
-    'this.worker.load.reserved--',
-    'void 0',
+    'a seat that is never given back',
     'return to zero',
+    () =>
+      plant(
+        RunningRequest.prototype,
+        'replied',
+        (real) =>
+          function (isWithheld) {
+            const { reserved } = this.worker.load;
+            real.call(this, isWithheld);
+            this.worker.load.reserved = reserved;
+          },
+      ),
   ],
-  ['calls in flight forgotten at a restart', 'owners/ledger.js', 'slots.leftOver()', '[]', /interrupted|freed/],
+  [
+    'calls in flight forgotten at a restart',
+    /interrupted|freed/,
+    () => plantInContext(({ slots }) => Object.assign(slots, { leftOver: () => [] })),
+  ],
   [
     'a call sent to the least busy worker',
-    'owners/admit.js',
-    'session, owner) : send(ticket, owner,',
-    'session, owner) : send(ticket, placeRequest(workers.all()),',
     'other than its owner',
+    () =>
+      plant(
+        placement,
+        'chooseWorker',
+        (real) => (view, intent, decision) =>
+          real(view, intent, intent.role === 'use' ? { action: 'place', by: 'load' } : decision),
+      ),
   ],
-  ["the app's close sent under a running call", 'owners/reaper.js', '&& entry.hasFiniteRequest', '&& false', 'damaged'],
   [
-    'a release that lets running calls go on',
-    'owners/ticket.js',
-    'cut(problem) {',
-    'cut(problem) { return;',
+    "the app's close sent under a running call",
     'damaged',
+    () => plant(Entry.prototype, 'hasFiniteRequest', () => () => false),
   ],
-  ['a reply that is not checked', 'owners/settle.js', 'if (damage)', 'if (false)', 'damaged'],
-  ['only the last broken call remembered', 'owners/ticket.js', '[...broken, call]', '[call]', 'applied again'],
+  ['a release that lets running calls go on', 'damaged', () => plant(RunningRequest.prototype, 'cut', () => () => {})],
+  [
+    'a reply that is not checked',
+    'damaged',
+    () =>
+      plant(settling, 'settle', (real) => (...values) => {
+        const problem = real(...values);
+        return problem?.kind === 'session_lost' ? undefined : problem;
+      }),
+  ],
+  [
+    'only the last broken call remembered',
+    'applied again',
+    () =>
+      plant(
+        Table.prototype,
+        'rewrite',
+        (real) =>
+          function (entry, saved) {
+            entry.brokenCalls = entry.brokenCalls?.slice(-1);
+            real.call(this, entry, saved);
+          },
+      ),
+  ],
   [
     'a failed read taken for no file',
-    'owners/table.js',
-    'return store.read(hash, starting);',
-    'try { return store.read(hash, starting); } catch { return undefined; }',
     'saved reply',
+    () =>
+      plantInContext(({ store }) => {
+        const { read } = store;
+        store.read = (name) => {
+          try {
+            return read(name);
+          } catch {
+            return undefined;
+          }
+        };
+      }),
   ],
-])('the simulator catches %s', async (_, file, right, wrong, promise) => {
-  const build = await buildWithFault(file, right, wrong);
-  expect(() => simulate(build, { seeds })).toThrow(promise);
+])('the simulator catches %s', (_, promise, plantFault) => {
+  plantFault();
+  expect(() => simulate({ seeds })).toThrow(promise);
 });
 
 test('an event that a state does not take leaves the session alone', () => {

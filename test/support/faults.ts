@@ -1,16 +1,14 @@
-import fs from 'node:fs';
-import { expect } from 'vitest';
-import { loadBuild } from './simulator.js';
-import { ROOT } from './site.js';
-import { newSite } from './sites.js';
+import { onTestFinished } from 'vitest';
 
-/** A copy of the build, with one piece of one file replaced. */
-export function buildWithFault(file, right, wrong) {
-  const dist = `${newSite().dir}/dist`;
-  fs.cpSync(`${ROOT}/dist`, dist, { recursive: true });
-  fs.writeFileSync(`${dist}/package.json`, '{"type": "module"}');
-  const source = fs.readFileSync(`${dist}/${file}`, 'utf8');
-  expect(source).toContain(right);
-  fs.writeFileSync(`${dist}/${file}`, source.replace(right, wrong));
-  return loadBuild(dist);
+/**
+ * Plants a fault until the test ends: replaces a module's export, or a class's method or getter, with what `spoil`
+ * makes of the real one. A name that no longer exists fails the test, so no fault can go stale unnoticed.
+ */
+export function plant(owner, name, spoil) {
+  const real = Object.getOwnPropertyDescriptor(owner, name);
+  if (!real) throw new Error(`there is no ${name} to plant a fault in`);
+  const isGetter = real.get && owner[Symbol.toStringTag] !== 'Module';
+  const faulty = isGetter ? { get: spoil(real.get) } : { value: spoil(owner[name]) };
+  Object.defineProperty(owner, name, { ...faulty, configurable: true });
+  onTestFinished(() => void Object.defineProperty(owner, name, real));
 }

@@ -1,4 +1,9 @@
 // Drives three production hosts through one seeded run of faults, under clients that resend and carry on.
+import { Fleet } from '../../src/fleet/fleet.js';
+import { blankMemory } from '../../src/fleet/memory.js';
+import { SessionRegistry } from '../../src/owners/registry.js';
+import { deliverAnswers } from '../../src/routing/answers.js';
+import { Load } from '../../src/sessions/worker.js';
 import { ModelStore, Network, Pipe, StoreClient } from './fleet-world.js';
 import { Disk, random } from './world.js';
 
@@ -32,14 +37,13 @@ export class FleetSimulation {
   repairs = [];
   #count = 0;
 
-  constructor(build, seed) {
-    this.build = build;
+  constructor(seed) {
     this.dice = random(seed);
     this.policy = { ...POLICY, maxSessions: this.dice.pick([2, Infinity]) };
     this.hosts = ['a', 'b', 'c'].map((name) => ({
       name,
       disk: new Disk(),
-      memory: build.blankMemory(name),
+      memory: blankMemory(name),
       counters: new Map(),
     }));
     for (const host of this.hosts) this.boot(host);
@@ -50,9 +54,9 @@ export class FleetSimulation {
   boot(host) {
     const { name } = host;
     const run = { name, dead: false, wires: new Set() };
-    const worker = { id: name.repeat(32), name, address: { path: name }, state: 'ready', load: new this.build.Load() };
+    const worker = { id: name.repeat(32), name, address: { path: name }, state: 'ready', load: new Load() };
     const shared = { log: QUIET, now: () => this.now };
-    const ledger = new this.build.SessionRegistry({
+    const registry = new SessionRegistry({
       ...host.disk.mount(run, this.check),
       ...shared,
       policy: this.policy,
@@ -64,7 +68,7 @@ export class FleetSimulation {
       },
       closer: { available: false },
     });
-    ledger.adopt();
+    registry.adopt();
     run.store = new StoreClient(this.network, this.store, run);
     const remember = (memory) => {
       host.memory = structuredClone(memory);
@@ -75,12 +79,12 @@ export class FleetSimulation {
       name,
       address: { host: name },
       leaseMs: LEASE_MS,
-      ledger,
+      sessions: registry,
       store: run.store,
       dial,
       remember,
     };
-    host.run = Object.assign(run, { ledger, worker, fleet: new this.build.Fleet(context, host.memory) });
+    host.run = Object.assign(run, { registry, worker, fleet: new Fleet(context, host.memory) });
   }
 
   dial(guest, name, opened, failed) {
@@ -99,10 +103,10 @@ export class FleetSimulation {
         close,
       };
     };
-    const visit = run.fleet.welcome(guest.name, wire(run, guest));
-    ends.set(run, visit);
+    const inbound = run.fleet.welcome(guest.name, wire(run, guest));
+    ends.set(run, inbound);
     // A tunnel lasts as long as its link does on the far side.
-    const addressOf = () => ({ isOpen: () => !run.dead && run.fleet.visits.has(visit) });
+    const addressOf = () => ({ isOpen: () => !run.dead && !inbound.isClosed });
     ends.set(guest, opened({ ...wire(guest, run), addressOf }));
   }
 
@@ -114,32 +118,34 @@ export class FleetSimulation {
     const request = { run, role, phase: 'waiting' };
     const refused = (problem, ending) => this.answer(episode, request, ending, problem.kind);
     episode.request = request;
-    request.ticket = run.fleet.ticket(
-      { role, id: episode.id, call: role === 'use' || role === 'end' ? 1 : undefined, caller: '' },
-      {
-        onAdmission: (admission) => {
-          if (request.phase !== 'waiting') return;
-          if (admission.to) Object.assign(request, { phase: 'admitted', to: admission.to });
-          else if (admission.refusal?.hangUp) this.hangUp(episode, request);
-          else this.answer(episode, request, 'done', admission.refusal?.kind);
-        },
-        onCut: (problem) => refused(problem, 'done'),
-        onRevoked: (problem) => {
-          if (request.phase === 'admitted') {
-            request.phase = 'waiting';
-            request.ticket.retry('revoked');
-          } else if (request.phase !== 'waiting') refused(problem, 'link_broke');
-        },
+    const answers = {
+      admission: (admission) => {
+        if (request.phase !== 'waiting') return;
+        if (admission.to) Object.assign(request, { phase: 'admitted', to: admission.to });
+        else if (admission.refusal?.hangUp) this.hangUp(episode, request);
+        else this.answer(episode, request, 'done', admission.refusal?.kind);
       },
+      settled: (problem) => this.answer(episode, request, 'done', problem?.kind),
+      finished: () => request.onFinished(),
+      cut: (problem) => refused(problem, 'done'),
+      revoked: (problem) => {
+        if (request.phase === 'admitted') {
+          request.phase = 'waiting';
+          request.reservation.send(['retry', 'revoked', false]);
+        } else if (request.phase !== 'waiting') refused(problem, 'link_broke');
+      },
+    };
+    request.reservation = run.fleet.reserve(
+      { role, id: episode.id, call: role === 'use' || role === 'end' ? 1 : undefined, caller: '' },
+      { receive: ([name, value]) => answers[name](value) },
     );
-    request.ticket.admit();
   }
 
   /** The client sees a closed connection, and sends the same request again. */
   hangUp(episode, request) {
     request.phase = 'over';
-    request.ticket.withdraw();
-    request.ticket.finish('done');
+    request.reservation.send(['withdraw', null]);
+    request.reservation.send(['finish', 'done', false]);
     episode.request = undefined;
     this.seen.add('hang-up');
   }
@@ -156,7 +162,7 @@ export class FleetSimulation {
     else {
       request.phase = 'settling';
       const outcome = { succeeded: true, ids: episode.id === undefined ? [request.id] : [] };
-      request.ticket.settle(outcome, (problem) => this.answer(episode, request, 'done', problem?.kind));
+      request.reservation.send(['settle', outcome]);
     }
   }
 
@@ -184,9 +190,9 @@ export class FleetSimulation {
       if (request.role === 'end' && !kind) this.check(request.count === CALLS, 'no reward is silently wrong');
       if (request.role === 'close' || (request.role === 'seed' && kind)) this.episodes.delete(episode);
     };
-    if (kind) return request.ticket.finish(ending, seen);
-    seen();
-    request.ticket.finish(ending);
+    if (kind) request.onFinished = seen;
+    else seen();
+    request.reservation.send(['finish', ending, kind !== undefined]);
   }
 
   fault() {
@@ -229,11 +235,14 @@ export class FleetSimulation {
     const due = this.repairs.filter(({ atMs }) => atMs <= this.now);
     this.repairs = this.repairs.filter(({ atMs }) => atMs > this.now);
     for (const { run } of due) run();
+    deliverAnswers();
     for (const { run } of this.hosts) {
       if (run.dead || run.paused) continue;
       run.store.tick();
       run.fleet.tick();
-      run.ledger.tick();
+      deliverAnswers();
+      run.registry.tick();
+      deliverAnswers();
       this.check(
         run.worker.load.sessions.open + run.worker.load.reserved <= this.policy.maxSessions,
         'no cap is passed',
@@ -244,6 +253,7 @@ export class FleetSimulation {
       for (const episode of [...this.episodes]) {
         if (episode.request && chance(0.6)) this.advance(episode, episode.request);
         else if (!episode.request && chance(0.3)) this.send(episode);
+        deliverAnswers();
       }
     }
     if (chance(0.05)) this.replica = structuredClone(this.store.data);
@@ -263,8 +273,8 @@ export class FleetSimulation {
       settle(() => this.episodes.size + this.repairs.length === 0),
       'every request ends',
     );
-    const isHeld = ({ run: { fleet, ledger, worker } }) =>
-      ledger.table.size + fleet.guestCalls.size + fleet.placer.queue.size + worker.load.inFlight > 0 ||
+    const isHeld = ({ run: { fleet, registry, worker } }) =>
+      registry.parts.table.size + fleet.guestCalls.size + fleet.placer.queue.size + worker.load.inFlight > 0 ||
       !fleet.directory.isIdle ||
       [...fleet.links.values()].some(({ placing }) => placing !== 0);
     for (let round = 0; round < 3; round++) {

@@ -1,4 +1,5 @@
 // What lies between simulated hosts: a network that delays and cuts, and a store that forgets.
+import { deliverAnswers } from '../../src/routing/answers.js';
 
 /** One direction of a connection. What it carries is copied, and arrives in order or not at all. */
 export class Pipe {
@@ -29,7 +30,10 @@ export class Network {
     for (const pipe of [...this.busy]) {
       if (pipe.from.silent || pipe.to.dead) pipe.queue = [];
       if (pipe.to.paused || !this.reaches(pipe.from.name, pipe.to.name)) continue;
-      while (pipe.queue.length > 0 && dice.chance(0.8)) pipe.queue.shift()();
+      while (pipe.queue.length > 0 && dice.chance(0.8)) {
+        pipe.queue.shift()();
+        deliverAnswers();
+      }
       if (pipe.queue.length === 0) this.busy.delete(pipe);
     }
   }

@@ -1,14 +1,12 @@
 // Drives the production session registry through one seeded interleaving, and checks the promise after every step.
+import { SessionRegistry } from '../../src/owners/registry.js';
+import { deliverAnswers } from '../../src/routing/answers.js';
+import { hashId } from '../../src/sessions/ids.js';
+import { Load } from '../../src/sessions/worker.js';
 import { Disk, random, Violation } from './world.js';
 
 const IDS = ['a', 'b', 'c', 'd'];
 const QUIET = { debug() {}, info() {}, warn() {}, error() {} };
-
-/** Loads a build of the gateway: the real one, or a copy with a fault planted in it. */
-export async function loadBuild(dist) {
-  const modules = ['owners/ledger.js', 'sessions/worker.js', 'sessions/ids.js', 'fleet/fleet.js', 'fleet/memory.js'];
-  return Object.assign({}, ...(await Promise.all(modules.map((path) => import(`${dist}/${path}`)))));
-}
 
 class Simulation {
   now = 1_000_000;
@@ -28,8 +26,7 @@ class Simulation {
   known = [...IDS];
   seen = new Set();
 
-  constructor(build, seed) {
-    this.build = build;
+  constructor(seed) {
     this.dice = random(seed);
     const { pick, chance } = this.dice;
     this.policy = {
@@ -61,11 +58,11 @@ class Simulation {
   }
 
   enrol({ id }) {
-    this.run.roster.set(id, { id, name: id, address: { path: id }, state: 'ready', load: new this.build.Load() });
+    this.run.workers.set(id, { id, name: id, address: { path: id }, state: 'ready', load: new Load() });
   }
 
   boot() {
-    const run = { dead: false, roster: new Map() };
+    const run = { dead: false, workers: new Map() };
     this.run = run;
     for (const process of this.processes) if (process.alive) this.enrol(process);
     const verify = (id, done) => {
@@ -74,14 +71,14 @@ class Simulation {
     };
     const confirm = (id) => {
       if (this.process(id).isReplaced) this.notice(id);
-      return run.roster.has(id);
+      return run.workers.has(id);
     };
-    run.ledger = new this.build.SessionRegistry({
+    run.registry = new SessionRegistry({
       ...this.disk.mount(run, this.check),
       policy: this.policy,
       workers: {
-        get: (id) => run.roster.get(id),
-        all: () => run.roster.values(),
+        get: (id) => run.workers.get(id),
+        all: () => run.workers.values(),
         verify,
         confirm,
       },
@@ -89,14 +86,13 @@ class Simulation {
       log: QUIET,
       now: () => this.now,
     });
-    run.desk = run.ledger;
     // A gateway that cannot read its files does not start, so the next try finds a disk that can be read.
     this.disk.unreadable = false;
-    run.ledger.adopt();
+    run.registry.adopt();
   }
 
   notice(id) {
-    if (!this.process(id).alive && this.run.roster.delete(id)) this.run.ledger.reaper.sweepAll();
+    if (!this.process(id).alive && this.run.workers.delete(id)) this.run.registry.recheckAll();
   }
 
   process(id) {
@@ -104,7 +100,7 @@ class Simulation {
   }
 
   record(id) {
-    return this.disk.record(this.build.hashId(id));
+    return this.disk.record(hashId(id));
   }
 
   incarnation(id) {
@@ -120,14 +116,17 @@ class Simulation {
     const request = { role, id, call, caller: pick(['x', 'x', 'y']), phase: 'waiting', followers: new Set() };
     const { run } = this;
     this.requests.add(request);
-    request.ticket = run.desk.ticket(
+    request.reservation = run.registry.reserve(
       { role, id, call, caller: request.caller, key: role === 'seed' && chance(0.2) ? 'key' : undefined },
       {
-        onAdmission: (admission) => run.dead || this.admitted(request, admission),
-        onCut: () => run.dead || this.end(request, 'done'),
+        receive: ([name, value]) => {
+          if (run.dead || !this.requests.has(request)) return;
+          if (name === 'admission') this.admitted(request, value);
+          else if (name === 'settled') request.onSettled(value);
+          else if (name === 'cut') this.end(request, 'done');
+        },
       },
     );
-    request.ticket.admit();
   }
 
   admitted(request, admission) {
@@ -184,7 +183,7 @@ class Simulation {
     if (phase === 'waiting') return chance(0.3) && this.end(request, 'client_left');
     if (phase === 'admitted' && !to.alive && !to.isReplaced) {
       Object.assign(request, { phase: 'waiting', damage: undefined });
-      return request.ticket.retry('ECONNREFUSED');
+      return request.reservation.send(['retry', 'ECONNREFUSED', false]);
     }
     if (phase === 'admitted') {
       request.phase = 'sent';
@@ -210,15 +209,15 @@ class Simulation {
       chance(0.1) && this.known.length > IDS.length ? pick(this.known.slice(IDS.length)) : `minted-${this.now}`;
     const ids = id === undefined || (role === 'seed' && chance(0.3)) ? [mint()] : [];
     const closes = role === 'close' && succeeded;
-    const before = id && this.run.ledger.table.peek(this.build.hashId(id));
+    const before = id && this.run.registry.parts.table.peek(hashId(id));
     const isFirstClose = closes && before?.session?.state !== 'fenced';
     if (closes) to.holds.delete(before?.id ?? id);
     if (closes) this.free(to, id, "its client's close");
     request.phase = 'settling';
     const saved = closes ? { status: 200, headers: [], body: '', caller: 'x' } : undefined;
     const settledAt = this.now;
-    request.ticket.settle({ succeeded, ids, saved }, (refusal) => {
-      if (this.run.dead) return;
+    request.reservation.send(['settle', { succeeded, ids, saved }]);
+    request.onSettled = (refusal) => {
       if (refusal) {
         if (request.damage) this.seen.add(`withheld after ${request.damage}`);
         return this.end(request, 'done');
@@ -235,14 +234,14 @@ class Simulation {
         this.known.push(name);
       }
       if (isFirstClose) this.fences.set(id, settledAt + this.policy.closeRetryWindowMs);
-    });
+    };
   }
 
   end(request, ending) {
     if (!this.requests.has(request)) return;
-    if (request.phase === 'waiting') request.ticket.withdraw();
+    if (request.phase === 'waiting') request.reservation.send(['withdraw', null]);
     const wasSent = request.phase === 'sent';
-    request.ticket.finish(ending);
+    request.reservation.send(['finish', ending, false]);
     // A crash while this ending is recorded counts as one with the call in flight, unless its client had left.
     if (this.run.dead && ending !== 'client_left') return;
     if (ending === 'worker_dropped' || ending === 'front_killed') this.interrupt(request);
@@ -278,14 +277,14 @@ class Simulation {
   }
 
   releaseByHand(id) {
-    const { ledger } = this.run;
+    const { registry } = this.run;
     const fence = this.dice.chance(0.5);
     try {
-      const entry = ledger.lookup(this.build.hashId(id));
+      const entry = registry.parts.reaper.lookup(hashId(id));
       if (!entry) return;
       if (!fence) for (const name of [entry, ...(entry.aliases ?? [])]) this.fences.delete(name.id);
       if (this.running(this.incarnation(id)).length > 0) this.seen.add('release under a call');
-      ledger.reaper.releaseByHand(entry, fence, () => {});
+      registry.release(entry.hash, fence, () => {});
     } catch (error) {
       if (error.code !== 'EMFILE') throw error;
     }
@@ -310,7 +309,7 @@ class Simulation {
     else if (roll < 22) this.begin();
     else if (roll < 74) this.requests.size > 0 && this.advance(pick([...this.requests]));
     else if (roll < 82) this.appCloses.length > 0 && this.advanceAppClose(pick(this.appCloses), true);
-    else if (roll < 87) this.run.ledger.tick();
+    else if (roll < 87) this.run.registry.tick();
     else if (roll < 92) this.now += below(900);
     else if (roll < 94) this.notice(pick(this.processes).id);
     else if (roll < 95) {
@@ -322,6 +321,7 @@ class Simulation {
     else if (roll < 98) Object.assign(this.disk, { full: chance(0.25), unreadable: chance(0.25) });
     else if (chance(0.7)) this.disk.crashIn = 1 + below(5);
     else this.run.dead = true;
+    deliverAnswers();
   }
 
   /** With no more faults and no more clients, everything must go back to nothing. */
@@ -329,24 +329,25 @@ class Simulation {
     Object.assign(this.disk, { full: false, unreadable: false, crashIn: Infinity });
     if (this.run.dead) this.restart();
     for (const request of [...this.requests].reverse()) this.end(request, 'client_left');
-    const { ledger, roster } = this.run;
+    deliverAnswers();
+    const { registry, workers } = this.run;
     for (let round = 0; round < 8; round++) {
       this.now += 10_000;
-      ledger.tick();
+      registry.tick();
       while (this.appCloses.length > 0) this.advanceAppClose(this.appCloses[0], false);
     }
-    const loads = [...roster.values()].flatMap(({ load }) => [
+    const loads = [...workers.values()].flatMap(({ load }) => [
       load.reserved,
       load.inFlight,
       ...Object.values(load.sessions),
     ]);
+    const { table, waiting, underWay, assignments } = registry.parts;
     const held = [
-      ledger.table.size,
-      [...ledger.table.entries()].length,
-      ledger.queue.size,
-      ledger.underWay.size,
-      ledger.waiting.size,
-      ledger.keys.size,
+      table.size,
+      [...table.entries()].length,
+      Number(!waiting.isEmpty),
+      underWay.size,
+      assignments.keyCount,
     ];
     const left = [...loads, ...held, this.requests.size, this.disk.files.size, this.disk.marks.size];
     this.check(
@@ -362,7 +363,7 @@ class Simulation {
   play(steps) {
     for (let step = 0; step < steps && this.violations.length === 0; step++) {
       this.step();
-      for (const { load } of this.mayPassCap ? [] : this.run.roster.values())
+      for (const { load } of this.mayPassCap ? [] : this.run.workers.values())
         this.check(load.sessions.open + load.reserved <= this.policy.maxSessions, 'no cap is passed');
     }
     if (this.disk.failedReads > 0) this.seen.add('failed read');
@@ -372,10 +373,10 @@ class Simulation {
 }
 
 /** Throws at the first broken promise, naming its seed. Gives the kinds of event that the runs met. */
-export function simulate(build, { seeds, steps = 200, World = Simulation }) {
+export function simulate({ seeds, steps = 200, World = Simulation }) {
   const seen = new Set();
   for (let seed = 1; seed <= seeds; seed++) {
-    const simulation = new World(build, seed).play(steps);
+    const simulation = new World(seed).play(steps);
     if (simulation.violations.length > 0) throw new Violation(`seed ${seed} breaks: ${simulation.violations[0]}`);
     for (const kind of simulation.seen) seen.add(kind);
   }

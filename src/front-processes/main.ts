@@ -1,0 +1,62 @@
+// The program of a front that has a process of its own. It exits when its primary does.
+
+import { RemoteRouter } from '../routing/remote-router.js';
+import { CODE_VARIABLE, MIXED_RELEASES, RUNNING_CODE } from '../system/installed-code.js';
+import { messageOf } from '../system/log.js';
+import { createLogger } from '../system/logger.js';
+import { Outbox } from '../system/outbox.js';
+import { LocalFront } from './local-front.js';
+import { type Order, type ToFront, type ToPrimary, unpackConfig } from './messages.js';
+
+const REPORT_MS = 1000;
+
+/** Past this, the primary is stalled, and log lines are dropped. Other messages are bounded by the connections. */
+const MAX_UNSENT_BATCHES = 1000;
+
+let unsentBatches = 0;
+const outbox = new Outbox<ToPrimary>((batch) => {
+  unsentBatches++;
+  process.send?.(batch, () => unsentBatches--);
+});
+const router = new RemoteRouter((message) => outbox.post(message));
+const log = createLogger('info', { write: (line) => unsentBatches < MAX_UNSENT_BATCHES && outbox.post(['log', line]) });
+const front = new LocalFront({
+  router,
+  log,
+  onTrouble: (kind, cause) => outbox.post(['trouble', kind, cause]),
+  onCookieName: (name) => outbox.post(['cookie', name]),
+  onUnread: (unread) => outbox.post(['unread', unread]),
+  onCounts: (counts) => outbox.post(['counts', counts]),
+});
+
+function carryOut(order: Order): Promise<void> {
+  if (order.order !== 'listen' && order.order !== 'configure') return front[order.order]();
+  const config = unpackConfig(order.config);
+  log.level = config.log.level;
+  return order.order === 'listen' ? front.listen(config, order.address, order.state) : front.configure(config);
+}
+
+process.on('message', (batch: ToFront[]) => {
+  for (const message of batch) {
+    if (message[0] === 'state') front.tell(message[1]);
+    else if (message[0] !== 'order') router.receive(message);
+    else {
+      const done = (failure: string | null) => outbox.post(['done', message[1], failure]);
+      carryOut(message[2]).then(
+        () => done(null),
+        (error) => done(messageOf(error)),
+      );
+    }
+  }
+});
+// A terminal sends these to the whole group, and the primary decides the order of stopping.
+for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {});
+if (process.env[CODE_VARIABLE] === undefined) {
+  // The primary is of a release that does not compare code. It would replace a front that exits four times a second,
+  // but it waits for one that never says hello, and sends it nothing.
+  log.error({}, `this front will not serve: ${MIXED_RELEASES}`);
+} else {
+  // The reports are also how the primary knows that this process is not stuck.
+  setInterval(() => void front.report(), REPORT_MS).unref();
+  outbox.post(['hello', RUNNING_CODE]);
+}

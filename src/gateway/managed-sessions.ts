@@ -1,0 +1,129 @@
+// Puts the real disk, clock and workers behind the session registry, and gives it its ticks.
+import { join } from 'node:path';
+import type { History } from '../admin/history.js';
+import type { Config } from '../config/config.js';
+import { HttpAppCloser } from '../front/app-closer.js';
+import { FileCheck } from '../owners/file-check.js';
+import type { OwnerRecord } from '../owners/listing.js';
+import { SessionRegistry } from '../owners/registry.js';
+import { SavedBodies } from '../owners/saved-bodies.js';
+import { SlotFile } from '../owners/slots.js';
+import { DiskStore } from '../owners/store.js';
+import { Table } from '../owners/table.js';
+import { listTable } from '../owners/table-listing.js';
+import { compileRules } from '../rules/rules.js';
+import type { Session } from '../sessions/lifecycle.js';
+import { nowMs } from '../system/clock.js';
+import type { Log } from '../system/log.js';
+import type { ReportTrouble } from '../system/troubles.js';
+import type { WorkerRegistry } from '../workers/worker-registry.js';
+
+const TICK_MS = 100;
+const FILE_CHECK_MS = 1000;
+const LAST_WRITES_MS = 300;
+const LAST_RESTORING_MS = 30_000;
+
+export const RELEASE_WHILE_ATTACHED =
+  'in attach mode the workers release sessions, and the gateway writes no owner file';
+
+/** The worker still counts the requests of a lost group, and would count them into the next group. */
+function retireOwner(session: Session, workers: WorkerRegistry, log: Log): void {
+  const retire = () => {
+    const owner = workers.get(session.owner);
+    if (!owner?.active) return;
+    log.warn({ worker: owner.name }, 'holds requests of a lost group, which it would count into the next: draining it');
+    workers.retire(owner);
+  };
+  // A dropped call is most often the first sign of the worker's death.
+  if (session.cause === 'worker_dropped_call') workers.verify(session.owner, retire);
+  else retire();
+}
+
+export class ManagedSessions {
+  readonly registry: SessionRegistry;
+  readonly closer: HttpAppCloser;
+  /** Lists sessions for an operator on another host. */
+  readonly list: (kind: string, digits: string) => Promise<OwnerRecord[]>;
+  readonly #slots: SlotFile;
+  readonly #fileCheck: FileCheck;
+  #closeSpec;
+  #checkedAtMs = 0;
+  #timer: NodeJS.Timeout | undefined;
+  #soon: NodeJS.Immediate | undefined;
+
+  constructor(config: Config, workers: WorkerRegistry, log: Log, onTrouble: ReportTrouble, history?: History) {
+    const { runtimeDir, policy } = config;
+    const store = new DiskStore(runtimeDir);
+    store.prepare();
+    const slots = new SlotFile(join(runtimeDir, 'in-flight'));
+    // Each record needs one close at most. Only closes of sessions that left no record can pass this number.
+    const maxWaiting = () => this.registry.policy.sessionLimit + this.registry.policy.pastSessionLimit;
+    const closer = new HttpAppCloser(() => this.#closeSpec, maxWaiting, workers, log);
+    const savedBodies = new SavedBodies(runtimeDir);
+    const nameOf = (id: string) => history?.nameOf(id);
+    const context = { policy, store, savedBodies, slots, workers, nameOf, closer, log, now: nowMs };
+    const table = new Table(context);
+    this.registry = new SessionRegistry(context, table);
+    this.closer = closer;
+    this.list = (kind, digits) => listTable(table, store, kind, digits);
+    this.#slots = slots;
+    this.#closeSpec = compileRules(config.rules, config.ruleOptions).close;
+    this.#fileCheck = new FileCheck(table, store, slots, onTrouble);
+    table.onChange(({ hash, group, session }, before) => {
+      history?.sessionChanged(hash, before, session);
+      if (group && session?.state === 'lost') retireOwner(session, workers, log);
+    });
+    workers.onChange((event) => {
+      if (event === 'removed') this.registry.recheckAll();
+      this.#tickSoon();
+    });
+    this.registry.adopt();
+  }
+
+  start(): void {
+    this.#timer = setInterval(() => this.#tickSoon(), TICK_MS);
+    this.#tickSoon();
+  }
+
+  configure(config: Config): void {
+    this.#closeSpec = compileRules(config.rules, config.ruleOptions).close;
+    this.registry.recheckAll(config.policy);
+    this.#tickSoon();
+  }
+
+  release(hash: string, fence: boolean): Promise<void> {
+    return new Promise((resolve, reject) =>
+      this.registry.release(hash, fence, (failure) =>
+        failure === undefined ? resolve() : reject(new Error(`the session was not released: ${failure}`)),
+      ),
+    );
+  }
+
+  /** Whatever is not written within a moment is worked out by the next gateway, and by `owners`. */
+  stop(): void {
+    const hasStarted = this.#timer !== undefined;
+    clearInterval(this.#timer);
+    clearImmediate(this.#soon);
+    this.#timer = undefined;
+    this.closer.stop();
+    const deadlineMs = nowMs() + LAST_WRITES_MS;
+    while (hasStarted && this.registry.tick() && nowMs() < deadlineMs);
+    // The next gateway would not know sessions whose files are missing. The first check finds them, the second restores.
+    for (let turn = 0; hasStarted && turn < 2; turn++) this.#fileCheck.check();
+    while (this.#fileCheck.restoreSome() && nowMs() < deadlineMs + LAST_RESTORING_MS);
+    this.#slots.close();
+  }
+
+  #tickSoon(): void {
+    if (!this.#timer) return;
+    this.#soon ??= setImmediate(() => {
+      this.#soon = undefined;
+      if (nowMs() - this.#checkedAtMs >= FILE_CHECK_MS) {
+        this.#checkedAtMs = nowMs();
+        this.#fileCheck.check();
+      }
+      const isRestoring = this.#fileCheck.restoreSome();
+      if (this.registry.tick() || isRestoring) this.#tickSoon();
+    });
+  }
+}

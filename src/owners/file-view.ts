@@ -1,0 +1,38 @@
+import type { SessionView } from '../sessions/decide.js';
+import { hashId } from '../sessions/ids.js';
+import { deadlineMs, lapse, step } from '../sessions/lifecycle.js';
+import type { PlacementView } from '../sessions/placement.js';
+import type { RegistryPolicy } from '../sessions/policy.js';
+import { queueRefusal } from '../sessions/refusals.js';
+import type { WorkerList } from '../sessions/worker.js';
+import { Entry, sessionOf } from './entry.js';
+import type { OwnerReader } from './store.js';
+
+/** A gateway's sessions as their owner files show them, for `explain`. The files show no request in progress. */
+export function fileView(
+  store: OwnerReader,
+  workers: WorkerList,
+  policy: RegistryPolicy,
+  nowMs: number,
+): SessionView<Entry> & PlacementView {
+  return {
+    policy,
+    workers,
+    lastPinned: '',
+    canCoordinate: () => [...workers.all()].length <= 1,
+    find(id) {
+      const hash = store.read(hashId(id))?.alias_of ?? hashId(id);
+      const file = store.read(hash);
+      if (!file) return undefined;
+      const session = sessionOf(file);
+      const isDue = nowMs >= deadlineMs(session, nowMs, policy);
+      const entry = Entry.fromFile(hash, file);
+      entry.session = isDue ? step(session, lapse(session, nowMs, policy), nowMs) : session;
+      return entry;
+    },
+    isSameSession: (one, other) => one.hash === other.hash,
+    savedReply: ({ hash }) => store.read(hash)?.saved_reply ?? store.read(hash)?.saved_file,
+    keyOwner: () => undefined,
+    queueRefusal: () => queueRefusal(policy, 0),
+  };
+}
