@@ -116,6 +116,15 @@ def as_ranges(ports):
     return [f"{first}-{last}" for first, last in zip(firsts, lasts)]
 
 
+def feeds_batches():
+    """Whether this is the agent of a server that scores the verifies of different rollouts together."""
+    resources = gym.get((server.get("resources_server") or {}).get("name")) or {}
+    return any(
+        (each.get("session_gateway") or {}).get("preset", PRESET_OF_RESOURCES_SERVER.get(its_folder)) == "nemo-gym-batched"
+        for its_folder, each in (resources.get("resources_servers") or {}).items()
+    )
+
+
 def gateway_config(directory, socket_dir):
     config = {}
     if os.path.exists("gateway.yaml"):
@@ -326,7 +335,13 @@ def keep_gateway_running(guardian, program, path, attached_to):
         deaths = [at for at in deaths if at > time.monotonic() - 60] + [time.monotonic()]
         if gateway.returncode >= 0 or len(deaths) >= MAX_DEATHS:
             return gateway.returncode
-        say(f"{name}: the gateway was killed by signal {-gateway.returncode}. Starting another, which adopts its workers.")
+        killed = f"{name}: the gateway was killed by signal {-gateway.returncode}. Starting another"
+        if feeds_batches() and not attached_to:
+            # Adopted workers would finish the runs that the collector is about to resend, and both would join one batch.
+            say(f"{killed}, with new workers.")
+            stop_gateway(program, path)
+        else:
+            say(f"{killed}, which adopts its workers.")
 
 
 def on_signal(*_):

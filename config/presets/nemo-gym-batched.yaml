@@ -8,6 +8,7 @@ sessions:
     - match: POST /verify
       role: pinned
       # A verify that leaves or comes twice would shift every later batch, so the rest of that attempt fails with it.
+      # critpt's own agent passes on none of these fields. All its verifies are then one group, with no members.
       key: "attempt {json._ng_attempt_index?}"
       member: "{json._ng_task_index} {json._ng_rollout_index}"
       refusals:

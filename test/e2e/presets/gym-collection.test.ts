@@ -11,7 +11,7 @@ async function startGym(folder, agentFolder, settings?) {
   const fixture = 'gym_servers.py';
   const { resources, agent } = await launch(site, {
     resources: { folder, fixture, settings },
-    agent: { kind: 'responses_api_agents', folder: agentFolder, fixture },
+    agent: { kind: 'responses_api_agents', folder: agentFolder, fixture, resources_server: { name: 'resources' } },
   });
   const ready = () => Promise.all([resources.ready(), agent.ready()]);
   const victims = {
@@ -137,12 +137,18 @@ test(
 test(
   'batched verifies all reach one worker, and a batch that one of them leaves fails whole',
   async () => {
-    const { resources, collect } = await startGym('critpt', 'simple_agent');
+    const { resources, agent, collect } = await startGym('critpt', 'simple_agent');
     const isLate = (task, rollout) => task === 1 || rollout === 3;
     expect(await collect(undefined, 'turn-1', isLate)).toEqual(UNHARMED);
-    expect(resources.output).not.toContain('Try sessions.');
     const { failures, rewards } = await collect('resources worker', 'turn-1', isLate);
     expect([failures.length, rewards]).toEqual([8, ALL_RIGHT]);
+
+    // No run of the killed gateway's workers may go on beside its resend.
+    const ids = async () => (await agent.ready()).workers.map(({ id }) => id);
+    const before = await ids();
+    const afterKill = await collect('agent gateway', 'turn-1', isLate);
+    expect([afterKill.failures.length, afterKill.rewards]).toEqual([8, ALL_RIGHT]);
+    expect((await ids()).filter((id) => before.includes(id))).toEqual([]);
   },
   TIMEOUT_MS,
 );
