@@ -1,12 +1,15 @@
 // Reads JSON bodies as a Python app would, since the gateway must find the same ID in a body as the worker does.
 import { brotliDecompressSync, unzipSync } from 'node:zlib';
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import { type Skips, scanJson } from './json-scan.js';
-
-/** Decodes UTF-8, or the UTF-16 that a byte order mark announces, and drops the mark. */
-export { legacyHookDecode as decodeText } from '@exodus/bytes/encoding-lite.js';
 
 const PARSED_WHOLE_CHARACTERS = 256 * 1024;
 const MAX_FIELD_VALUES = 200_000;
+
+/** Python's json takes a zero in the first two bytes for UTF-16, even with no byte order mark. So the gateway must too. */
+export function decodeText(body: Buffer): string {
+  return legacyHookDecode(body, body[0] === 0 ? 'utf-16be' : body[1] === 0 ? 'utf-16le' : 'utf-8');
+}
 
 /** Throws on an unknown coding, on damage, and as soon as the output passes the limit. */
 export function decompress(body: Buffer, contentEncoding: string | undefined, maxOutputLength: number): Buffer {

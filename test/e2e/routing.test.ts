@@ -164,6 +164,8 @@ describe.each([1, 2])("Gym's resources servers, with %i fronts", (fronts) => {
 
   test.each([
     ['a BOM', (text) => Buffer.from(`\ufeff${text}\r\n`), {}],
+    ['UTF-16 with no byte order mark', (text) => Buffer.from(text, 'utf16le'), {}],
+    ['big-endian UTF-16', (text) => Buffer.from(text, 'utf16le').swap16(), {}],
     ['UTF-16', (text) => Buffer.from(`\ufeff${text}`, 'utf16le'), {}],
     ["Python's NaN", (text) => text.replace('{', '{"x": [NaN, -Infinity, "NaN\\""], '), {}],
     ['gzip', (text) => gzipSync(text), { 'content-encoding': 'gzip' }],

@@ -134,21 +134,21 @@ test(
   TIMEOUT_MS,
 );
 
-test(
-  'batched verifies all reach one worker, and a batch that one of them leaves fails whole',
-  async () => {
-    const { resources, agent, collect } = await startGym('critpt', 'simple_agent');
+test.each([
+  ['resources worker', 2],
+  // No run of the killed gateway's workers may go on beside its resend.
+  ['agent gateway', 0],
+])(
+  'batched verifies all reach one worker, and fail together when the %s is killed',
+  async (victim, agentWorkersKept) => {
+    const { agent, collect } = await startGym('critpt', 'simple_agent');
     const isLate = (task, rollout) => task === 1 || rollout === 3;
+    const agentWorkers = async () => (await agent.ready()).workers.map(({ id }) => id);
     expect(await collect(undefined, 'turn-1', isLate)).toEqual(UNHARMED);
-    const { failures, rewards } = await collect('resources worker', 'turn-1', isLate);
+    const before = await agentWorkers();
+    const { failures, rewards } = await collect(victim, 'turn-1', isLate);
     expect([failures.length, rewards]).toEqual([8, ALL_RIGHT]);
-
-    // No run of the killed gateway's workers may go on beside its resend.
-    const ids = async () => (await agent.ready()).workers.map(({ id }) => id);
-    const before = await ids();
-    const afterKill = await collect('agent gateway', 'turn-1', isLate);
-    expect([afterKill.failures.length, afterKill.rewards]).toEqual([8, ALL_RIGHT]);
-    expect((await ids()).filter((id) => before.includes(id))).toEqual([]);
+    expect((await agentWorkers()).filter((id) => before.includes(id))).toHaveLength(agentWorkersKept);
   },
   TIMEOUT_MS,
 );
