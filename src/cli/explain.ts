@@ -12,8 +12,9 @@ import { type RuleMatch, readRequest } from '../rules/read-request.js';
 import { RequestView } from '../rules/request-view.js';
 import { compileRules } from '../rules/rules.js';
 import { storedCookieName } from '../runtime/cookie-name.js';
-import { decide, type Known, mayStartSession, type SessionView } from '../sessions/decide.js';
+import { type Decision, decide, type Known, mayStartSession, type SessionView } from '../sessions/decide.js';
 import { chooseWorker, type PlacementView } from '../sessions/placement.js';
+import { refusalIn } from '../sessions/refusals.js';
 import { PoolWorker, WorkerRegistry } from '../workers/worker-registry.js';
 import { configFlags, configSource } from './config-flags.js';
 import { curlOptions, curlRequest } from './curl.js';
@@ -55,7 +56,12 @@ function outcome({ route, intent }: RuleMatch, view: SessionView<Known> & Placem
   const { role } = route.spec;
   if (intent.refused) return `is refused as ${intent.refused.kind}: ${intent.refused.message}`;
   if (role === 'health' || role === 'live') return 'is answered by the gateway';
-  const decision = decide(view, intent);
+  let decision: Decision<Known>;
+  try {
+    decision = decide(view, intent);
+  } catch (error) {
+    decision = { action: 'refuse', refusal: refusalIn(error) };
+  }
   if (decision.action === 'refuse') return `is refused as ${decision.refusal.kind}`;
   if (decision.action === 'repeat') return "gets the first close's reply";
   if (decision.action === 'wait') return 'waits for an earlier request of its session';

@@ -5,7 +5,7 @@ import type { Memory } from './memory.js';
 import type { Dial } from './messages.js';
 import type { Store } from './store.js';
 
-/** All that the fleet touches outside itself. The simulator puts its own behind each. */
+/** All that the fleet touches outside itself. The tests' simulator replaces each of these. */
 export interface FleetContext {
   readonly name: string;
   readonly address: TcpAddress;

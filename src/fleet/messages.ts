@@ -8,7 +8,10 @@ import type { HostLoad, HostRecord } from './store.js';
 /** A host has a session by this hash, work under this key, or this worker. */
 export type Wanted = { hash: string } | { key: string } | { worker: string };
 
-/** `has` is answered by true, or by the host's view of who lives. `lose` says that the asker has a session by this hash too. */
+/**
+ * The answer to `has` is true, or else the host's `Membership.view`. `lose` says that the asker has a session by this
+ * hash too, so both must lose it. `report` passes on an operator's question.
+ */
 export type Question = { has: Wanted } | { lose: string } | { report: string };
 
 export type ToHost = StepMessage | ['ping', HostRecord, number] | ['ask', number, Question] | ['here'];
@@ -30,7 +33,7 @@ export const ELSEWHERE: Refusal & { elsewhere: true } = {
 /** Like `ELSEWHERE`, from a host that has the session but cannot serve it just now. It is worth waiting for. */
 export const NOT_NOW: typeof ELSEWHERE & { notNow: true } = { ...ELSEWHERE, notNow: true };
 
-/** Delivers in order, until either end closes it. */
+/** One end of a link. Messages arrive in order, until either end closes the link. */
 export interface Wire<Out> {
   send(message: Out): void;
   close(): void;

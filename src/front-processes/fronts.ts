@@ -6,6 +6,7 @@ import type { Address } from '../sessions/worker.js';
 export interface Fronts {
   listen(config: Config, address: Address, state: FrontState): Promise<void>;
   configure(config: Config): Promise<void>;
+  /** Passes on what the primary knows and every front needs. */
   tell(state: FrontState): void;
   /** Hands the latest counts to the primary. */
   report(): Promise<void>;

@@ -9,7 +9,7 @@ export type PastState = 'lost' | 'expired';
 export class Archive {
   size = 0;
   readonly #shards = new Shards<number>();
-  /** Counting from here keeps the numbers small enough for V8 to store them without a box. */
+  /** Counting from here keeps the numbers small enough for V8 to store each without an object of its own. */
   readonly #originMs: number;
 
   constructor(nowMs: number) {

@@ -8,7 +8,15 @@ import type { Intent, Outcome } from '../sessions/intent.js';
 import { isLive, noSessions, type Session, type State, step } from '../sessions/lifecycle.js';
 import { chooseWorker, type PlacementView } from '../sessions/placement.js';
 import type { RegistryPolicy } from '../sessions/policy.js';
-import { NO_WORKER, noWholeReply, type Refusal, refusal, refusalFor, unreachable } from '../sessions/refusals.js';
+import {
+  NO_WORKER,
+  noWholeReply,
+  type Refusal,
+  RefusalError,
+  refusalFor,
+  refusalIn,
+  unreachable,
+} from '../sessions/refusals.js';
 import type { Worker, Workers } from '../sessions/worker.js';
 import { type Log, messageOf } from '../system/log.js';
 import { sleep } from '../system/wait.js';
@@ -34,12 +42,10 @@ function readSession({ store, log }: AttachedContext, id: string): Session | und
     return file && sessionOf(file);
   } catch (error) {
     log.error({}, `the owner file ${store.pathOf(hash)} cannot be used: ${messageOf(error)}`);
-    throw error;
+    // What follows the comma in a system error is a path, which is not for clients.
+    const cause = messageOf(error).split(',')[0];
+    throw new RefusalError('unavailable', `This session's owner file cannot be used: ${cause}.`);
   }
-}
-
-function unusableFile(error: unknown): Refusal {
-  return refusal('unavailable', `This session's owner file cannot be used: ${messageOf(error).split(',')[0]}.`);
 }
 
 /** `running` holds the IDs and keys of requests in progress, whose owner files may not exist yet. */
@@ -115,7 +121,7 @@ class AttachedReservation implements Reservation {
         }
       }
     } catch (error) {
-      this.#refuse(unusableFile(error));
+      this.#refuse(refusalIn(error));
     }
   }
 
@@ -148,7 +154,7 @@ class AttachedReservation implements Reservation {
       const foreign = sessions.find((session) => isLive(session?.state) && session?.owner !== worker?.id);
       return foreign && refusalFor('session_owned', foreign);
     } catch (error) {
-      return unusableFile(error);
+      return refusalIn(error);
     }
   }
 

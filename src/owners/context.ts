@@ -14,7 +14,7 @@ export interface AppCloser {
   close(to: Destination, id: string, carried: string | undefined, done: (failure?: string) => void): void;
 }
 
-/** All that the session registry touches outside itself. The simulator puts its own behind each. */
+/** All that the session registry touches outside itself. The tests' simulator replaces each of these. */
 export interface Context {
   policy: RegistryPolicy;
   readonly store: OwnerStore;

@@ -4,7 +4,7 @@ export interface Scheduled {
   heapIndex: number;
 }
 
-/** A binary heap whose items can move and leave, so that it holds nothing but the living. */
+/** A binary heap whose items can move and leave, so that it never holds an item that is no longer due. */
 export class Deadlines<Item extends Scheduled> {
   readonly #heap: Item[] = [];
 

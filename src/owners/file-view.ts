@@ -6,6 +6,7 @@ import type { RegistryPolicy } from '../sessions/policy.js';
 import { queueRefusal } from '../sessions/refusals.js';
 import type { WorkerList } from '../sessions/worker.js';
 import { Entry, sessionOf } from './entry.js';
+import { BrokenOwnerFile, standInFile } from './owner-file.js';
 import type { OwnerReader } from './store.js';
 
 /** A gateway's sessions as their owner files show them, for `explain`. The files show no request in progress. */
@@ -15,14 +16,22 @@ export function fileView(
   policy: RegistryPolicy,
   nowMs: number,
 ): SessionView<Entry> & PlacementView {
+  const read = (hash: string) => {
+    try {
+      return store.read(hash);
+    } catch (error) {
+      if (error instanceof BrokenOwnerFile) return standInFile('lost', nowMs);
+      throw error;
+    }
+  };
   return {
     policy,
     workers,
     lastPinned: '',
     canCoordinate: () => [...workers.all()].length <= 1,
     find(id) {
-      const hash = store.read(hashId(id))?.alias_of ?? hashId(id);
-      const file = store.read(hash);
+      const hash = read(hashId(id))?.alias_of ?? hashId(id);
+      const file = read(hash);
       if (!file) return undefined;
       const session = sessionOf(file);
       const isDue = nowMs >= deadlineMs(session, nowMs, policy);
@@ -31,7 +40,7 @@ export function fileView(
       return entry;
     },
     isSameSession: (one, other) => one.hash === other.hash,
-    savedReply: ({ hash }) => store.read(hash)?.saved_reply ?? store.read(hash)?.saved_file,
+    savedReply: ({ hash }) => read(hash)?.saved_reply ?? read(hash)?.saved_file,
     keyOwner: () => undefined,
     queueRefusal: () => queueRefusal(policy, 0),
   };

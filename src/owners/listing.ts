@@ -40,7 +40,7 @@ function read(store: DiskStore, hash: string, { onBroken }: ReadOptions): OwnerF
   }
 }
 
-/** An owner file: a session with no further names yet, or one further name of the session whose hash is `of`. */
+/** One owner file. It holds a session, or else a further name of the session whose hash is `of`. */
 export type Listing = OwnerRecord | { of: string; alias: string };
 
 /** One file at a time, in the directory's order. */

@@ -38,6 +38,11 @@ export interface OwnerFile {
 export class BrokenOwnerFile extends Error {}
 export class NewerOwnerFile extends BrokenOwnerFile {}
 
+/** Stands in for a file that is broken or gone. Its owner is no worker. */
+export function standInFile(state: State, nowMs: number): OwnerFile {
+  return { version: 0, session_id: null, owner: '0'.repeat(32), state, acquired_at: new Date(nowMs).toISOString() };
+}
+
 export function formatOwnerFile(file: OwnerFile): string {
   return `${JSON.stringify(file)}\n`;
 }

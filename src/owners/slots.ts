@@ -1,3 +1,5 @@
+// The file `in-flight`, which lists the sessions that have a call running. If the gateway is killed, nobody knows whether
+// those calls ran, so the next gateway reads the file and loses those sessions.
 import fs from 'node:fs';
 import { isIdHash } from '../sessions/ids.js';
 import { replaceFile } from '../system/files.js';
@@ -27,7 +29,7 @@ export class SlotFile implements Slots {
   readonly #stale: number[] = [];
   #count = 0;
 
-  /** What is left over stays marked on disk until `forgetLeftOver`, in case this gateway dies too. */
+  /** The last gateway's marks stay on disk until `forgetLeftOver`, in case this gateway dies before it has used them. */
   constructor(path: string) {
     this.#path = path;
     this.#fd = fs.openSync(path, fs.constants.O_RDWR | fs.constants.O_CREAT, 0o600);

@@ -13,7 +13,7 @@ export interface OwnerReader {
   pathOf(name: string): string;
 }
 
-/** Each write happens whole or not at all. */
+/** The owner files. Each write happens whole or not at all. */
 export interface OwnerStore extends OwnerReader {
   /** Fails if the name is taken. */
   create(name: string, file: OwnerFile): void;
@@ -38,10 +38,10 @@ export class DiskStore implements OwnerStore {
     this.#scratch = join(parent, 'owner.tmp');
   }
 
-  /** For the writer, before its first write. */
+  /** The gateway calls this before its first write. */
   prepare(): void {
     fs.mkdirSync(this.directory, { recursive: true, mode: 0o700 });
-    // A crash may have left it linked to an owner file, which writing through it would overwrite.
+    // A crash may have left the scratch file linked to an owner file, which writing through it would overwrite.
     fs.rmSync(this.#scratch, { force: true });
   }
 

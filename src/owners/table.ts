@@ -6,12 +6,11 @@ import { messageOf } from '../system/log.js';
 import { Archive, type PastState } from './archive.js';
 import type { Context } from './context.js';
 import { Entry, type Name, sessionOf } from './entry.js';
-import { BrokenOwnerFile, NewerOwnerFile, type OwnerFile } from './owner-file.js';
+import { BrokenOwnerFile, NewerOwnerFile, type OwnerFile, standInFile } from './owner-file.js';
 import { Shards } from './shards.js';
 
 export type ChangeListener = (entry: Entry, before: Session | undefined) => void;
 
-const NOBODY = '0'.repeat(32);
 /** What a seed carried is the largest part of a session, and seldom needed. Past this many sessions, it stays on disk. */
 const SESSIONS_HELD_WHOLE = 10_000;
 
@@ -88,7 +87,8 @@ export class Table {
     const known = this.peek(hash);
     if (known) return known;
     const archived = this.#archive.stateOf(hash);
-    const file = this.#read(hash) ?? (archived && { ...this.#ownerless(archived), first_sight: true as const });
+    const file =
+      this.#read(hash) ?? (archived && { ...standInFile(archived, this.#context.now()), first_sight: true as const });
     if (archived) this.#unarchive(hash, archived);
     if (file) this.#addFromFile(hash, file);
     return this.peek(hash);
@@ -325,14 +325,8 @@ export class Table {
       if (starting && error instanceof NewerOwnerFile)
         throw new Error(`${problem}. Upgrade, or use another runtime_dir.`);
       log.error({ session: shortHash(hash) }, `${problem}. Its session counts as lost.`);
-      return { ...this.#ownerless('lost'), cause: 'broken_owner_file' };
+      return { ...standInFile('lost', this.#context.now()), cause: 'broken_owner_file' };
     }
-  }
-
-  /** Stands in for a file that is broken or gone. */
-  #ownerless(state: PastState): OwnerFile {
-    const acquired_at = new Date(this.#context.now()).toISOString();
-    return { version: 0, session_id: null, owner: NOBODY, state, acquired_at };
   }
 
   #addFromFile(hash: string, file: OwnerFile): void {

@@ -1,9 +1,12 @@
-// Makes one process the only writer of a runtime directory.
+// Makes one process the only writer of a runtime directory. Two gateways on one directory would each give the same ID
+// to a worker of their own.
 //
-// Holders are numbered files in lock/, and the next number is taken with link(), since racing to replace a stale lock
-// can have several winners. The newest number is never removed, so a slow racer cannot win with an old one.
+// A lock must be free at once after its holder is killed, so that a new gateway can adopt the workers. The usual way,
+// removing a stale lock file and making a new one, lets two racers both win: one can remove the file that the other has
+// just made. So each holder instead takes the next number in lock/, with link(), which only one process can do. The
+// newest number is never removed, so a slow racer cannot win with an old one.
 //
-// A holder that shares our PIDs is alive if its process is. One in another container, or from before a reboot, is alive
+// A holder in this PID namespace is alive if its process is. One in another container, or from before a reboot, is alive
 // while it keeps touching its heartbeat. On a network file system the heartbeat's time is cached and proves nothing, so a
 // holder on another machine counts as alive until it has released the lock.
 import fs from 'node:fs';
@@ -102,7 +105,7 @@ export function hasLockFile(runtimeDir: string): boolean {
   return generations(runtimeDir).length > 0;
 }
 
-/** Throws DirectoryLocked if it has a holder. `stoppedHeartbeatMs` is a heartbeat that the caller has seen stand still. */
+/** Throws DirectoryLocked if there is a holder. `stoppedHeartbeatMs` is a heartbeat that the caller has seen stand still. */
 export function lockDirectory(runtimeDir: string, stoppedHeartbeatMs?: number): DirectoryLock {
   const holder = JSON.stringify({ ...identify(process.pid), host: hostname() });
   return new DirectoryLock(runtimeDir, holder, acquire(runtimeDir, holder, stoppedHeartbeatMs));

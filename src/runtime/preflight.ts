@@ -10,19 +10,19 @@ import { isListenedOn } from '../system/unix-sockets.js';
 import { sleep } from '../system/wait.js';
 import { type DirectoryLock, DirectoryLocked, hasLockFile, lockDirectory, STALE_MS } from './directory-lock.js';
 
-/** A killed gateway's fronts hold its port, and a watchdog its lock, for a moment. */
+/** For a moment after a gateway is killed, its fronts still hold its port, and its watchdog may hold its lock. */
 const HANDOVER_MS = 1000;
 
-async function patiently<Result>(
+async function retryBriefly<Result>(
   attempt: () => Promise<Result> | Result,
-  isPassing: (error: unknown) => boolean,
+  isTemporary: (error: unknown) => boolean,
 ): Promise<Result> {
   const deadlineMs = performance.now() + HANDOVER_MS;
   for (;;) {
     try {
       return await attempt();
     } catch (error) {
-      if (!isPassing(error) || performance.now() > deadlineMs) throw error;
+      if (!isTemporary(error) || performance.now() > deadlineMs) throw error;
       await sleep(25);
     }
   }
@@ -43,7 +43,7 @@ async function waitForLock(runtimeDir: string, log: Log, isCalledOff: () => bool
   for (;;) {
     const stopped = first && performance.now() - first.seenAtMs > STALE_MS ? first.heartbeatMs : undefined;
     try {
-      return await patiently(
+      return await retryBriefly(
         () => tryLock(runtimeDir, stopped),
         (error) => error instanceof DirectoryLocked && error.heartbeatMs === undefined,
       );
@@ -63,7 +63,7 @@ async function waitForLock(runtimeDir: string, log: Log, isCalledOff: () => bool
   }
 }
 
-/** It is private to its user, since a session ID can be a credential. */
+/** Creates and locks the directory. It is private to its user, since a session ID can be a credential. */
 export async function takeDirectory(runtimeDir: string, log: Log, isCalledOff: () => boolean): Promise<DirectoryLock> {
   try {
     fs.mkdirSync(runtimeDir, { recursive: true, mode: 0o700 });
@@ -102,7 +102,7 @@ export function listenError(key: string, address: Address, error: unknown): Erro
 /** Fails now rather than after the workers' long start. Gives the address with a real port in place of 0. */
 export async function checkAddress(key: string, address: Address): Promise<Address> {
   try {
-    return await patiently(
+    return await retryBriefly(
       () => vacant(address),
       (error) => codeOf(error) === 'EADDRINUSE',
     );

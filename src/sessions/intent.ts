@@ -1,4 +1,5 @@
-// What a front asks of whoever keeps the sessions. All of it is plain data, so it can cross between processes.
+// What a request and its reply mean for sessions. The rules produce these values, and a router acts on them. All of it
+// is plain data that crosses between processes and hosts, so a field is only ever added, and never renamed.
 import type { Refusal } from './refusals.js';
 import type { Destination } from './worker.js';
 
@@ -14,42 +15,43 @@ export interface Intent {
   id: string | undefined;
   /** A second ID beside the one in the body. It must not name another session. */
   otherId?: string;
-  /** The second ID is how servers that decode the path read the first. */
+  /** `id` is in the path as written, and `otherId` is what a server that decodes the path first would read. */
   ambiguousPath?: true;
-  /** IDs that it may name, as in cookies while the session cookie's name is unknown. The first with a record counts. */
+  /** IDs that the request may name, while the session cookie's name is unknown. The first with a record counts. */
   maybeIds?: string[];
-  /** An ID with no owner is acquired rather than lost. */
+  /** An ID that has no owner starts a session, instead of being refused as lost. */
   firstSight?: boolean;
   /** The session is over when this request is. */
   lastsAsStream?: boolean;
-  /** Its session is a group: it lasts while any of its requests runs, and is lost if one of them leaves early. */
+  /** The session is a group of requests. It lasts while any of them runs, and is lost if one leaves early. */
   group?: true;
-  /** Which member of its group it is, where the rules can tell. */
+  /** Which member of its group the request is, where the rules can tell. */
   member?: number;
-  /** It goes to the one worker that gets all such requests. */
+  /** The request goes to the one worker that gets all such requests. */
   pinned?: true;
-  /** It is sent again if its worker dies, and waits for a worker if none is ready. */
+  /** The request is sent again if its worker dies, and waits for a worker if none is ready. */
   reruns?: true;
   /** The worker that the client asked for. */
   worker?: string;
-  /** A further key: the one to follow, or the one that the worker will own. */
+  /** A name for running work. A `follow` goes to the key's holder, and any other request makes its worker hold it. */
   key?: string;
-  /** What a call that changes state looks like. Set only where an interruption loses the session. */
+  /** A signature of a call that changes state, to recognise a resend. Set only where an interruption loses the session. */
   call?: number;
-  /** The hash of a close's Authorization. */
+  /** The hash of a close's Authorization header. Only the same caller gets the saved reply. */
   caller?: string;
-  /** The front of a close can fetch a long saved reply in parts. */
+  /** The front that has this close can fetch a long saved reply in parts. */
   takesParts?: true;
   /** What the app's close will need from this seed. */
   carried?: string;
   /** The front cannot hold this request's body for as long as a queue may take. */
   cannotWait?: boolean;
-  /** In a fleet: no other host has its session, and this one was chosen for it. */
+  /** In a fleet: no host has the request's session, and this host was chosen for the request. */
   placed?: boolean;
-  /** The front has refused the request already; its session may have to know. */
+  /** The front has refused the request already. It still tells the router, as a refused call can lose its session. */
   refused?: Refusal;
 }
 
+/** The reply to a session's first close, which a repeated close gets again. */
 export interface SavedReply {
   readonly status: number;
   readonly headers: string[];
@@ -65,7 +67,7 @@ export const REPLY_PART_BYTES = 64 * 1024;
 /** A long saved reply crosses between processes in parts, so that no process holds copies of all of it. */
 export type ReplyPart = { readonly append: string } | { readonly readAt: number };
 
-/** A host of the first release leaves out `takesParts`. */
+/** Where a request goes. `takesParts` says that a long reply can be saved in parts, which the first release cannot. */
 export type Admission =
   | { readonly to: Destination; readonly takesParts?: true }
   | { readonly refusal: Refusal }
@@ -76,6 +78,7 @@ export interface Outcome {
   readonly succeeded: boolean;
   /** IDs that the reply names, other than the request's own. */
   readonly ids: string[];
+  /** `firstSight` and `carried` are as in `Intent`, for the sessions that these IDs start. */
   readonly firstSight?: boolean;
   readonly carried?: string;
   readonly saved?: SavedReply;
@@ -87,6 +90,9 @@ export interface Outcome {
   readonly barred?: Refusal;
 }
 
-/** `client_left` and `worker_dropped`: before the whole reply had passed. `unseen`: the client saw none of it. */
+/**
+ * How a request ended. `client_left` and `worker_dropped` happen before the whole reply has passed. `unseen` means that
+ * the reply was recorded, but its client had left by then.
+ */
 export type Ending =
   'done' | 'unseen' | 'client_left' | 'worker_dropped' | 'front_killed' | 'gateway_stopped' | 'link_broke';

@@ -1,4 +1,8 @@
 // The whole life of a session. Nothing here does I/O, reads a clock or waits.
+//
+// In three states the owner holds the session's state, and requests reach it: `open` after a seed, `unseeded` when a
+// worker has named an ID that nobody seeded, and `ended` after the request that completes it. In the other three only a
+// record is left, so that a late request is refused with the reason: `fenced` after a close, `lost`, and `expired`.
 
 export const STATES = ['open', 'unseeded', 'ended', 'fenced', 'lost', 'expired'] as const;
 export type State = (typeof STATES)[number];

@@ -51,6 +51,12 @@ export class RefusalError extends Error {
   }
 }
 
+/** The refusal in a `RefusalError`. Any other error is thrown on. */
+export function refusalIn(error: unknown): Refusal {
+  if (error instanceof RefusalError) return error.refusal;
+  throw error;
+}
+
 const UNTRUSTED = 'so nobody knows whether that call ran';
 
 export const CAUSE_TEXT: Record<Cause, string> = {
