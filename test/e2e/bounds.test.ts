@@ -100,7 +100,7 @@ test('owner files and the record of calls in flight are written again when they 
 test('while no file can be written, status says so and no seed reaches a worker; then it recovers', async () => {
   const site = await startGym();
   const troubles = async () => (await site.status()).troubles.map(({ kind }) => kind);
-  // In the way of the scratch file, this fails each write just as a full disk does.
+  // With the scratch file's name taken, each write fails as it would on a full disk.
   await expect.poll(() => fs.mkdirSync(`${site.runtimeDir}/owner.tmp`)).toBeUndefined();
   await expect.poll(troubles).toEqual(['disk']);
   expect((await site.send('/seed_session', { json: {} })).status).toBe(503);

@@ -15,7 +15,7 @@ test.each([
   const { dir } = newSite();
   fs.cpSync(BIN, `${dir}/bin/session-gateway.js`);
   fs.cpSync(`${ROOT}/package.json`, `${dir}/package.json`);
-  // To an old Node, the real program is no more than this.
+  // An old Node cannot parse the real program, so this stand-in cannot be parsed either.
   fs.mkdirSync(`${dir}/dist/cli`, { recursive: true });
   fs.writeFileSync(`${dir}/dist/cli/main.js`, 'syntax that it does not know');
   fs.writeFileSync(`${dir}/pose.cjs`, `Object.defineProperty(process.versions, 'node', { value: '${version}' });`);

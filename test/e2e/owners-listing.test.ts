@@ -10,7 +10,10 @@ const COUNT = 1000;
 const idOf = (index) => `é${index}`.padEnd(24_000, '-');
 const SMALL_HEAP = '--max-old-space-size=48';
 
-/** Sessions that were lost so long ago that a gateway keeps only their hashes in memory, many of the same age. Every tenth has two further names. */
+/**
+ * Writes sessions that were lost so long ago that a gateway keeps only their hashes in memory. Many have the same age, and
+ * every tenth has two further names.
+ */
 function fill(site, count = COUNT) {
   fs.mkdirSync(`${site.runtimeDir}/session-owners`, { recursive: true });
   const startMs = Date.now() - 3 * 3_600_000;

@@ -41,7 +41,7 @@ test("the packed package runs the README's example, and its library entry routes
   const packed = await run('npm', ['pack', '--dry-run', '--json'], { cwd: copy });
   const home = `${site.dir}/node_modules/session-gateway`;
   for (const { path } of JSON.parse(packed.stdout)[0].files) fs.cpSync(`${ROOT}/${path}`, `${home}/${path}`);
-  // Its declared dependencies alone are within its reach.
+  // The installed package can import only the dependencies that it declares.
   for (const name of Object.keys(JSON.parse(fs.readFileSync(`${home}/package.json`, 'utf8')).dependencies)) {
     fs.mkdirSync(dirname(`${site.dir}/node_modules/${name}`), { recursive: true });
     fs.symlinkSync(`${ROOT}/node_modules/${name}`, `${site.dir}/node_modules/${name}`);

@@ -235,7 +235,7 @@ test('no request meets a worker that is closing an idle connection', async () =>
   const session = async (_, index) => {
     const statuses = [];
     for (let turn = 0; turn < 4; turn++) {
-      // The gaps are what is being tried.
+      // The length of this pause is the subject of the test: it ends just as the worker closes the idle connection.
       if (turn > 0) await sleep(992 + index + turn * 2);
       statuses.push((await site.send('/race', { agent, body: 'x', headers: { 'x-session-id': `s${index}` } })).status);
     }

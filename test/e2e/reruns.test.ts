@@ -1,4 +1,4 @@
-// A route with `rerun` is the one exception to "never twice": its request goes again when nothing is left of the first try.
+// The gateway never sends a request twice, except on a route with `rerun` when nothing is left of the first try.
 import { describe, expect, test } from 'vitest';
 import { gym } from '../support/gym.js';
 import { sharedSite, startGym } from '../support/sites.js';

@@ -208,7 +208,7 @@ test("a worker that ignores the body's ID gives one session two names", async ()
   expect([site.owner('chosen').state, site.owner(json.id).state]).toEqual(['fenced', 'fenced']);
 });
 
-test('repeated_seed: refuse, and lost_verify: error', async () => {
+test('repeated_seed: refuse turns a second seed away, and lost_verify: error gives a lost verify 404', async () => {
   const site = await startGym({ repeated_seed: 'refuse', lost_verify: 'error' });
   await gym(site).seed('a');
   expect((await gym(site).seed('a')).kind).toBe('session_owned');
@@ -294,7 +294,7 @@ test('a disk that takes no new file refuses new sessions, and serves the old', a
   const site = await startGym();
   const { seed, call } = gym(site);
   await seed('old');
-  // In the way of the scratch file, this fails each write just as a full disk does.
+  // With the scratch file's name taken, each write fails as it would on a full disk.
   fs.mkdirSync(`${site.runtimeDir}/owner.tmp`);
   expect(await seed('new')).toMatchObject({ status: 503, text: expect.stringMatching(/cannot record.*EEXIST/) });
   expect(await site.send('/seed_session', { json: {} })).toMatchObject({ status: 503, cookie: undefined });

@@ -8,7 +8,7 @@ import { NO_COMMAND, newSite, start } from '../support/sites.js';
 const call = (site, id, headers = {}) => site.send('/', { headers: { 'x-session-id': id, ...headers } });
 const troubles = (site, kind) => site.logs.filter(({ trouble, level }) => trouble === kind && level === 'error');
 
-/** From now on the gateway can open nothing. Gives the function that ends this. */
+/** Keeps the gateway from opening any file or socket. Gives a function that lifts the limit. */
 function starve({ gateway }) {
   const prlimit = (...args) => execFileSync('prlimit', ['--pid', String(gateway.pid), ...args], { encoding: 'utf8' });
   const before = prlimit('--nofile', '--output=SOFT', '--noheadings').trim();
@@ -60,7 +60,7 @@ test("the workers' records and sockets come back when they are removed", async (
   await expect.poll(() => call(site, 'a', { 'x-print': '"still here"' })).toMatchObject({ status: 200, owner });
   await expect.poll(() => site.logged(/^still here/)).toHaveLength(1);
 
-  // What stood in for the socket ends with its gateway, so the next one replaces the worker.
+  // The stand-in for the removed socket ends with its gateway, so the next gateway replaces the worker.
   const [{ pid }] = await site.workers();
   await site.kill();
   await site.start();
@@ -104,7 +104,7 @@ test('on a full disk, workers are adopted, and one that exits is replaced once t
   await site.start();
   expect(await call(site, 'kept')).toMatchObject({ status: 200, owner: kept.owner });
 
-  // Removing the worker's record must not make room for the next one's.
+  // Removing the worker's record must not free enough disk for its replacement's record.
   fs.linkSync(filler.replace('filler', `run/workers/${killed.owner}.json`), `${filler}.held`);
   process.kill(killed.json.pid, 'SIGKILL');
   await expect.poll(() => site.logged(/^exited/)).toHaveLength(1);

@@ -139,7 +139,7 @@ test('a new seed is placed elsewhere when it provably never left', async () => {
   const site = await startGym();
   const [unreachable, other] = await site.workers();
   await expect.poll(async () => (await site.workers()).every(({ in_flight }) => in_flight === 0)).toBe(true);
-  // A socket that was merely removed would be put back.
+  // The gateway would put back a socket that was merely removed, so a plain file takes its place.
   fs.writeFileSync(`${site.dir}/no-socket`, '');
   fs.renameSync(`${site.dir}/no-socket`, unreachable.address.replace('unix:', ''));
   const replies = await Promise.all(['a', 'b', 'c', 'd'].map((id) => gym(site).seed(id)));

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import http from 'node:http';
 import net from 'node:net';
 
-/** One request. The promise has `abort()`, and rejects if the reply is cut short. */
+/** Sends one request. The promise has `abort()`, and rejects if the reply is cut short. */
 export function send(url, path, { method, headers = {}, json, body, agent = false, socketPath } = {}) {
   const payload = json === undefined ? body : JSON.stringify(json);
   const { hostname, port } = new URL(url);
@@ -50,7 +50,7 @@ export function send(url, path, { method, headers = {}, json, body, agent = fals
   return result;
 }
 
-/** Resolves at the reply's head. Its `text` grows as the body arrives. */
+/** Sends a request, and resolves at the reply's head. The reply's `text` grows as the body arrives. */
 export async function stream(url, path, { body, ...options } = {}) {
   const [reply] = await once(http.request(`${url}${path}`, { agent: false, ...options }).end(body), 'response');
   reply.text = '';

@@ -1,4 +1,4 @@
-// Collects rollouts as `gym eval run` of August 2026 does, and reads each reply as it does.
+// Collects rollouts as `gym eval run` of August 2026 does, and reads each reply in the same way.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { send } from './client.js';
 
@@ -20,7 +20,7 @@ export class Collector {
     });
   }
 
-  /** Runs what is not scored yet, so a second call is `--resume`. It throws where the real one aborts. */
+  /** Runs what is not scored yet, so a second call is `--resume`. Throws where Gym's collector aborts. */
   async run() {
     const open = this.rows.filter((row) => !this.scored.some((each) => keyOf(each) === keyOf(row)));
     await Promise.all(

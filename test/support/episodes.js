@@ -48,7 +48,7 @@ async function playEpisode(url, { agent, named = false, pause } = {}) {
   return episode;
 }
 
-/** Plays `count` episodes, or goes on while `more()`. Half of them name their session, unless `named` says. */
+/** Plays `count` episodes, or goes on while `more()`. Half of them name their session, unless `named` is given. */
 export async function playEpisodes(url, { count = Infinity, more = () => true, atOnce = 64, named, pause } = {}) {
   const agent = new http.Agent({ keepAlive: true, scheduling: 'fifo' });
   const episodes = [];

@@ -1,7 +1,7 @@
 // Three hosts in network namespaces, under episodes and faults. Run it in a network namespace of its own, where it
 // plays the clients and the store. It prints one line of JSON.
 //
-// Clients and the fleet have a network each. A cut takes a host off the fleet's alone, and clients still reach it.
+// Clients and the fleet have a network each. A cut takes a host off the fleet's network only, so clients still reach it.
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { playEpisodes } from './episodes.js';

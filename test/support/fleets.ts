@@ -13,7 +13,7 @@ export async function newHost(store, config = {}) {
   return newSite({ sessions: { preset: 'nemo-gym-resources' }, fleet }).configure(config);
 }
 
-/** Until each host sees the store ready, and all the others. */
+/** Waits until each host sees the store and every other host as ready. */
 export function whole(hosts) {
   const isWhole = ({ fleet }) =>
     fleet.store === 'ready' &&
@@ -28,7 +28,7 @@ export async function startFleet(count, config = {}, given?) {
   return { store, hosts };
 }
 
-/** A header that has a new session start on this host. */
+/** Gives the header that makes a new session start on this host. */
 export async function on(host) {
   return { 'x-ng-session-owner': (await host.workers())[0].id };
 }

@@ -61,7 +61,7 @@ function start(site, gym, name) {
     output: '',
     send: (path, options) => send(server.url, path, options),
     status: () => ask(`${directory}/run`, { command: 'status' }),
-    /** Until it listens, with all its workers and none on the way in or out. */
+    /** Waits until the gateway listens and has all its workers, with none starting or stopping. */
     ready: (count = 2) =>
       waitFor(async () => {
         if (server.process.exitCode !== null) throw new Error(`${name} exited: ${server.output}`);

@@ -23,7 +23,7 @@ export const NODE_WORKER = [process.execPath, join(FIXTURES, 'worker.js'), '{soc
 export const sha256 = (text) => createHash('sha256').update(text).digest('hex');
 export const isAlive = (pid) => identify(pid) !== undefined;
 
-/** Below the range from which the system picks, so that no outgoing connection takes it before it is bound. */
+/** Picks a port below the system's own range, so that no outgoing connection takes the port before it is bound. */
 export async function freePort() {
   for (;;) {
     const port = await tryPort('127.0.0.1', 10_000 + Math.floor(Math.random() * 22_000)).catch(() => undefined);
@@ -58,7 +58,7 @@ export class Site {
   /** The log lines of every run, parsed. */
   logs = [];
   stderr = '';
-  /** Put before the CLI, to run it in a network namespace, say. */
+  /** A command that `run` is started under, such as one that enters a network namespace. */
   wrapper = [];
   /** The CLI's program, which a test can point at another copy of the package. */
   bin = BIN;
@@ -176,7 +176,7 @@ export class Site {
       .filter((event) => Object.entries(filter).every(([key, value]) => event[key] === value));
   }
 
-  /** Lets on the fixture's requests that wait with `x-gate: NAME`. */
+  /** Lets the fixture workers finish the requests that they hold because of `x-gate: NAME`. */
   openGate(name) {
     fs.writeFileSync(join(this.dir, `gate-${name}`), '');
   }
@@ -192,7 +192,7 @@ export class Site {
     const records = join(this.runtimeDir, 'workers');
     if (fs.existsSync(records) && fs.readdirSync(records).length > 0)
       await this.cli('stop', '--runtime-dir', this.runtimeDir, '-c', join(FIXTURES, 'empty.yaml'));
-    // Moved first, since a killed gateway's watchdog could write into it while it is being emptied.
+    // The directory is moved first, since a killed gateway's watchdog could write into it while it is being emptied.
     fs.renameSync(this.dir, `${this.dir}.gone`);
     fs.rmSync(`${this.dir}.gone`, { recursive: true, force: true, maxRetries: 5 });
   }

@@ -21,7 +21,7 @@ export class Store {
     );
   }
 
-  /** One sentinel, which calls the primary `main`. */
+  /** Starts a sentinel that watches `primary` under the name `main`. */
   async watch(primary) {
     this.port = await freePort();
     const file = `${this.site.dir}/sentinel-${this.port}.conf`;

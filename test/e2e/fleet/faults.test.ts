@@ -5,7 +5,7 @@ import { sha256, waitFor } from '../../support/site.js';
 
 const storeIs = (host, state) => waitFor(async () => (await host.status()).fleet.store === state);
 const calls = (host) => host.events({ event: 'request', path: '/increment_counter' });
-/** So long that no test could pass by waiting for its end. */
+/** A lease so long that no test could pass by waiting for it to end. */
 const LONG_LEASE = { fleet: { lease: '10m' } };
 
 test('while the store is down, sessions work through any gateway, for longer than a lease, and the rest gets 503', async () => {
@@ -39,7 +39,7 @@ test('after the store is emptied, no ID is called new until every host has publi
   b.gateway.kill('SIGSTOP');
   await store.call('FLUSHALL');
   expect((await gym(a).seed('s')).kind).toBe('unavailable');
-  // What it remembers of its peers outlives a restart.
+  // A host remembers its peers over a restart, so it still waits for the silent one to publish.
   await a.kill();
   await a.start();
   expect((await gym(a).seed('s')).kind).toBe('unavailable');
@@ -108,7 +108,7 @@ test("when a host's lease ends its sessions are lost, and stay lost when it retu
   expect([lost.kind, lost.json.detail.message]).toEqual(['session_lost', expect.stringContaining('fleet.lease')]);
   expect((await gym(a).seed('s')).kind).toBe('owner_gone');
   await store.call('FLUSHALL');
-  // This is waiting in its socket when it wakes, before it can have heard of anything.
+  // The host finds this request in its socket when it wakes, before it can have heard that its lease ended.
   const first = gym(b).verify('untouched');
   b.gateway.kill('SIGCONT');
   expect((await first).json.mask_sample).toBe(true);
@@ -152,7 +152,7 @@ test('a call whose host cannot be told is hung up on, a read gets 503, and the r
   expect((await gym(a).call('s')).json.count).toBe(1);
 });
 
-test('interruptions follow the rules of one host', async () => {
+test('an interrupted call loses its session on another host, just as on the host that it entered by', async () => {
   const [a, b] = (await startFleet(2, LONG_LEASE)).hosts;
   for (const id of ['dropped', 'resent', 'carried on', 'killed']) await gym(a).seed(id, await on(b));
   expect((await gym(a).call('dropped', { 'x-drop': '1' })).kind).toBe('worker_failed');

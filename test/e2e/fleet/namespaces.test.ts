@@ -17,7 +17,7 @@ test.runIf(areAllowed)(
     expect(wrong).toBe(0);
     expect(right).toBeGreaterThan(masked);
     expect(masked).toBeGreaterThan(0);
-    // Six, and the two that replaced those of the killed host.
+    // The fleet starts with six workers, and two more replace those of the killed host.
     expect(workers).toBeGreaterThanOrEqual(8);
   },
 );

@@ -55,7 +55,7 @@ describe.each([
   });
 });
 
-test('the lifecycle is one across hosts', async () => {
+test('seeds, closes and refusals have the same effect through every host', async () => {
   const { store, hosts } = await startFleet(2);
   const [a, b] = hosts.map(gym);
   const seeds = await Promise.all([a, b, a, b].map((host) => host.seed('s')));
@@ -85,7 +85,7 @@ test('the lifecycle is one across hosts', async () => {
   await a.call('there');
   const before = await scriptCalls(store);
   for (let count = 0; count < 50; count++) await Promise.all([a.call('here'), a.call('there')]);
-  // One may be the release of an ID from above.
+  // Calls do not touch the store, but the release of an earlier ID may run a script meanwhile.
   expect((await scriptCalls(store)) - before).toBeLessThanOrEqual(1);
 });
 
