@@ -1,7 +1,7 @@
 import { shortHash } from '../sessions/ids.js';
 import { type Cause, EXPIRY_CAUSES, LOSS_CAUSES, type Session } from '../sessions/lifecycle.js';
 import type { Log } from '../system/log.js';
-import { RESTART_REASONS } from '../workers/pool.js';
+import { RESTART_REASONS } from '../workers/context.js';
 import type { Loss } from './status.js';
 
 const RECENT_LOSSES = 50;

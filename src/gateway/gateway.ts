@@ -27,9 +27,10 @@ import { createLogger, type LogSink } from '../system/logger.js';
 import { Troubles } from '../system/troubles.js';
 import { SocketRelay } from '../system/unix-sockets.js';
 import { until } from '../system/wait.js';
+import type { PoolContext } from '../workers/context.js';
 import { createPool } from '../workers/create-pool.js';
 import { Operations } from '../workers/operations.js';
-import type { Pool, PoolContext } from '../workers/pool.js';
+import type { Pool } from '../workers/pool.js';
 import { WorkerRegistry } from '../workers/worker-registry.js';
 import { runCommand } from './commands.js';
 import type { FleetHost } from './fleet-host.js';
@@ -158,7 +159,7 @@ export class Gateway implements GatewayParts {
   /** Stops waiting for requests, and for workers to end by themselves. */
   hurry(): void {
     this.#hurry = true;
-    this.pool.kill?.();
+    this.pool.kill();
   }
 
   status(): Promise<Status> {
@@ -239,7 +240,7 @@ export class Gateway implements GatewayParts {
         'its warden': () => this.#watchdog.restore(),
         "the cookie's name": () => this.#cookieName.restore(),
         'its record of the rules': () => this.#rules.record.restore(),
-        "the workers' files": () => this.pool.restoreFiles?.(),
+        "the workers' files": () => this.pool.restoreFiles(),
       },
       onTrouble: this.troubles.report,
       onRemoved: () => {
@@ -271,7 +272,7 @@ export class Gateway implements GatewayParts {
     this.#cookieName.takeOver(workerRegistry.ready);
     if (workers.kind === 'attached') {
       const store = new DiskStore(workers.socketDir);
-      const discover = (id: string) => pool.discover?.(id);
+      const discover = (id: string) => pool.discover(id);
       this.attached = new AttachedRouter({ policy: config.policy, store, workers: workerRegistry, log, discover });
     } else this.managed = new ManagedSessions(config, workerRegistry, log, this.troubles.report, this.history);
     // Other hosts' sessions, and those of attached workers, are known only once the pool and the fleet have started.

@@ -5,10 +5,11 @@ import { directoryHolder, lockDirectory } from '../runtime/directory-lock.js';
 import type { Log } from '../system/log.js';
 import { isRunning } from '../system/process-identity.js';
 import { stillAnswers } from '../workers/answerer.js';
-import { fingerprint } from '../workers/fingerprint.js';
-import { disown, startedRecords, stopOrphans } from '../workers/processes.js';
+import { fingerprint } from '../workers/listed/fingerprint.js';
+import { PoolWorker } from '../workers/pool-worker.js';
 import { readRecords, type WorkerRecord } from '../workers/records.js';
-import { PoolWorker, WorkerRegistry } from '../workers/worker-registry.js';
+import { disown, startedRecords, stopOrphans } from '../workers/started/processes.js';
+import { WorkerRegistry } from '../workers/worker-registry.js';
 import { ManagedSessions } from './managed-sessions.js';
 
 const ORPHAN_STOP_TIMEOUT_MS = 10_000;

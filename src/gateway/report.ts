@@ -40,7 +40,7 @@ async function statusOf(gateway: GatewayParts): Promise<Status> {
     queued: gateway.queued,
     requests: gateway.metrics.counts.statuses.reduce((sum, count) => sum + count),
     recent_losses: gateway.history.losses,
-    boot_error: pool.bootError?.message || null,
+    boot_error: pool.scaler?.bootError?.message || null,
     troubles: gateway.troubles.list(),
     dropped_output_bytes: gateway.workerRegistry.droppedOutputBytes,
     fleet: gateway.host?.status() ?? null,

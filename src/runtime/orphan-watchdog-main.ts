@@ -5,8 +5,8 @@ import { isDirectoryGone } from '../system/file-systems.js';
 import { readIfPresent } from '../system/files.js';
 import { identify, isRunning } from '../system/process-identity.js';
 import { sleep } from '../system/wait.js';
-import { disown, startedRecords, stopOrphans } from '../workers/processes.js';
 import { type WorkerRecord, workerFile } from '../workers/records.js';
+import { disown, startedRecords, stopOrphans } from '../workers/started/processes.js';
 import { DirectoryLocked, directoryHolder, lockDirectory } from './directory-lock.js';
 import { type KnownWorker, watchdogFile } from './orphan-watchdog.js';
 

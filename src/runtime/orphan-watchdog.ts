@@ -12,7 +12,6 @@ import type { StartedSettings } from '../config/pool-settings.js';
 import { randomId } from '../sessions/ids.js';
 import { KeptFile } from '../system/kept-file.js';
 import { withReserve } from '../system/reserve.js';
-import { Child } from '../workers/child.js';
 import type { WorkerRegistry } from '../workers/worker-registry.js';
 
 const PROGRAM = fileURLToPath(new URL('../gateway/warden-main.js', import.meta.url));
@@ -90,9 +89,7 @@ export class OrphanWatchdog {
     const shell = this.#shell;
     // A shell that is not reading is told at a later round, rather than having every list queued for it.
     if (!shell || shell.process.stdin?.writableLength) return;
-    const launches = [...this.#workerRegistry.all()].flatMap((member) =>
-      member instanceof Child ? member.launch : [],
-    );
+    const launches = [...this.#workerRegistry.all()].flatMap(({ launch }) => launch ?? []);
     const line = JSON.stringify(
       launches.map(({ id, process }): KnownWorker => (process ? [id, process.pid, process.started] : [id])),
     );

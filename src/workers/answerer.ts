@@ -1,27 +1,39 @@
-// Proves that the process which was found to answer for a worker still does, and does so alone.
+// A worker is one run of the process that answers at its address: the answerer. Sessions live in that process's memory,
+// and it need not be the process that was started. This file proves that the answerer is still there, and is alone.
 //
-// A master such as gunicorn's keeps the listening socket and replaces its child, so no connection ever fails and
-// nothing else shows the change. If the child is alive and has no rival at some moment, then it gave every reply that
-// had begun by then. So the check is made when a reply begins, and must be cheap: it reads files of /proc that are kept
-// open. Those stay tied to their process even if its PID is used again, and need no new descriptor.
+// A master such as gunicorn's keeps the listening socket and replaces its child. No connection ever fails, so the new
+// child would answer the old sessions from an empty memory, and nothing would show it. Therefore the answerer is found
+// once, when the worker becomes ready (proc/find-answerer.ts), and its exit counts as the worker's exit. So does the
+// arrival of a rival, which is a second process that answers at the same address (proc/rivals.ts). Whatever answers
+// afterwards is a new worker with a new ID: the old one's successor.
+//
+// If the answerer is alive and has no rival at some moment, then it gave every reply that had begun by then. So under a
+// master the check is made before each request and again when its reply begins, and it must be cheap: it reads files of
+// /proc that are kept open. Those stay tied to their process even if its PID is used again, and need no new descriptor.
 import fs from 'node:fs';
 import { nowMs } from '../system/clock.js';
 import { isRunning, type ProcessIdentity, parseStat, sharesOurPids } from '../system/process-identity.js';
-import { childrenFiles, descriptorsOf, parsePids, statOf, targetOf, unlessAbsent } from './proc.js';
-import { isHeartbeat, judgeSibling, type Sibling } from './rivals.js';
-import { type TcpSocket, tcpSockets } from './socket-tables.js';
+import { childrenFiles, descriptorsOf, parsePids, statOf, targetOf, unlessAbsent } from './proc/process-table.js';
+import { isHeartbeat, judgeSibling, type Sibling } from './proc/rivals.js';
+import { type TcpSocket, tcpSockets } from './proc/socket-tables.js';
 
 export interface AnswererRecord {
   readonly process: ProcessIdentity;
+  /** Changes when the process runs another program (see `Stat.image`). */
   readonly image: string;
-  /** Its parent, if that may start another process at the same address. */
+  /** The process's parent, if that may start another process at the same address. */
   readonly master?: ProcessIdentity;
   readonly listeners: string[];
-  /** Where it listens, if on a port, as /proc/net/tcp spells it. */
+  /** The port that the process listens on, if any, with the host as /proc/net/tcp spells it. */
   readonly port?: { readonly number: number; readonly host: string };
 }
 
 export type Change = 'exited' | 'rival';
+
+export const CHANGE_MESSAGES: Record<Change, string> = {
+  exited: 'the process that answered for it has exited',
+  rival: 'a second process has begun to answer at its address',
+};
 
 const PORT_CHECK_MS = 1000;
 const buffer = Buffer.allocUnsafe(64 * 1024);
@@ -40,7 +52,7 @@ export class Answerer {
   readonly #heartbeat: string | undefined;
   readonly #foundAtMs = nowMs();
   #siblings = new Map<number, Sibling>();
-  /** The master's children when none of them was in doubt. */
+  /** The master's list of children, if all but the answerer were known to be helpers at the last check. */
   #harmlessChildren: string | undefined;
   #closed = false;
 
@@ -67,7 +79,7 @@ export class Answerer {
 
   /** Undefined if nothing has changed. */
   change(): Change | undefined {
-    // Rivals first: one that takes over between the two readings shows in the second, as the old process's exit.
+    // Rivals are read first. A rival that takes over between the two readings then shows as the old process's exit.
     const hasRival = this.#hasRival();
     return this.#hasExited() ? 'exited' : hasRival ? 'rival' : undefined;
   }
@@ -136,7 +148,7 @@ export class Answerer {
   }
 }
 
-/** For a command that runs while no gateway does. */
+/** The same check, for a command that runs while no gateway does. */
 export function stillAnswers(record: AnswererRecord): boolean {
   const answerer = new Answerer(record);
   try {

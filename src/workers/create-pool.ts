@@ -1,10 +1,12 @@
 import type { PoolSettings } from '../config/pool-settings.js';
-import { AttachedPool } from './attached-pool.js';
-import { ListedPool } from './listed-pool.js';
-import type { Pool, PoolContext } from './pool.js';
-import { StartedPool } from './started-pool.js';
+import { AttachedDriver } from './attached/driver.js';
+import type { PoolContext } from './context.js';
+import { ListedDriver } from './listed/driver.js';
+import { Pool } from './pool.js';
+import { StartedDriver } from './started/driver.js';
 
 export function createPool(settings: PoolSettings, context: PoolContext): Pool {
-  if (settings.kind === 'started') return new StartedPool(settings, context);
-  return settings.kind === 'listed' ? new ListedPool(settings, context) : new AttachedPool(settings, context);
+  if (settings.kind === 'started') return new Pool(settings, context, StartedDriver);
+  if (settings.kind === 'listed') return new Pool(settings, context, ListedDriver);
+  return new Pool(settings, context, AttachedDriver);
 }

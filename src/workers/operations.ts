@@ -1,12 +1,12 @@
-// What an operator asks of the pool. Each resolves when its effect is complete.
+// What an operator asks of the pool. Each operation resolves when its effect is complete.
 import { isDrained } from '../sessions/placement.js';
 import { nowMs } from '../system/clock.js';
 import { plural } from '../system/text.js';
 import { until } from '../system/wait.js';
-import type { Child } from './child.js';
-import type { Pool, PoolContext } from './pool.js';
-import { StartedPool } from './started-pool.js';
-import type { PoolWorker } from './worker-registry.js';
+import type { PoolContext } from './context.js';
+import type { Pool } from './pool.js';
+import type { PoolWorker } from './pool-worker.js';
+import type { Scaler } from './started/scaler.js';
 
 const PROGRESS_MS = 1000;
 
@@ -28,7 +28,7 @@ export class Operations {
     const workers = this.#named(names);
     for (const worker of workers) this.#pool.drain(worker, nowMs() + deadlineAfterMs);
     const list = workers.map(({ name }) => name).join(', ');
-    if (this.#pool instanceof StartedPool) {
+    if (this.#pool.scaler) {
       await this.#awaitExit(workers, progress);
       return `Drained and stopped ${list}.${cutShort(workers)}`;
     }
@@ -40,29 +40,29 @@ export class Operations {
     return `Drained ${list}, which can be stopped now.`;
   }
 
-  /** Waits until every worker could stop. Gives the number of sessions that are still open at the deadline. */
+  /** Waits until every worker could stop. Returns the number of sessions that are still open at the deadline. */
   async quiesce(deadlineAfterMs: number, progress: Progress): Promise<number> {
     return openSessions(await this.#awaitDrained(() => true, deadlineAfterMs, progress));
   }
 
   async restart(names: string[], deadlineAfterMs: number, progress: Progress): Promise<string> {
-    const pool = this.#started('restart');
+    const scaler = this.#scaler('restart');
     const { registry, onRestart } = this.#context;
     const workers = names.length > 0 ? this.#named(names) : registry.list();
     if (this.#restarting) throw new Error('a restart is in progress already');
     this.#restarting = true;
     try {
       for (const worker of workers) {
-        // Under a master, another worker may have taken its place, and that one runs the old command too.
-        const old = (worker as Child).latest;
+        // Under a master, another worker may have taken this one's place, and the successor runs the old command too.
+        const old = worker.latest;
         if (registry.has(old) && old.active) {
           progress(`starting a replacement for ${old.name}`);
-          const { name } = await pool.replace(old, deadlineAfterMs).catch((error) => {
+          const { name } = await scaler.replace(old, deadlineAfterMs).catch((error) => {
             throw new Error(`the restart has stopped, and ${old.name} goes on serving: ${error.message}`);
           });
           onRestart('asked');
           progress(`${name} is ready`);
-        } else pool.drain(old, nowMs() + deadlineAfterMs);
+        } else this.#pool.drain(old, nowMs() + deadlineAfterMs);
         await this.#awaitExit([old], progress);
       }
     } finally {
@@ -72,57 +72,47 @@ export class Operations {
   }
 
   async scale(count: number, deadlineAfterMs: number, progress: Progress): Promise<string> {
-    const pool = this.#started('scale');
-    const { elastic } = pool.settings;
+    const scaler = this.#scaler('scale');
+    const { elastic } = scaler;
     if (elastic && (count < elastic.min || count > elastic.max)) {
       throw new Error(
         `this pool is elastic, from ${elastic.min} to ${elastic.max} workers. Change workers.min or workers.max`,
       );
     }
-    const before = pool.size;
-    const leaving = pool.resize(count);
-    for (const worker of leaving) pool.drain(worker, nowMs() + deadlineAfterMs);
-    const limitMs = nowMs() + pool.bootLimitMs;
-    const isReady = () => pool.readyCount >= Math.min(count, pool.size);
-    const isOver = () => isReady() || pool.bootError !== undefined || nowMs() >= limitMs;
-    await this.#await(isOver, () => `${pool.readyCount} of ${count} workers are ready`, progress);
-    const failure = pool.bootError ?? (isReady() ? undefined : new Error('its workers do not stay up'));
+    const before = scaler.size;
+    const leaving = scaler.resize(count);
+    for (const worker of leaving) this.#pool.drain(worker, nowMs() + deadlineAfterMs);
+    const limitMs = nowMs() + scaler.bootLimitMs;
+    const isReady = () => scaler.readyCount >= Math.min(count, scaler.size);
+    const isOver = () => isReady() || scaler.bootError !== undefined || nowMs() >= limitMs;
+    await this.#await(isOver, () => `${scaler.readyCount} of ${count} workers are ready`, progress);
+    const failure = scaler.bootError ?? (isReady() ? undefined : new Error('its workers do not stay up'));
     if (failure) {
-      pool.resize(Math.max(Math.min(before, count), pool.readyCount));
-      throw new Error(`the pool stays at ${plural(pool.size, 'worker')}: ${failure.message}`);
+      scaler.resize(Math.max(Math.min(before, count), scaler.readyCount));
+      throw new Error(`the pool stays at ${plural(scaler.size, 'worker')}: ${failure.message}`);
     }
     await this.#awaitExit(leaving, progress);
-    return `The pool has ${plural(pool.size, 'worker')}.${cutShort(leaving)}`;
+    return `The pool has ${plural(scaler.size, 'worker')}.${cutShort(leaving)}`;
   }
 
-  /** Gives those that are not drained at the deadline. */
-  async #awaitDrained(
-    wanted: (worker: PoolWorker) => boolean,
-    deadlineAfterMs: number,
-    progress: Progress,
-  ): Promise<PoolWorker[]> {
+  /** Returns those of the wanted workers that are not drained at the deadline. */
+  #awaitDrained(wanted: (worker: PoolWorker) => boolean, deadlineAfterMs: number, progress: Progress) {
     const { registry, policy } = this.#context;
-    const deadlineMs = nowMs() + deadlineAfterMs;
-    const busy = () =>
-      [...registry.all()].filter(
-        (worker) => wanted(worker) && !isDrained(worker.load, nowMs(), policy().closeRetryWindowMs),
-      );
-    await this.#await(
-      () => busy().length === 0 || nowMs() >= deadlineMs,
-      () => busy().map(waitingFor).join('; '),
-      progress,
-    );
-    return busy();
+    const isBusy = ({ load }: PoolWorker) => !isDrained(load, nowMs(), policy().closeRetryWindowMs);
+    const busy = () => [...registry.all()].filter(wanted).filter(isBusy);
+    return this.#awaitNone(busy, nowMs() + deadlineAfterMs, progress);
   }
 
-  #awaitExit(workers: PoolWorker[], progress: Progress): Promise<void> {
-    const left = () =>
-      workers.map((worker) => (worker as Child).latest).filter((child) => this.#context.registry.has(child));
-    return this.#await(
-      () => left().length === 0,
-      () => left().map(waitingFor).join('; '),
-      progress,
-    );
+  #awaitExit(workers: PoolWorker[], progress: Progress) {
+    const left = () => workers.map(({ latest }) => latest).filter((worker) => this.#context.registry.has(worker));
+    return this.#awaitNone(left, Infinity, progress);
+  }
+
+  /** Waits until `left` returns no worker, and returns those that remain at the deadline. */
+  async #awaitNone(left: () => PoolWorker[], deadlineMs: number, progress: Progress): Promise<PoolWorker[]> {
+    const isOver = () => left().length === 0 || nowMs() >= deadlineMs;
+    await this.#await(isOver, () => left().map(waitingFor).join('; '), progress);
+    return left();
   }
 
   async #await(isOver: () => boolean, describe: () => string, progress: Progress): Promise<void> {
@@ -135,14 +125,14 @@ export class Operations {
     if (this.#isStopping()) throw new Error('the gateway is stopping');
   }
 
-  #started(verb: string): StartedPool {
-    if (this.#pool instanceof StartedPool) return this.#pool;
+  #scaler(verb: string): Scaler {
+    if (this.#pool.scaler) return this.#pool.scaler;
     throw new Error(
       `the gateway can ${verb} only workers that it starts (workers.command). Use drain, and ${verb} them yourself`,
     );
   }
 
-  /** By name, or by the start of a worker ID. */
+  /** Finds workers by name, or by the start of a worker ID. */
   #named(names: string[]): PoolWorker[] {
     const all = this.#context.registry.list();
     return [...new Set(names)].map((name) => {

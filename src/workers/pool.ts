@@ -1,41 +1,155 @@
+// Looks after the workers, whatever their kind. At every tick the pool checks the process that answers for each worker,
+// probes the workers that are due, lets the driver (driver.ts) add and remove workers, and finds those that have drained.
 import type { PoolSettings } from '../config/pool-settings.js';
-import type { Log } from '../system/log.js';
-import type { ReportTrouble } from '../system/troubles.js';
-import type { PoolWorker, WorkerRegistry } from './worker-registry.js';
+import { isDrained } from '../sessions/placement.js';
+import { nowMs } from '../system/clock.js';
+import { checkLegacyWorker } from './adoption.js';
+import type { DriverContext, PoolContext } from './context.js';
+import type { Driver } from './driver.js';
+import type { PoolWorker } from './pool-worker.js';
+import { isUnreachable, probe } from './probe.js';
+import { AnswererFinder } from './proc/find-answerer.js';
+import { RecordWriter } from './records.js';
+import { reportFailure } from './shortage.js';
 
-export interface PoolContext {
-  readonly registry: WorkerRegistry;
-  readonly runtimeDir: string;
-  readonly log: Log;
-  readonly onTrouble: ReportTrouble;
-  /** Read afresh each time, as a reload replaces them. */
-  readonly policy: () => { readonly closeRetryWindowMs: number; readonly maxSessions: number };
-  readonly queuedSeeds: () => number;
-  /** Sees the cookies that a new worker's first reply sets, and throws if they contradict the configuration. */
-  readonly onFirstReply: (setCookie: string | undefined) => void;
-  readonly onRestart: (reason: RestartReason) => void;
-}
+const EXAMINE_PROBE_MS = 500;
 
-export const RESTART_REASONS = ['exited', 'boot_failed', 'unhealthy', 'recycled', 'asked'] as const;
-export type RestartReason = (typeof RESTART_REASONS)[number];
+export class Pool<Settings extends PoolSettings = PoolSettings> {
+  readonly #context: DriverContext<Settings>;
+  readonly #driver: Driver<Settings>;
+  #settings: Settings;
+  #timer: NodeJS.Timeout | undefined;
+  #stopped = false;
 
-/** The three kinds of worker, behind one interface. */
-export interface Pool {
-  /** Puts into the worker registry the workers of an earlier gateway whose identity can be proved. */
-  adopt(): void;
-  /** Resolves when there are workers to serve. */
-  start(): Promise<void>;
-  configure(settings: PoolSettings): void;
-  /** The worker takes no new sessions from now on. */
-  drain(worker: PoolWorker, deadlineMs: number): void;
+  constructor(settings: Settings, context: PoolContext, Kind: new (_: DriverContext<Settings>) => Driver<Settings>) {
+    this.#settings = settings;
+    this.#context = {
+      ...context,
+      records: new RecordWriter(context.runtimeDir, context.onTrouble),
+      answerers: new AnswererFinder(context.log, context.onTrouble),
+      settings: () => this.#settings,
+      isStopped: () => this.#stopped,
+    };
+    this.#driver = new Kind(this.#context);
+    context.registry.examine = (worker) => this.#examine(worker);
+  }
+
+  /** Undefined unless the gateway starts the workers. */
+  get scaler() {
+    return this.#driver.scaler;
+  }
+
+  /** A copy, since whatever is done to one worker may add or remove others. */
+  get #workers(): PoolWorker[] {
+    return [...this.#context.registry.all()];
+  }
+
+  /** Puts into the registry the workers of an earlier gateway whose identity can be proved. */
+  adopt(): void {
+    this.#driver.adopt?.();
+    this.#checkAnswerers();
+    this.restoreFiles();
+  }
+
+  /** Resolves when there are workers to serve, or the pool was stopped. */
+  async start(): Promise<void> {
+    this.#timer = setInterval(() => this.#tick(), this.#driver.tickMs);
+    this.#tick();
+    await Promise.all(this.#workers.map((worker) => checkLegacyWorker(worker, this.#context)));
+    await this.#driver.start();
+  }
+
+  configure(settings: PoolSettings): void {
+    const previous = this.#settings;
+    if (settings.kind !== previous.kind) return;
+    this.#settings = settings as Settings;
+    this.#driver.onReload?.(previous);
+  }
+
+  /** The worker takes no new sessions from now on. The deadline holds only for a worker that the gateway can stop. */
+  drain(worker: PoolWorker, deadlineMs: number): void {
+    if (worker.drainAndStop) worker.drainAndStop(deadlineMs);
+    else this.#context.registry.setState(worker, 'draining');
+  }
+
+  /** Looks right now for a worker that an owner file names, since the file can be seen before the worker is. */
+  discover(id: string): PoolWorker | undefined {
+    return this.#driver.discover?.(id);
+  }
+
   /** Writes again, from memory, whatever is missing of the workers' files in the runtime directory. */
-  restoreFiles?(): void;
-  /** Why the last worker that failed to start did so, until one starts. */
-  readonly bootError?: Error;
-  /** Looks right now for a worker that an owner file names, since its files can be seen before it is. */
-  discover?(id: string): PoolWorker | undefined;
-  /** Ends the workers that are stopping, without waiting for them any longer. */
-  kill?(): void;
+  restoreFiles(): void {
+    if (!this.#stopped) for (const worker of this.#workers) worker.restoreFiles?.();
+  }
+
   /** With `keep`, workers that the gateway started go on running. */
-  stop(keep: boolean): Promise<void>;
+  async stop(keep: boolean): Promise<void> {
+    this.#stopped = true;
+    clearInterval(this.#timer);
+    await Promise.all([this.#driver.stop?.(), ...this.#workers.map((worker) => worker.onPoolStopped?.(keep))]);
+  }
+
+  /** Ends the workers that are stopping, without waiting out `stop_timeout`. */
+  kill(): void {
+    for (const { state, launch } of this.scaler?.workers ?? []) if (state === 'stopping') void launch.terminate(0);
+  }
+
+  #tick(): void {
+    const now = nowMs();
+    this.#driver.beforeTick?.();
+    this.#checkAnswerers();
+    for (const worker of this.#workers) void this.#probeIfDue(worker, now);
+    this.#driver.tick(now);
+    const { closeRetryWindowMs } = this.#context.policy();
+    for (const worker of this.#workers.filter(({ state }) => state === 'draining'))
+      if (now >= worker.drainDeadlineMs || isDrained(worker.load, now, closeRetryWindowMs)) worker.onDrained?.();
+  }
+
+  /** Requests check their own worker's process. This covers the workers that get no requests. */
+  #checkAnswerers(): void {
+    for (const worker of this.#workers) {
+      const { answerer, state } = worker;
+      if (!answerer || state === 'stopping') continue;
+      const change = answerer.change() ?? (answerer.sharesItsPort() ? 'rival' : undefined);
+      if (change) worker.onAnswererChanged?.(change);
+    }
+  }
+
+  /** A worker that fails its probes may only be busy, so it keeps its sessions and merely gets no new ones. */
+  async #probeIfDue(worker: PoolWorker, now: number): Promise<void> {
+    const { registry, log, onTrouble } = this.#context;
+    const { healthPath, probeIntervalMs, probeFailures } = this.#settings;
+    const { probes, name } = worker;
+    if (worker.state === 'starting' || worker.state === 'stopping' || probes.isUnderWay) return;
+    if (now - (probes.lastAtMs ?? worker.stateSinceMs) < probeIntervalMs) return;
+    probes.isUnderWay = true;
+    const { problem, refused, shortage } = await probe(worker.address, healthPath, probeIntervalMs);
+    probes.isUnderWay = false;
+    // After a shortage the next probe is due at once, so that the shortage is reported for as long as it lasts.
+    probes.lastAtMs = shortage ? 0 : now;
+    if (shortage) return reportFailure(onTrouble, `probe ${name}`, shortage);
+    probes.failuresInARow = problem === undefined ? 0 : probes.failuresInARow + 1;
+    if (refused) worker.onRefused?.();
+    if (!registry.has(worker)) return;
+    if (worker.state === 'unhealthy' && problem === undefined) {
+      registry.setState(worker, 'ready');
+      log.info({ worker: name }, 'healthy again');
+    } else if (worker.state === 'ready' && probes.failuresInARow >= probeFailures) {
+      registry.setState(worker, 'unhealthy');
+      log.warn({ worker: name }, `unhealthy (${problem}): it keeps its sessions, and gets no new ones`);
+    }
+  }
+
+  async #examine(worker: PoolWorker): Promise<void> {
+    // The pool connects again itself, since the request may have failed only because its front had no descriptor.
+    const [unreachable] = await Promise.all([isUnreachable(worker.address), this.#removeIfGone(worker)]);
+    // A worker that lives but takes no connections gets no new sessions until a probe succeeds.
+    if (unreachable && worker.state === 'ready') this.#context.registry.setState(worker, 'unhealthy');
+  }
+
+  async #removeIfGone(worker: PoolWorker): Promise<void> {
+    if (worker.onRefused && (await probe(worker.address, this.#settings.healthPath, EXAMINE_PROBE_MS)).refused)
+      worker.onRefused();
+    else await worker.onConnectFailed?.();
+  }
 }

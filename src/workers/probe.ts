@@ -1,73 +1,79 @@
-import http from 'node:http';
+// Every probe of a worker is made here, whatever the worker's kind and state.
 import net from 'node:net';
+import { callWorker } from '../proxy/call-worker.js';
 import type { Address } from '../sessions/worker.js';
-import { codeOf } from '../system/log.js';
-import { sleep } from '../system/wait.js';
+import { codeOf, messageOf } from '../system/log.js';
+import { settlesWithin } from '../system/wait.js';
+import type { PoolContext } from './context.js';
 import { isShortage } from './shortage.js';
 
 const CONNECT_TIMEOUT_MS = 500;
 const BLOCKED_MS = 1000;
+const FIELDS = ['user-agent', 'session-gateway probe'];
 
 export interface ProbeResult {
   /** Undefined if the worker is well. */
   readonly problem: string | undefined;
   /** Nothing listens at the address. */
-  readonly refused: boolean;
+  readonly refused?: boolean;
   readonly setCookie?: string;
-  /** The gateway's own lack, for which no probe was made. */
-  readonly shortage?: Error;
+  /** Set if the gateway lacked a descriptor, in which case the result says nothing about the worker. */
+  readonly shortage?: unknown;
 }
 
 export function isRefusal(error: unknown): boolean {
   return ['ECONNREFUSED', 'ENOENT', 'ENOTSOCK'].includes(codeOf(error) ?? '');
 }
 
-export function requestOptions(address: Address): http.RequestOptions {
-  return { ...('path' in address ? { socketPath: address.path } : address), agent: false };
+/** Without a `healthPath`, any reply to `GET /` shows that the worker is well. */
+export async function probe(address: Address, healthPath: string | undefined, timeoutMs: number): Promise<ProbeResult> {
+  try {
+    const call = { method: 'GET', target: healthPath ?? '/', fields: FIELDS, timeoutMs, unref: true };
+    const { status, fields } = await callWorker(address, call);
+    const problem = healthPath !== undefined && status >= 400 ? `GET ${healthPath} gave ${status}` : undefined;
+    const cookies = fields.filter((_, at) => at % 2 === 1 && fields[at - 1]?.toLowerCase() === 'set-cookie');
+    return { problem, setCookie: cookies.length > 0 ? cookies.join('\n') : undefined };
+  } catch (error) {
+    const shortage = isShortage(error) ? error : undefined;
+    return { problem: codeOf(error) ?? messageOf(error), refused: isRefusal(error), shortage };
+  }
 }
 
-export function probe(address: Address, healthPath: string | undefined, timeoutMs: number): Promise<ProbeResult> {
+/** How a new worker's first good reply contradicts the configuration, if it does. Such a worker must not serve. */
+export function findConflict({ setCookie }: ProbeResult, { onFirstReply }: PoolContext): string | undefined {
+  try {
+    onFirstReply(setCookie);
+    return undefined;
+  } catch (error) {
+    return messageOf(error);
+  }
+}
+
+/** Opens a connection that the caller must destroy. `failure` is undefined if the connection was made in time. */
+function tryConnect(address: Address): Promise<{ socket: net.Socket; failure?: Error }> {
   return new Promise((resolve) => {
-    const headers = { 'user-agent': 'session-gateway probe' };
-    const request = http.get({ ...requestOptions(address), path: healthPath ?? '/', headers }, (reply) => {
-      const status = reply.statusCode ?? 0;
-      const problem = healthPath !== undefined && status >= 400 ? `GET ${healthPath} gave ${status}` : undefined;
-      resolve({ problem, refused: false, setCookie: reply.headers['set-cookie']?.join('\n') });
-      reply.on('error', () => {}).resume();
-    });
-    const timer = setTimeout(() => request.destroy(new Error(`no reply in ${timeoutMs / 1000}s`)), timeoutMs).unref();
-    request.on('socket', (socket) => socket.unref());
-    request.on('error', (error) => {
-      const shortage = isShortage(error) ? error : undefined;
-      resolve({ problem: codeOf(error) ?? error.message, refused: isRefusal(error), shortage });
-    });
-    request.on('close', () => {
-      clearTimeout(timer);
-      resolve({ problem: 'the connection closed', refused: false });
-    });
+    const socket = net.connect({ ...address, timeout: CONNECT_TIMEOUT_MS }, () => resolve({ socket }));
+    socket.on('timeout', () => resolve({ socket, failure: new Error('timed out') }));
+    socket.on('error', (failure) => resolve({ socket, failure }));
   });
 }
 
 /** Whether a connection fails for a reason that lies with the worker. */
-export function isUnreachable(address: Address): Promise<boolean> {
-  return new Promise((resolve) => {
-    const socket = net.connect({ ...address, timeout: CONNECT_TIMEOUT_MS });
-    const end = (unreachable: boolean) => {
-      socket.destroy();
-      resolve(unreachable);
-    };
-    socket.on('connect', () => end(false)).on('timeout', () => end(true));
-    socket.on('error', (error) => end(!isShortage(error)));
-  });
+export async function isUnreachable(address: Address): Promise<boolean> {
+  const { socket, failure } = await tryConnect(address);
+  socket.destroy();
+  return failure !== undefined && !isShortage(failure);
 }
 
-/** Whether the worker serves one connection at a time, as gunicorn's sync worker does. It may also just be slow. */
+/**
+ * Whether the worker serves one connection at a time, as gunicorn's sync worker does. Such a worker answers a probe
+ * only once the idle connection has closed. A worker that is merely slow can look the same.
+ */
 export async function isBlockedByIdleConnection(address: Address, healthPath: string | undefined): Promise<boolean> {
-  const idle = net.connect({ ...address, timeout: CONNECT_TIMEOUT_MS }).unref();
-  await new Promise((resolve) => idle.on('connect', resolve).on('timeout', resolve).on('error', resolve));
+  const idle = (await tryConnect(address)).socket.unref();
   const probing = probe(address, healthPath, 2 * BLOCKED_MS);
-  const waited = await Promise.race([probing.then(() => false), sleep(BLOCKED_MS, true, { ref: false })]);
+  const wasPrompt = await settlesWithin(probing, BLOCKED_MS);
   idle.destroy();
-  const releasedAtMs = performance.now();
-  return waited && (await probing).problem === undefined && performance.now() - releasedAtMs < BLOCKED_MS / 2;
+  const closedAtMs = performance.now();
+  return !wasPrompt && (await probing).problem === undefined && performance.now() - closedAtMs < BLOCKED_MS / 2;
 }

@@ -17,11 +17,11 @@ export interface WorkerRecord {
   readonly name: string;
   readonly address: Address;
   readonly state: WorkerState;
-  /** Of a worker that the gateway started. Missing if the gateway died just as it did so. */
+  /** Of a worker that the gateway started. Missing if the gateway died while it started the process. */
   readonly process?: ProcessIdentity;
   /** Of a worker that the gateway started: the ID of the first worker of that run of the command. */
   readonly launch?: string;
-  /** Null where the system does not show it. Missing until the worker is ready, and in earlier releases' records. */
+  /** Null where the system does not show the answerer. Missing until the worker is ready, and in legacy records. */
   readonly answerer?: AnswererRecord | null;
   /** Of a listed worker: what tells its listening socket from a later one. Null if nothing does. */
   readonly fingerprint?: string | null;
@@ -37,8 +37,9 @@ function recordFile(runtimeDir: string, record: WorkerRecord): string {
   return workerFile(runtimeDir, record.launch ?? record.id, 'json');
 }
 
-/** When the record was last written, on the wall clock. */
-export function recordedAtMs(runtimeDir: string, record: WorkerRecord): number {
+/** When a legacy record (adoption.ts) was written, on the wall clock. Undefined for any other record. */
+export function legacyRecordAtMs(runtimeDir: string, record: WorkerRecord): number | undefined {
+  if (record.answerer !== undefined) return undefined;
   return fs.statSync(recordFile(runtimeDir, record), { throwIfNoEntry: false })?.mtimeMs ?? 0;
 }
 
@@ -72,7 +73,7 @@ export function removeRecord(runtimeDir: string, record: WorkerRecord): void {
   for (const path of ownsSocket ? [address.path, ...paths] : paths) removeQuietly(path);
 }
 
-/** Keeps running workers' records on disk. A write that fails costs no worker anything: it is reported, and made later. */
+/** Keeps running workers' records on disk. A write that fails is reported, and is tried again at the next save. */
 export class RecordWriter {
   readonly #runtimeDir: string;
   readonly #onTrouble: ReportTrouble;
@@ -85,7 +86,7 @@ export class RecordWriter {
   }
 
   /** Takes the record to be on disk, so that adopting its worker writes nothing. */
-  adopt(record: WorkerRecord): void {
+  assumeWritten(record: WorkerRecord): void {
     this.#written.set(recordFile(this.#runtimeDir, record), JSON.stringify(record));
   }
 
@@ -95,7 +96,7 @@ export class RecordWriter {
     if (this.#written.get(path) === JSON.stringify(record) && fs.existsSync(path)) return;
     try {
       writeRecord(this.#runtimeDir, record);
-      this.adopt(record);
+      this.assumeWritten(record);
     } catch (error) {
       reportFailure(this.#onTrouble, `write the record of ${record.name}`, error);
     }

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { Elastic } from '../../src/workers/elastic.js';
+import { Elastic } from '../../src/workers/started/elastic.js';
 
 test('demand that swings does not make an elastic pool flap', () => {
   const elastic = new Elastic();

@@ -1,8 +1,8 @@
 // What Linux's /proc says about processes. A process that is gone, or hidden from this user, gives nothing. Any other
 // failure throws, so that a lack of descriptors is never read as a death.
 import fs from 'node:fs';
-import { codeOf } from '../system/log.js';
-import { parseStat, type Stat } from '../system/process-identity.js';
+import { codeOf } from '../../system/log.js';
+import { parseStat, type Stat } from '../../system/process-identity.js';
 
 export function unlessAbsent<Result>(read: () => Result): Result | undefined {
   try {

@@ -4,22 +4,34 @@
 // gateway opens a few connections, sends nothing on them, and looks in /proc for who has accepted them. Rivals that
 // accepted none, as they are still starting or lost the race, are found among that process's siblings (rivals.ts).
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { type Address, isLoopback } from '../sessions/worker.js';
-import { HAS_PROC, identify } from '../system/process-identity.js';
-import { sleep } from '../system/wait.js';
-import type { AnswererRecord } from './answerer.js';
-import { allPids, ancestorsOf, childrenOf, LISTS_CHILDREN, openFiles, statOf, withDescendants } from './proc.js';
-import { relayedBy } from './relays.js';
+import { type Address, isLoopback } from '../../sessions/worker.js';
+import { type Log, messageOf } from '../../system/log.js';
+import { HAS_PROC, identify } from '../../system/process-identity.js';
+import type { ReportTrouble } from '../../system/troubles.js';
+import { sleep } from '../../system/wait.js';
+import { Answerer } from '../answerer.js';
+import { isShortage, reportFailure } from '../shortage.js';
+import {
+  allPids,
+  ancestorsOf,
+  childrenOf,
+  LISTS_CHILDREN,
+  openFiles,
+  statOf,
+  withDescendants,
+} from './process-table.js';
 import { isMaster, judgeSibling } from './rivals.js';
 import { Sample, type Sockets } from './sample.js';
+import { relayedBy } from './uwsgi-router.js';
 
-export type Finding =
-  | { readonly kind: 'one'; readonly answerer: AnswererRecord }
+export type Finding = { readonly answerer?: Answerer } & (
+  | { readonly kind: 'one' }
   | { readonly kind: 'several'; readonly problem: string }
-  /** The system does not show it, and never will. */
+  /** The system does not show which process answers, and never will. */
   | { readonly kind: 'hidden'; readonly why: string }
-  /** Nothing accepted a connection in time, or what did has exited. With `lacking`, the gateway had no descriptors. */
-  | { readonly kind: 'none'; readonly lacking?: true };
+  /** `none`: nothing accepted a connection in time, or what did has exited. `shortage`: the gateway had no descriptor. */
+  | { readonly kind: 'none' | 'shortage' }
+);
 
 const ONE_PROCESS_FIX =
   'Run the server with one process (--workers 1 or --processes 1; look in gunicorn.conf.py, GUNICORN_CMD_ARGS, UVICORN_WORKERS and ' +
@@ -34,11 +46,42 @@ function several(pids: number[]): Finding {
   return { kind: 'several', problem: `${problem}. ${ONE_PROCESS_FIX}` };
 }
 
-/**
- * `leader` is the process that the gateway started, if it did, and `known` are the listeners of the last process that
- * answered here. Throws if the gateway is out of descriptors.
- */
-export async function findAnswerer(
+/** Finds the processes that answer for a pool's workers, and warns once if the system does not show them. */
+export class AnswererFinder {
+  readonly #log: Log;
+  readonly #onTrouble: ReportTrouble;
+  /** By worker name, the listening sockets of the last process that answered. */
+  readonly #listeners = new Map<string, readonly string[]>();
+  #warned = false;
+
+  constructor(log: Log, onTrouble: ReportTrouble) {
+    this.#log = log;
+    this.#onTrouble = onTrouble;
+  }
+
+  /** Never throws. The caller must close the answerer. `pid` is the process that a gateway started, if any. */
+  async find({ name, address, pid }: { name: string; address: Address; pid?: number }, timeoutMs: number) {
+    const known = this.#listeners.get(name) ?? [];
+    const finding = await findAnswerer(address, timeoutMs, pid, known).catch((error): Finding => {
+      if (!isShortage(error)) return hidden(messageOf(error));
+      reportFailure(this.#onTrouble, `look for the process of ${name}`, error);
+      return { kind: 'shortage' };
+    });
+    if (finding.answerer) this.#listeners.set(name, finding.answerer.record.listeners);
+    if (finding.kind === 'hidden' && !this.#warned) {
+      this.#warned = true;
+      this.#log.warn(
+        { worker: name },
+        `cannot tell which process answers for it, as ${finding.why}. Make sure that each address leads to one ` +
+          'process, and that no master replaces it: neither would be noticed',
+      );
+    }
+    return finding;
+  }
+}
+
+/** Throws if the gateway is out of descriptors. */
+async function findAnswerer(
   address: Address,
   timeoutMs: number,
   leader: number | undefined,
@@ -81,7 +124,7 @@ function examine(pid: number, sockets: Sockets, leader: number | undefined): Fin
   const [identity, stat, files] = [identify(pid), statOf(pid), openFiles(pid)];
   if (!identity || !stat) return NONE;
   const parentFiles = openFiles(stat.parent);
-  // The parent's count too, for a master that accepts connections itself and hands them to its child.
+  // The parent's sockets count too, for a master that accepts connections itself and hands them to its child.
   const listeners = sockets.listeners.filter((name) => files.has(name) || parentFiles.has(name));
   if (listeners.length === 0) return NONE;
   if (sockets.port?.sharers.some((name) => !listeners.includes(name))) return several([]);
@@ -101,7 +144,7 @@ function examine(pid: number, sockets: Sockets, leader: number | undefined): Fin
   const isLaunched = leader !== undefined && pid !== leader;
   const master = pid !== leader && (hasMaster || isLaunched) ? identify(stat.parent) : undefined;
   const port = sockets.port && { number: sockets.port.number, host: sockets.port.host };
-  return { kind: 'one', answerer: { process: identity, image: stat.image, master, listeners, port } };
+  return { kind: 'one', answerer: new Answerer({ process: identity, image: stat.image, master, listeners, port }) };
 }
 
 async function holdersOf(sockets: string[], pids: number[], sample: Sample): Promise<Map<number, Set<string>>> {

@@ -2,8 +2,8 @@
 import fs from 'node:fs';
 import { endianness } from 'node:os';
 import { basename } from 'node:path';
-import type { Address } from '../sessions/worker.js';
-import { unlessAbsent } from './proc.js';
+import type { Address } from '../../sessions/worker.js';
+import { unlessAbsent } from './process-table.js';
 
 export interface TcpSocket {
   readonly name: string;
@@ -34,6 +34,10 @@ export function tcpSockets(which: 'listening' | 'all'): TcpSocket[] {
   return sockets;
 }
 
+export function tcpListeners(port: number): TcpSocket[] {
+  return tcpSockets('listening').filter((socket) => socket.port === port);
+}
+
 /** Whether a socket that listens on the table's `host` takes connections that are made to `connection`'s. */
 export function listensFor({ host }: TcpSocket, connection: TcpSocket): boolean {
   const mappedIpv4 = `0000000000000000${endianness() === 'LE' ? 'FFFF0000' : '0000FFFF'}`;
@@ -47,28 +51,23 @@ export interface UnixSocket {
   readonly listening: boolean;
 }
 
-/** Listeners whose file has this name, in any directory, and the connections that were accepted from them. */
-export function unixSockets(fileName: string): UnixSocket[] {
+/** Listeners, and the connections accepted from them. `fileName` selects those of that name, in any directory. */
+export function unixSockets(fileName?: string): UnixSocket[] {
   const text = unlessAbsent(() => fs.readFileSync('/proc/net/unix', 'utf8')) ?? '';
   return text.split('\n').flatMap((line) => {
-    if (!line.endsWith(fileName)) return [];
+    if (!line.endsWith(fileName ?? '')) return [];
     const [, flags, inode, path] = /^\S+ \S+ \S+ (\S+) \S+ \S+ +(\d+) (.+)$/.exec(line) ?? [];
-    if (!path || basename(path) !== fileName || inode === '0') return [];
+    if (!path || (fileName !== undefined && basename(path) !== fileName) || inode === '0') return [];
     return [{ name: `socket:[${inode}]`, path, listening: flags === '00010000' }];
   });
 }
 
 export function listeningSockets(): string[] {
-  const text = unlessAbsent(() => fs.readFileSync('/proc/net/unix', 'utf8')) ?? '';
-  const unix = [...text.matchAll(/^\S+ \S+ \S+ 00010000 \S+ \S+ +(\d+)/gm)].map(([, inode]) => `socket:[${inode}]`);
-  return [...unix, ...tcpSockets('listening').map(({ name }) => name)];
+  return [...unixSockets(), ...tcpSockets('listening')].flatMap(({ name, listening }) => (listening ? [name] : []));
 }
 
 export function listenersAt(address: Address): string[] {
-  const sockets =
-    'path' in address
-      ? unixSockets(basename(address.path))
-      : tcpSockets('listening').filter(({ port }) => port === address.port);
+  const sockets = 'path' in address ? unixSockets(basename(address.path)) : tcpListeners(address.port);
   return sockets.flatMap(({ name, listening }) => (listening ? [name] : []));
 }
 

@@ -1,13 +1,13 @@
 import { spawn } from 'node:child_process';
-import type { StartedSettings } from '../config/pool-settings.js';
-import type { Address } from '../sessions/worker.js';
-import { nowMs } from '../system/clock.js';
-import { identify, isRunning, type ProcessIdentity } from '../system/process-identity.js';
+import type { StartedSettings } from '../../config/pool-settings.js';
+import type { Address } from '../../sessions/worker.js';
+import { nowMs } from '../../system/clock.js';
+import { identify, isRunning, type ProcessIdentity } from '../../system/process-identity.js';
+import type { PoolContext } from '../context.js';
+import { removeRecord, type WorkerRecord, writeRecord } from '../records.js';
+import { isShortage, reportFailure } from '../shortage.js';
 import { Output } from './output.js';
-import type { PoolContext } from './pool.js';
 import { ID_VARIABLE, killLeftovers, terminate } from './processes.js';
-import type { WorkerRecord } from './records.js';
-import { isShortage, reportFailure } from './shortage.js';
 import { whyNotSpawned } from './spawn-error.js';
 
 /**
@@ -19,19 +19,18 @@ export class Launch {
   readonly id: string;
   readonly sinceMs = nowMs();
   pid: number | undefined;
-  /** Undefined until it could be read. */
+  /** The leader, which is the process that the gateway started. Undefined until its identity could be read. */
   process: ProcessIdentity | undefined;
-  /** How it ended, once it has. */
+  /** How the launch ended, once it has. */
   exit: string | undefined = undefined;
-  /** Why it never ran, if the gateway itself was the cause. */
+  /** Why the command never ran, if the gateway itself was the cause. */
   shortage: unknown = undefined;
-  /** Undefined if its file could not be opened at adoption. */
+  /** Undefined if the output file could not be opened at adoption. */
   output: Output | undefined;
   onExit: () => void = () => {};
-  readonly #name: string;
-  readonly #address: Address;
+  /** The record as it was at the beginning. It names a process only if the launch was adopted. */
+  readonly #record: WorkerRecord;
   readonly #context: PoolContext;
-  readonly #adopted: boolean;
   #reaped = false;
   #stopping = false;
   #watched = true;
@@ -40,38 +39,31 @@ export class Launch {
     this.id = record.launch ?? record.id;
     this.process = record.process;
     this.pid = record.process?.pid;
-    this.#name = record.name;
-    this.#address = record.address;
+    this.#record = record;
     this.#context = context;
-    this.#adopted = record.process !== undefined;
   }
 
   openOutput(): Output {
-    const { runtimeDir, log, registry } = this.#context;
-    const sink = {
-      line: (text: string) => log.info({ worker: this.#name, output: true }, text),
-      dropped: (bytes: number) => {
-        registry.droppedOutputBytes += bytes;
-      },
-    };
-    this.output ??= new Output(runtimeDir, this.id, sink, this.pid);
+    this.output ??= new Output(this.id, this.#record.name, this.#context, this.pid);
     return this.output;
   }
 
+  /** Throws if the launch's files cannot be written. A command that cannot be run is reported as an exit. */
   spawn({ command, env, cwd }: StartedSettings): void {
-    const [program = '', ...args] = command.map((word) => fill(word, this.#address));
-    const own = Object.fromEntries(Object.entries(env).map(([name, value]) => [name, fill(value, this.#address)]));
-    const environ = { ...environment(this.#name, this.#address), ...own, [ID_VARIABLE]: this.id };
+    const { name, address } = this.#record;
+    const fd = this.#createFiles();
+    const [program = '', ...args] = command.map((word) => fill(word, address));
+    const own = Object.fromEntries(Object.entries(env).map(([key, value]) => [key, fill(value, address)]));
+    const environ = { ...environment(name, address), ...own, [ID_VARIABLE]: this.id };
     const failed = (error: unknown) => {
       if (isShortage(error)) this.shortage = error;
       this.#exited(`could not start: ${whyNotSpawned(error, program, cwd, environ)}`);
     };
     try {
-      const { fd } = this.openOutput();
       const child = spawn(program, args, {
         cwd,
         env: environ,
-        // A group of its own: its children end with it, and a Ctrl-C reaches the gateway alone.
+        // In a process group of its own, the worker can be ended with its children, and gets no Ctrl-C of the gateway's.
         detached: true,
         stdio: ['ignore', fd, fd],
       });
@@ -90,11 +82,11 @@ export class Launch {
   poll(): void {
     if (this.exit !== undefined || this.pid === undefined) return;
     // An adopted process is no child of this one, so its exit has to be looked for.
-    if (this.#adopted && !this.#leaderRuns()) this.#leaderExited('exited');
+    if (this.#record.process && !this.#leaderRuns()) this.#leaderExited('exited');
     try {
       if (!this.#reaped) this.process ??= identify(this.pid);
     } catch (error) {
-      reportFailure(this.#context.onTrouble, `identify the process of ${this.#name}`, error);
+      reportFailure(this.#context.onTrouble, `identify the process of ${this.#record.name}`, error);
     }
   }
 
@@ -105,7 +97,7 @@ export class Launch {
     this.#exited('was stopped');
   }
 
-  /** Leaves it running, for the next gateway. */
+  /** Leaves the processes running, for the next gateway. */
   abandon(): void {
     if (this.exit === undefined && this.#watched) {
       this.output?.relay(1);
@@ -115,8 +107,19 @@ export class Launch {
     this.#watched = false;
   }
 
+  /** The record is written before the command runs, so that no worker ever runs unrecorded. */
+  #createFiles(): number {
+    try {
+      writeRecord(this.#context.runtimeDir, this.#record);
+      return this.openOutput().fd;
+    } catch (error) {
+      removeRecord(this.#context.runtimeDir, this.#record);
+      throw error;
+    }
+  }
+
   #leaderRuns(): boolean {
-    return this.#adopted && this.process ? isRunning(this.process) : !this.#reaped;
+    return this.#record.process ? isRunning(this.#record.process) : !this.#reaped;
   }
 
   /** In a stop, a script can be gone long before the server that it started has shut down. */

@@ -4,8 +4,8 @@
 // it alive, and can be connected to through /proc. A symbolic link to there takes the file's place, so the address
 // stays the same. The link means nothing once this gateway is gone, so no later gateway may follow it.
 import fs from 'node:fs';
-import { removeQuietly } from '../system/files.js';
-import { HAS_PROC } from '../system/process-identity.js';
+import { removeQuietly } from '../../system/files.js';
+import { HAS_PROC } from '../../system/process-identity.js';
 
 const O_PATH = 0o10000000;
 

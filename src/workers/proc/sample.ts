@@ -1,12 +1,13 @@
 // Idle connections to an address, and the sockets at their other ends, by which /proc shows who has accepted them.
+import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
 import { basename, isAbsolute } from 'node:path';
-import type { Address } from '../sessions/worker.js';
-import { sleep } from '../system/wait.js';
-import { unlessAbsent } from './proc.js';
-import { isShortage } from './shortage.js';
-import { listensFor, tcpSockets, unixSockets } from './socket-tables.js';
+import type { Address } from '../../sessions/worker.js';
+import { settlesWithin, sleep } from '../../system/wait.js';
+import { isShortage } from '../shortage.js';
+import { unlessAbsent } from './process-table.js';
+import { listensFor, tcpListeners, tcpSockets, unixSockets } from './socket-tables.js';
 
 const CONNECTIONS = 10;
 
@@ -19,7 +20,7 @@ export interface Sockets {
 }
 
 export class Sample {
-  /** False once the worker has closed or refused any. */
+  /** False once the worker has closed or refused any of the connections. */
   isIntact = true;
   readonly #address: Address;
   readonly #connections: net.Socket[] = [];
@@ -38,24 +39,17 @@ export class Sample {
     this.#earlier = new Set(this.#fileName ? unixSockets(this.#fileName).map(({ name }) => name) : []);
   }
 
+  /** Whether the kernel's tables show a socket at the address. */
   isListed(): boolean {
-    const address = this.#address;
-    return 'path' in address
-      ? this.#fileName !== ''
-      : tcpSockets('listening').some(({ port }) => port === address.port);
+    return 'path' in this.#address ? this.#fileName !== '' : tcpListeners(this.#address.port).length > 0;
   }
 
   /** Whether something listens there that the tables still do not show. */
   async connects(): Promise<boolean> {
     const connection = this.#connect();
-    await new Promise((resolve) =>
-      connection
-        .setTimeout(1000, () => resolve(0))
-        .on('connect', resolve)
-        .on('close', resolve),
-    );
+    await settlesWithin(once(connection, 'connect'), 1000);
     if (this.#shortage) throw this.#shortage;
-    return this.isIntact && !new Sample(this.#address).isListed();
+    return !connection.destroyed && !new Sample(this.#address).isListed();
   }
 
   /** Whether any connection was accepted in time. */

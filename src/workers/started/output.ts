@@ -3,11 +3,12 @@
 // each turn relays only a share, and a backlog that grows past the file's limit is dropped.
 import fs from 'node:fs';
 import { StringDecoder } from 'node:string_decoder';
-import { readIfPresent } from '../system/files.js';
-import { unlessAbsent } from './proc.js';
-import { workerFile } from './records.js';
+import { readIfPresent } from '../../system/files.js';
+import type { PoolContext } from '../context.js';
+import { unlessAbsent } from '../proc/process-table.js';
+import { workerFile } from '../records.js';
 
-/** Past this, the file is emptied as soon as all of it has been relayed. Past twice this, it is emptied anyway. */
+/** A larger file is emptied as soon as all of it has been relayed. At twice this size, it is emptied anyway. */
 const FILE_BYTES = 4 * 1024 * 1024;
 const MAX_LINE_LENGTH = 16 * 1024;
 const TAIL_LINES = 30;
@@ -15,11 +16,6 @@ const TAIL_LINES = 30;
 const TURN_LINES = 1000;
 const TURN_BYTES = 256 * 1024;
 const buffer = Buffer.allocUnsafe(TURN_BYTES);
-
-export interface OutputSink {
-  line(text: string): void;
-  dropped(bytes: number): void;
-}
 
 export function relayAll(outputs: Output[]): void {
   const waiting = outputs.filter((output) => output.backlog() > 0);
@@ -31,19 +27,21 @@ export class Output {
   readonly fd: number;
   readonly tail: string[] = [];
   readonly #offsetPath: string;
-  readonly #sink: OutputSink;
+  readonly #name: string;
+  readonly #context: PoolContext;
   readonly #decoder = new StringDecoder();
   #offset: number;
   #unfinished = '';
 
   /** `writer` is the PID of a worker that runs already, through which its file is found even if it was removed. */
-  constructor(runtimeDir: string, id: string, sink: OutputSink, writer?: number) {
-    const path = workerFile(runtimeDir, id, 'log');
+  constructor(id: string, name: string, context: PoolContext, writer?: number) {
+    const path = workerFile(context.runtimeDir, id, 'log');
     const stdout = `/proc/${writer}/fd/1`;
     const wasRemoved = writer !== undefined && unlessAbsent(() => fs.readlinkSync(stdout)) === `${path} (deleted)`;
-    this.#offsetPath = workerFile(runtimeDir, id, 'offset');
+    this.#offsetPath = workerFile(context.runtimeDir, id, 'offset');
     this.#offset = Number(readIfPresent(this.#offsetPath)) || 0;
-    this.#sink = sink;
+    this.#name = name;
+    this.#context = context;
     this.fd = fs.openSync(wasRemoved ? stdout : path, 'a+', 0o600);
   }
 
@@ -65,12 +63,12 @@ export class Output {
       this.#offset += taken.length;
       const left = this.backlog();
       const mustEmpty = this.#offset + left >= (left === 0 ? 1 : 2) * FILE_BYTES;
-      // At once, to leave the least time in which a line could come and be lost.
+      // The file is emptied before the lines are logged, to leave the least time in which a line could come and be lost.
       if (mustEmpty) fs.ftruncateSync(this.fd, 0);
       if (mustEmpty) this.#offset = 0;
       this.#split(taken);
       if (mustEmpty) this.#drop(left);
-      // Of one width, and written in place: a file that is emptied first would be flushed to the disk each time.
+      // The offset has a fixed width and is written in place, since a file that is emptied first would be flushed to the disk each time.
       const flag = fs.existsSync(this.#offsetPath) ? 'r+' : 'w';
       fs.writeFileSync(this.#offsetPath, String(this.#offset).padEnd(16), { mode: 0o600, flag });
     } catch {
@@ -107,7 +105,7 @@ export class Output {
     this.#emit(this.#unfinished);
     this.#unfinished = '';
     this.#emit(`(${bytes} bytes of output came too fast, and were skipped)`);
-    this.#sink.dropped(bytes);
+    this.#context.registry.droppedOutputBytes += bytes;
   }
 
   #split(bytes: Buffer): void {
@@ -118,7 +116,8 @@ export class Output {
 
   #emit(line: string): void {
     if (line === '') return;
-    for (let at = 0; at < line.length; at += MAX_LINE_LENGTH) this.#sink.line(line.slice(at, at + MAX_LINE_LENGTH));
+    for (let at = 0; at < line.length; at += MAX_LINE_LENGTH)
+      this.#context.log.info({ worker: this.#name, output: true }, line.slice(at, at + MAX_LINE_LENGTH));
     if (this.tail.push(line.slice(0, 500)) > TAIL_LINES) this.tail.shift();
   }
 }

@@ -1,7 +1,7 @@
 // Looks past uWSGI's router. With `--http`, one child of the master accepts the connections and only passes the requests
 // on, over another of the master's sockets, to the children that run the app. Those are the ones that hold sessions.
 import { basename } from 'node:path';
-import { childrenOf, openFiles, statOf, targetOf } from './proc.js';
+import { childrenOf, openFiles, statOf, targetOf } from './process-table.js';
 import { listeningSockets } from './socket-tables.js';
 
 export interface Relayed {

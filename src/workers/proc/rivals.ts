@@ -5,7 +5,7 @@
 // process came to be. What the answering process forks is a helper. Another child of its master is a rival if it holds
 // the listening socket and is the kind of child that the master makes to serve. gunicorn also forks children that do
 // not serve, and tells them apart itself: each serving child has a heartbeat file of its own, which the master holds too.
-import { openFiles, statOf } from './proc.js';
+import { openFiles, statOf } from './process-table.js';
 
 /** `undecided` is a fork that holds the socket. It becomes a rival if it runs another program and keeps the socket. */
 export type Sibling = 'rival' | 'helper' | 'undecided';

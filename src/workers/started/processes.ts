@@ -1,11 +1,11 @@
 // Finds and ends a worker's processes. No PID is signalled unless it is known to be the worker's.
 import fs from 'node:fs';
-import { codeOf } from '../system/log.js';
-import { HAS_PROC, isRunning, type ProcessIdentity } from '../system/process-identity.js';
-import { sleep, until } from '../system/wait.js';
-import { allPids, statOf, unlessAbsent } from './proc.js';
-import { readRecords, removeRecord, type WorkerRecord, writeRecord } from './records.js';
-import { isShortage } from './shortage.js';
+import { codeOf } from '../../system/log.js';
+import { HAS_PROC, isRunning, type ProcessIdentity } from '../../system/process-identity.js';
+import { sleep, until } from '../../system/wait.js';
+import { allPids, statOf, unlessAbsent } from '../proc/process-table.js';
+import { readRecords, removeRecord, type WorkerRecord, writeRecord } from '../records.js';
+import { isShortage } from '../shortage.js';
 
 export const ID_VARIABLE = 'SESSION_GATEWAY_WORKER_ID';
 const KILL_WAIT_MS = 10_000;
@@ -59,7 +59,7 @@ export async function terminate(group: Group, timeoutMs: number): Promise<void> 
     if (group.leaderRuns()) return false;
     if (!HAS_PROC) return !signal(-group.pid, 0);
     try {
-      // A signal would count zombies too, and in a container there may be nobody who clears those away.
+      // This reads /proc because a signal would count zombies too, and a container may have no process that reaps them.
       if (followers.some((pid) => statOf(pid))) return false;
       const isInGroup = (pid: number) => statOf(pid)?.group === group.pid;
       followers = allPids().filter((pid) => isInGroup(pid) || isMarked(pid, group.id));
@@ -94,14 +94,14 @@ export function startedRecords(runtimeDir: string): WorkerRecord[] {
   return readRecords(runtimeDir).filter((record) => record.fingerprint === undefined);
 }
 
-/** Call it under the directory's lock: after this no gateway adopts these workers, so the lock can go. */
+/** Marks workers so that no gateway adopts them. Call it under the directory's lock, which can be released afterwards. */
 export function disown(runtimeDir: string, records: WorkerRecord[]): void {
   for (const record of records) {
     try {
       writeRecord(runtimeDir, { ...record, state: 'stopping' });
     } catch (error) {
       if (!isShortage(error)) throw error;
-      // On a full disk, having no record does as well.
+      // On a full disk, removing the record has the same effect.
       removeRecord(runtimeDir, record);
     }
   }

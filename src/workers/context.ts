@@ -1,0 +1,31 @@
+import type { PoolSettings } from '../config/pool-settings.js';
+import type { Log } from '../system/log.js';
+import type { ReportTrouble } from '../system/troubles.js';
+import type { AnswererFinder } from './proc/find-answerer.js';
+import type { RecordWriter } from './records.js';
+import type { WorkerRegistry } from './worker-registry.js';
+
+export const RESTART_REASONS = ['exited', 'boot_failed', 'unhealthy', 'recycled', 'asked'] as const;
+export type RestartReason = (typeof RESTART_REASONS)[number];
+
+/** What the pool needs from the rest of the gateway. */
+export interface PoolContext {
+  readonly registry: WorkerRegistry;
+  readonly runtimeDir: string;
+  readonly log: Log;
+  readonly onTrouble: ReportTrouble;
+  /** A function, because a reload replaces the policy. */
+  readonly policy: () => { readonly closeRetryWindowMs: number; readonly maxSessions: number };
+  readonly queuedSeeds: () => number;
+  /** Sees the cookies that a new worker's first reply sets, and throws if they contradict the configuration. */
+  readonly onFirstReply: (setCookie: string | undefined) => void;
+  readonly onRestart: (reason: RestartReason) => void;
+}
+
+/** What the pool gives to its driver, and the driver to its workers. */
+export interface DriverContext<Settings = PoolSettings> extends PoolContext {
+  readonly records: RecordWriter;
+  readonly answerers: AnswererFinder;
+  readonly settings: () => Settings;
+  readonly isStopped: () => boolean;
+}

@@ -1,0 +1,64 @@
+import { type Address, Load, type Worker, type WorkerState } from '../sessions/worker.js';
+import { nowMs } from '../system/clock.js';
+import type { ProcessIdentity } from '../system/process-identity.js';
+import type { Answerer, Change } from './answerer.js';
+
+/** A worker of any kind. Each kind supplies those of the optional methods that mean something for it. */
+export class PoolWorker implements Worker {
+  readonly id: string;
+  readonly name: string;
+  readonly address: Address;
+  readonly load = new Load();
+  /** The run of `workers.command` that the worker belongs to, if a gateway started it. */
+  readonly launch?: { readonly id: string; readonly process: ProcessIdentity | undefined };
+  readonly probes = { isUnderWay: false, failuresInARow: 0, lastAtMs: undefined as number | undefined };
+  state: WorkerState;
+  stateSinceMs = nowMs();
+  pid: number | undefined;
+  /** When a draining worker is stopped, whatever sessions it still holds. */
+  drainDeadlineMs = Infinity;
+  /** The process that answers at the worker's address, where that is known. */
+  answerer: Answerer | undefined;
+  /** Whether another process could take the address unnoticed, so that each request has to check the answerer. */
+  needsConfirming = false;
+  isSuccessor = false;
+  /** The worker that took this one's place within the same launch. */
+  successor: PoolWorker | undefined;
+  /** When the worker's legacy record was written (adoption.ts). Cleared once the worker has been checked. */
+  legacyRecordAtMs: number | undefined;
+
+  constructor(id: string, name: string, address: Address, state: WorkerState = 'starting') {
+    this.id = id;
+    this.name = name;
+    this.address = address;
+    this.state = state;
+  }
+
+  get active(): boolean {
+    return this.state !== 'draining' && this.state !== 'stopping';
+  }
+
+  /** This worker, or the last of its successors. */
+  get latest(): PoolWorker {
+    let worker: PoolWorker = this;
+    while (worker.successor) worker = worker.successor;
+    return worker;
+  }
+
+  /** A probe found nothing listening at the worker's address. */
+  onRefused?(): void;
+  /** A request could not connect. A worker that turns out to be gone must leave the registry before this resolves. */
+  onConnectFailed?(): Promise<unknown> | undefined;
+  /** The address no longer leads to the worker's process alone. The worker must leave the registry at once. */
+  onAnswererChanged?(change: Change): void;
+  /** A worker with a legacy record has proved to be the recorded one. `answerer` is undefined if the system hides it. */
+  onLegacyConfirmed?(answerer: Answerer | undefined): Promise<void> | void;
+  /** No session needs the draining worker any longer. Called at every tick until the worker stops draining. */
+  onDrained?(): void;
+  /** The gateway is stopping. With `keep`, a worker that it started goes on running. */
+  onPoolStopped?(keep: boolean): Promise<void> | void;
+  /** Drains the worker, and stops it once it is drained or the deadline has passed. */
+  drainAndStop?(deadlineMs: number): void;
+  /** Writes again whatever is missing of the worker's files. A failure is reported, and never thrown. */
+  restoreFiles?(): void;
+}

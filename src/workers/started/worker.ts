@@ -1,0 +1,169 @@
+// A worker that this gateway or an earlier one started, and what each event means for it.
+import type { StartedSettings } from '../../config/pool-settings.js';
+import { randomId } from '../../sessions/ids.js';
+import { nowMs } from '../../system/clock.js';
+import { ensureSubdirectory } from '../../system/files.js';
+import { workersDir } from '../../system/paths.js';
+import { until } from '../../system/wait.js';
+import { type Answerer, CHANGE_MESSAGES, type Change } from '../answerer.js';
+import type { DriverContext } from '../context.js';
+import { PoolWorker } from '../pool-worker.js';
+import type { WorkerRecord } from '../records.js';
+import { reportFailure } from '../shortage.js';
+import type { Launch } from './launch.js';
+import { isEnding } from './processes.js';
+import { SocketPin } from './socket-pin.js';
+
+/** What a worker needs from the scaler (scaler.ts). */
+export interface Supervisor {
+  boot(successor: StartedWorker): Promise<void>;
+  /** A launch that had served is over. `crashedAfterMs` is undefined if it was told to stop. */
+  onExit(crashedAfterMs: number | undefined): void;
+}
+
+export class StartedWorker extends PoolWorker {
+  override readonly launch: Launch;
+  readonly #context: DriverContext<StartedSettings>;
+  readonly #supervisor: Supervisor;
+  readonly #pin: SocketPin | undefined;
+  /** Whether the system does not show which process answers. */
+  #isAnswererHidden: boolean;
+
+  /** The new worker takes over the launch from its predecessor, if it has one. */
+  constructor(record: WorkerRecord, launch: Launch, context: DriverContext<StartedSettings>, supervisor: Supervisor) {
+    super(record.id, record.name, record.address, record.state === 'unhealthy' ? 'ready' : record.state);
+    this.launch = launch;
+    this.pid = launch.pid;
+    this.isSuccessor = record.id !== launch.id;
+    this.#context = context;
+    this.#supervisor = supervisor;
+    this.#pin = 'path' in record.address ? new SocketPin(record.address.path) : undefined;
+    this.#isAnswererHidden = record.answerer === null;
+    launch.onExit = () => this.#onExit();
+  }
+
+  /** Requests need not check the process that the gateway started, since nothing can replace it unnoticed. */
+  setAnswerer(answerer: Answerer | undefined): void {
+    this.answerer = answerer;
+    this.#isAnswererHidden = answerer === undefined;
+    this.needsConfirming = answerer !== undefined && answerer.record.process.pid !== this.launch.pid;
+  }
+
+  record(): WorkerRecord {
+    const { id, name, address, state, launch } = this;
+    const answerer = this.#isAnswererHidden ? null : this.answerer?.record;
+    return { version: 1, id, name, address, state, process: launch.process, launch: launch.id, answerer };
+  }
+
+  saveRecord(): void {
+    if (this.launch.exit === undefined && this.legacyRecordAtMs === undefined)
+      this.#context.records.save(this.record());
+  }
+
+  override restoreFiles(): void {
+    const { runtimeDir, registry, log, onRestart, onTrouble } = this.#context;
+    if (!registry.has(this)) return;
+    this.saveRecord();
+    try {
+      ensureSubdirectory(workersDir(runtimeDir));
+      const isServing = this.state !== 'starting' && this.state !== 'stopping';
+      if (isServing && this.#pin?.keep() === false) {
+        log.error({ worker: this.name }, 'the file of its socket is gone, so it cannot be reached: replacing it');
+        onRestart('unhealthy');
+        void this.stop();
+      } else this.launch.openOutput();
+    } catch (error) {
+      reportFailure(onTrouble, `keep the files of ${this.name}`, error);
+    }
+  }
+
+  override drainAndStop(deadlineMs: number): void {
+    const worker = this.latest as StartedWorker;
+    worker.drainDeadlineMs = Math.min(worker.drainDeadlineMs, deadlineMs);
+    if (worker.state === 'starting') void worker.stop();
+    else if (worker.active) {
+      this.#context.log.info({ worker: worker.name, sessions: worker.load.sessions.open }, 'draining');
+      this.#context.registry.setState(worker, 'draining');
+    }
+  }
+
+  async stop(timeoutMs = this.#context.settings().stopTimeoutMs): Promise<void> {
+    if (this.launch.exit !== undefined) return;
+    this.#context.registry.setState(this, 'stopping');
+    await this.launch.terminate(timeoutMs);
+  }
+
+  override onDrained(): void {
+    void this.stop();
+  }
+
+  override async onPoolStopped(keep: boolean): Promise<void> {
+    if (!keep) return this.stop();
+    this.saveRecord();
+    this.launch.abandon();
+    this.answerer?.close();
+    this.#pin?.release();
+  }
+
+  /** A killed process closes its sockets a moment before its exit can be seen, so this waits for that moment. */
+  override onConnectFailed(): Promise<boolean> {
+    const hasExited = () => {
+      this.launch.poll();
+      return !this.#context.registry.confirm(this.id);
+    };
+    return until(hasExited, 500, 10);
+  }
+
+  override onLegacyConfirmed(answerer: Answerer | undefined): void {
+    this.legacyRecordAtMs = undefined;
+    this.setAnswerer(answerer);
+    this.saveRecord();
+  }
+
+  /** The launch goes on, and whatever answers next at its address is a new worker: this one's successor. */
+  override onAnswererChanged(change: Change): void {
+    const { registry, log, onRestart } = this.#context;
+    const { launch, active } = this;
+    // If the launched process itself is exiting, `#onExit` follows in a moment, and can name the cause.
+    if (change === 'exited' && !this.needsConfirming && launch.process && isEnding(launch.process)) return;
+    if (this.state !== 'stopping') {
+      log.warn({ worker: this.name, worker_id: this.id }, `${CHANGE_MESSAGES[change]}${this.#lostSessions()}`);
+      onRestart('exited');
+    }
+    const state = active ? 'starting' : 'stopping';
+    const record: WorkerRecord = { ...this.record(), id: randomId(), answerer: undefined, state };
+    const successor = new StartedWorker(record, launch, this.#context, this.#supervisor);
+    this.successor = successor;
+    successor.saveRecord();
+    // The successor is added first, so that requests wait for it instead of finding no worker at all.
+    registry.add(successor);
+    this.#pin?.release();
+    if (active) void this.#supervisor.boot(successor);
+    else if (this.state === 'draining') void successor.stop();
+    registry.remove(this);
+  }
+
+  #onExit(): void {
+    const { registry, log, records, onRestart } = this.#context;
+    const { state, launch, isSuccessor } = this;
+    const fields = { worker: this.name, worker_id: this.id };
+    // A launch that ends before it has served is a failed boot, which the scaler reports.
+    const hasServed = state !== 'starting' || isSuccessor;
+    if (state === 'stopping') log.info(fields, `stopped${this.#lostSessions()}`);
+    else if (hasServed) {
+      log.error(fields, `${launch.exit}${this.#lostSessions()}`);
+      // For a successor that still starts, the restart was counted when its predecessor exited.
+      if (state !== 'starting') onRestart('exited');
+    }
+    this.#pin?.release();
+    records.remove(this.record());
+    registry.remove(this);
+    const ranForMs = nowMs() - (isSuccessor ? launch.sinceMs : this.stateSinceMs);
+    if (hasServed) this.#supervisor.onExit(state === 'stopping' ? undefined : ranForMs);
+  }
+
+  #lostSessions(): string {
+    const open = this.load.lostByExit(nowMs());
+    return open > 0 ? `; its ${open} open session${open > 1 ? 's are' : ' is'} lost` : '';
+  }
+}
