@@ -6,7 +6,7 @@ const NO_BUDGET = refusal('unavailable', 'Held bodies fill limits.body_budget. N
 /** The memory that held bodies may take together, in one front. */
 export class BodyBudget {
   heldBytes = 0;
-  /** The part of that which is held by seeds that have not been admitted yet. */
+  /** The part of `heldBytes` that belongs to seeds which have not been admitted yet. */
   waitingBytes = 0;
   readonly #front: { readonly settings: { readonly bodyBudgetBytes: number } };
 
@@ -21,9 +21,9 @@ export class BodyBudget {
 
 /** What one request has taken from the budget. */
 export class BudgetShare {
-  /** Of a body that must be held: the request's, and later the reply's. */
+  /** For a body that must be held: first the request's, and later the reply's. */
   heldBytes = 0;
-  /** Of a request's body that is kept only in case a refusal has to repeat it. */
+  /** For a request's body that is kept only in case a refusal or a rerun has to repeat it. */
   keptBytes = 0;
   #waitingBytes = 0;
   readonly #budget: BodyBudget;
@@ -48,7 +48,10 @@ export class BudgetShare {
     return true;
   }
 
-  /** Says whether it may wait for room. Half of the budget is for the requests of open sessions, which make that room. */
+  /**
+   * Says whether a seed may queue for room on a worker. Queued seeds get only half of the budget, because room appears
+   * only if the requests of open sessions can go on.
+   */
   startWaiting(): boolean {
     this.#waitingBytes = this.heldBytes;
     this.#budget.waitingBytes += this.heldBytes;
@@ -58,6 +61,12 @@ export class BudgetShare {
   stopWaiting(): void {
     this.#budget.waitingBytes -= this.#waitingBytes;
     this.#waitingBytes = 0;
+  }
+
+  releaseAll(): void {
+    this.stopWaiting();
+    this.releaseHeld();
+    this.releaseKept();
   }
 
   releaseHeld(): void {

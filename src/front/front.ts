@@ -1,28 +1,16 @@
-import type { Exchange } from '../proxy/exchange.js';
+import type { ClientSide } from '../proxy/exchange.js';
+import { deliverAnswers } from '../routing/answers.js';
 import type { Router } from '../routing/router.js';
-import { type Desk, deskOf } from '../routing/tickets.js';
-import type { Rules } from '../rules/rules.js';
 import type { Log } from '../system/log.js';
 import type { ReportTrouble } from '../system/troubles.js';
 import { BodyBudget } from './body-budget.js';
+import type { FrontContext, FrontState } from './context.js';
+import type { FrontSettings } from './matched-request.js';
 import { ProxiedRequest } from './proxied-request.js';
 import { type Counts, RequestMetrics } from './request-metrics.js';
 import { type Unread, UnreadWatch } from './unread.js';
 
-export interface FrontSettings {
-  readonly rules: Rules;
-  readonly bodyBudgetBytes: number;
-  readonly bodyTimeoutMs: number;
-  readonly replyTimeoutMs: number;
-  readonly idleTimeoutMs: number;
-  readonly accessLog: boolean;
-}
-
-/** What the primary tells every front. */
-export interface FrontState {
-  readonly ready: boolean;
-  readonly cookieName: string | undefined;
-}
+export type { FrontSettings, FrontState };
 
 /** What fronts need of the primary. */
 export interface Primary {
@@ -34,39 +22,40 @@ export interface Primary {
   onCounts(counts: Counts): void;
 }
 
-/** What the requests of one process share. */
-export class Front {
+/** Takes the requests of one process, and holds what they share. */
+export class Front implements FrontContext {
   settings: FrontSettings;
   state: FrontState;
-  readonly desk: Desk;
+  readonly router: Router;
   readonly log: Log;
   readonly metrics = new RequestMetrics();
   readonly budget = new BodyBudget(this);
   readonly unread: UnreadWatch;
   readonly #primary: Primary;
-  // Not a Set: the tables that one outgrows keep finished requests alive through several collections.
+  // A Set would cost memory: the hash tables that it outgrows keep finished requests alive through several collections.
   readonly #requests: ProxiedRequest[] = [];
 
   constructor(settings: FrontSettings, state: FrontState, primary: Primary) {
     this.settings = settings;
     this.state = state;
-    this.desk = deskOf(primary.router);
+    this.router = primary.router;
     this.log = primary.log;
     this.unread = new UnreadWatch((unread) => primary.onUnread(unread));
     this.#primary = primary;
   }
 
-  serve(exchange: Exchange): void {
-    const request = new ProxiedRequest(this, exchange);
-    request.place = this.#requests.push(request) - 1;
+  serve(client: ClientSide): void {
+    const request = new ProxiedRequest(this, client, this.#requests.length);
+    this.#requests.push(request);
     request.start();
+    deliverAnswers();
   }
 
-  finished(request: ProxiedRequest): void {
+  onFinished({ index }: { readonly index: number }): void {
     const last = this.#requests.pop() as ProxiedRequest;
-    if (last === request) return;
-    this.#requests[request.place] = last;
-    last.place = request.place;
+    if (last.index === index) return;
+    this.#requests[index] = last;
+    last.index = index;
   }
 
   learnCookieName(cookieName: string): void {

@@ -1,466 +1,380 @@
-import type { Exchange, ExchangeListener, ReplyHead } from '../proxy/exchange.js';
-import type { Holder, Ticket } from '../routing/tickets.js';
-import { ReplyMatch } from '../rules/read-reply.js';
+// Drives one request through the phases of request-phases.ts, on news from its client, its worker and the router.
+import type {
+  AcceptedClientSide,
+  ClientListener,
+  ClientSide,
+  ReplyHead,
+  WorkerListener,
+  WorkerSide,
+} from '../proxy/exchange.js';
+import { deliverAnswers } from '../routing/answers.js';
+import type { Answer, Requester } from '../routing/router.js';
 import { type RuleMatch, readRequest } from '../rules/read-request.js';
 import { RequestView } from '../rules/request-view.js';
-import { repeatCookies, spellRefusal } from '../rules/spell-refusal.js';
+import { repeatCookies } from '../rules/spell-refusal.js';
 import { OWNER_HEADER } from '../sessions/ids.js';
 import type { Admission, Ending, Outcome, SavedReply } from '../sessions/intent.js';
-import { type FailureKind, noWholeReply, type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
+import { noWholeReply, type Refusal } from '../sessions/refusals.js';
 import type { Destination } from '../sessions/worker.js';
-import { codeOf, messageOf } from '../system/log.js';
-import { requestIdOf, requestLine } from './access-log.js';
-import { BudgetShare, TOO_LARGE } from './body-budget.js';
-import type { Front, FrontSettings } from './front.js';
-import { cookiesToRepeat, failedRun, judgeBody, namesSession, needsBody, needsSettling, outcomeOf } from './outcome.js';
-import { isEventStream } from './reply-body.js';
-import { type Arrived, readBody, readBodyStart } from './request-body.js';
-import { answerFromParts } from './saved-reply.js';
+import { codeOf } from '../system/log.js';
+import { BudgetShare } from './body-budget.js';
+import type { FrontContext } from './context.js';
+import { healthAnswer, isHealthRoute } from './health.js';
+import { type FrontSettings, type MatchedRequest, outlivesClient } from './matched-request.js';
+import { answerForRefusal, rejectionRefusal, shortageRefusal, stoppingRefusal, withheldRefusal } from './refusing.js';
+import { isEventStream, ReplyBody, type ReplyStream } from './reply-body.js';
+import { RequestBody } from './request-body.js';
+import { isWithWorker, nextPhase, type Phase, type PhaseEvent } from './request-phases.js';
+import { RequestRecord } from './request-record.js';
+import { RouterChannel } from './router-channel.js';
+import { savedParts } from './saved-reply.js';
+import { WorkerReply } from './worker-reply.js';
 
-/** A seed or close up to this size is held, so that it can run on if its client leaves. */
-const SMALL_BODY_BYTES = 64 * 1024;
-const OUR_OWN_SHORTAGE = ['EMFILE', 'ENFILE', 'ENOBUFS', 'ENOMEM', 'EADDRNOTAVAIL'];
-const STOPPING = refusal('unavailable', 'The gateway is stopping. Nothing was sent; try again.');
-const REJECTED_KINDS = { 400: 'malformed_request', 408: 'request_timeout', 431: 'headers_too_large' } as const;
-/** Asks only whether the session is still whole. */
+/** An outcome that records nothing, and only asks whether the session is still whole. */
 const NOTHING_YET: Outcome = { succeeded: true, ids: [], unfinished: true };
-const JSON_TYPE = ['content-type', 'application/json', 'cache-control', 'no-store'];
 
-type Phase = 'identify' | 'admit' | 'forward' | 'settle' | 'relay' | 'answer' | 'finished';
+/** One try at a worker. */
+interface Run {
+  readonly client: AcceptedClientSide;
+  readonly worker: WorkerSide;
+  /** Whether the session's host stores a long saved reply in parts. */
+  readonly takesParts: boolean;
+  /** What the gateway adds to the reply's head. */
+  replyFields: string[];
+  reply: WorkerReply | undefined;
+}
 
-/** One request, through its phases: identify, admit, forward, settle, relay, finish. Their order is a rule. */
-export class ProxiedRequest implements ExchangeListener, Holder {
-  /** A WebSocket or an event stream that a stopping gateway need not wait for. */
+export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerListener, Requester {
+  readonly settings: FrontSettings;
+  readonly view: RequestView;
+  match!: RuleMatch;
+  /** The request's place in its front's list. */
+  index: number;
+  /** Whether the request is a WebSocket or an event stream, which a stopping gateway need not wait for. */
   isEndless = false;
-  /** In its front's list. */
-  place = 0;
-  readonly #front: Front;
-  /** A reload does not change the rules under a request. */
-  readonly #settings: FrontSettings;
-  readonly #exchange: Exchange;
+  readonly #front: FrontContext;
+  readonly #client: ClientSide;
   readonly #share: BudgetShare;
-  readonly #startedAtMs = performance.now();
-  readonly #requestId: string | undefined;
-  #phase: Phase = 'identify';
-  #view!: RequestView;
-  #ruleMatch!: RuleMatch;
-  #ticket: Ticket | undefined = undefined;
-  #worker: Destination | undefined = undefined;
+  readonly #body: RequestBody;
+  readonly #record: RequestRecord;
+  #phase: Phase = 'identifying';
+  #router: RouterChannel | undefined = undefined;
+  #run: Run | undefined = undefined;
   #reruns = 0;
-  #status = 0;
-  #refused: FailureKind | undefined = undefined;
   #clientLeft = false;
-  #wakeReader: (() => void) | undefined = undefined;
-  #takesParts = false;
-  #hasBody = false;
-  /** The client has stopped in the middle of its body, so its connection can carry nothing more. */
-  #hasStalled = false;
-  #bodyTimer: NodeJS.Timeout | undefined = undefined;
-  #touchedAtMs = 0;
-  #timer: NodeJS.Timeout | undefined = undefined;
+  #touchedAtMs = -Infinity;
+  #replyTimer: NodeJS.Timeout | undefined = undefined;
 
-  constructor(front: Front, exchange: Exchange) {
+  constructor(front: FrontContext, client: ClientSide, index: number) {
+    this.settings = front.settings;
+    this.view = new RequestView(client.request, front.settings.rules.bodyBytes);
+    this.index = index;
     this.#front = front;
-    this.#settings = front.settings;
-    this.#exchange = exchange;
+    this.#client = client;
     this.#share = new BudgetShare(front.budget);
-    this.#requestId = front.settings.accessLog ? requestIdOf(exchange) : undefined;
-    exchange.listen(this);
+    this.#body = new RequestBody(this, client, this.#share);
+    this.#record = new RequestRecord(client.request, front.settings.accessLog);
+    client.listen(this);
   }
 
   start(): void {
-    const { request } = this.#exchange;
-    this.#view = new RequestView(request, this.#settings.rules.bodyBytes);
-    this.#identify(request.rejected && refusal(REJECTED_KINDS[request.rejected.status], request.rejected.message));
-  }
-
-  /** Runs again each time that more of the body is known. */
-  #identify(refused?: Refusal): void {
-    const { rules, bodyTimeoutMs } = this.#settings;
-    const view = this.#view;
-    const { bodyBytes } = this.#exchange.request;
-    if (refused) view.forgetBody();
-    this.#ruleMatch = readRequest(rules, view, this.#front.state.cookieName);
-    const { route, intent } = this.#ruleMatch;
-    if (refused) intent.refused = refused;
-    const mayHold = !this.#hasBody && bodyBytes > 0 && bodyBytes <= rules.bodyBytes;
-    if (intent.refused) this.#admit();
-    else if (view.wantsBodyStart) {
-      this.#awaitBody(
-        readBodyStart(
-          this.#exchange,
-          bodyTimeoutMs,
-          this.#arrived((start, problem) => {
-            if (start) view.giveBodyStart(start);
-            this.#identify(problem);
-          }),
-        ),
-      );
-    } else if (view.wantsBody || (this.#runsOn() && mayHold && bodyBytes <= SMALL_BODY_BYTES)) {
-      this.#holdBody((problem) => this.#identify(problem));
-    } else if (route.spec.role === 'health' || route.spec.role === 'live') {
-      const ok = route.spec.role === 'live' || this.#front.state.ready;
-      const fields = ok ? JSON_TYPE : [...JSON_TYPE, 'retry-after', '1'];
-      this.#answer(ok ? 200 : 503, fields, Buffer.from(ok ? '{"status":"ok"}' : '{"status":"no worker is ready"}'));
-    } else if (route.keepsBody && mayHold && this.#share.keep(bodyBytes)) {
-      this.#holdBody((problem) => (problem ? this.#identify(problem) : this.#admit()));
-    } else this.#admit();
-  }
-
-  #admit(): void {
-    const { intent } = this.#ruleMatch;
-    if ((intent.role === 'seed' || intent.firstSight) && !this.#share.startWaiting()) intent.cannotWait = true;
-    this.#phase = 'admit';
-    this.#ticket = this.#front.desk.ticket(intent, this);
-    this.#ticket.admit();
-  }
-
-  onAdmission(admission: Admission): void {
-    if (this.#phase !== 'admit') return;
-    this.#share.stopWaiting();
-    if ('refusal' in admission && admission.refusal.hangUp) this.#giveUp('done');
-    else if ('refusal' in admission) this.#refuse(admission.refusal, 'done');
-    else if ('saved' in admission) this.#repeat(admission.saved, admission.owner);
-    else {
-      const { replyTimeoutMs } = this.#settings;
-      const stamp = [OWNER_HEADER, admission.to.id];
-      if (this.#requestId) stamp.push('x-request-id', this.#requestId);
-      this.#phase = 'forward';
-      this.#worker = admission.to;
-      this.#takesParts = admission.takesParts === true;
-      if (replyTimeoutMs !== Infinity) {
-        this.#timer ??= setTimeout(
-          () => this.#cut(noWholeReply('limits.reply_timeout passed'), 'worker_dropped'),
-          replyTimeoutMs,
-        );
-      }
-      this.#exchange.forward(admission.to, stamp);
-    }
-  }
-
-  #repeat(saved: SavedReply, owner: string): void {
-    const fields = [...saved.headers, OWNER_HEADER, owner];
-    if (saved.bytes === undefined || !this.#ticket) {
-      this.#ticket?.finish('done');
-      this.#answer(saved.status, fields, Buffer.from(saved.body, 'base64'));
-      return;
-    }
-    if (this.#requestId) fields.push('x-request-id', this.#requestId);
-    this.#phase = 'relay';
-    this.#status = saved.status;
-    answerFromParts(this.#exchange, this.#ticket, saved, fields, () => this.#giveUp('done'));
-  }
-
-  onUnsent(error: Error): void {
-    const code = codeOf(error) ?? error.message;
-    this.#phase = 'admit';
-    if (this.#clientLeft) this.#giveUp('client_left');
-    else if (!OUR_OWN_SHORTAGE.includes(code)) this.#ticket?.retry(code);
-    else
-      this.#ticket?.withdraw(
-        refusal('unavailable', `The gateway cannot open a connection (${code}). Nothing was sent.`),
-      );
-  }
-
-  onSent(): void {
-    const share = this.#share;
-    const { heldBytes } = share;
-    if (heldBytes === 0 || this.#phase !== 'forward') return;
-    share.releaseHeld();
-    if (!this.#ruleMatch.route.keepsBody || !share.keep(heldBytes)) this.#view.forgetBody();
-  }
-
-  onReply(reply: ReplyHead): void {
-    const { rules } = this.#settings;
-    const ruleMatch = this.#ruleMatch;
-    this.onSent();
-    this.#phase = 'settle';
-    clearTimeout(this.#timer);
-    try {
-      const replyMatch = new ReplyMatch(rules, ruleMatch, reply.status);
-      replyMatch.readHead(reply, this.#view, this.#front.state.cookieName);
-      if (replyMatch.cookieName !== undefined) this.#front.learnCookieName(replyMatch.cookieName);
-      const needsNone = ruleMatch.route.spec.role === 'stateless' || ruleMatch.route.spec.role === 'pinned';
-      const foundNone = !replyMatch.named && ruleMatch.intent.id === undefined && !needsNone;
-      if (ruleMatch.intent.role === 'end' && !namesSession(ruleMatch))
-        this.#front.unread.ended(ruleMatch.route, this.#view);
-      if (foundNone) this.#front.unread.look(reply, rules, this.#front.state.cookieName);
-      const cookies = cookiesToRepeat(rules, this.#view, reply);
-      if (cookies.length > 0) this.#exchange.addReplyFields(repeatCookies(cookies));
-      if (needsBody(ruleMatch, reply, replyMatch)) this.#checkThenRead(reply, replyMatch);
-      else if (!needsSettling(ruleMatch, replyMatch)) this.#relay(reply);
-      else this.#settle(reply, outcomeOf(rules, ruleMatch, this.#view, reply, replyMatch));
-    } catch (error) {
-      this.#withhold(error);
-    }
-  }
-
-  /** A stream's early events pass before its outcome is known, so its session is checked before them too. */
-  #checkThenRead(reply: ReplyHead, replyMatch: ReplyMatch): void {
-    const { role } = this.#ruleMatch.intent;
-    if (role === 'seed' || role === 'close' || !namesSession(this.#ruleMatch) || !isEventStream(reply)) {
-      this.#settleByBody(reply, replyMatch);
-      return;
-    }
-    this.#ticket?.settle(NOTHING_YET, (problem) => {
-      if (this.#phase !== 'settle') return;
-      if (problem) this.#refuse(problem, 'done');
-      else this.#settleByBody(reply, replyMatch);
-    });
-  }
-
-  #settleByBody(reply: ReplyHead, replyMatch: ReplyMatch): void {
-    const { rules } = this.#settings;
-    const exchange = this.#exchange;
-    judgeBody(rules, this.#ruleMatch, this.#view, {
-      exchange,
-      reply,
-      replyMatch,
-      limitBytes: rules.bodyBytes,
-      hold: (bytes) => this.#phase === 'settle' && this.#share.hold(bytes, rules.bodyBytes) === undefined,
-      release: () => this.#share.releaseHeld(),
-      partsTo: this.#takesParts ? this.#ticket : undefined,
-      relayPart: (pieces) =>
-        new Promise((resolve) => {
-          this.#wakeReader = resolve;
-          if (this.#clientLeft) resolve();
-          else if (this.#phase === 'settle') exchange.relayPart(pieces, resolve);
-        }),
-    })
-      .then(({ outcome, pieces }) => {
-        const failure = failedRun(reply, replyMatch);
-        if (!failure) this.#settle(reply, outcome, pieces);
-        else if (this.#phase === 'settle') this.#runFailed(failure);
-      })
-      .catch((error) => this.#withhold(error));
-  }
-
-  /** The worker has finished the request and says that it failed, so no part of it is still running there. */
-  #runFailed(failure: Refusal): void {
-    if (this.#ruleMatch.intent.id !== undefined || !this.#rewind(failure.message)) {
-      this.#refuse(failure, 'worker_dropped');
-      return;
-    }
-    this.#ticket?.finish('done');
-    this.#admit();
-  }
-
-  /** Makes the request ready to be sent again, if its route allows one more run, and says whether it did. */
-  #rewind(why: string): boolean {
-    const { body } = this.#view;
-    const limit = this.#ruleMatch.route.spec.rerun?.limit ?? 0;
-    const isWithWorker = this.#phase === 'forward' || this.#phase === 'settle';
-    const hasBody = body !== undefined || this.#exchange.request.bodyBytes === 0;
-    if (this.#reruns >= limit || !isWithWorker || this.#clientLeft || !hasBody) return false;
-    if (!this.#exchange.rewind(body)) return false;
-    if (this.#phase === 'settle') this.#share.releaseHeld();
-    this.#phase = 'admit';
-    clearTimeout(this.#timer);
-    this.#timer = undefined;
-    const fields = { worker_id: this.#worker?.id, route: this.#ruleMatch.route.spec.match[0], run: ++this.#reruns };
-    this.#front.log.warn(fields, `a run failed, and may be repeated: ${why}`);
-    return true;
-  }
-
-  #settle(reply: ReplyHead, outcome: Outcome, pieces?: Buffer[]): void {
-    if (this.#phase !== 'settle') return;
-    const { route, intent } = this.#ruleMatch;
-    if (intent.role === 'seed' && outcome.succeeded) {
-      // A WebSocket has an ID of the gateway's making, which is not the one that its rules meant to learn.
-      const hasOwnId = intent.id !== undefined && !(reply.status === 101 && route.bodyLearners.length > 0);
-      this.#front.unread.seeded(route, hasOwnId || outcome.ids.length > 0, this.#settings.rules);
-    }
-    this.#ticket?.settle(outcome, (problem) => {
-      if (this.#phase !== 'settle') return;
-      if (problem) this.#refuse(problem, 'done');
-      else this.#relay(reply, pieces);
-    });
-  }
-
-  #relay(reply: ReplyHead, pieces?: Buffer[]): void {
-    if (this.#clientLeft) {
-      this.#giveUp('unseen');
-      return;
-    }
-    this.#phase = 'relay';
-    this.#status = reply.status;
-    this.isEndless = reply.status === 101 || (this.#exchange.request.method === 'GET' && isEventStream(reply));
-    if (this.isEndless) this.#ticket?.markEndless?.();
-    if (this.#phase !== 'relay') return;
-    if (reply.status === 101) this.onClientData();
-    this.#view.forgetBody();
-    this.#share.releaseKept();
-    // Other pieces may sit in the client's socket until the reply's end, and are paid for until then.
-    if (pieces && isEventStream(reply)) this.#share.releaseHeld();
-    this.#exchange.relay(pieces);
-  }
-
-  onClientData(): void {
-    const nowMs = performance.now();
-    if (this.#touchedAtMs > 0 && nowMs - this.#touchedAtMs < Math.min(1000, this.#settings.idleTimeoutMs / 20)) return;
-    this.#touchedAtMs = nowMs;
-    this.#ticket?.touch();
-  }
-
-  onClientLeft(): void {
-    this.#clientLeft = true;
-    this.#wakeReader?.();
-    const withWorker = this.#phase === 'forward' || this.#phase === 'settle';
-    if (!withWorker || !this.#runsOn() || !this.#exchange.selfContained) this.#giveUp('client_left');
-  }
-
-  onWorkerFailed(error: Error): void {
-    const reason = codeOf(error) ?? error.message;
-    if (this.#rewind(`no whole reply came (${reason})`)) this.#ticket?.retry(reason, true);
-    else this.#cut(noWholeReply(reason), 'worker_dropped');
-  }
-
-  onCut(problem: Refusal): void {
-    // A refusal that is on its way already tells the client more than a closed connection would.
-    if (this.#phase !== 'answer') this.#cut(problem, 'done');
-  }
-
-  onRevoked(problem: Refusal): void {
-    if (this.#phase === 'forward' && this.#exchange.recall()) this.onUnsent(new Error(problem.message));
-    else if (this.#phase !== 'admit' && this.#phase !== 'answer') this.#cut(problem, 'link_broke');
+    const { rejection } = this.#client;
+    this.#identify(rejection && rejectionRefusal(rejection));
   }
 
   /** The gateway is stopping, and can wait no longer. */
   stop(): void {
-    const problem = refusal('worker_failed', 'The gateway stopped before the reply came. The request may have run.');
-    this.#cut(this.#exchange.sent ? problem : STOPPING, 'gateway_stopped');
+    this.#interrupt(stoppingRefusal(this.#wasSent), 'gateway_stopped');
+  }
+
+  receive(answer: Answer): void {
+    if (answer[0] === 'admission') this.#onAdmission(answer[1]);
+    else if (answer[0] === 'settled') this.#onSettled(answer[1]);
+    else if (answer[0] === 'finished') this.#onEndingRecorded();
+    else if (answer[0] === 'cut') this.#interrupt(answer[1], 'done');
+    else if (answer[0] === 'revoked') this.#onRevoked(answer[1]);
+  }
+
+  onUnsent(error: Error): void {
+    if (!this.#step('admit')) return;
+    const reason = codeOf(error) ?? error.message;
+    const shortage = shortageRefusal(reason);
+    if (this.#clientLeft) this.#abort('client_left');
+    else this.#router?.send(shortage ? ['withdraw', shortage] : ['retry', reason, false]);
+  }
+
+  onSent(): void {
+    if (this.#phase === 'forwarding') this.#body.onSent();
+  }
+
+  onReply(head: ReplyHead): void {
+    // A worker may reply before it has read the whole request.
+    this.onSent();
+    if (this.#run && this.#step('inspect')) this.#inspect(this.#run, head);
+    deliverAnswers();
+  }
+
+  onWorkerFailed(error: Error): void {
+    const reason = codeOf(error) ?? error.message;
+    if (this.#prepareRerun(`no whole reply came (${reason})`)) this.#router?.send(['retry', reason, true]);
+    else if (this.#phase !== 'refusing') this.#interrupt(noWholeReply(reason), 'worker_dropped');
+  }
+
+  onClientData(): void {
+    const nowMs = performance.now();
+    if (nowMs - this.#touchedAtMs < Math.min(1000, this.settings.idleTimeoutMs / 20)) return;
+    this.#touchedAtMs = nowMs;
+    this.#router?.send(['touch']);
+  }
+
+  onClientLeft(): void {
+    this.#clientLeft = true;
+    this.#run?.reply?.body?.onClientLeft();
+    const runsOn = isWithWorker(this.#phase) && outlivesClient(this.match) && this.#run?.client.hasWholeRequest;
+    if (!runsOn) this.#abort('client_left');
   }
 
   onDone(): void {
     this.#finish('done');
   }
 
-  /** A seed or close runs on without its client, so that the record and the worker agree on its outcome. */
-  #runsOn(): boolean {
-    const { role, lastsAsStream } = this.#ruleMatch.intent;
-    return (role === 'seed' && !lastsAsStream) || role === 'close';
+  get #wasSent(): boolean {
+    return this.#run?.worker.sent === true;
   }
 
-  #cut(problem: Refusal, ending: Ending): void {
-    if (this.#phase === 'finished') return;
-    if (this.#phase === 'relay') this.#ticket?.finish(ending, () => this.#giveUp(ending));
-    else if (this.#phase === 'answer' || this.#phase === 'identify') this.#giveUp(ending);
-    else if (this.#exchange.sent) this.#refuse(problem, ending);
+  /** The only place where the phase changes. Says whether the event applied. */
+  #step(event: PhaseEvent): boolean {
+    const next = nextPhase(this.#phase, event);
+    if (next) this.#phase = next;
+    return next !== undefined;
+  }
+
+  /** Runs again each time that more of the body is known. */
+  #identify(refused?: Refusal): void {
+    const { state } = this.#front;
+    const body = this.#body;
+    if (refused) this.view.forgetBody();
+    this.match = readRequest(this.settings.rules, this.view, state.cookieName);
+    const { route, intent } = this.match;
+    if (refused) intent.refused = refused;
+    // Even a refused request goes to the router, because its session may have to know that it missed a call.
+    if (intent.refused) this.#reserve();
+    else if (body.isNeeded) body.read((problem) => this.#identify(problem));
+    else if (isHealthRoute(route)) this.#answer(healthAnswer(route, state.ready));
+    else if (body.tryToKeep()) body.hold((problem) => (problem ? this.#identify(problem) : this.#reserve()));
+    else this.#reserve();
+  }
+
+  #reserve(): void {
+    const { intent } = this.match;
+    if ((intent.role === 'seed' || intent.firstSight) && !this.#share.startWaiting()) intent.cannotWait = true;
+    this.#step('admit');
+    this.#router = new RouterChannel(this.#front.router, intent, this);
+  }
+
+  #onAdmission(admission: Admission): void {
+    if (this.#phase !== 'admitting') return;
+    this.#share.stopWaiting();
+    const client = this.#client;
+    if ('refusal' in admission) {
+      if (admission.refusal.hangUp) this.#abort('done');
+      else this.#refuse(admission.refusal, 'done');
+    } else if (client.rejection) this.#refuse(rejectionRefusal(client.rejection), 'done');
+    else if ('saved' in admission) this.#repeat(client, admission.saved, admission.owner);
+    else this.#forward(client, admission.to, admission.takesParts === true);
+  }
+
+  #forward(client: AcceptedClientSide, to: Destination, takesParts: boolean): void {
+    const { replyTimeoutMs } = this.settings;
+    this.#step('forward');
+    this.#record.worker = to;
+    if (replyTimeoutMs !== Infinity) {
+      const timeOut = () => this.#interrupt(noWholeReply('limits.reply_timeout passed'), 'worker_dropped');
+      this.#replyTimer ??= setTimeout(timeOut, replyTimeoutMs);
+    }
+    const fields = this.#record.withRequestId([OWNER_HEADER, to.id]);
+    const worker = client.forward(to, fields, this.view.body, this);
+    this.#run = { client, worker, takesParts, replyFields: fields, reply: undefined };
+  }
+
+  /** Answers a repeated close with the reply that the first close got. */
+  #repeat(client: AcceptedClientSide, { status, headers, body, bytes }: SavedReply, owner: string): void {
+    const fields = [...headers, OWNER_HEADER, owner];
+    if (bytes === undefined || !this.#router) {
+      this.#router?.finish('done');
+      this.#answer({ status, fields, body: Buffer.from(body, 'base64') });
+      return;
+    }
+    this.#step('relay');
+    this.#record.status = status;
+    const parts = savedParts(this.#router, () => this.#abort('done'));
+    client.answerInParts(status, this.#record.withRequestId(fields), bytes, parts);
+  }
+
+  #inspect(run: Run, head: ReplyHead): void {
+    const front = this.#front;
+    clearTimeout(this.#replyTimer);
+    try {
+      const reply = new WorkerReply(this, head, front);
+      run.reply = reply;
+      front.unread.onReply(this, head, reply.found, front.state.cookieName);
+      const cookies = reply.cookiesToRepeat();
+      if (cookies.length > 0) run.replyFields = [...run.replyFields, ...repeatCookies(cookies)];
+      if (!reply.needsBody) {
+        if (reply.needsSettling) this.#settle(reply);
+        else this.#relay(run, reply);
+      } else if (reply.needsEarlyCheck) {
+        this.#step('check');
+        this.#router?.send(['settle', NOTHING_YET]);
+      } else void this.#inspectBody(run, reply);
+    } catch (error) {
+      this.#withhold(error);
+    }
+  }
+
+  async #inspectBody(run: Run, reply: WorkerReply): Promise<void> {
+    const stream: ReplyStream = {
+      worker: run.worker,
+      relayPart: (pieces, flushed) =>
+        this.#clientLeft ? flushed() : run.client.relayPart(run.replyFields, pieces, flushed),
+      isWanted: () => this.#run === run && this.#phase === 'inspecting',
+    };
+    try {
+      const body = new ReplyBody(reply.head, reply.found, stream, this.#share, this.settings.rules.bodyBytes);
+      await reply.readBody(body, run.takesParts ? this.#router : undefined);
+      if (!stream.isWanted()) return;
+      const failure = reply.failedRun;
+      if (failure) this.#onRunFailed(failure);
+      else this.#settle(reply);
+    } catch (error) {
+      if (stream.isWanted()) this.#withhold(error);
+    }
+  }
+
+  /** The worker has finished the request and says that it failed, so no part of it is still running there. */
+  #onRunFailed(failure: Refusal): void {
+    if (this.match.intent.id === undefined && this.#prepareRerun(failure.message)) {
+      this.#router?.finish('done');
+      this.#reserve();
+    } else this.#refuse(failure, 'worker_dropped');
+  }
+
+  /** Makes the request ready to be sent again, if its route allows one more run, and says whether it did. */
+  #prepareRerun(why: string): boolean {
+    const { spec } = this.match.route;
+    if (this.#reruns >= (spec.rerun?.limit ?? 0) || !isWithWorker(this.#phase)) return false;
+    if (this.#clientLeft || !this.#body.canResend || this.#run?.client.hasReplyBegun) return false;
+    this.#run?.worker.drop();
+    // Once a reply has come, the held bytes are the reply's.
+    if (this.#phase !== 'forwarding') this.#share.releaseHeld();
+    this.#step('admit');
+    clearTimeout(this.#replyTimer);
+    this.#run = this.#replyTimer = undefined;
+    const fields = { worker_id: this.#record.worker?.id, route: spec.match[0], run: ++this.#reruns };
+    this.#front.log.warn(fields, `a run failed, and may be repeated: ${why}`);
+    return true;
+  }
+
+  #settle(reply: WorkerReply): void {
+    const outcome = reply.outcome();
+    if (this.match.intent.role === 'seed' && outcome.succeeded)
+      this.#front.unread.onSeeded(this, reply.head.status, outcome.ids);
+    this.#step('settle');
+    this.#router?.send(['settle', outcome]);
+  }
+
+  #onSettled(problem: Refusal | null): void {
+    const run = this.#run;
+    if (!run?.reply) return;
+    if (problem) this.#refuse(problem, 'done');
+    else if (this.#step('inspect')) void this.#inspectBody(run, run.reply);
+    else this.#relay(run, run.reply);
+  }
+
+  #relay(run: Run, reply: WorkerReply): void {
+    if (!this.#step('relay')) return;
+    if (this.#clientLeft) {
+      this.#abort('unseen');
+      return;
+    }
+    const { head, body } = reply;
+    this.#record.status = head.status;
+    this.isEndless = reply.isEndless;
+    if (this.isEndless) this.#router?.send(['endless']);
+    if (head.status === 101) this.onClientData();
+    this.#body.forget();
+    // The pieces of other replies may sit in the client's socket until the reply's end, and are paid for until then.
+    if (body && isEventStream(head)) this.#share.releaseHeld();
+    // A long-lived stream must not keep the pieces alive.
+    run.client.relay(run.replyFields, body?.pieces.splice(0));
+  }
+
+  #onRevoked(problem: Refusal): void {
+    if (this.#phase === 'forwarding' && !this.#wasSent) {
+      this.#run?.worker.drop();
+      this.onUnsent(new Error(problem.message));
+    } else if (this.#phase !== 'admitting') this.#interrupt(problem, 'link_broke');
+  }
+
+  /** Ends the request early: with a refusal if the client can still get one, and otherwise by closing on it. */
+  #interrupt(problem: Refusal, ending: Ending): void {
+    if (this.#step('cut')) this.#router?.finish(ending, true);
+    else if (this.#phase === 'cutting' || this.#phase === 'finished') return;
+    else if (!nextPhase(this.#phase, 'refuse')) this.#abort(ending);
+    else if (this.#wasSent) this.#refuse(problem, ending);
     // The session may never hear of this refusal. After a closed connection the client resends, and the call counts once.
-    else if (this.#ruleMatch.intent.call !== undefined && ending !== 'done') this.#giveUp(ending);
+    else if (this.match.intent.call !== undefined && ending !== 'done') this.#abort(ending);
     else {
-      this.#exchange.recall();
-      this.#ticket?.withdraw();
+      this.#run?.worker.drop();
+      this.#router?.send(['withdraw', null]);
       this.#refuse(problem, ending);
     }
   }
 
   #withhold(error: unknown): void {
-    if (this.#phase !== 'settle') return;
-    const problem = error instanceof RefusalError ? error.refusal : refusal('worker_failed', messageOf(error));
-    this.#front.log.error({ worker_id: this.#worker?.id }, problem.message);
+    const problem = withheldRefusal(error);
+    this.#front.log.error({ worker_id: this.#record.worker?.id }, problem.message);
     this.#refuse(problem, 'worker_dropped');
   }
 
-  /** The reservation is finished first, so that the client's next request finds the consequences recorded. */
   #refuse(problem: Refusal, ending: Ending): void {
-    this.#phase = 'answer';
-    this.#refused = problem.kind;
-    this.#ticket?.finish(ending, () => this.#phase === 'answer' && this.#spell(problem));
+    if (!this.#step('refuse')) return;
+    this.#record.refusal = { worker: this.#record.worker, ...problem };
+    this.#router?.finish(ending, true);
   }
 
-  #spell(problem: Refusal): void {
-    const view = this.#view;
-    if (!this.#hasBody && (this.#exchange.sent || this.#hasStalled)) view.forgetBody();
-    const named = { worker: this.#worker, ...problem };
-    const spell = () => spellRefusal(this.#settings.rules, this.#ruleMatch, view, named, this.#front.state.cookieName);
-    const { status, fields, body } = spell();
-    if (!view.wantsBody || this.#clientLeft) {
-      this.#answer(status, fields, Buffer.from(body));
-      return;
+  #onEndingRecorded(): void {
+    const { refusal } = this.#record;
+    if (this.#phase === 'cutting') this.#abort(this.#router?.ending ?? 'done');
+    else if (this.#phase !== 'refusing' || !refusal) return;
+    else if (this.#clientLeft) this.#abort('client_left');
+    else {
+      const { cookieName } = this.#front.state;
+      answerForRefusal(this, this.#body, refusal, this.#wasSent, cookieName, (answer) => this.#answer(answer));
     }
-    this.#holdBody(() => {
-      const full = spell();
-      this.#answer(full.status, full.fields, Buffer.from(full.body));
-    });
   }
 
-  #answer(status: number, fields: string[], body: Buffer): void {
-    this.#phase = 'answer';
-    if (this.#clientLeft) {
-      this.#giveUp('client_left');
-      return;
-    }
-    this.#status = status;
-    this.#exchange.answer(
-      status,
-      this.#requestId ? [...fields, 'x-request-id', this.#requestId] : fields,
-      body,
-      this.#hasStalled,
-    );
+  #answer({ status, fields, body }: { status: number; fields: string[]; body: string | Buffer }): void {
+    this.#step('answer');
+    this.#record.status = status;
+    this.#client.answer(status, this.#record.withRequestId(fields), Buffer.from(body), this.#body.hasStalled);
   }
 
-  #holdBody(done: (problem?: Refusal) => void): void {
-    const { rules, bodyTimeoutMs } = this.#settings;
-    const share = this.#share;
-    if (this.#exchange.request.bodyBytes > rules.bodyBytes) {
-      done(TOO_LARGE);
-      return;
-    }
-    const pay = (bytes: number) => {
-      if (this.#phase === 'finished') return STOPPING;
-      return share.keptBytes > 0 ? undefined : share.hold(bytes, rules.bodyBytes);
-    };
-    const arrived = this.#arrived((body, problem) => {
-      this.#hasBody = body !== undefined;
-      if (body) this.#view.giveBody(body);
-      else share.releaseHeld();
-      done(problem);
-    });
-    this.#awaitBody(readBody(this.#exchange, bodyTimeoutMs, pay, arrived));
-  }
-
-  #arrived(next: Arrived): Arrived {
-    return (bytes, problem) => {
-      this.#hasStalled ||= problem?.kind === 'request_timeout';
-      if (this.#phase !== 'finished') next(bytes, problem);
-    };
-  }
-
-  #awaitBody(timer: NodeJS.Timeout | undefined): void {
-    if (timer) this.#bodyTimer = timer;
-  }
-
-  #giveUp(ending: Ending): void {
-    if (!this.#exchange.sent) this.#ticket?.withdraw();
-    this.#exchange.abort();
+  /** Closes the client's connection and the worker's, so that neither sees a clean end. */
+  #abort(ending: Ending): void {
+    if (!this.#wasSent) this.#router?.send(['withdraw', null]);
+    this.#client.abort();
     this.#finish(ending);
   }
 
   /** Every request ends here, once. */
   #finish(ending: Ending): void {
-    if (this.#phase === 'finished') return;
-    this.#phase = 'finished';
-    clearTimeout(this.#timer);
-    clearTimeout(this.#bodyTimer);
-    this.#share.stopWaiting();
-    this.#share.releaseHeld();
-    this.#share.releaseKept();
-    this.#ticket?.finish(ending);
-    const front = this.#front;
-    const durationMs = performance.now() - this.#startedAtMs;
-    front.metrics.record(this.#status, durationMs, this.#refused);
-    front.finished(this);
-    if (!this.#requestId) return;
-    const line = {
-      request_id: this.#requestId,
-      ...requestLine(this.#exchange, this.#ruleMatch, this.#view),
-      worker_id: this.#worker?.id,
-      status: this.#status,
-      refusal: this.#refused,
-      ending: ending === 'done' ? undefined : ending,
-      duration_ms: Math.round(durationMs * 10) / 10,
-    };
-    front.log.info(line, 'request');
+    if (!this.#step('finish')) return;
+    clearTimeout(this.#replyTimer);
+    this.#body.stopWaiting();
+    this.#share.releaseAll();
+    this.#router?.finish(ending);
+    this.#front.onFinished(this);
+    this.#record.write(this.#front, this, this.#client.address, ending);
   }
 }

@@ -1,32 +1,22 @@
 // Reads as much of a reply's body as its rules need, before the client may see that much.
 import zlib from 'node:zlib';
-import type { Exchange, ReplyHead } from '../proxy/exchange.js';
-import type { Ticket } from '../routing/tickets.js';
+import type { ReplyHead, WorkerSide } from '../proxy/exchange.js';
 import { EventReader } from '../rules/events.js';
 import { decodeText, decompress } from '../rules/json.js';
 import type { ReplyMatch } from '../rules/read-reply.js';
 import { RefusalError } from '../sessions/refusals.js';
 import { messageOf } from '../system/log.js';
-
-export interface ReplyReader {
-  readonly exchange: Exchange;
-  readonly reply: ReplyHead;
-  readonly replyMatch: ReplyMatch;
-  readonly limitBytes: number;
-  /** Where a long saved reply goes, if the session's host takes one in parts. */
-  readonly partsTo: Ticket | undefined;
-  /** False if the bytes pass the limit or the budget. */
-  hold(bytes: number): boolean;
-  release(): void;
-  /** Resolves once the client has taken the pieces, or has left. */
-  relayPart(pieces: Buffer[]): Promise<void>;
-}
+import type { BudgetShare } from './body-budget.js';
 
 const TOO_LARGE =
   "The worker's reply was withheld: the rules read it, and it passes limits.body or limits.body_budget.";
 
-function nextPiece(exchange: Exchange): Promise<Buffer | undefined> {
-  return new Promise((resolve) => exchange.readReply(resolve));
+/** Where the body comes from, and where an event stream's early events go. */
+export interface ReplyStream {
+  readonly worker: WorkerSide;
+  relayPart(pieces: Buffer[], flushed: () => void): void;
+  /** False once the request has moved on, and may take no more of the budget. */
+  isWanted(): boolean;
 }
 
 function unreadable(error: unknown): RefusalError {
@@ -40,55 +30,86 @@ export function isEventStream(reply: ReplyHead): boolean {
   return /^text\/event-stream/i.test(reply.header('content-type') ?? '');
 }
 
-/** Gives the pieces that were read, and whether they are all. Throws if a body that must be read is too large. */
-export async function readWhole(
-  reader: ReplyReader,
-  need: 'must read' | 'read if it fits' | 'only hold',
-): Promise<{ pieces: Buffer[]; whole: boolean }> {
-  const { exchange, reply, replyMatch, limitBytes } = reader;
-  const pieces: Buffer[] = [];
-  for (let piece = await nextPiece(exchange); piece; piece = await nextPiece(exchange)) {
-    pieces.push(piece);
-    if (reader.hold(piece.length)) continue;
-    if (need === 'must read') throw new RefusalError('worker_failed', TOO_LARGE);
-    return { pieces, whole: false };
-  }
-  if (need === 'only hold') return { pieces, whole: true };
-  let text: string;
-  try {
-    text = decodeText(decompress(Buffer.concat(pieces), reply.header('content-encoding'), limitBytes));
-  } catch (error) {
-    throw unreadable(error);
-  }
-  if (isEventStream(reply)) new EventReader((data, event) => replyMatch.readText(data, event)).push(text);
-  else replyMatch.readText(text);
-  return { pieces, whole: true };
-}
+export class ReplyBody {
+  /** What has been read, and is still to be relayed. */
+  pieces: Buffer[] = [];
+  readonly #head: ReplyHead;
+  readonly #found: ReplyMatch;
+  readonly #stream: ReplyStream;
+  readonly #share: BudgetShare;
+  readonly #limitBytes: number;
+  #onRelayed: (() => void) | undefined = undefined;
 
-/**
- * Reads events until `isKnown`, and gives the pieces that were not relayed. Earlier events pass at once: the worker
- * may be waiting for the client's answer to one of them.
- */
-export async function readEvents(reader: ReplyReader, isKnown: () => boolean): Promise<Buffer[]> {
-  const { exchange, reply, replyMatch } = reader;
-  const events = new EventReader((data, event) => isKnown() || replyMatch.readText(data, event));
-  const text = new TextDecoder();
-  const unpack = unpacker(reply.header('content-encoding'), (bytes) => reader.hold(bytes));
-  let pieces: Buffer[] = [];
-  let readAny = false;
-  for (let piece = await nextPiece(exchange); piece; piece = await nextPiece(exchange)) {
-    pieces.push(piece);
-    if (!reader.hold(piece.length)) throw new RefusalError('worker_failed', TOO_LARGE);
-    const plain = await unpack(piece);
-    readAny ||= plain.length > 0;
-    events.push(text.decode(plain, { stream: true }));
-    if (isKnown()) break;
-    if (!events.atBoundary || !readAny) continue;
-    await reader.relayPart(pieces);
-    reader.release();
-    pieces = [];
+  constructor(head: ReplyHead, found: ReplyMatch, stream: ReplyStream, share: BudgetShare, limitBytes: number) {
+    this.#head = head;
+    this.#found = found;
+    this.#stream = stream;
+    this.#share = share;
+    this.#limitBytes = limitBytes;
   }
-  return pieces;
+
+  /** Says whether all of the body fitted. With `mustFit`, a body that is too large throws instead. */
+  async holdWhole(mustFit: boolean): Promise<boolean> {
+    for (let piece = await this.#next(); piece; piece = await this.#next()) {
+      this.pieces.push(piece);
+      if (this.#pay(piece.length)) continue;
+      if (mustFit) throw new RefusalError('worker_failed', TOO_LARGE);
+      return false;
+    }
+    return true;
+  }
+
+  /** Gives the body that `holdWhole` has held to the rules. */
+  readHeld(): void {
+    let text: string;
+    try {
+      const packed = Buffer.concat(this.pieces);
+      text = decodeText(decompress(packed, this.#head.header('content-encoding'), this.#limitBytes));
+    } catch (error) {
+      throw unreadable(error);
+    }
+    if (isEventStream(this.#head)) new EventReader((data, event) => this.#found.readText(data, event)).push(text);
+    else this.#found.readText(text);
+  }
+
+  /** Reads events until `isKnown`. Earlier events pass at once, as the worker may await the client's answer to them. */
+  async readEvents(isKnown: () => boolean): Promise<void> {
+    const events = new EventReader((data, event) => isKnown() || this.#found.readText(data, event));
+    const text = new TextDecoder();
+    const unpack = unpacker(this.#head.header('content-encoding'), (bytes) => this.#pay(bytes));
+    let readAny = false;
+    for (let piece = await this.#next(); piece; piece = await this.#next()) {
+      this.pieces.push(piece);
+      if (!this.#pay(piece.length)) throw new RefusalError('worker_failed', TOO_LARGE);
+      const plain = await unpack(piece);
+      readAny ||= plain.length > 0;
+      events.push(text.decode(plain, { stream: true }));
+      if (isKnown()) break;
+      if (events.atBoundary && readAny) await this.#relayPieces();
+    }
+  }
+
+  /** A client that has left will never take the events that wait for it, and reading must go on without it. */
+  onClientLeft(): void {
+    this.#onRelayed?.();
+  }
+
+  #next(): Promise<Buffer | undefined> {
+    return new Promise((resolve) => this.#stream.worker.readReply(resolve));
+  }
+
+  #pay(bytes: number): boolean {
+    return this.#stream.isWanted() && this.#share.hold(bytes, this.#limitBytes) === undefined;
+  }
+
+  async #relayPieces(): Promise<void> {
+    await new Promise<void>((resolve) => {
+      this.#onRelayed = resolve;
+      if (this.#stream.isWanted()) this.#stream.relayPart(this.pieces, resolve);
+    });
+    this.#share.releaseHeld();
+    this.pieces = [];
+  }
 }
 
 function unpacker(

@@ -1,47 +1,131 @@
-// Waits for a request's body, or for its start, for as long as the client goes on sending.
-import type { Exchange } from '../proxy/exchange.js';
+// A request's body streams to the worker unread, unless there is a reason to hold it in memory:
+//
+// - The rules read it.
+// - It is a small seed or close, which must reach the worker whole even if its client leaves.
+// - The route may need it later, to repeat it in a refusal or a rerun. Such a body is kept only if the budget has room.
+import type { AcceptedClientSide, ClientSide } from '../proxy/exchange.js';
 import { type Refusal, refusal } from '../sessions/refusals.js';
+import { type BudgetShare, TOO_LARGE } from './body-budget.js';
+import { type MatchedRequest, outlivesClient } from './matched-request.js';
 
+const SMALL_BODY_BYTES = 64 * 1024;
 const STALLED = refusal(
   'request_timeout',
   'The body stopped arriving for limits.body_timeout. Nothing was sent; try again.',
 );
 
-export type Arrived = (bytes: Buffer | undefined, problem?: Refusal) => void;
+type Done = (problem?: Refusal) => void;
 
-/** Runs `wait`, and gives a timer unless it was over at once. Clear that timer if the request ends some other way. */
-function timed(timeoutMs: number, done: Arrived, wait: (over: Arrived) => void): NodeJS.Timeout | undefined {
-  let timer: NodeJS.Timeout | undefined;
-  let isOver = false;
-  const over: Arrived = (bytes, problem) => {
-    if (isOver) return;
-    isOver = true;
-    clearTimeout(timer);
-    done(bytes, problem);
-  };
-  wait(over);
-  if (!isOver) timer = setTimeout(over, timeoutMs, undefined, STALLED);
-  return timer;
-}
+/** Reads a request's body into the request's view, within the budget, for as long as the client goes on sending. */
+export class RequestBody {
+  /** The client has stopped in the middle of its body, so its connection can carry nothing more. */
+  hasStalled = false;
+  readonly #request: MatchedRequest;
+  /** Undefined for a rejected request, which has no body. */
+  readonly #client: AcceptedClientSide | undefined;
+  readonly #share: BudgetShare;
+  /** Set while a read waits for the client. */
+  #waiting: { readonly done: Done; timer: NodeJS.Timeout | undefined } | undefined = undefined;
 
-export function readBodyStart(exchange: Exchange, timeoutMs: number, done: Arrived): NodeJS.Timeout | undefined {
-  return timed(timeoutMs, done, (over) => exchange.peekBody(over));
-}
+  constructor(request: MatchedRequest, client: ClientSide, share: BudgetShare) {
+    this.#request = request;
+    this.#client = client.rejection ? undefined : client;
+    this.#share = share;
+  }
 
-/** `pay` is asked about each piece before it is held. */
-export function readBody(
-  exchange: Exchange,
-  timeoutMs: number,
-  pay: (bytes: number) => Refusal | undefined,
-  done: Arrived,
-): NodeJS.Timeout | undefined {
-  let timer: NodeJS.Timeout | undefined;
-  let problem: Refusal | undefined;
-  const accept = (bytes: number) => {
-    timer?.refresh();
-    problem = pay(bytes);
-    return problem === undefined;
-  };
-  timer = timed(timeoutMs, done, (over) => exchange.holdBody(accept, (body) => over(body, problem)));
-  return timer;
+  /** Whether `read` must come before the request is admitted. */
+  get isNeeded(): boolean {
+    const { view, match } = this.#request;
+    if (view.wantsBodyStart || view.wantsBody) return true;
+    return outlivesClient(match) && this.#mayHold && view.head.bodyBytes <= SMALL_BODY_BYTES;
+  }
+
+  /** Whether all of the body is at hand, to be sent once more. */
+  get canResend(): boolean {
+    const { view } = this.#request;
+    return view.body !== undefined || view.head.bodyBytes === 0;
+  }
+
+  /** Reads only the body's start if that is all that the rules ask for, and otherwise holds the body. */
+  read(done: Done): void {
+    const { view } = this.#request;
+    if (view.wantsBodyStart) this.#wait(done, () => this.#client?.peekBody((start) => this.#onStart(start)));
+    else this.hold(done);
+  }
+
+  /** Pays in advance for a body that the route may need later, and says whether it did. Call `hold` next. */
+  tryToKeep(): boolean {
+    const { view, match } = this.#request;
+    return match.route.keepsBody && this.#mayHold && this.#share.keep(view.head.bodyBytes);
+  }
+
+  hold(done: Done): void {
+    const { view, settings } = this.#request;
+    const limitBytes = settings.rules.bodyBytes;
+    let problem: Refusal | undefined;
+    const accept = (bytes: number) => {
+      if (!this.#waiting) return false;
+      this.#waiting.timer?.refresh();
+      if (this.#share.keptBytes === 0) problem = this.#share.hold(bytes, limitBytes);
+      return problem === undefined;
+    };
+    if (view.head.bodyBytes > limitBytes) done(TOO_LARGE);
+    else this.#wait(done, () => this.#client?.holdBody(accept, (body) => this.#onBody(body, problem)));
+  }
+
+  /** The worker has the body, so it stays only if the route may need it again and the budget has room. */
+  onSent(): void {
+    const { view, match } = this.#request;
+    const { heldBytes } = this.#share;
+    if (heldBytes === 0) return;
+    this.#share.releaseHeld();
+    if (!match.route.keepsBody || !this.#share.keep(heldBytes)) view.forgetBody();
+  }
+
+  /** The reply is passing, so no refusal or rerun can need the body any more. */
+  forget(): void {
+    this.#request.view.forgetBody();
+    this.#share.releaseKept();
+  }
+
+  /** A read that is waiting never calls back. */
+  stopWaiting(): void {
+    clearTimeout(this.#waiting?.timer);
+    this.#waiting = undefined;
+  }
+
+  get #mayHold(): boolean {
+    const { view, settings } = this.#request;
+    return !view.body && view.head.bodyBytes > 0 && view.head.bodyBytes <= settings.rules.bodyBytes;
+  }
+
+  #wait(done: Done, startReading: () => void): void {
+    const waiting = { done, timer: undefined as NodeJS.Timeout | undefined };
+    this.#waiting = waiting;
+    startReading();
+    // A small body has usually come with its head, and then needs no timer.
+    if (this.#waiting !== waiting) return;
+    waiting.timer = setTimeout(() => {
+      this.hasStalled = true;
+      this.#onBody(undefined, STALLED);
+    }, this.#request.settings.bodyTimeoutMs);
+  }
+
+  #onStart(start: Buffer): void {
+    this.#request.view.giveBodyStart(start);
+    this.#endWait(undefined);
+  }
+
+  #onBody(body: Buffer | undefined, problem: Refusal | undefined): void {
+    if (!this.#waiting) return;
+    if (body) this.#request.view.giveBody(body);
+    else this.#share.releaseHeld();
+    this.#endWait(problem);
+  }
+
+  #endWait(problem: Refusal | undefined): void {
+    const waiting = this.#waiting;
+    this.stopWaiting();
+    waiting?.done(problem);
+  }
 }

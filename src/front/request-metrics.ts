@@ -5,7 +5,7 @@ export const LATENCY_BOUNDS_MS = [1, 5, 10, 25, 50, 100, 250, 1000, 5000, 30_000
 export interface Counts {
   /** By the status's first digit. 0 is for a request that got no reply. */
   readonly statuses: number[];
-  /** One more than the bounds, for what is slower than all of them. */
+  /** A count for each of `LATENCY_BOUNDS_MS`, and a last count for slower requests. */
   readonly latencies: number[];
   latencySumMs: number;
   readonly refusals: Partial<Record<FailureKind, number>>;

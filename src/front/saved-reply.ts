@@ -1,10 +1,10 @@
 // The reply to a session's first close is saved, and a repeated close gets it again. A short one travels whole between
-// the front and the session registry. A long one travels in parts, one at a time, so that only the front's budget ever pays for it.
-import type { Exchange, ReplyHead } from '../proxy/exchange.js';
+// the front and the router. A long one travels a part at a time, so that only the front's budget ever pays for it.
+import type { PieceSource, ReplyHead } from '../proxy/exchange.js';
 import { endToEnd } from '../proxy/fields.js';
-import type { Ticket } from '../routing/tickets.js';
 import { OWNER_HEADER } from '../sessions/ids.js';
 import { REPLY_PART_BYTES, type SavedReply } from '../sessions/intent.js';
+import type { RouterChannel } from './router-channel.js';
 
 const NOT_REPEATED = ['content-length', 'date', 'trailer', OWNER_HEADER];
 
@@ -13,7 +13,7 @@ export async function saveReply(
   reply: ReplyHead,
   pieces: Buffer[],
   caller: string,
-  partsTo: Ticket | undefined,
+  partsTo: RouterChannel | undefined,
 ): Promise<SavedReply | undefined> {
   const headers = endToEnd(reply.fields, [], (name) => NOT_REPEATED.includes(name));
   const head = { status: reply.status, headers, caller };
@@ -22,7 +22,7 @@ export async function saveReply(
   for (const piece of pieces) {
     for (let at = 0; at < piece.length; at += REPLY_PART_BYTES) {
       const append = piece.toString('base64', at, at + REPLY_PART_BYTES);
-      if ((await new Promise((resolve) => partsTo.transfer?.({ append }, resolve))) === null) return undefined;
+      if ((await partsTo.transfer({ append })) === null) return undefined;
       // Other requests get their turn between two writes.
       await new Promise(setImmediate);
     }
@@ -31,20 +31,14 @@ export async function saveReply(
 }
 
 /** Calls `onGone` if the saved reply is released, or cannot be read, before all of it has passed. */
-export function answerFromParts(
-  exchange: Exchange,
-  ticket: Ticket,
-  { status, bytes = 0 }: SavedReply,
-  fields: string[],
-  onGone: () => void,
-): void {
+export function savedParts(router: RouterChannel, onGone: () => void): PieceSource {
   let readAt = 0;
-  const fetch = (give: (piece: Buffer) => void) =>
-    ticket.transfer?.({ readAt }, (base64) => {
-      if (!base64) return onGone();
-      const piece = Buffer.from(base64, 'base64');
-      readAt += piece.length;
-      give(piece);
-    });
-  exchange.answerInParts(status, fields, bytes, (give) => setImmediate(fetch, give));
+  const fetch = async (give: (piece: Buffer) => void) => {
+    const base64 = await router.transfer({ readAt });
+    if (!base64) return onGone();
+    const piece = Buffer.from(base64, 'base64');
+    readAt += piece.length;
+    give(piece);
+  };
+  return (give) => setImmediate(fetch, give);
 }

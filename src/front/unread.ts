@@ -1,13 +1,18 @@
 import type { ReplyHead } from '../proxy/exchange.js';
 import { replyCookies, unquote } from '../rules/cookies.js';
+import type { ReplyMatch } from '../rules/read-reply.js';
 import type { RequestView } from '../rules/request-view.js';
 import type { Route, Rules } from '../rules/rules.js';
 import { decodeSignedCookie } from '../rules/signed.js';
 import { OWNER_HEADER } from '../sessions/ids.js';
+import { type MatchedRequest, namesSession } from './matched-request.js';
 
 /**
- * A session-like cookie or header, with one of its values; or the `match` of a seed that starts no session; or the
- * `match` of an end that names none, with the request's method and path. */
+ * A sign of sessions that the rules do not read:
+ * - `cookie` or `header`: its name looks like a session's, and `value` is one of its values.
+ * - `seed`: the route named by `name` keeps succeeding without starting a session.
+ * - `end`: the route named by `name` got a request with no session, whose method and path are in `value`.
+ */
 export interface Unread {
   readonly kind: 'cookie' | 'header' | 'seed' | 'end';
   readonly name: string;
@@ -29,8 +34,27 @@ export class UnreadWatch {
     this.#report = report;
   }
 
-  /** For a reply in which, as in its request, the rules found no session. */
-  look(reply: ReplyHead, rules: Rules, cookieName: string | undefined): void {
+  onReply({ settings, match, view }: MatchedRequest, reply: ReplyHead, found: ReplyMatch, cookieName?: string): void {
+    const { route, intent } = match;
+    const needsNoSession = route.spec.role === 'stateless' || route.spec.role === 'pinned';
+    if (intent.role === 'end' && !namesSession(match)) this.#onNamelessEnd(route, view);
+    // If the reply's body should name the session and does not, `onSeeded` reports that.
+    const isNamed = found.named || intent.id !== undefined || route.bodyLearners.length > 0;
+    if (!isNamed && !needsNoSession) this.#search(reply, settings.rules, cookieName);
+  }
+
+  /** A seed has succeeded. A route that has ever started a session is right, and is not reported. */
+  onSeeded({ settings, match: { route, intent } }: MatchedRequest, status: number, learnedIds: string[]): void {
+    // A WebSocket has an ID of the gateway's making, which is not the ID that its rules meant to learn.
+    const hasOwnId = intent.id !== undefined && !(status === 101 && route.bodyLearners.length > 0);
+    const name = route.spec.match[0] ?? '';
+    if (hasOwnId || learnedIds.length > 0) {
+      this.#hasSeeded = true;
+      this.#sightings.set(name, Infinity);
+    } else this.#sight({ kind: 'seed', name, value: '' }, settings.rules);
+  }
+
+  #search(reply: ReplyHead, rules: Rules, cookieName: string | undefined): void {
     for (const { name, value } of replyCookies(reply.header('set-cookie'))) {
       if (name === cookieName && rules.readsSignedCookie) continue;
       if (SESSION_LIKE.test(name) || decodeSignedCookie(unquote(value)))
@@ -44,16 +68,8 @@ export class UnreadWatch {
     }
   }
 
-  /** For a seed that has succeeded. One that has ever named a session is right. */
-  seeded({ spec }: Route, named: boolean, rules: Rules): void {
-    const name = spec.match[0] ?? '';
-    this.#hasSeeded ||= named;
-    if (named) this.#sightings.set(name, Infinity);
-    else this.#sight({ kind: 'seed', name, value: '' }, rules);
-  }
-
-  /** For a request that ends a session, and names none. On a server that seeds sessions it has gone to any worker. */
-  ended(route: Route, { head, path }: RequestView): void {
+  /** On a server that seeds sessions, an end that names no session has gone to an arbitrary worker. */
+  #onNamelessEnd(route: Route, { head, path }: RequestView): void {
     if (!this.#hasSeeded || this.#namelessEnds.has(route)) return;
     this.#namelessEnds.add(route);
     this.#report({ kind: 'end', name: route.spec.match[0] ?? '', value: `${head.method} ${path}` });

@@ -15,7 +15,7 @@ export interface ClientConnection {
   readonly socket: Socket;
   /** Undefined while a request is in progress. */
   readonly idleSinceMs: number | undefined;
-  /** Whether it has yet to finish its first head, or has begun another. */
+  /** Whether the client has yet to finish its first head, or has begun another. */
   readonly awaitsHead: boolean;
 }
 
@@ -41,7 +41,7 @@ export class IdleClients {
     this.#all = all;
   }
 
-  /** Says whether it found one. */
+  /** Says whether it found a connection to close. */
   closeOne(evenAwaitingHead: boolean): boolean {
     const sinceOf = ({ socket, awaitsHead, idleSinceMs }: ClientConnection) =>
       socket.destroyed || (awaitsHead && !evenAwaitingHead) ? undefined : idleSinceMs;

@@ -5,7 +5,7 @@ const LINGER_SILENCE_MS = 2000;
 const LINGER_MS = 30_000;
 /** For what a closing connection still has to send. */
 export const CLOSING_MS = 60_000;
-/** A stream is passed on in pieces up to this size. More at once is a body that the gateway has held. */
+/** A stream is passed on in pieces up to this size. More bytes at once can only be a body that the gateway has held. */
 const STREAM_PIECE_BYTES = 256 * 1024;
 
 interface Handle {
@@ -16,7 +16,7 @@ interface Handle {
 /** For each socket under `cutIfUnread`, how many bytes it must have sent for the watch to end. */
 const watched = new WeakMap<Socket, number>();
 
-/** Calls `check` at intervals until it gives false or the socket closes. */
+/** Calls `check` at intervals until `check` gives false or the socket closes. */
 function poll(socket: Socket, intervalMs: number, check: () => boolean): void {
   const stop = () => {
     clearInterval(timer);

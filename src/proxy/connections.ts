@@ -1,4 +1,4 @@
-// Connections to workers.
+// Opens connections to workers, and keeps idle connections for reuse.
 import net from 'node:net';
 import type { Address } from './exchange.js';
 import { openHostTunnel, SOCKET_OPTIONS } from './host-tunnel.js';
@@ -86,7 +86,7 @@ interface Closable {
 }
 
 /**
- * Idle connections, newest first. One is used again only for a short while: a request that met a worker closing
+ * Idle connections, newest first. A connection is reused only for a short while: a request that met a worker closing
  * an idle connection could not be proved unsent, and would have to fail.
  */
 export class IdleConnections<Connection extends Closable> {

@@ -1,4 +1,8 @@
-// All that an engine offers the phases of a request. Engines move bytes, and know nothing of sessions.
+// All that an engine offers a front. Engines move bytes, and know nothing of sessions.
+//
+// An exchange is one request and its reply, and has two sides. The client side reads the request and writes the reply.
+// A worker side sends the request to one worker and reads that worker's reply. A request that is tried again gets a new
+// worker side, and a request that the gateway answers itself has none.
 
 /** How to have the gateway at an address pass a connection on to one of its workers. */
 export interface HostTunnel {
@@ -26,13 +30,8 @@ export interface RequestHead extends Head {
   readonly method: string;
   readonly target: string;
   readonly websocket: boolean;
-  /** -1 if it is chunked. */
+  /** -1 if the body is chunked. */
   readonly bodyBytes: number;
-  /**
-   * Set if HTTP's own rules refuse the request, which must then be answered and never forwarded. The method, target
-   * and fields are what could be made out, there is no body, and the connection closes after the answer.
-   */
-  readonly rejected?: Rejection;
 }
 
 export interface Rejection {
@@ -50,16 +49,28 @@ export interface ReplyHead extends Head {
   readonly status: number;
 }
 
-export interface ExchangeListener {
-  /** No byte left the gateway, and the request can be forwarded again. */
+export interface WorkerListener {
+  /** No byte left the gateway, so the request can be forwarded again. */
   onUnsent(error: Error): void;
-  /** The whole request has left. */
+  /** The whole request has left. This is the only call that may come before `forward` returns. */
   onSent(): void;
-  /** The reply waits until it is read, relayed or replaced by an answer. */
+  /** The reply waits until it is read, relayed or dropped. */
   onReply(reply: ReplyHead): void;
   /** The request may have run, and its reply is missing or cut short. */
   onWorkerFailed(error: Error): void;
-  /** The worker's side stays as it is until `abort`. */
+}
+
+export interface WorkerSide {
+  /** Whether any of the request has left. */
+  readonly sent: boolean;
+  /** Gives the next piece of the reply's body, or undefined at its end. */
+  readReply(next: (piece: Buffer | undefined) => void): void;
+  /** Closes the connection, unless its reply is over. The listener hears nothing more. */
+  drop(): void;
+}
+
+export interface ClientListener {
+  /** The worker side goes on until `abort`. */
   onClientLeft(): void;
   /** The client sent something through a WebSocket. */
   onClientData(): void;
@@ -67,43 +78,49 @@ export interface ExchangeListener {
   onDone(): void;
 }
 
-/** One request and its reply. */
-export interface Exchange {
+interface AnyClientSide {
   readonly request: RequestHead;
-  readonly clientAddress: string;
-  /** Whether the request can still reach a worker whole, should its client leave. */
-  readonly selfContained: boolean;
-  /** Whether any of the request has left. */
-  readonly sent: boolean;
-  listen(listener: ExchangeListener): void;
-  /** Waits for the body's first bytes, and leaves them unread. They are valid only during the call; none means no body. */
-  peekBody(done: (start: Buffer) => void): void;
-  /** Reads the whole body, which `forward` then sends. Gives undefined once `accept` refuses a piece. */
-  holdBody(accept: (bytes: number) => boolean, done: (body: Buffer | undefined) => void): void;
-  /** `stamp` holds lowercase names and values, which replace those fields in the request and in its reply. */
-  forward(to: Upstream, stamp: string[]): void;
-  /** Calls a `forward` off, if nothing has left yet, and says whether it did. */
-  recall(): boolean;
-  /** Forgets the worker's side, so that `forward` can send the request again with this body. False if a reply has begun. */
-  rewind(body: Buffer | undefined): boolean;
-  /** The next piece of the reply's body, or undefined at its end. */
-  readReply(next: (piece: Buffer | undefined) => void): void;
-  /** Appends fields to the worker's reply, and replaces none. Call it before the reply is relayed. */
-  addReplyFields(fields: string[]): void;
-  /** Sends the reply's head, if it has not gone yet, and pieces that were read. */
-  relayPart(pieces: Buffer[], flushed: () => void): void;
-  /** Sends the head, the pieces that were read and all the rest. */
-  relay(pieces?: Buffer[]): void;
+  /** Empty for a client on a Unix socket. */
+  readonly address: string;
+  listen(listener: ClientListener): void;
   /**
-   * Replies in the worker's stead, and drops the worker's side. If a reply has begun, it aborts. A pending `peekBody`
-   * or `holdBody` never calls back. With `close`, the connection ends without waiting for the rest of the request.
+   * Replies in a worker's stead, and drops the worker side. If a reply has begun, the connection is broken instead. A
+   * pending read of the body never calls back. With `close`, the connection ends without waiting for that body.
    */
   answer(status: number, fields: string[], body: Buffer, close?: boolean): void;
-  /** Like `answer`, but asks for each piece once the last has left, until `bodyBytes` have gone or it is aborted. */
-  answerInParts(status: number, fields: string[], bodyBytes: number, next: PieceSource): void;
-  /** Breaks both sides, so that neither sees a clean end. The listener hears nothing more. */
+  /** Breaks the client side and the worker side, so that neither sees a clean end. Listeners hear nothing more. */
   abort(): void;
 }
+
+/**
+ * A request that HTTP's own rules refuse, which can only be answered. Its method, target and fields are what could be
+ * made out, it has no body, and its connection closes after the answer.
+ */
+export interface RejectedClientSide extends AnyClientSide {
+  readonly rejection: Rejection;
+}
+
+/** `addedFields` holds lowercase names and values. Each replaces the fields of its name, except that cookies add up. */
+export interface AcceptedClientSide extends AnyClientSide {
+  readonly rejection?: undefined;
+  /** Whether all of the request has been read, so that it can reach a worker whole even if the client leaves. */
+  readonly hasWholeRequest: boolean;
+  readonly hasReplyBegun: boolean;
+  /** Waits for the body's first bytes, and leaves them unread. They are valid only during the call; none means no body. */
+  peekBody(done: (start: Buffer) => void): void;
+  /** Reads the whole body. Gives undefined once `accept` refuses a piece. */
+  holdBody(accept: (bytes: number) => boolean, done: (body: Buffer | undefined) => void): void;
+  /** Starts a worker side, in place of any that has failed or was dropped. `heldBody` is what `holdBody` gave, if anything. */
+  forward(to: Upstream, addedFields: string[], heldBody: Buffer | undefined, listener: WorkerListener): WorkerSide;
+  /** Sends the head of the worker side's reply, if it has not gone yet, and pieces that were read from that reply. */
+  relayPart(addedFields: string[], pieces: Buffer[], flushed: () => void): void;
+  /** Like `relayPart`, and then sends all the rest of the reply. */
+  relay(addedFields: string[], pieces?: Buffer[]): void;
+  /** Like `answer`, but asks for each piece once the last has left, until `bodyBytes` have gone or it is aborted. */
+  answerInParts(status: number, fields: string[], bodyBytes: number, next: PieceSource): void;
+}
+
+export type ClientSide = AcceptedClientSide | RejectedClientSide;
 
 export interface EngineOptions {
   readonly headerBytes: number;
@@ -116,7 +133,7 @@ export interface EngineOptions {
   /** Takes the lowercase name of a field, cookie or query parameter: these are kept first from a head that is too large. */
   readonly isWantedName: (name: string) => boolean;
   readonly isTrustedProxy: (address: string) => boolean;
-  /** Called before each new connection to a worker, to make room for it. */
+  /** Called before each new connection to a worker, to free a descriptor for that connection. */
   readonly beforeConnect: () => void;
-  readonly onExchange: (exchange: Exchange) => void;
+  readonly onExchange: (client: ClientSide) => void;
 }

@@ -1,5 +1,6 @@
 // Which header fields cross the gateway (RFC 9110, section 7.6).
 import { STATUS_CODES } from 'node:http';
+import type { Socket } from 'node:net';
 import { believedForwarded, believedForwardedFor } from './forwarded.js';
 
 const HOP_BY_HOP = new Set([
@@ -34,13 +35,18 @@ export function tokensOf(value: string | undefined): string[] {
         .map((token) => token.trim());
 }
 
-/** The end-to-end fields, then the stamp. `drop` takes a lowercase name. */
-export function endToEnd(fields: string[], stamp: string[], drop?: (name: string) => boolean): string[] {
+export function hasNoBody(method: string, status: number): boolean {
+  return method === 'HEAD' || status === 204 || status === 304;
+}
+
+/** The end-to-end fields, and then the added ones, which replace all of their name but cookies. Names are lowercase. */
+export function endToEnd(fields: string[], added: string[], drop?: (name: string) => boolean): string[] {
   const named = new Set(tokensOf(fieldValue(fields, 'connection')));
-  // Without these the next hop would frame or address the message differently.
+  // Without these two fields the next hop would frame or address the message differently.
   named.delete('content-length');
   named.delete('host');
-  for (let index = 0; index < stamp.length; index += 2) named.add(stamp[index] as string);
+  for (let index = 0; index < added.length; index += 2)
+    if (added[index] !== 'set-cookie') named.add(added[index] as string);
   const kept: string[] = [];
   for (let index = 0; index < fields.length; index += 2) {
     const name = (fields[index] as string).toLowerCase();
@@ -48,7 +54,7 @@ export function endToEnd(fields: string[], stamp: string[], drop?: (name: string
       kept.push(fields[index] as string, fields[index + 1] as string);
     }
   }
-  return kept.concat(stamp);
+  return kept.concat(added);
 }
 
 export interface Client {
@@ -58,20 +64,25 @@ export interface Client {
   readonly isTrustedProxy: (address: string) => boolean;
 }
 
+export function clientOf(socket: Socket, isTrustedProxy: (address: string) => boolean): Client {
+  const address = socket.remoteAddress?.replace(/^::ffff:(?=\d+\.)/, '') ?? '';
+  return { address, secure: 'encrypted' in socket, trusted: isTrustedProxy(address), isTrustedProxy };
+}
+
 function isForwardingField(name: string): boolean {
   // WSGI and CGI servers read an underscore as a hyphen.
   return name === 'forwarded' || /^x[-_]forwarded[-_]/.test(name);
 }
 
-/** The lists are written anew. A spelling with underscores is a client's, which its proxy did not recognise. */
+/** The two lists of addresses are written anew. A name with underscores came from a client, past its unwary proxy. */
 function isReplacedFromProxy(name: string): boolean {
   return name === 'x-forwarded-for' || name === 'forwarded' || (name.includes('_') && isForwardingField(name));
 }
 
 /** Some servers admit callers by address, so only a trusted proxy may say where a request comes from. */
-export function requestFields(fields: string[], stamp: string[], client: Client): string[] {
+export function requestFields(fields: string[], added: string[], client: Client): string[] {
   const told = (name: string) => (client.trusted ? fieldValue(fields, name) : undefined);
-  const kept = endToEnd(fields, stamp, client.trusted ? isReplacedFromProxy : isForwardingField);
+  const kept = endToEnd(fields, added, client.trusted ? isReplacedFromProxy : isForwardingField);
   let chain = client.address;
   if (client.trusted) {
     const { isTrustedProxy } = client;

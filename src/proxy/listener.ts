@@ -4,7 +4,7 @@ import { type ClientConnection, IdleClients } from './client-cap.js';
 import { ignore } from './connections.js';
 import type { Address, EngineOptions } from './exchange.js';
 import { FastEngine } from './fast/engine.js';
-import { GeneralEngine } from './general-engine.js';
+import { GeneralEngine } from './general/engine.js';
 
 export interface ListenerOptions extends Omit<EngineOptions, 'beforeConnect'> {
   readonly address: Address;
@@ -18,13 +18,13 @@ export interface ListenerOptions extends Omit<EngineOptions, 'beforeConnect'> {
   readonly onError: (error: Error) => void;
 }
 
-/** Out of the gateway's own share, so that connections to workers are still reused when clients are at their cap. */
+/** Idle connections to workers that may use the gateway's own descriptors, so that reuse goes on at the cap on clients. */
 const SPARE_IDLE_CONNECTIONS = 16;
 const BACKLOG = 16_384;
 /** Finds clients that vanished without a word. */
 const TCP_KEEP_ALIVE = { keepAlive: true, keepAliveInitialDelay: 60_000 };
 
-/** A port, and the connections that came through it. */
+/** Listens on one address, and gives each connection to an engine. */
 export class Listener {
   readonly #options: ListenerOptions;
   readonly #server: net.Server;
@@ -85,7 +85,7 @@ export class Listener {
     if (this.#server instanceof tls.Server) this.#server.setSecureContext(context);
   }
 
-  /** Takes no more connections, and no more requests on those that it has. */
+  /** Takes no more connections, and no more requests on the connections that are open. */
   stopAccepting(): void {
     this.#server.close();
     this.#general.closeIdleConnections();

@@ -31,7 +31,7 @@ export function replyHead({ statusCode = 0, rawHeaders: fields }: IncomingMessag
   return { status: statusCode, fields, header: (name) => fieldValue(fields, name) };
 }
 
-/** Never calls back if the stream breaks: its error says so. */
+/** Never calls back if the stream breaks. The stream's `error` event reports that. */
 export function readPiece(stream: Readable, next: (piece: Buffer | undefined) => void): void {
   if (stream.readableEnded) {
     next(undefined);
@@ -55,7 +55,7 @@ export function pullPieces(
   else next((piece) => write(piece.subarray(0, bytes), () => pullPieces(bytes - piece.length, next, write, end)));
 }
 
-/** Joins two sockets until one closes. What the other still has to send is sent first. */
+/** Joins two sockets until either closes. The other socket then sends what it still holds, and closes too. */
 export function joinSockets(client: Socket, worker: Socket, onClientData: () => void, onOver: () => void): void {
   const over = (other: Socket) => {
     linger(other.unpipe());

@@ -11,7 +11,8 @@ import { type Route, type Rules, spellingIn } from './rules.js';
 import type { Spelling } from './schema.js';
 import { fillHeaders, fillJson } from './templates.js';
 
-interface RefusalReply {
+/** A reply that the gateway gives in place of a worker. */
+export interface OwnReply {
   readonly status: number;
   readonly fields: string[];
   readonly body: string;
@@ -44,7 +45,7 @@ export function spellRefusal(
   view: RequestView,
   { kind, message, worker, hasRun }: Refusal,
   cookieName: string | undefined,
-): RefusalReply {
+): OwnReply {
   const { status, retryable } = REFUSALS[kind];
   const spelling = spellingOf(rules, route, kind);
   const id = intent.id ?? intent.maybeIds?.[0];

@@ -3,20 +3,20 @@ import assert from 'node:assert';
 import { once } from 'node:events';
 import net from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
-import { Connection } from '../../dist/proxy/fast/connection.js';
-import { replyText, requestText } from '../../dist/proxy/fast/head-texts.js';
-import { readReplyHead } from '../../dist/proxy/fast/heads.js';
-import { READ_BUFFER } from '../../dist/proxy/fast/inbox.js';
-import { Link } from '../../dist/proxy/fast/link.js';
-import { endToEnd, requestFields } from '../../dist/proxy/fields.js';
-import { Listener } from '../../dist/proxy/listener.js';
-import { pairs } from '../../dist/proxy/streams.js';
+import { FastClientConnection } from '../../src/proxy/fast/client-connection.js';
+import { replyText, requestText } from '../../src/proxy/fast/head-texts.js';
+import { readReplyHead } from '../../src/proxy/fast/heads.js';
+import { READ_BUFFER } from '../../src/proxy/fast/inbox.js';
+import { WorkerConnection } from '../../src/proxy/fast/worker-connection.js';
+import { endToEnd, requestFields } from '../../src/proxy/fields.js';
+import { Listener } from '../../src/proxy/listener.js';
+import { pairs } from '../../src/proxy/streams.js';
 import { HEADER_BYTES, parseWithNode, someReply, someRequest, split } from '../support/http-cases.js';
 import { newSite } from '../support/sites.js';
 import { forSeeds } from '../support/world.js';
 
 const CASES = Number(process.env.CASES ?? 60_000);
-const STAMP = ['x-ng-session-owner', 'w'];
+const ADDED = ['x-ng-session-owner', 'w'];
 const ROOMY = { headerBytes: 1 << 16 };
 const HANG_MS = 20_000;
 const SOCKET = { on() {}, pause() {}, resume() {}, destroy() {}, destroySoon() {}, destroyed: true };
@@ -33,7 +33,7 @@ function readRequests(pieces, client) {
   const taken = [];
   let handedOver: string | undefined;
   const host = {
-    headerBytes: HEADER_BYTES,
+    options: { headerBytes: HEADER_BYTES },
     handOver(_, bytes) {
       handedOver = bytes.toString('latin1');
     },
@@ -45,11 +45,11 @@ function readRequests(pieces, client) {
         if (connection.bodyLeft === 0) connection.next(head.closes);
       };
       taken.push(request);
-      connection.conversation = { onBody };
+      connection.current = { onBody };
       onBody();
     },
   };
-  const connection = new Connection(host, SOCKET, client);
+  const connection = new FastClientConnection(host, SOCKET, client);
   for (const piece of pieces) {
     if (handedOver === undefined) feed(connection, [piece]);
     else handedOver += piece;
@@ -71,8 +71,8 @@ test("the fast lane takes only requests that Node's parser frames alike, and han
       const { method, target, fields, closes } = head;
       const request = { method, target, fields, body, whole: body.length === head.bodyBytes, closes, upgrade: false };
       assert.deepStrictEqual(request, messages[index]);
-      const sent = { ...request, fields: requestFields(fields, STAMP, client), closes: false };
-      assert.deepStrictEqual(parseWithNode(requestText(head, STAMP, client) + body, ROOMY), {
+      const sent = { ...request, fields: requestFields(fields, ADDED, client), closes: false };
+      assert.deepStrictEqual(parseWithNode(requestText(head, ADDED, client) + body, ROOMY), {
         messages: [sent],
         refused: false,
       });
@@ -96,17 +96,17 @@ test("the fast lane takes only replies that Node's parser frames alike", { timeo
     // Whatever this leaves is read by Node's own client, which the next test covers.
     if (headEnd >= HEADER_BYTES - 2 || !readReplyHead(text.slice(0, headEnd), repliesTo)) return;
     const pieces = split(dice, text);
-    const link = new Link(HEADER_BYTES);
+    const connection = new WorkerConnection(HEADER_BYTES);
     const seen = { head: undefined, body: '', whole: false };
-    link.attach(SOCKET);
-    link.expect(repliesTo, {
+    connection.attach(SOCKET);
+    connection.expect(repliesTo, {
       onReplyHead: (head) => Object.assign(seen, { head }),
       onReplyPiece: (piece) => Object.assign(seen, { body: seen.body + piece.toString('latin1') }),
       onReplyEnd: () => Object.assign(seen, { whole: true }),
-      onReplyLull() {},
+      onNothingMoreYet() {},
       onReplyError() {},
     });
-    feed(link, pieces.length > 7 ? [pieces[0], pieces.slice(1).join('')] : pieces);
+    feed(connection, pieces.length > 7 ? [pieces[0], pieces.slice(1).join('')] : pieces);
     const { head, body, whole } = seen;
     // Node reckons that such a reply ends with its connection, before it is told that there is no body.
     const isOpenEnded = repliesTo === 'HEAD' && head.length < 0 && head.status !== 204 && head.status !== 304;
@@ -119,8 +119,8 @@ test("the fast lane takes only replies that Node's parser frames alike", { timeo
       upgrade: false,
     };
     assert.deepStrictEqual(reply, parseWithNode(text, { repliesTo }).messages[0]);
-    const relayed = parseWithNode(`${replyText(head, undefined, STAMP, false)}\r\n${body}`, { repliesTo, ...ROOMY });
-    assert.deepStrictEqual(relayed.messages, [{ ...reply, fields: endToEnd(head.fields, STAMP), closes: isOpenEnded }]);
+    const relayed = parseWithNode(`${replyText(head, ADDED, false)}\r\n${body}`, { repliesTo, ...ROOMY });
+    assert.deepStrictEqual(relayed.messages, [{ ...reply, fields: endToEnd(head.fields, ADDED), closes: isOpenEnded }]);
     plain++;
   });
   expect(plain).toBeGreaterThan(CASES / 10);
@@ -167,16 +167,12 @@ async function rig(dir, fastLane) {
     unreadTimeoutMs: 60_000,
     isWantedName: () => false,
   };
-  const onExchange = (exchange) => {
-    const abort = () => exchange.abort();
-    exchange.listen({
-      onReply: () => exchange.relay(),
-      onWorkerFailed: abort,
-      onClientLeft: abort,
-      onSent() {},
-      onDone() {},
-    });
-    exchange.forward({ id: 'w', address: back }, STAMP);
+  const onExchange = (client) => {
+    const abort = () => client.abort();
+    client.listen({ onClientLeft: abort, onDone() {} });
+    const fromWorker = { onReply: () => client.relay(ADDED), onWorkerFailed: abort, onSent() {} };
+    if (client.rejection) client.answer(client.rejection.status, [], Buffer.alloc(0));
+    else client.forward({ id: 'w', address: back }, ADDED, undefined, fromWorker);
   };
   const listener = new Listener({
     ...limits,
@@ -199,8 +195,14 @@ async function rig(dir, fastLane) {
       text += bytes.toString('latin1');
       if (final(false)) socket.destroy();
     });
-    socket.setTimeout(HANG_MS, () => Object.assign(turn, { request: 'a hang' }) && socket.destroy());
-    await Promise.all([trickle(socket, requestPieces), new Promise((resolve) => socket.on('close', resolve))]);
+    const closed = new Promise((resolve, reject) => {
+      socket.on('close', resolve).setTimeout(HANG_MS, () => {
+        const engine = fastLane ? 'the fast lane' : 'the general engine';
+        reject(new Error(`${engine} hangs on ${JSON.stringify([requestPieces, replyPieces])}`));
+        socket.destroy();
+      });
+    });
+    await Promise.all([trickle(socket, requestPieces), closed]);
     // A client that is still writing when it is refused may never read the refusal.
     const reply = turn.request && final(true);
     return { request: turn.request, reply: reply && essence(reply) };

@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import http from 'node:http';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { Listener } from '../../dist/proxy/listener.js';
+import { Listener } from '../../src/proxy/listener.js';
 import { connect, send } from '../support/client.js';
 import { freePort } from '../support/site.js';
 
@@ -10,7 +10,7 @@ describe.each([
   ['the fast lane', true],
   ['the general engine', false],
 ])('%s', (_, fastLane) => {
-  /** `serve` gets each exchange, and a function that forwards it to a worker that echoes the body. */
+  /** `serve` gets each client side, and a function that forwards its request to a worker that echoes the body. */
   async function rig(serve, limits = {}) {
     const worker = http.createServer((request, response) => request.pipe(response.setHeader('set-cookie', 'a=1')));
     await once(worker.listen(0, '127.0.0.1'), 'listening');
@@ -31,18 +31,21 @@ describe.each([
       isTrustedProxy: () => false,
       onError: expect.unreachable,
       ...limits,
-      onExchange(exchange) {
-        exchange.listen({
-          onReply: () => exchange.relay(),
-          onSent() {},
-          onWorkerFailed: () => exchange.abort(),
+      onExchange(client) {
+        client.listen({
           onClientLeft() {
             endings.push('left');
-            exchange.abort();
+            client.abort();
           },
           onDone: () => endings.push('done'),
         });
-        serve(exchange, () => exchange.forward(to, []));
+        serve(client, (heldBody, replyFields = []) =>
+          client.forward(to, [], heldBody, {
+            onReply: () => client.relay(replyFields),
+            onSent() {},
+            onWorkerFailed: () => client.abort(),
+          }),
+        );
       },
     });
     await listener.listen();
@@ -51,19 +54,16 @@ describe.each([
   }
 
   test("adds fields to a reply's own", async () => {
-    const { url } = await rig((exchange, forward) => {
-      exchange.addReplyFields(['set-cookie', 'b=2']);
-      forward();
-    });
+    const { url } = await rig((_, forward) => forward(undefined, ['set-cookie', 'b=2']));
     expect((await send(url, '/')).cookie).toBe('a=1; b=2');
   });
 
   test.each(['held', 'streamed'])('a body that was peeked at is still %s whole', async (how) => {
     const starts = [];
-    const { url } = await rig((exchange, forward) =>
-      exchange.peekBody((start) => {
+    const { url } = await rig((client, forward) =>
+      client.peekBody((start) => {
         starts.push(start.toString());
-        if (how === 'held') exchange.holdBody(() => true, forward);
+        if (how === 'held') client.holdBody(() => true, forward);
         else setImmediate(forward);
       }),
     );
@@ -77,8 +77,8 @@ describe.each([
 
   test('answers in parts, and asks for none under HEAD', async () => {
     let asked = 0;
-    const { url, endings } = await rig((exchange) =>
-      exchange.answerInParts(200, [], 20 << 20, (give) => give(Buffer.alloc(1 << 20, asked++))),
+    const { url, endings } = await rig((client) =>
+      client.answerInParts(200, [], 20 << 20, (give) => give(Buffer.alloc(1 << 20, asked++))),
     );
     const { bytes } = await send(url, '/');
     expect([bytes.length, bytes[0], bytes.at(-1)]).toEqual([20 << 20, 0, 19]);
@@ -89,12 +89,12 @@ describe.each([
 
   test('an answer can close the connection under a body that has stalled', async () => {
     let calledBack = false;
-    const { port } = await rig((exchange) => {
-      exchange.holdBody(
+    const { port } = await rig((client) => {
+      client.holdBody(
         () => true,
         () => (calledBack = true),
       );
-      setImmediate(() => exchange.answer(408, [], Buffer.from('slow'), true));
+      setImmediate(() => client.answer(408, [], Buffer.from('slow'), true));
     });
     const socket = await connect(port, 'POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\nx');
     await expect.poll(() => socket.closed).toBe(true);
@@ -106,10 +106,11 @@ describe.each([
     'a refused head is made out behind other requests, in pieces of %i bytes',
     async (size) => {
       const refused = [];
-      const { port } = await rig((exchange, forward) => {
-        const { rejected, method, target } = exchange.request;
-        if (rejected) refused.push([rejected.status, method, target, exchange.request.header('x-session-id')]);
-        forward();
+      const { port } = await rig((client, forward) => {
+        const { rejection, request } = client;
+        if (!rejection) return forward();
+        refused.push([rejection.status, request.method, request.target, request.header('x-session-id')]);
+        client.answer(rejection.status, [], Buffer.from(rejection.message));
       });
       const decoy = 'GET /decoy HTTP/1.1\r\nx-session-id: decoy\r\n\r\n';
       const text =
@@ -133,8 +134,8 @@ describe.each([
   });
 
   test('a long pipeline is answered whole and in order', async () => {
-    const { port } = await rig((exchange) =>
-      setImmediate(() => exchange.answer(200, [], Buffer.from(`<${exchange.request.target}>`))),
+    const { port } = await rig((client) =>
+      setImmediate(() => client.answer(200, [], Buffer.from(`<${client.request.target}>`))),
     );
     const targets = Array.from({ length: 3000 }, (_, index) => `/${index}`);
     const socket = await connect(port, targets.map((target) => `GET ${target} HTTP/1.1\r\nHost: a\r\n\r\n`).join(''));
@@ -146,7 +147,7 @@ describe.each([
   test("a client that does not read is cut from an answer, but not from a worker's stream", async () => {
     const body = Buffer.alloc(32 << 20);
     const { port, endings } = await rig(
-      (exchange, forward) => (exchange.request.method === 'GET' ? exchange.answer(200, [], body) : forward()),
+      (client, forward) => (client.request.method === 'GET' ? client.answer(200, [], body) : forward()),
       { unreadTimeoutMs: 200 },
     );
     const streamed = await connect(port, `POST / HTTP/1.1\r\nHost: a\r\nContent-Length: ${body.length}\r\n\r\n`);
@@ -162,7 +163,7 @@ describe.each([
   });
 
   test('the rest of an answered request is not read for ever', async () => {
-    const { port } = await rig((exchange) => exchange.answer(404, [], Buffer.alloc(0)), { clientIdleMs: 200 });
+    const { port } = await rig((client) => client.answer(404, [], Buffer.alloc(0)), { clientIdleMs: 200 });
     const socket = await connect(port, 'POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000000\r\n\r\n');
     const dripping = setInterval(() => socket.write('x'), 20);
     onTestFinished(() => clearInterval(dripping));

@@ -1,39 +1,47 @@
+// The fast lane: a proxy for plain HTTP/1.1 requests that works straight on sockets.
+//
+// Nearly all calls are small, with a Content-Length and nothing unusual in their heads. On such a call Node's HTTP
+// server and client spend far more time building objects and streams than moving bytes. So the fast lane:
+//
+// - reads every socket into one shared buffer, and copies only the bytes that cannot be passed on at once (inbox.ts);
+// - keeps a head as the text that came in, and forwards that text with a few lines added (heads.ts, head-texts.ts);
+// - writes a head and its body with one system call (raw-socket.ts).
+//
+// Two parsers that disagree on where a message ends would let one request be smuggled inside another. So the fast lane
+// takes only a strict subset of HTTP, and never refuses anything. At the first request outside that subset, the
+// connection and its untouched bytes go to the general engine for good. A reply outside the subset is read by Node's
+// parser (node-parsed-reply.ts). test/proxy/differential.test.ts holds both engines to the same results.
 import type { Socket } from 'node:net';
-import { clientOf } from '../client.js';
 import { connect, IdleConnections, ignore } from '../connections.js';
 import type { Address, EngineOptions } from '../exchange.js';
-import { Connection, type ConnectionHost } from './connection.js';
-import { FastExchange } from './exchange.js';
+import { clientOf } from '../fields.js';
+import { type ConnectionHost, FastClientConnection } from './client-connection.js';
+import { FastClientSide, type FastContext } from './client-side.js';
 import type { PlainRequest } from './heads.js';
 import { READ_BUFFER } from './inbox.js';
-import { Link } from './link.js';
-import { readingShared } from './wire.js';
+import { readingShared } from './raw-socket.js';
+import { WorkerConnection } from './worker-connection.js';
 
-/** As in Node's server: a client that goes by the announced limit then never meets a closing connection. */
+/** Added to the announced idle limit, as in Node's server, so that a client never meets a closing connection. */
 const IDLE_GRACE_MS = 1000;
 
 /** `sinceMs` is when the wait for the current head began. */
 type HandOver = (socket: Socket, sinceMs: number) => void;
 
-/** Takes plain requests straight from the socket. At the first that is not, the connection goes to `general` for good. */
-export class FastEngine implements ConnectionHost {
-  readonly idle: IdleConnections<Link>;
-  readonly headerBytes: number;
+export class FastEngine implements ConnectionHost, FastContext {
+  readonly idle: IdleConnections<WorkerConnection>;
   readonly keepAliveLines: string;
-  readonly unreadTimeoutMs: number;
-  closing = false;
-  readonly #options: EngineOptions;
+  isClosing = false;
+  readonly options: EngineOptions;
   readonly #general: HandOver;
-  /** With how to stop listening to each. */
-  readonly #connections = new Map<Connection, () => void>();
+  /** Each connection, with a function that stops listening to its socket. */
+  readonly #connections = new Map<FastClientConnection, () => void>();
   readonly #timer: NodeJS.Timeout;
 
   constructor(options: EngineOptions, general: HandOver) {
-    this.#options = options;
+    this.options = options;
     this.#general = general;
     this.idle = new IdleConnections(options);
-    this.headerBytes = options.headerBytes;
-    this.unreadTimeoutMs = options.unreadTimeoutMs;
     this.keepAliveLines = `connection: keep-alive\r\nkeep-alive: timeout=${Math.floor(options.clientIdleMs / 1000)}\r\n\r\n`;
     // One sweep rather than a timer for each connection, which every request would have to reset.
     this.#timer = setInterval(() => this.#sweep(), Math.min(1000, options.headerTimeoutMs / 2)).unref();
@@ -41,7 +49,7 @@ export class FastEngine implements ConnectionHost {
 
   /** Gives the socket that stands for the connection from now on. */
   accept(accepted: Socket): Socket {
-    const client = clientOf(accepted, this.#options);
+    const client = clientOf(accepted, this.options.isTrustedProxy);
     let isOurs = true;
     const shared = readingShared(accepted, (length) => {
       if (!isOurs) return socket.push(Buffer.from(READ_BUFFER.subarray(0, length)));
@@ -49,7 +57,7 @@ export class FastEngine implements ConnectionHost {
       return true;
     });
     const socket = shared ?? accepted;
-    const connection = new Connection(this, socket, client);
+    const connection = new FastClientConnection(this, socket, client);
     const onData = (bytes: Buffer) => connection.onBytes(bytes, bytes.length);
     const onClose = () => {
       this.#connections.delete(connection);
@@ -64,17 +72,17 @@ export class FastEngine implements ConnectionHost {
     return socket;
   }
 
-  get connections(): Iterable<Connection> {
+  get connections(): Iterable<FastClientConnection> {
     return this.#connections.keys();
   }
 
-  serve(connection: Connection, request: PlainRequest): void {
-    const exchange = new FastExchange(this, connection, request);
-    connection.conversation = exchange;
-    this.#options.onExchange(exchange);
+  serve(connection: FastClientConnection, request: PlainRequest): void {
+    const client = new FastClientSide(this, connection, request);
+    connection.current = client;
+    this.options.onExchange(client);
   }
 
-  handOver(connection: Connection, bytes: Buffer, sinceMs: number): void {
+  handOver(connection: FastClientConnection, bytes: Buffer, sinceMs: number): void {
     const { socket } = connection;
     this.#connections.get(connection)?.();
     this.#connections.delete(connection);
@@ -82,23 +90,23 @@ export class FastEngine implements ConnectionHost {
     socket.resume().emit('data', bytes);
   }
 
-  connect(address: Address, done: (result: Link | Error) => void): () => void {
-    this.#options.beforeConnect();
-    const link = new Link(this.headerBytes);
+  connect(address: Address, done: (result: WorkerConnection | Error) => void): () => void {
+    this.options.beforeConnect();
+    const connection = new WorkerConnection(this.options.headerBytes);
     const callback = (length: number) => {
-      link.onBytes(READ_BUFFER, length);
+      connection.onBytes(READ_BUFFER, length);
       return true;
     };
     const connected = (result: Socket | Error) => {
-      if (!(result instanceof Error)) link.attach(result);
-      done(result instanceof Error ? result : link);
+      if (!(result instanceof Error)) connection.attach(result);
+      done(result instanceof Error ? result : connection);
     };
     return connect(address, connected, { buffer: READ_BUFFER, callback });
   }
 
   closeIdleConnections(): void {
-    this.closing = true;
-    for (const { conversation, socket } of this.#connections.keys()) if (!conversation) socket.destroy();
+    this.isClosing = true;
+    for (const { current, socket } of this.#connections.keys()) if (!current) socket.destroy();
   }
 
   close(): void {
@@ -108,9 +116,9 @@ export class FastEngine implements ConnectionHost {
 
   #sweep(): void {
     const nowMs = performance.now();
-    const { headerTimeoutMs, clientIdleMs } = this.#options;
+    const { headerTimeoutMs, clientIdleMs } = this.options;
     for (const connection of this.#connections.keys()) {
-      if (connection.conversation || connection.isClosing) continue;
+      if (connection.current || connection.isClosing) continue;
       const { awaitsHead, quietSinceMs, socket } = connection;
       if (nowMs - quietSinceMs < (awaitsHead ? headerTimeoutMs : clientIdleMs + IDLE_GRACE_MS)) continue;
       // The general engine makes every refusal, and finds this head overdue at once.

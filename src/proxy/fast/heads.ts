@@ -1,5 +1,6 @@
-// The strict, common subset of HTTP/1.1 heads. Whatever is not plainly within it is left to Node's parser.
+// Reads plain heads: the strict, common subset of HTTP/1.1. Any head outside that subset is left to Node's parser.
 import type { ReplyHead, RequestHead } from '../exchange.js';
+import { hasNoBody } from '../fields.js';
 
 const FIELDS = "(?:[\\w!#$%&'*+.^`|~-]+:[\\t\\x20-\\x7e\\x80-\\xff]*\\r\\n)*$";
 const REQUEST = new RegExp(`^(?:GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS) /[!-~]* HTTP/1\\.1\\r\\n${FIELDS}`);
@@ -9,7 +10,7 @@ const UNUSUAL = /\n(?:transfer-encoding|upgrade|expect|trailer|te|proxy-[^:]*):/
 const LENGTH = /^ *\d{1,15}$/;
 const CONNECTION = /^ *(?:keep-alive|close)$/;
 
-/** Names come from the code and the rules, never from a message, so this stays small. */
+/** The text to search for, by field name. Names come from the code and the rules, so this cache stays small. */
 const needles = new Map<string, string>();
 
 function needleOf(name: string): string {
@@ -79,13 +80,13 @@ export class TextHead {
     return this.text.slice(0, this.text.indexOf('\r'));
   }
 
-  /** The text without its one Connection line. */
+  /** The text without its Connection line, of which a plain head has at most one. */
   withoutConnection(): string {
     const at = this.lower.indexOf('\nconnection:');
     return at < 0 ? this.text : this.text.slice(0, at) + this.text.slice(this.lower.indexOf('\n', at + 1));
   }
 
-  /** False if the framing, or the connection's future, is anything but plain. */
+  /** Sets `length` and `closes`. False if any field about framing or the connection is not plain. */
   readFraming(): boolean {
     const length = this.#only('\ncontent-length:', LENGTH);
     const connection = this.#only('\nconnection:', CONNECTION);
@@ -106,6 +107,23 @@ export class TextHead {
   }
 }
 
+export interface FastReplyHead extends ReplyHead {
+  readonly firstLine: string;
+}
+
+/** Takes one reply from whichever parser reads it. */
+export interface ReplyReceiver {
+  onInformation(statusLine: string, fields: string[]): void;
+  onReplyHead(head: FastReplyHead): void;
+  /** The piece may be in the shared buffer. */
+  onReplyPiece(piece: Buffer): void;
+  /** All that has arrived has been passed on, and the reply is not over. */
+  onNothingMoreYet(): void;
+  /** `isReusable` says whether the connection could carry another request. */
+  onReplyEnd(trailers: string[], isReusable: boolean): void;
+  onReplyError(error: Error): void;
+}
+
 export class PlainRequest extends TextHead implements RequestHead {
   readonly websocket = false;
   method = '';
@@ -114,7 +132,7 @@ export class PlainRequest extends TextHead implements RequestHead {
   bodyBytes = 0;
 }
 
-export class PlainReply extends TextHead implements ReplyHead {
+export class PlainReply extends TextHead implements FastReplyHead {
   status = 0;
   bodyBytes = 0;
 }
@@ -130,10 +148,6 @@ export function readRequestHead(text: string): PlainRequest | undefined {
   head.host = host;
   head.bodyBytes = Math.max(0, head.length);
   return head;
-}
-
-export function hasNoBody(method: string, status: number): boolean {
-  return method === 'HEAD' || status === 204 || status === 304;
 }
 
 export function readReplyHead(text: string, method: string): PlainReply | undefined {

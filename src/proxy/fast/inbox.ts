@@ -1,6 +1,9 @@
-/** Every socket of the fast lane reads into this. What is in it is gone when the read's callback returns. */
+/** The shared buffer, which every socket of the fast lane reads into. A read's bytes last until its callback returns. */
 export const READ_BUFFER = Buffer.allocUnsafeSlow(256 * 1024);
 const READ_MEMORY = READ_BUFFER.buffer;
+
+/** Reading from a socket pauses once more than this waits to be taken. */
+export const MAX_WAITING_BYTES = 64 * 1024;
 
 const USUAL_HEAD_BYTES = 1024;
 /** A head that comes in more pieces goes to Node's parser, so that it is not searched over and over. */
@@ -32,10 +35,11 @@ export class Inbox {
     } else this.#setFirst(bytes, length);
   }
 
+  /** Copies what is left out of the shared buffer. */
   keep(): void {
     if (this.#first !== READ_BUFFER) return;
     const length = this.#end - this.#start;
-    // Not from the pool: a parked request would keep a whole slab alive.
+    // Not from Node's pool of buffers, where a waiting request would keep a whole slab alive.
     const copy = Buffer.allocUnsafeSlow(length);
     READ_BUFFER.copy(copy, 0, this.#start, this.#end);
     this.#setFirst(copy, length);
@@ -54,7 +58,7 @@ export class Inbox {
     return length === 0 ? undefined : this.#first?.subarray(this.#start, this.#start + length);
   }
 
-  /** At most what `take` would give. */
+  /** `length` must not pass what one `take` would give. */
   skip(length: number): void {
     this.size -= length;
     this.#start += length;
@@ -84,7 +88,7 @@ export class Inbox {
     return mayGrow ? INCOMPLETE : undefined;
   }
 
-  /** All of it, to keep. */
+  /** Takes all the bytes, as a copy. */
   drain(): Buffer {
     const pieces: Buffer[] = [];
     for (let piece = this.take(Infinity); piece; piece = this.take(Infinity)) pieces.push(piece);

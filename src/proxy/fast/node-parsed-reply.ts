@@ -3,7 +3,7 @@ import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
 import { tokensOf } from '../fields.js';
 import { replyHead } from '../streams.js';
-import type { ReplySink } from './link.js';
+import type { ReplyReceiver } from './heads.js';
 
 /** Has Node's parser read a reply that is not plain: chunked, informational, ended by a close, or broken. */
 export class NodeParsedReply {
@@ -13,31 +13,31 @@ export class NodeParsedReply {
   constructor(
     method: string,
     headerBytes: number,
-    sink: ReplySink,
+    receiver: ReplyReceiver,
     onEnd: (trailers: string[], reusable: boolean) => void,
   ) {
-    // Node parses a reply only to a request of its own, so it gets one that goes nowhere.
+    // Node parses a reply only to a request of its own, so this makes a request that goes nowhere.
     const feed = new Duplex({ read() {}, write: (_bytes, _encoding, done) => done() });
     const request = http.request({ method, maxHeaderSize: headerBytes, createConnection: () => feed as Socket });
-    const unasked = () => sink.onReplyError(new Error('it switched protocols unasked'));
+    const unasked = () => receiver.onReplyError(new Error('it switched protocols unasked'));
     let reply: http.IncomingMessage | undefined;
     this.#feed = feed;
     request.maxHeadersCount = 0;
-    request.on('error', (error) => reply?.complete || sink.onReplyError(error)).on('upgrade', unasked);
+    request.on('error', (error) => reply?.complete || receiver.onReplyError(error)).on('upgrade', unasked);
     request.on('information', ({ statusCode, statusMessage, rawHeaders }) => {
-      sink.onInformation(`HTTP/1.1 ${statusCode} ${statusMessage}`, rawHeaders);
+      receiver.onInformation(`HTTP/1.1 ${statusCode} ${statusMessage}`, rawHeaders);
     });
     request.on('response', (incoming) => {
       const { statusCode, statusMessage = '', headers, httpVersion } = incoming;
       if (statusCode === 101) return unasked();
       if ((statusCode ?? 0) < 100 || /[^\t\x20-\x7e\x80-\xff]/.test(statusMessage))
-        return sink.onReplyError(new Error('its status line is invalid'));
+        return receiver.onReplyError(new Error('its status line is invalid'));
       const reusable = httpVersion === '1.1' && !tokensOf(headers.connection).includes('close');
       reply = incoming;
-      incoming.on('error', (error) => sink.onReplyError(error));
-      incoming.on('data', (piece) => sink.onReplyPiece(piece));
+      incoming.on('error', (error) => receiver.onReplyError(error));
+      incoming.on('data', (piece) => receiver.onReplyPiece(piece));
       incoming.on('end', () => onEnd(incoming.rawTrailers, reusable && request.socket?.readableLength === 0));
-      sink.onReplyHead(replyHead(incoming), `HTTP/1.1 ${statusCode} ${statusMessage}`);
+      receiver.onReplyHead({ ...replyHead(incoming), firstLine: `HTTP/1.1 ${statusCode} ${statusMessage}` });
     });
     request.end();
   }

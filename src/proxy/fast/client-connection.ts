@@ -3,44 +3,42 @@ import type { ClientConnection } from '../client-cap.js';
 import { linger } from '../closing.js';
 import type { Client } from '../fields.js';
 import { type PlainRequest, readRequestHead } from './heads.js';
-import { INCOMPLETE, Inbox } from './inbox.js';
-import { descriptorOf } from './wire.js';
+import { INCOMPLETE, Inbox, MAX_WAITING_BYTES } from './inbox.js';
+import { descriptorOf } from './raw-socket.js';
 
-/** Reading goes on during a request, to see the client leave, until this much is waiting. */
-const MAX_WAITING_BYTES = 64 * 1024;
-
-export interface Conversation {
+export interface RequestInProgress {
   /** More of the request's body can be taken. */
   onBody(): void;
-  onClientGone(): void;
+  onClientLeft(): void;
 }
 
 export interface ConnectionHost {
-  readonly headerBytes: number;
-  /** Sets the connection's `conversation`. */
-  serve(connection: Connection, request: PlainRequest): void;
+  readonly options: { readonly headerBytes: number };
+  /** Sets the connection's `current`. */
+  serve(connection: FastClientConnection, request: PlainRequest): void;
   /** From here on the connection is Node's, starting with these untouched bytes. */
-  handOver(connection: Connection, bytes: Buffer, sinceMs: number): void;
+  handOver(connection: FastClientConnection, bytes: Buffer, sinceMs: number): void;
 }
 
 /** A client's connection, read one plain request at a time. */
-export class Connection implements ClientConnection {
+export class FastClientConnection implements ClientConnection {
   readonly socket: Socket;
   readonly descriptor: number;
   readonly client: Client;
-  conversation: Conversation | undefined = undefined;
-  /** Of the request's body, not yet taken. */
+  current: RequestInProgress | undefined = undefined;
+  /** How many bytes of the request's body have not been taken yet. */
   bodyLeft = 0;
   /** When the connection opened, its last reply ended, or its next head began. */
   quietSinceMs = performance.now();
-  served = false;
+  /** Whether the connection has carried any request. */
+  #served = false;
   readonly #host: ConnectionHost;
   readonly #inbox = new Inbox();
   /** Whether the current head was found incomplete before. */
   #awaitedHead = false;
   #reading = false;
   #paused = false;
-  #over = false;
+  #isClosing = false;
 
   constructor(host: ConnectionHost, socket: Socket, client: Client) {
     this.#host = host;
@@ -50,37 +48,37 @@ export class Connection implements ClientConnection {
   }
 
   get awaitsHead(): boolean {
-    return !this.served || this.#inbox.size > 0;
+    return !this.#served || this.#inbox.size > 0;
   }
 
   get idleSinceMs(): number | undefined {
-    return this.conversation ? undefined : this.quietSinceMs;
+    return this.current ? undefined : this.quietSinceMs;
   }
 
   get isClosing(): boolean {
-    return this.#over;
+    return this.#isClosing;
   }
 
   /** Gives the connection, and the bytes that wait in it, to Node's parser. The head began at `sinceMs`. */
   handOver(sinceMs: number): void {
-    this.#over = true;
+    this.#isClosing = true;
     this.#paused = false;
     this.#host.handOver(this, this.#inbox.drain(), sinceMs);
   }
 
   onBytes(bytes: Buffer, length: number): void {
-    if (this.#over) return;
+    if (this.#isClosing) return;
     this.#inbox.add(bytes, length);
     this.#read();
     this.#inbox.keep();
-    this.#regulate();
+    this.#applyBackpressure();
   }
 
   /** The piece may be in the shared buffer. */
   takeBody(): Buffer | undefined {
     const piece = this.#inbox.take(this.bodyLeft);
     if (piece) this.bodyLeft -= piece.length;
-    if (this.#paused) this.#regulate();
+    if (this.#paused) this.#applyBackpressure();
     return piece;
   }
 
@@ -91,19 +89,19 @@ export class Connection implements ClientConnection {
 
   /** The reply is over. What is left of its request's body is read and dropped, while the connection counts as idle. */
   next(close: boolean): void {
-    this.conversation = undefined;
+    this.current = undefined;
     this.quietSinceMs = performance.now();
-    this.#over ||= close;
+    this.#isClosing ||= close;
     // TLS has a closing message to send, which needs a deadline too.
     if (close && (this.client.secure || this.bodyLeft + this.#inbox.size > 0)) linger(this.socket);
     else if (close) this.socket.destroySoon();
     else if (this.#inbox.size > 0) this.#read();
-    this.#regulate();
+    this.#applyBackpressure();
   }
 
   onClosed(): void {
-    this.#over = true;
-    this.conversation?.onClientGone();
+    this.#isClosing = true;
+    this.current?.onClientLeft();
   }
 
   #read(): void {
@@ -111,8 +109,8 @@ export class Connection implements ClientConnection {
     if (this.#reading) return;
     this.#reading = true;
     try {
-      if (this.bodyLeft > 0) this.conversation?.onBody();
-      while (!this.conversation && !this.#over && this.#inbox.size > 0) {
+      if (this.bodyLeft > 0) this.current?.onBody();
+      while (!this.current && !this.#isClosing && this.#inbox.size > 0) {
         if (this.bodyLeft > 0) this.takeBody();
         else if (!this.#readHead()) break;
       }
@@ -122,27 +120,28 @@ export class Connection implements ClientConnection {
   }
 
   #readHead(): boolean {
-    const text = this.#inbox.peekHead(this.#host.headerBytes);
+    const text = this.#inbox.peekHead(this.#host.options.headerBytes);
     if (text === INCOMPLETE) {
-      if (!this.#awaitedHead && this.served) this.quietSinceMs = performance.now();
+      if (!this.#awaitedHead && this.#served) this.quietSinceMs = performance.now();
       this.#awaitedHead = true;
       return false;
     }
     const request = text === undefined ? undefined : readRequestHead(text);
     if (!request) {
-      this.handOver(this.#awaitedHead || !this.served ? this.quietSinceMs : performance.now());
+      this.handOver(this.#awaitedHead || !this.#served ? this.quietSinceMs : performance.now());
       return false;
     }
     this.#inbox.skip(request.text.length + 2);
     this.bodyLeft = request.bodyBytes;
-    this.served = true;
+    this.#served = true;
     this.#awaitedHead = false;
     this.#host.serve(this, request);
     return true;
   }
 
-  #regulate(): void {
-    const paused = this.conversation !== undefined && this.#inbox.size > MAX_WAITING_BYTES;
+  /** Reading goes on during a request, because only a read shows that the client has left. */
+  #applyBackpressure(): void {
+    const paused = this.current !== undefined && this.#inbox.size > MAX_WAITING_BYTES;
     if (paused === this.#paused) return;
     this.#paused = paused;
     if (paused) this.socket.pause();

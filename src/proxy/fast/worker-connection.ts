@@ -1,31 +1,20 @@
 import type { Socket } from 'node:net';
-import type { ReplyHead } from '../exchange.js';
-import { readReplyHead } from './heads.js';
+import { type ReplyReceiver, readReplyHead } from './heads.js';
 import { INCOMPLETE, Inbox } from './inbox.js';
 import { NodeParsedReply } from './node-parsed-reply.js';
-import { descriptorOf } from './wire.js';
+import { descriptorOf } from './raw-socket.js';
 
-export interface ReplySink {
-  onInformation(statusLine: string, fields: string[]): void;
-  /** `statusLine` is given for a reply that Node has parsed. */
-  onReplyHead(head: ReplyHead, statusLine?: string): void;
-  /** The piece may be in the shared buffer. */
-  onReplyPiece(piece: Buffer): void;
-  onReplyEnd(trailers: string[] | undefined, reusable: boolean): void;
-  onReplyError(error: Error): void;
-  /** All that has arrived has been passed on. */
-  onReplyLull(): void;
-}
+const NO_TRAILERS: string[] = [];
 
 /** A connection to a worker, which reads one reply at a time. */
-export class Link {
+export class WorkerConnection {
   socket!: Socket;
   descriptor = -1;
   /** A plain head is being passed on, and the bytes behind it come next. */
-  delivering = false;
+  isPassingHead = false;
   readonly #inbox = new Inbox();
   readonly #headerBytes: number;
-  #sink: ReplySink | undefined = undefined;
+  #receiver: ReplyReceiver | undefined = undefined;
   #method = '';
   /** -1 until the head has been read. */
   #bodyLeft = -1;
@@ -52,29 +41,29 @@ export class Link {
       const error = failure ?? Object.assign(new Error('the connection closed'), { code: 'ECONNRESET' });
       if (this.#parsed && !failure) this.#parsed.push(null);
       // What has arrived may be a whole reply that Node's parser has yet to pass on.
-      else if (this.#parsed) setImmediate(() => this.#sink?.onReplyError(error));
-      else this.#sink?.onReplyError(error);
+      else if (this.#parsed) setImmediate(() => this.#receiver?.onReplyError(error));
+      else this.#receiver?.onReplyError(error);
     });
   }
 
-  expect(method: string, sink: ReplySink): void {
+  expect(method: string, receiver: ReplyReceiver): void {
     this.#method = method;
-    this.#sink = sink;
+    this.#receiver = receiver;
     this.#bodyLeft = -1;
   }
 
   onBytes(bytes: Buffer, length: number): void {
-    const sink = this.#sink;
+    const receiver = this.#receiver;
     const inbox = this.#inbox;
-    if (!sink) {
+    if (!receiver) {
       // Bytes on an idle connection belong to no request.
       this.destroy();
       return;
     }
     inbox.add(bytes, length);
-    if (this.#bodyLeft < 0 && !this.#parsed) this.#readHead(sink);
+    if (this.#bodyLeft < 0 && !this.#parsed) this.#readHead(receiver);
     if (this.#parsed) this.#parsed.push(inbox.drain());
-    else if (this.#bodyLeft >= 0) this.#readBody(sink);
+    else if (this.#bodyLeft >= 0) this.#readBody(receiver);
     inbox.keep();
   }
 
@@ -86,45 +75,45 @@ export class Link {
   }
 
   destroy(): void {
-    this.#sink = undefined;
+    this.#receiver = undefined;
     this.#parsed?.destroy();
     this.socket.destroy();
   }
 
-  #readHead(sink: ReplySink): void {
+  #readHead(receiver: ReplyReceiver): void {
     const text = this.#inbox.peekHead(this.#headerBytes);
     if (text === INCOMPLETE) return;
     const head = text === undefined ? undefined : readReplyHead(text, this.#method);
     if (!head) {
-      this.#parsed = new NodeParsedReply(this.#method, this.#headerBytes, sink, (trailers, reusable) => {
+      this.#parsed = new NodeParsedReply(this.#method, this.#headerBytes, receiver, (trailers, reusable) => {
         this.#parsed = undefined;
-        if (this.#sink === sink) this.#end(sink, trailers, reusable);
+        if (this.#receiver === receiver) this.#end(receiver, trailers, reusable);
       });
       return;
     }
     this.#inbox.skip(head.text.length + 2);
     this.#bodyLeft = head.bodyBytes;
     this.#reusable = !head.closes;
-    this.delivering = true;
-    sink.onReplyHead(head);
-    this.delivering = false;
+    this.isPassingHead = true;
+    receiver.onReplyHead(head);
+    this.isPassingHead = false;
   }
 
-  #readBody(sink: ReplySink): void {
-    while (this.#sink === sink) {
+  #readBody(receiver: ReplyReceiver): void {
+    while (this.#receiver === receiver) {
       const piece = this.#inbox.take(this.#bodyLeft);
       if (!piece) break;
       this.#bodyLeft -= piece.length;
-      sink.onReplyPiece(piece);
+      receiver.onReplyPiece(piece);
     }
-    if (this.#sink !== sink) return;
-    if (this.#bodyLeft === 0) this.#end(sink, undefined, this.#reusable && this.#inbox.size === 0);
-    else sink.onReplyLull();
+    if (this.#receiver !== receiver) return;
+    if (this.#bodyLeft === 0) this.#end(receiver, NO_TRAILERS, this.#reusable && this.#inbox.size === 0);
+    else receiver.onNothingMoreYet();
   }
 
-  #end(sink: ReplySink, trailers: string[] | undefined, reusable: boolean): void {
-    this.#sink = undefined;
+  #end(receiver: ReplyReceiver, trailers: string[], reusable: boolean): void {
+    this.#receiver = undefined;
     this.setPaused(false);
-    sink.onReplyEnd(trailers, reusable);
+    receiver.onReplyEnd(trailers, reusable);
   }
 }

@@ -3,19 +3,18 @@
 // Node's parser decides what is a request. It keeps nothing of a head that it refuses, yet the refusal must reach the
 // session that the head names. So this class sees every piece after Node has, and gives the bytes that belong to no
 // accepted request to a scanner. Once a request is refused, Node is fed no more, the scanner reads the head to its end,
-// and the refusal becomes an exchange as soon as the replies before it are over.
+// and the refused request goes to the front as soon as the replies before it are over.
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
-import { clientOf } from './client.js';
-import type { ClientConnection } from './client-cap.js';
-import { linger } from './closing.js';
-import type { Rejection } from './exchange.js';
-import { answerHead, type Client, fieldValue } from './fields.js';
-import type { GeneralEngine } from './general-engine.js';
-import { bodyBytesOf, GeneralExchange } from './general-exchange.js';
+import type { ClientConnection } from '../client-cap.js';
+import { linger } from '../closing.js';
+import type { Rejection } from '../exchange.js';
+import { answerHead, type Client, clientOf, fieldValue } from '../fields.js';
+import { bodyBytesOf, GeneralClientSide } from './client-side.js';
 import { HeadScanner, type ScannedHead } from './head-scanner.js';
 import { MessageBounds } from './message-bounds.js';
-import { RejectedExchange } from './rejected-exchange.js';
+import { RejectedRequest } from './rejected-client-side.js';
+import type { GeneralContext } from './worker-side.js';
 
 /** Reading stops while more pipelined requests than this wait for their turn. */
 const MAX_WAITING_REQUESTS = 16;
@@ -38,18 +37,19 @@ function headOf({ method = '', url = '', rawHeaders }: IncomingMessage): Scanned
   return { method, target: url, fields: rawHeaders };
 }
 
+/** A request whose reply is not over. */
 interface Turn {
   readonly request: IncomingMessage;
   readonly response: ServerResponse;
-  exchange?: GeneralExchange;
+  client?: GeneralClientSide;
 }
 
 export class GeneralConnection implements ClientConnection {
   readonly socket: Socket;
-  readonly #engine: GeneralEngine;
+  readonly #engine: GeneralContext;
   readonly #client: Client;
   readonly #bounds = new MessageBounds();
-  /** The requests whose replies are not over, oldest first. */
+  /** Oldest first. Only the first is being served. */
   readonly #turns: Turn[] = [];
   /** The latest request, for as long as its body may be incomplete. */
   #latest: IncomingMessage | undefined;
@@ -63,10 +63,10 @@ export class GeneralConnection implements ClientConnection {
   #refuse: (() => void) | undefined;
 
   /** Node's server must have the socket already. `sinceMs` is when the wait for the current head began. */
-  constructor(engine: GeneralEngine, socket: Socket, sinceMs: number) {
+  constructor(engine: GeneralContext, socket: Socket, sinceMs: number) {
     this.#engine = engine;
     this.socket = socket;
-    this.#client = clientOf(socket, engine.options);
+    this.#client = clientOf(socket, engine.options.isTrustedProxy);
     this.#quietSinceMs = sinceMs;
     socket.on('data', this.#onData).on('close', () => {
       this.#turns.length = 0;
@@ -103,8 +103,8 @@ export class GeneralConnection implements ClientConnection {
     const turn: Turn = { request, response };
     const serve = () => {
       if (!this.#turns.includes(turn) || this.socket.destroyed) return;
-      turn.exchange = new GeneralExchange(this.#engine, this.#client, request, response, websocket);
-      this.#engine.options.onExchange(turn.exchange);
+      turn.client = new GeneralClientSide(this.#engine, this.#client, request, response, websocket);
+      this.#engine.options.onExchange(turn.client);
     };
     if (websocket) this.socket.off('data', this.#onData);
     this.#latest = websocket ? undefined : request;
@@ -154,7 +154,7 @@ export class GeneralConnection implements ClientConnection {
     this.#turns.shift();
     if (this.#paused && this.#turns.length <= 1) {
       this.#paused = false;
-      // Node's server insists on ending a pause of its own.
+      // If Node's server has paused the socket too, only Node's server may resume it.
       if (!(this.socket as { _paused?: boolean })._paused) this.socket.resume();
     }
     if (this.#turns.length > 0) return;
@@ -200,7 +200,7 @@ export class GeneralConnection implements ClientConnection {
     this.#refuseInTurn();
   }
 
-  /** The request's exchange ends as if its client had left, and a refused one with the same head takes its place. */
+  /** The request ends as if its client had left, and a rejected request with the same head takes its place. */
   #rejectBody(message: string): void {
     const turn = this.#turns.at(-1);
     if (!turn || turn.response.headersSent) {
@@ -208,7 +208,7 @@ export class GeneralConnection implements ClientConnection {
       return;
     }
     this.#turns.pop();
-    turn.exchange?.disown();
+    turn.client?.disown();
     this.#rejectWhole(turn.request, { status: 400, message });
   }
 
@@ -233,7 +233,7 @@ export class GeneralConnection implements ClientConnection {
     const { socket } = this;
     const { onExchange, unreadTimeoutMs } = this.#engine.options;
     socket.resume();
-    if (head) onExchange(new RejectedExchange(socket, this.#client.address, head, rejected, unreadTimeoutMs));
+    if (head) onExchange(new RejectedRequest(socket, this.#client.address, head, rejected, unreadTimeoutMs));
     else if (socket.writable) {
       socket.write(`${answerHead(rejected.status, [], 0)}connection: close\r\n\r\n`);
       linger(socket);

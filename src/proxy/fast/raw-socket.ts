@@ -1,4 +1,5 @@
-// The two places where the fast lane reaches under net.Socket, each with a way out if Node should change.
+// The two places where the fast lane uses the handle under a net.Socket. Both fall back on the socket's own stream
+// where there is no descriptor, as under TLS or if Node's internals should change.
 import fs from 'node:fs';
 import net from 'node:net';
 import { owned, READ_BUFFER } from './inbox.js';
@@ -52,7 +53,7 @@ export function write(socket: net.Socket, descriptor: number, text: string, byte
         written = fs.writeSync(descriptor, joined, 0, text.length + length);
       } else written = fs.writevSync(descriptor, [Buffer.from(text, 'latin1'), bytes]);
     } catch {
-      // The socket is full or broken. Its own write waits for the one, and reports the other.
+      // The socket is full or broken. The stream's write below waits in the first case, and reports the second.
     }
     if (written === text.length + length) return true;
   }

@@ -1,11 +1,13 @@
 import http from 'node:http';
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
-import { linger } from './closing.js';
-import { IdleConnections, ignore } from './connections.js';
-import type { EngineOptions } from './exchange.js';
-import { tokensOf } from './fields.js';
-import { GeneralConnection } from './general-connection.js';
+import { linger } from '../closing.js';
+import { IdleConnections, ignore } from '../connections.js';
+import type { EngineOptions } from '../exchange.js';
+import { tokensOf } from '../fields.js';
+import { GeneralConnection } from './connection.js';
+import type { ConnectionAgent } from './http-proxy.js';
+import type { GeneralContext } from './worker-side.js';
 
 const offered = Symbol('offered');
 
@@ -24,12 +26,12 @@ class Request extends http.IncomingMessage {
   }
 }
 
-/** Node's parser towards clients, and http-proxy towards workers. It takes all of HTTP/1. */
-export class GeneralEngine {
+/** The engine for all of HTTP/1: Node's server towards clients, and http-proxy towards workers. */
+export class GeneralEngine implements GeneralContext {
   readonly options: EngineOptions;
-  readonly idle: IdleConnections<Socket>;
+  readonly idle: IdleConnections<ConnectionAgent>;
   /** Replies tell their clients to take the next request elsewhere. */
-  closing = false;
+  isClosing = false;
   readonly #server: http.Server;
   readonly #connections = new Map<Duplex, GeneralConnection>();
 
@@ -94,7 +96,7 @@ export class GeneralEngine {
   }
 
   closeIdleConnections(): void {
-    this.closing = true;
+    this.isClosing = true;
     this.#server.closeIdleConnections();
   }
 

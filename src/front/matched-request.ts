@@ -1,0 +1,29 @@
+import type { RuleMatch } from '../rules/read-request.js';
+import type { RequestView } from '../rules/request-view.js';
+import type { Rules } from '../rules/rules.js';
+
+export interface FrontSettings {
+  readonly rules: Rules;
+  readonly bodyBudgetBytes: number;
+  readonly bodyTimeoutMs: number;
+  readonly replyTimeoutMs: number;
+  readonly idleTimeoutMs: number;
+  readonly accessLog: boolean;
+}
+
+/** A request as the rules have read it. */
+export interface MatchedRequest {
+  /** The settings at the request's start, so that a reload does not change the rules under a request. */
+  readonly settings: FrontSettings;
+  readonly view: RequestView;
+  readonly match: RuleMatch;
+}
+
+export function namesSession({ intent }: RuleMatch): boolean {
+  return intent.id !== undefined || intent.maybeIds !== undefined;
+}
+
+/** A seed or close runs on without its client, so that the record and the worker agree on its outcome. */
+export function outlivesClient({ intent: { role, lastsAsStream } }: RuleMatch): boolean {
+  return (role === 'seed' && !lastsAsStream) || role === 'close';
+}

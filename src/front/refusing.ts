@@ -1,0 +1,48 @@
+// The refusals that a front makes by itself, and how any refusal becomes an answer.
+import type { Rejection } from '../proxy/exchange.js';
+import { type OwnReply, spellRefusal } from '../rules/spell-refusal.js';
+import { type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
+import { messageOf } from '../system/log.js';
+import type { MatchedRequest } from './matched-request.js';
+import type { RequestBody } from './request-body.js';
+
+const OWN_SHORTAGES = ['EMFILE', 'ENFILE', 'ENOBUFS', 'ENOMEM', 'EADDRNOTAVAIL'];
+const REJECTION_KINDS = { 400: 'malformed_request', 408: 'request_timeout', 431: 'headers_too_large' } as const;
+
+export function rejectionRefusal({ status, message }: Rejection): Refusal {
+  return refusal(REJECTION_KINDS[status], message);
+}
+
+export function stoppingRefusal(wasSent: boolean): Refusal {
+  return wasSent
+    ? refusal('worker_failed', 'The gateway stopped before the reply came. The request may have run.')
+    : refusal('unavailable', 'The gateway is stopping. Nothing was sent; try again.');
+}
+
+/** Undefined if the connection failed for a reason that may lie with the worker. */
+export function shortageRefusal(code: string): Refusal | undefined {
+  if (!OWN_SHORTAGES.includes(code)) return undefined;
+  return refusal('unavailable', `The gateway cannot open a connection (${code}). Nothing was sent.`);
+}
+
+/** Takes the place of a reply that the rules could not read. */
+export function withheldRefusal(error: unknown): Refusal {
+  return error instanceof RefusalError ? error.refusal : refusal('worker_failed', messageOf(error));
+}
+
+/** A preset's refusal may repeat parts of the request's body, which is then read first. */
+export function answerForRefusal(
+  { settings, match, view }: MatchedRequest,
+  body: RequestBody,
+  problem: Refusal,
+  wasSent: boolean,
+  cookieName: string | undefined,
+  done: (answer: OwnReply) => void,
+): void {
+  // A body that has stalled, or has streamed to a worker, cannot be read any more.
+  if (!view.body && (wasSent || body.hasStalled)) view.forgetBody();
+  const spell = () => spellRefusal(settings.rules, match, view, problem, cookieName);
+  const answer = spell();
+  if (view.wantsBody) body.hold(() => done(spell()));
+  else done(answer);
+}

@@ -1,0 +1,42 @@
+import type { Answer, Requester, Reservation, Router, Step } from '../routing/router.js';
+import type { Ending, Intent, ReplyPart } from '../sessions/intent.js';
+
+/**
+ * A front's end of one reservation. It sends `finish` once and nothing after it, and from then on passes only
+ * `finished`. So a request that reserves again for a rerun never takes a late answer for a new one.
+ */
+export class RouterChannel implements Requester {
+  /** Set by `finish`. */
+  ending: Ending | undefined = undefined;
+  readonly #requester: Requester;
+  readonly #reservation: Reservation;
+  #onTransferred: ((base64: string | null) => void) | undefined = undefined;
+
+  constructor(router: Router, intent: Intent, requester: Requester) {
+    this.#requester = requester;
+    this.#reservation = router.reserve(intent, this);
+  }
+
+  send(step: Step): void {
+    if (!this.ending) this.#reservation.send(step);
+  }
+
+  /** Gives null after a failure. Never resolves once the reservation is finished. */
+  transfer(part: ReplyPart): Promise<string | null> {
+    return new Promise((resolve) => {
+      this.#onTransferred = resolve;
+      this.send(['transfer', part]);
+    });
+  }
+
+  finish(ending: Ending, wantsAnswer = false): void {
+    this.send(['finish', ending, wantsAnswer]);
+    this.ending ??= ending;
+  }
+
+  receive(answer: Answer): void {
+    if (this.ending && answer[0] !== 'finished') return;
+    if (answer[0] === 'transferred') this.#onTransferred?.(answer[1]);
+    else this.#requester.receive(answer);
+  }
+}

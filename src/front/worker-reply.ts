@@ -1,0 +1,131 @@
+import type { ReplyHead } from '../proxy/exchange.js';
+import { carry, withCookie } from '../rules/app-close.js';
+import type { Cookie } from '../rules/cookies.js';
+import { ReplyMatch, statusSucceeds } from '../rules/read-reply.js';
+import { mayBeJson } from '../rules/request-view.js';
+import type { Outcome, SavedReply } from '../sessions/intent.js';
+import { type Refusal, refusal } from '../sessions/refusals.js';
+import type { FrontContext } from './context.js';
+import { type MatchedRequest, namesSession } from './matched-request.js';
+import { isEventStream, type ReplyBody } from './reply-body.js';
+import type { RouterChannel } from './router-channel.js';
+import { saveReply } from './saved-reply.js';
+
+/** Statuses with which uvicorn, gunicorn and middleware refuse a request that is too slow, too large or one too many. */
+const SERVER_REFUSALS = [408, 413, 414, 429, 431, 503];
+
+/** A worker's reply as the rules read it. It tells what the reply means for sessions. */
+export class WorkerReply {
+  readonly head: ReplyHead;
+  readonly found: ReplyMatch;
+  /** Set if the rules read the body. */
+  body: ReplyBody | undefined = undefined;
+  readonly #request: MatchedRequest;
+  #saved: SavedReply | undefined = undefined;
+
+  /** Throws if the rules refuse the reply's head. */
+  constructor(request: MatchedRequest, head: ReplyHead, front: FrontContext) {
+    this.#request = request;
+    this.head = head;
+    this.found = new ReplyMatch(request.settings.rules, request.match, head.status);
+    this.found.readHead(head, request.view, front.state.cookieName);
+    if (this.found.cookieName !== undefined) front.learnCookieName(this.found.cookieName);
+  }
+
+  /** Whether `readBody` must come before the outcome is known. */
+  get needsBody(): boolean {
+    const { head } = this;
+    // Once its client has seen part of the reply, a request cannot be run again.
+    const mayRerun = this.#request.match.route.failedReplies.length > 0 && head.status !== 101 && !isEventStream(head);
+    return mayRerun || this.#isToBeSaved || this.#rulesReadBody;
+  }
+
+  /** A stream's early events pass before its outcome is known, so its session is checked before them too. */
+  get needsEarlyCheck(): boolean {
+    const { match } = this.#request;
+    return !this.#isSeedOrClose && namesSession(match) && isEventStream(this.head);
+  }
+
+  /** Whether the router has anything to check or record before the client sees this reply. */
+  get needsSettling(): boolean {
+    return namesSession(this.#request.match) || this.#isSeedOrClose || this.found.ids.length > 0;
+  }
+
+  /** Whether this is a WebSocket or an event stream that may never end by itself. */
+  get isEndless(): boolean {
+    return this.head.status === 101 || (this.#request.view.head.method === 'GET' && isEventStream(this.head));
+  }
+
+  /** The refusal that takes the place of a reply which `rerun.on_reply` describes. */
+  get failedRun(): Refusal | undefined {
+    const { head, found } = this;
+    if (found.failedRun === undefined || isEventStream(head)) return undefined;
+    return refusal('worker_failed', `The worker answered ${head.status}: ${found.failedRun}`);
+  }
+
+  /** The cookies that an error reply must repeat, for a client that keeps only the last reply's. */
+  cookiesToRepeat(): Cookie[] {
+    const { settings, view } = this.#request;
+    if (this.head.status < 400 || settings.rules.spec.refusal_cookie !== 'repeat') return [];
+    const lines = this.head.header('set-cookie')?.split('\n') ?? [];
+    return (view.cookies ?? []).filter(({ name }) => !lines.some((line) => line.startsWith(`${name}=`)));
+  }
+
+  /** `partsTo` stores a long saved reply, and is undefined if the session's host takes none in parts. */
+  async readBody(body: ReplyBody, partsTo: RouterChannel | undefined): Promise<void> {
+    const { head, found } = this;
+    const { route, intent } = this.#request.match;
+    this.body = body;
+    if (isEventStream(head) && intent.role !== 'close') {
+      return body.readEvents(() => (route.bodyLearners.length > 0 ? found.named : found.bodySucceeded !== undefined));
+    }
+    const mustRead = this.#rulesReadBody;
+    if (!(await body.holdWhole(mustRead))) return;
+    if (mustRead || route.failedReplies.some(({ status }) => status.includes(head.status))) body.readHeld();
+    if (this.#isToBeSaved) this.#saved = await saveReply(head, body.pieces, intent.caller ?? '', partsTo);
+  }
+
+  outcome(): Outcome {
+    const { settings, match, view } = this.#request;
+    const { route, intent } = match;
+    const { status } = this.head;
+    const { ids, firstSight, cookie, bodySucceeded } = this.found;
+    const succeeded = statusSucceeds(route, status) && (!route.testsBody || bodySucceeded === true);
+    const turnedAway = this.#isTurnedAway;
+    // A 307 or 308 asks for the same request again, so nothing has ended.
+    const unfinished = status === 307 || status === 308 || (route.spec.success !== undefined && !succeeded);
+    if (ids.length === 0 || intent.role === 'close')
+      return { succeeded, ids, turnedAway, unfinished, saved: this.#saved };
+    const carried = withCookie(settings.rules, intent.carried ?? carry(settings.rules, view, false), cookie);
+    return { succeeded, ids, turnedAway, unfinished, firstSight, carried };
+  }
+
+  get #isSeedOrClose(): boolean {
+    const { role } = this.#request.match.intent;
+    return role === 'seed' || role === 'close';
+  }
+
+  get #isToBeSaved(): boolean {
+    const { route, intent } = this.#request.match;
+    return intent.role === 'close' && this.head.status !== 101 && statusSucceeds(route, this.head.status);
+  }
+
+  get #rulesReadBody(): boolean {
+    const { head } = this;
+    const { route, intent } = this.#request.match;
+    if (head.status === 101) return false;
+    if (route.testsBody && statusSucceeds(route, head.status)) return true;
+    if (route.testsBody && intent.role !== 'end') return false;
+    if (route.bodyLearners.length === 0) return false;
+    if (isEventStream(head)) return !this.found.named;
+    return route.bodyLearners.some(({ event, json }) => event === undefined && (json === undefined || mayBeJson(head)));
+  }
+
+  /** An app with a session cookie names the session in every reply. An error without it comes from the app's server. */
+  get #isTurnedAway(): boolean {
+    const { head } = this;
+    if (head.status < 400 || this.found.named) return false;
+    if (head.status === 400) return this.cookiesToRepeat().length > 0;
+    return SERVER_REFUSALS.includes(head.status) && head.header('set-cookie') === undefined;
+  }
+}

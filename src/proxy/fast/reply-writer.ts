@@ -1,0 +1,76 @@
+import type { Socket } from 'node:net';
+import { endToEnd, fieldLines, headText } from '../fields.js';
+import { whenFlushed, write } from './raw-socket.js';
+
+const CRLF = Buffer.from('\r\n');
+
+export interface WriterListener {
+  /** `isBlocked` has changed. */
+  onBackpressure(): void;
+  /** The whole reply has been handed to the system. */
+  onWritten(): void;
+}
+
+/** Writes one reply to a client. The head waits for the body's first piece, so that both leave in one system call. */
+export class ReplyWriter {
+  /** The system has not taken all that was written. */
+  isBlocked = false;
+  readonly #socket: Socket;
+  readonly #descriptor: number;
+  readonly #listener: WriterListener;
+  /** Undefined until `begin`, and empty once the head has been written. */
+  #head: string | undefined = undefined;
+  #isChunked = false;
+
+  constructor(socket: Socket, descriptor: number, listener: WriterListener) {
+    this.#socket = socket;
+    this.#descriptor = descriptor;
+    this.#listener = listener;
+  }
+
+  get hasBegun(): boolean {
+    return this.#head !== undefined;
+  }
+
+  /** Passes on a 1xx reply. A plain request has no Expect, so its client gets no 100. */
+  inform(statusLine: string, fields: string[]): void {
+    if (!statusLine.startsWith('HTTP/1.1 100')) this.#write(headText(statusLine, endToEnd(fields, [])));
+  }
+
+  begin(head: string, isChunked: boolean): void {
+    this.#head = head;
+    this.#isChunked = isChunked;
+  }
+
+  flushHead(): void {
+    if (this.#head) this.#write('');
+  }
+
+  /** The piece may be in the shared buffer. */
+  write(piece: Buffer): void {
+    if (piece.length === 0) return;
+    if (!this.#isChunked) this.#write('', piece);
+    else this.#write(`${piece.length.toString(16)}\r\n`, Buffer.concat([piece, CRLF]));
+  }
+
+  end(trailers: string[]): void {
+    const socket = this.#socket;
+    if (this.#isChunked) this.#write(`0\r\n${fieldLines(trailers)}\r\n`);
+    else this.flushHead();
+    if (socket.writableLength > 0) whenFlushed(socket, () => this.#listener.onWritten());
+    // A socket that broke under the last write will emit `close`, which counts as the client's leaving.
+    else if (!socket.destroyed && !socket.errored) this.#listener.onWritten();
+  }
+
+  #write(text: string, bytes?: Buffer): void {
+    const taken = write(this.#socket, this.#descriptor, (this.#head ?? '') + text, bytes);
+    if (this.#head) this.#head = '';
+    if (!taken && !this.isBlocked) this.#checkBlocked();
+  }
+
+  #checkBlocked(): void {
+    this.isBlocked = this.#socket.writableLength > 0;
+    if (this.isBlocked) whenFlushed(this.#socket, () => this.#checkBlocked());
+    this.#listener.onBackpressure();
+  }
+}

@@ -1,0 +1,293 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import { cutIfUnread, isHeldBody } from '../closing.js';
+import { ignore } from '../connections.js';
+import {
+  type AcceptedClientSide,
+  type ClientListener,
+  PEEK_BYTES,
+  type PieceSource,
+  type RequestHead,
+  type Upstream,
+  type WorkerListener,
+  type WorkerSide,
+} from '../exchange.js';
+import { type Client, endToEnd, fieldValue, hasNoBody, headText, requestFields } from '../fields.js';
+import { forNode, joinSockets, pairs, pullPieces } from '../streams.js';
+import { type GeneralContext, GeneralWorkerSide } from './worker-side.js';
+
+const EMPTY = Buffer.alloc(0);
+const WEBSOCKET = ['Connection', 'Upgrade', 'Upgrade', 'websocket'];
+
+/** -1 if the body is chunked. */
+export function bodyBytesOf({ headers }: IncomingMessage): number {
+  return headers['transfer-encoding'] === undefined ? Number(headers['content-length'] ?? 0) : -1;
+}
+
+/** The client's side of a request that Node's server has accepted. */
+export class GeneralClientSide implements AcceptedClientSide {
+  readonly request: RequestHead;
+  readonly #engine: GeneralContext;
+  readonly #incoming: IncomingMessage;
+  readonly #response: ServerResponse;
+  readonly #socket: Socket;
+  readonly #client: Client;
+  #listener: ClientListener | undefined;
+  #worker: GeneralWorkerSide | undefined;
+  /** Set while `peekBody` or `holdBody` waits. */
+  #stopReading: (() => void) | undefined;
+  #hasContinued = false;
+  #isDisowned = false;
+
+  constructor(
+    engine: GeneralContext,
+    client: Client,
+    incoming: IncomingMessage,
+    response: ServerResponse,
+    websocket: boolean,
+  ) {
+    this.#engine = engine;
+    this.#incoming = incoming;
+    this.#response = response;
+    this.#socket = incoming.socket;
+    this.#client = client;
+    const fields = incoming.rawHeaders;
+    this.request = {
+      method: incoming.method ?? '',
+      target: incoming.url ?? '',
+      websocket,
+      bodyBytes: bodyBytesOf(incoming),
+      fields,
+      header: (name) => fieldValue(fields, name),
+    };
+    incoming.on('error', ignore);
+    response.on('error', ignore);
+    // Node also says that a reply is finished when its connection breaks under the last write.
+    response.once('finish', () =>
+      this.#socket.destroyed || this.#socket.errored ? this.#takeListener()?.onClientLeft() : this.#done(),
+    );
+    response.once('close', () => this.#takeListener()?.onClientLeft());
+    if (websocket) this.#socket.once('end', this.#hangUp);
+  }
+
+  get address(): string {
+    return this.#client.address;
+  }
+
+  get hasWholeRequest(): boolean {
+    return this.request.bodyBytes === 0 || this.#incoming.readableEnded;
+  }
+
+  get hasReplyBegun(): boolean {
+    return this.#response.headersSent;
+  }
+
+  listen(listener: ClientListener): void {
+    this.#listener = listener;
+  }
+
+  peekBody(done: (start: Buffer) => void): void {
+    const onData = (piece: Buffer) => {
+      this.#stopReading?.();
+      this.#incoming.unshift(piece);
+      done(piece.subarray(0, PEEK_BYTES));
+    };
+    this.#readBody(onData, () => done(EMPTY));
+  }
+
+  holdBody(accept: (bytes: number) => boolean, done: (body: Buffer | undefined) => void): void {
+    const pieces: Buffer[] = [];
+    const onData = (piece: Buffer) => {
+      if (accept(piece.length)) {
+        pieces.push(piece);
+        return;
+      }
+      this.#stopReading?.();
+      done(undefined);
+    };
+    this.#readBody(onData, () => done(pieces.length === 1 ? pieces.pop() : Buffer.concat(pieces.splice(0))));
+  }
+
+  forward(to: Upstream, addedFields: string[], heldBody: Buffer | undefined, listener: WorkerListener): WorkerSide {
+    const { websocket, bodyBytes } = this.request;
+    const fields = requestFields(this.request.fields, addedFields, this.#client);
+    if (websocket) fields.push(...WEBSOCKET);
+    if (bodyBytes < 0) fields.push('Transfer-Encoding', 'chunked');
+    // http-proxy aborts a request whose client leaves before it was read to its end, but a seed or close must run on.
+    if (bodyBytes === 0 && !websocket) this.#incoming.resume();
+    const request = {
+      incoming: this.#incoming,
+      response: this.#response,
+      fields: forNode(fields, bodyBytes < 0),
+      websocket,
+      wholeBody: heldBody ?? (this.hasWholeRequest ? EMPTY : undefined),
+      onInformation: this.#inform.bind(this),
+    };
+    this.#worker = new GeneralWorkerSide(this.#engine, to, request, listener);
+    return this.#worker;
+  }
+
+  relayPart(addedFields: string[], pieces: Buffer[], flushed: () => void): void {
+    if (!this.#writeHead(addedFields)) return;
+    const response = this.#response;
+    if (pieces.every((piece) => piece.length === 0) || response.write(Buffer.concat(pieces))) flushed();
+    else response.once('drain', flushed);
+    if (isHeldBody(pieces)) this.#cutIfUnread();
+  }
+
+  relay(addedFields: string[], pieces: Buffer[] = []): void {
+    if (!this.#worker?.reply) return;
+    const { message: reply, socket } = this.#worker.reply;
+    if (reply.statusCode === 101) {
+      this.#tunnel(reply, socket, addedFields);
+      return;
+    }
+    if (!this.#writeHead(addedFields)) return;
+    const response = this.#response;
+    for (const piece of pieces) response.write(piece);
+    if (isHeldBody(pieces)) this.#cutIfUnread();
+    const end = () => {
+      if (reply.rawTrailers.length > 0) response.addTrailers(pairs(reply.rawTrailers));
+      response.end();
+    };
+    if (reply.readableEnded) end();
+    else reply.once('end', end).pipe(response, { end: false });
+    // A stream's head must not wait for its first event.
+    process.nextTick(() => reply.complete || reply.readableDidRead || response.flushHeaders());
+  }
+
+  answer(status: number, fields: string[], body: Buffer, close = false): void {
+    if (close) this.#response.shouldKeepAlive = false;
+    if (this.#beginAnswer(status, fields, body.length)) this.#response.end(body);
+    this.#cutIfUnread();
+  }
+
+  answerInParts(status: number, fields: string[], bodyBytes: number, next: PieceSource): void {
+    if (!this.#beginAnswer(status, fields, bodyBytes)) return;
+    const response = this.#response;
+    const write = (piece: Buffer, flushed: () => void) => {
+      response.write(piece, (error) => error || flushed());
+      this.#cutIfUnread();
+    };
+    pullPieces(hasNoBody(this.request.method, status) ? 0 : bodyBytes, next, write, () => response.end());
+  }
+
+  abort(): void {
+    this.#listener = undefined;
+    this.#worker?.drop();
+    if (this.#isDisowned) return;
+    // Without framing, only a reset tells a cut reply from a whole one.
+    const unframed = this.#incoming.httpVersion === '1.0' && this.#response.headersSent;
+    if (unframed && !this.#client.secure && this.#client.address && !this.#socket.destroyed)
+      this.#socket.resetAndDestroy();
+    else this.#socket.destroy();
+  }
+
+  /** Ends the request as if its client had left, but leaves the client's connection open. No reply may have begun. */
+  disown(): void {
+    this.#isDisowned = true;
+    this.#stopReading?.();
+    this.#incoming.unpipe();
+    this.#response.detachSocket(this.#socket);
+    this.#takeListener()?.onClientLeft();
+    this.#worker?.drop();
+  }
+
+  #cutIfUnread(): void {
+    cutIfUnread(this.#socket, this.#engine.options.unreadTimeoutMs);
+  }
+
+  readonly #hangUp = () => this.#socket.destroy();
+
+  /** Reads the request's body until it ends, or `#stopReading` is called. */
+  #readBody(onData: (piece: Buffer) => void, onEnd: () => void): void {
+    const incoming = this.#incoming;
+    const ended = () => {
+      this.#stopReading?.();
+      onEnd();
+    };
+    this.#stopReading = () => {
+      this.#stopReading = undefined;
+      incoming.pause().off('data', onData).off('end', ended);
+    };
+    this.#continue();
+    if (incoming.readableEnded) ended();
+    else incoming.on('data', onData).on('end', ended).resume();
+  }
+
+  /** False if a reply has begun already, and the connection was broken instead. */
+  #beginAnswer(status: number, fields: string[], bodyBytes: number): boolean {
+    const response = this.#response;
+    if (response.headersSent) {
+      this.#socket.destroy();
+      return false;
+    }
+    this.#worker?.drop();
+    this.#stopReading?.();
+    if (this.#engine.isClosing) response.shouldKeepAlive = false;
+    response.writeHead(status, hasNoBody('', status) ? fields : [...fields, 'content-length', String(bodyBytes)]);
+    return true;
+  }
+
+  #continue(): void {
+    if (this.#hasContinued || this.#response.headersSent) return;
+    this.#hasContinued = true;
+    if (/100-continue/i.test(this.#incoming.headers.expect ?? '') && this.#incoming.httpVersion === '1.1') {
+      this.#response.writeContinue();
+    }
+  }
+
+  #inform(status: number, message: string, fields: string[]): void {
+    if (status === 100) this.#continue();
+    else if (this.#incoming.httpVersion === '1.1' && !this.#response.headersSent) {
+      this.#socket.write(headText(`HTTP/1.1 ${status} ${message}`, endToEnd(fields, [])), 'latin1');
+    }
+  }
+
+  #writeHead(addedFields: string[]): boolean {
+    const reply = this.#worker?.reply?.message;
+    const response = this.#response;
+    if (response.headersSent || !reply) return response.headersSent;
+    const status = reply.statusCode ?? 502;
+    const hasLength = hasNoBody(this.request.method, status) || reply.headers['content-length'] !== undefined;
+    const chunked = !hasLength && this.#incoming.httpVersion === '1.1';
+    if (this.#engine.isClosing) response.shouldKeepAlive = false;
+    response.sendDate = false;
+    try {
+      response.writeHead(status, reply.statusMessage, forNode(endToEnd(reply.rawHeaders, addedFields), chunked));
+      return true;
+    } catch (error) {
+      response.statusMessage = '';
+      this.#worker?.fail(error as Error);
+      return false;
+    }
+  }
+
+  #tunnel(reply: IncomingMessage, worker: Socket, addedFields: string[]): void {
+    const client = this.#socket.off('end', this.#hangUp);
+    this.#response.detachSocket(client);
+    const fields = [...endToEnd(reply.rawHeaders, addedFields), ...WEBSOCKET];
+    client.write(headText(`HTTP/1.1 101 ${reply.statusMessage}`, fields), 'latin1');
+    joinSockets(
+      client,
+      worker,
+      () => this.#listener?.onClientData(),
+      () => this.#takeListener()?.onDone(),
+    );
+  }
+
+  #done(): void {
+    // The worker answered without waiting for the rest of the upload, which has nowhere to go now.
+    if (!this.hasWholeRequest || this.#worker?.isUploaded === false) {
+      this.#worker?.drop();
+      this.#incoming.unpipe().resume();
+    }
+    this.#takeListener()?.onDone();
+  }
+
+  #takeListener(): ClientListener | undefined {
+    const listener = this.#listener;
+    this.#listener = undefined;
+    return listener;
+  }
+}
