@@ -155,7 +155,8 @@ describe.each([
     const socket = new WebSocket(`ws://${site.address}/ws`, { headers });
     await once(socket, 'open');
     socket.terminate();
-    expect([events.headers[OWNER], site.events({ event: 'websocket' }).at(-1).worker]).toEqual([B, B]);
+    expect(events.headers[OWNER]).toBe(B);
+    await expect.poll(() => site.events({ event: 'websocket' }).at(-1)?.worker).toBe(B);
   });
 
   test("a worker can be picked for a new session or for none, but not against a session's file", async () => {

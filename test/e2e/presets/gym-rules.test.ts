@@ -74,6 +74,16 @@ test('a verify that names no session on a server that seeds some is pointed out 
   await expect.poll(() => site.logged(/verify names no session.*sessions.preset: nemo-gym-env-id$/)).toHaveLength(1);
 });
 
+test('a cookie that comes with a seed whose body names the session is not taken for a missing rule', async () => {
+  const site = await start({ sessions: { preset: 'nemo-gym-env-id' } });
+  for (const id of 'abcde') {
+    const reply = await site.send('/seed_session', { json: {}, headers: { 'x-body': `{"env_id": "${id}"}` } });
+    expect(reply.headers['set-cookie']).toBeDefined();
+  }
+  expect((await site.status()).sessions.open).toBe(5);
+  expect(site.logged(/keep setting/)).toEqual([]);
+});
+
 test.each(['grouped', 'batched'])(
   '%s: a member that comes twice loses its group, whose worker is replaced, and the next attempt is served',
   async (kind) => {
