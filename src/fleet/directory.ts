@@ -10,7 +10,6 @@ import type { OutboundLink } from './outbound-link.js';
 import type { Naming } from './store.js';
 
 const BATCH = 500;
-const MAX_DIRTY = 100_000;
 
 /** Keeps an ID with this host while a request may yet start a session under it, though the registry has no record. */
 interface Pin {
@@ -22,6 +21,7 @@ interface Pin {
 export type Acquired = 'ours' | 'taken' | 'full' | 'undecided';
 
 export class Directory {
+  maxDirty = 100_000;
   readonly #context: FleetContext;
   readonly #membership: Membership;
   readonly #links: Map<string, OutboundLink>;
@@ -80,7 +80,7 @@ export class Directory {
   }
 
   markDirty(hash: string): void {
-    if (this.#dirty.size < MAX_DIRTY || this.holds(hash)) this.#dirty.add(hash);
+    if (this.#dirty.size < this.maxDirty || this.holds(hash)) this.#dirty.add(hash);
     else {
       this.#dirty.delete(hash);
       this.#sweep = { epoch: undefined, cursor: '0' };

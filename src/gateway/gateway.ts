@@ -237,7 +237,7 @@ export class Gateway implements GatewayParts {
           const path = this.#pathInside(this.adminAddress);
           return path === undefined ? undefined : this.#admin?.restore(path);
         },
-        'its warden': () => this.#watchdog.restore(),
+        'the orphan watchdog': () => this.#watchdog.restore(),
         "the cookie's name": () => this.#cookieName.restore(),
         'its record of the rules': () => this.#rules.record.restore(),
         "the workers' files": () => this.pool.restoreFiles(),
