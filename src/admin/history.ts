@@ -21,11 +21,8 @@ export class History {
   /** Newest first. */
   readonly losses: Loss[] = [];
   readonly #names = new Map<string, string>();
-  readonly #log: Log;
 
-  constructor(log: Log) {
-    this.#log = log;
-  }
+  constructor(private readonly log: Log) {}
 
   /** Keeps a worker's name, since a loss is often recorded after the worker has left the pool. */
   rememberWorker(id: string, name: string): void {
@@ -55,6 +52,6 @@ export class History {
     this.losses.length = Math.min(this.losses.length, RECENT_LOSSES);
     // A worker's exit is logged once, with the number of its sessions.
     const level = after.cause === 'owner_exited' || same ? 'debug' : after.state === 'lost' ? 'warn' : 'info';
-    this.#log[level]({ session, worker, cause: after.cause }, `session ${after.state}`);
+    this.log[level]({ session, worker, cause: after.cause }, `session ${after.state}`);
   }
 }

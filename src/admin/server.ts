@@ -39,7 +39,6 @@ const SAFE_FIELDS = {
 type Reply = [status: number, type: string, body: string | Buffer];
 
 export class AdminServer {
-  readonly #source: AdminSource;
   readonly #samples: Sample[] = [];
   readonly #server: http.Server;
   /** The files are read at the start, so that neither a shortage of descriptors nor an upgrade can break the page. */
@@ -51,8 +50,7 @@ export class AdminServer {
   );
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(source: AdminSource) {
-    this.#source = source;
+  constructor(private readonly source: AdminSource) {
     const limits = {
       headersTimeout: 10_000,
       requestTimeout: 10_000,
@@ -90,12 +88,12 @@ export class AdminServer {
   }
 
   async #sample(): Promise<void> {
-    const { sessions, queued, requests } = (await this.#source.measures()).status;
+    const { sessions, queued, requests } = (await this.source.measures()).status;
     if (this.#samples.push({ at: Date.now(), open: sessions.open, queued, requests }) > SAMPLES) this.#samples.shift();
   }
 
   async #answer({ method, url = '', headers }: http.IncomingMessage): Promise<Reply> {
-    const { token, hosts } = this.#source.settings();
+    const { token, hosts } = this.source.settings();
     const [path = '', query] = url.split(/\?(.*)/s);
     // This guards against DNS rebinding: a web page can point its own name here, but cannot choose the Host it sends.
     const host = (headers.host ?? '')
@@ -107,7 +105,7 @@ export class AdminServer {
     if (method !== 'GET' && method !== 'HEAD') return [405, 'text/plain', 'The admin port changes nothing.\n'];
     if (path === '/livez') return [200, JSON_TYPE, '{"status":"ok"}'];
     if (path === '/readyz') {
-      const { ready } = (await this.#source.measures()).status;
+      const { ready } = (await this.source.measures()).status;
       return ready ? [200, JSON_TYPE, '{"status":"ok"}'] : [503, JSON_TYPE, '{"status":"not ready"}'];
     }
     if (token !== undefined && !hasToken(headers.authorization, token)) {
@@ -115,16 +113,16 @@ export class AdminServer {
     }
     const page = this.#page.get(path);
     if (page) return page;
-    if (path === '/metrics') return [200, METRICS_TYPE, await renderMetrics(await this.#source.measures())];
+    if (path === '/metrics') return [200, METRICS_TYPE, await renderMetrics(await this.source.measures())];
     if (path === '/owner') return this.#owner(new URLSearchParams(query).get('id') ?? '');
     if (path !== '/status') return [404, 'text/plain', 'Not found.\n'];
-    const { status } = await this.#source.measures();
+    const { status } = await this.source.measures();
     const overview: Overview = { ...status, samples: this.#samples, causes: CAUSE_TEXT };
     return [200, JSON_TYPE, JSON.stringify(overview)];
   }
 
   #owner(idOrHash: string): Reply {
-    const match = this.#source.find(idOrHash);
+    const match = this.source.find(idOrHash);
     if (!match) return [404, JSON_TYPE, 'null'];
     const { owner, state, cause, acquiredAtMs } = match.session;
     const found: Found = {

@@ -19,12 +19,10 @@ const HINTS: Record<string, string> = {
 
 /** A YAML file that can say on which line a key stands. */
 export class YamlFile {
-  readonly path: string;
   readonly #document: Document;
   readonly #lines = new LineCounter();
 
-  constructor(path: string) {
-    this.path = path;
+  constructor(readonly path: string) {
     // Text copied from a web page is often indented with no-break spaces.
     const text = decodeText(read(path))
       .replace(/\r\n?/g, '\n')

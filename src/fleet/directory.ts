@@ -22,9 +22,6 @@ export type Acquired = 'ours' | 'taken' | 'full' | 'undecided';
 
 export class Directory {
   maxDirty = 100_000;
-  readonly #context: FleetContext;
-  readonly #membership: Membership;
-  readonly #links: Map<string, OutboundLink>;
   readonly #pins = new Map<string, Pin>();
   /** Hashes on which the store may differ from this host. */
   readonly #dirty = new Set<string>();
@@ -35,10 +32,11 @@ export class Directory {
   #sweep: { epoch: string | undefined; cursor: string } | undefined;
   #syncing = false;
 
-  constructor(context: FleetContext, membership: Membership, links: Map<string, OutboundLink>) {
-    this.#context = context;
-    this.#membership = membership;
-    this.#links = links;
+  constructor(
+    private readonly context: FleetContext,
+    private readonly membership: Membership,
+    private readonly links: Map<string, OutboundLink>,
+  ) {
     context.sessions.onForgotten((hash) => this.markDirty(hash));
   }
 
@@ -47,31 +45,31 @@ export class Directory {
   }
 
   holds(hash: string): boolean {
-    return this.#context.sessions.has(hash) || this.#pins.get(hash)?.held === true;
+    return this.context.sessions.has(hash) || this.#pins.get(hash)?.held === true;
   }
 
   pin(hash: string): void {
     const pin = this.#pins.get(hash);
     if (pin) pin.count++;
-    else this.#pins.set(hash, { count: 1, held: this.#context.sessions.has(hash) });
+    else this.#pins.set(hash, { count: 1, held: this.context.sessions.has(hash) });
   }
 
   unpin(hash: string): void {
     const pin = this.#pins.get(hash);
     if (!pin || --pin.count > 0) return;
     this.#pins.delete(hash);
-    if (!pin.held || !this.#context.sessions.has(hash)) this.markDirty(hash);
+    if (!pin.held || !this.context.sessions.has(hash)) this.markDirty(hash);
   }
 
   /** The hash must be pinned. */
   acquire(hash: string, naming: Naming, done: (result: Acquired) => void): void {
     const pin = this.#pins.get(hash);
     if (pin?.held) done('ours');
-    else if (!pin || !this.#membership.isSettled) done('undecided');
+    else if (!pin || !this.membership.isSettled) done('undecided');
     else {
-      this.#context.store.acquire(hash, naming, (holding) => {
-        if (!holding) this.#membership.onStoreFailed();
-        pin.held ||= holding?.host === this.#membership.id;
+      this.context.store.acquire(hash, naming, (holding) => {
+        if (!holding) this.membership.onStoreFailed();
+        pin.held ||= holding?.host === this.membership.id;
         if (pin.held) done('ours');
         else if (!holding) done('undecided');
         else done(holding.host === undefined ? 'full' : 'taken');
@@ -89,7 +87,7 @@ export class Directory {
 
   /** Another host has this ID too, so neither's state can be trusted. */
   lose(hash: string, host?: string): true {
-    const { sessions, log } = this.#context;
+    const { sessions, log } = this.context;
     log.error({ session: shortHash(hash) }, 'the store gave an ID to two hosts, so its session is lost on both');
     this.#disputes.set(hash, { host: host ?? this.#disputes.get(hash)?.host, asking: false });
     sessions.lose(hash, 'two_hosts');
@@ -99,8 +97,8 @@ export class Directory {
   tick(): void {
     for (const [hash, dispute] of this.#disputes) {
       // A seed that held the ID may have become a session since.
-      this.#context.sessions.lose(hash, 'two_hosts');
-      const link = this.#links.get(dispute.host ?? '');
+      this.context.sessions.lose(hash, 'two_hosts');
+      const link = this.links.get(dispute.host ?? '');
       if (dispute.host === undefined || link?.peer.ended) {
         if (!this.#pins.has(hash)) this.#disputes.delete(hash);
       } else if (link && !dispute.asking) {
@@ -114,9 +112,9 @@ export class Directory {
   }
 
   sync(): void {
-    const { epoch } = this.#membership;
-    if (this.#syncing || !this.#membership.hasStore || epoch === undefined || this.#membership.ended) return;
-    if (this.#membership.published === epoch) this.#publishing = undefined;
+    const { epoch } = this.membership;
+    if (this.#syncing || !this.membership.hasStore || epoch === undefined || this.membership.ended) return;
+    if (this.membership.published === epoch) this.#publishing = undefined;
     else if (this.#publishing?.epoch !== epoch) this.#publishing = { epoch, hashes: this.#allHashes() };
     const batch = new Set<string>();
     for (const hash of this.#dirty) {
@@ -138,17 +136,17 @@ export class Directory {
     // A pinned hash may have an acquire under way, which a release would undo. Unpinning marks it dirty again.
     const release = [...batch].filter((hash) => !this.holds(hash) && !this.#pins.has(hash));
     this.#syncing = true;
-    this.#context.store.sync(publish, release, (taken) => {
+    this.context.store.sync(publish, release, (taken) => {
       this.#syncing = false;
       if (!taken) {
         for (const hash of batch) this.markDirty(hash);
-        this.#membership.onStoreFailed();
+        this.membership.onStoreFailed();
         return;
       }
       for (const [hash, host] of taken) if (this.holds(hash)) this.lose(hash, host);
       if (isLast) {
         this.#publishing = undefined;
-        this.#membership.onPublished(epoch);
+        this.membership.onPublished(epoch);
       }
       if (this.#publishing || this.#dirty.size >= BATCH) this.sync();
     });
@@ -159,9 +157,9 @@ export class Directory {
     if (!sweep) return;
     if (sweep.epoch !== epoch) Object.assign(sweep, { epoch, cursor: '0' });
     this.#syncing = true;
-    this.#context.store.list(sweep.cursor, (page) => {
+    this.context.store.list(sweep.cursor, (page) => {
       this.#syncing = false;
-      if (!page) return this.#membership.onStoreFailed();
+      if (!page) return this.membership.onStoreFailed();
       const [cursor, hashes] = page;
       sweep.cursor = cursor;
       if (cursor === '0' && this.#sweep === sweep) this.#sweep = undefined;
@@ -171,6 +169,6 @@ export class Directory {
 
   *#allHashes(): Generator<string> {
     yield* [...this.#pins.keys()];
-    yield* this.#context.sessions.hashes();
+    yield* this.context.sessions.hashes();
   }
 }

@@ -38,9 +38,6 @@ function knownAt(place: Place): Known | undefined {
 
 export class FleetReservation implements Reservation, Requester, Seed {
   readonly arrivedAtMs: number;
-  intent: Intent;
-  readonly #fleet: FleetParts;
-  readonly #requester: Requester;
   /** The reservation on the chosen host. `isPlacing` says that the host's load does not count this seed yet. */
   #target: { host: string; reservation: Reservation; isPlacing: boolean } | undefined = undefined;
   /** `maybe running`: the request was sent, and its host has not said yet that the worker is dead. */
@@ -49,16 +46,17 @@ export class FleetReservation implements Reservation, Requester, Seed {
   #stuckSinceMs: number | undefined = undefined;
   #longestWaitMs = 0;
 
-  constructor(fleet: FleetParts, intent: Intent, requester: Requester) {
-    this.#fleet = fleet;
-    this.intent = intent;
-    this.#requester = requester;
+  constructor(
+    private readonly fleet: FleetParts,
+    public intent: Intent,
+    private readonly requester: Requester,
+  ) {
     this.arrivedAtMs = fleet.context.now();
     this.#search();
   }
 
   send(step: Step): void {
-    const { membership, placer } = this.#fleet;
+    const { membership, placer } = this.fleet;
     const target = this.#target;
     if (step[0] === 'retry') this.#stage = step[2] ? 'maybe running' : 'searching';
     if (step[0] === 'withdraw') this.#stage = step[1] ? 'searching' : 'over';
@@ -70,24 +68,24 @@ export class FleetReservation implements Reservation, Requester, Seed {
     if (!target) {
       if (step[0] === 'retry') this.#search();
       else if (step[0] === 'withdraw' && step[1]) this.refuse(step[1]);
-      else if (step[0] === 'finish' && step[2]) postAnswer(this.#requester, ['finished']);
+      else if (step[0] === 'finish' && step[2]) postAnswer(this.requester, ['finished']);
       return;
     }
     const endsNothing = step[0] === 'settle' && this.intent.role === 'end' && step[1].unfinished && !step[1].ids.length;
     const peer = endsNothing ? membership.peers.get(target.host) : undefined;
     // A host of the first release would end the session on a redirect.
-    if (peer && !peer.record.knowsUnfinished) postAnswer(this.#requester, ['settled', null]);
+    if (peer && !peer.record.knowsUnfinished) postAnswer(this.requester, ['settled', null]);
     else target.reservation.send(step);
   }
 
   receive(answer: Answer): void {
     if (this.#stage === 'over' && answer[0] !== 'finished') return;
     if (answer[0] === 'admission') this.#onAdmission(answer[1]);
-    else if (answer[0] !== 'revoked') postAnswer(this.#requester, answer);
+    else if (answer[0] !== 'revoked') postAnswer(this.requester, answer);
     else {
       this.#stopPlacing();
       this.#target = undefined;
-      if (this.#stage === 'admitted') postAnswer(this.#requester, answer);
+      if (this.#stage === 'admitted') postAnswer(this.requester, answer);
       else if (this.#stage === 'maybe running') this.#answer(answer[1]);
       else this.#search();
     }
@@ -97,18 +95,18 @@ export class FleetReservation implements Reservation, Requester, Seed {
     this.#reserveOn(host, true);
     if (!this.#target) return;
     this.#target.isPlacing = true;
-    this.#fleet.placer.countPlacing(host, 1);
+    this.fleet.placer.countPlacing(host, 1);
   }
 
   /** The search takes a call's refusal to the host of its session, if it has a session by now. */
   refuse(problem: Refusal): void {
-    this.#fleet.placer.queue.delete(this);
+    this.fleet.placer.queue.delete(this);
     this.intent = { ...this.intent, refused: problem };
     this.#search();
   }
 
   #search(): void {
-    const { locator } = this.#fleet;
+    const { locator } = this.fleet;
     const { call, otherId, refused } = this.intent;
     if (this.#stage === 'over') return;
     // Only a call's refusal concerns its session.
@@ -124,7 +122,7 @@ export class FleetReservation implements Reservation, Requester, Seed {
   }
 
   #decide(hashes: string[], place: Place, otherPlace: Place): void {
-    const { context, membership } = this.#fleet;
+    const { context, membership } = this.fleet;
     const { call, otherId, refused } = this.intent;
     if (this.#stage === 'over') return;
     const view: SessionView<Known> = {
@@ -149,7 +147,7 @@ export class FleetReservation implements Reservation, Requester, Seed {
 
   /** Chooses a host where a lone gateway would choose a worker. */
   #place({ by, startsSession }: ToPlace): void {
-    const { locator, membership, placer } = this.#fleet;
+    const { locator, membership, placer } = this.fleet;
     const { key = '', worker = '' } = this.intent;
     if (startsSession && !membership.isSettled) this.#waitBriefly(UNDECIDED);
     else if (startsSession && membership.storeIsFull) this.#answer(STORE_FULL);
@@ -168,7 +166,7 @@ export class FleetReservation implements Reservation, Requester, Seed {
   }
 
   #reserveOn(host: string, placed: boolean, hashes?: string[]): void {
-    const fleet = this.#fleet;
+    const fleet = this.fleet;
     const intent = placed ? { ...this.intent, placed } : this.intent;
     const reservation =
       host === fleet.membership.id
@@ -179,7 +177,7 @@ export class FleetReservation implements Reservation, Requester, Seed {
   }
 
   #onAdmission(admission: Admission): void {
-    const { locator, membership, placer } = this.#fleet;
+    const { locator, membership, placer } = this.fleet;
     const { id, call, otherId, refused } = this.intent;
     const placedOn = this.#stopPlacing();
     if ('refusal' in admission && 'elsewhere' in admission.refusal) {
@@ -195,16 +193,16 @@ export class FleetReservation implements Reservation, Requester, Seed {
       placer.queue.delete(this);
       this.#stage = 'admitted';
       if (id !== undefined && placedOn && placedOn !== membership.id) locator.remember(hashId(id), placedOn);
-      postAnswer(this.#requester, ['admission', admission]);
+      postAnswer(this.requester, ['admission', admission]);
       if (placedOn !== undefined) placer.wake();
     }
   }
 
   #answer(problem: Refusal): void {
     const { call, otherId, refused } = this.intent;
-    this.#fleet.placer.queue.delete(this);
+    this.fleet.placer.queue.delete(this);
     if (call === undefined || otherId === undefined || problem.hangUp || (!refused && problem.kind !== 'unavailable')) {
-      postAnswer(this.#requester, ['admission', { refusal: problem }]);
+      postAnswer(this.requester, ['admission', { refusal: problem }]);
       return;
     }
     // The client may have meant the session of its second ID, which can be on another host and must be told too.
@@ -224,7 +222,7 @@ export class FleetReservation implements Reservation, Requester, Seed {
 
   /** Waits at least two of the longest lease. By then a dead host is known to be gone, and an upgraded one is back. */
   #waitLong(problem: Refusal): void {
-    const { context, membership } = this.#fleet;
+    const { context, membership } = this.fleet;
     const leaseMs = Math.max(context.leaseMs, ...membership.living().map(({ record }) => record.leaseMs));
     // The wait never shrinks, since a host that returns from an upgrade shortens its lease just before it is reachable.
     this.#longestWaitMs = Math.max(this.#longestWaitMs, context.sessions.policy.queueTimeoutMs, 2 * leaseMs);
@@ -232,13 +230,13 @@ export class FleetReservation implements Reservation, Requester, Seed {
   }
 
   #waitBriefly(problem: Refusal): void {
-    const { context, membership } = this.#fleet;
+    const { context, membership } = this.fleet;
     this.#stuckSinceMs ??= context.now();
     this.#searchAgainUntil(this.#stuckSinceMs + membership.patienceMs, problem);
   }
 
   #searchAgainUntil(deadlineMs: number, problem: Refusal): void {
-    if (this.#fleet.context.now() < deadlineMs) this.#fleet.later(() => this.#search());
+    if (this.fleet.context.now() < deadlineMs) this.fleet.later(() => this.#search());
     else this.#answer(problem);
   }
 
@@ -247,7 +245,7 @@ export class FleetReservation implements Reservation, Requester, Seed {
     const target = this.#target;
     if (!target?.isPlacing) return undefined;
     target.isPlacing = false;
-    this.#fleet.placer.countPlacing(target.host, -1);
+    this.fleet.placer.countPlacing(target.host, -1);
     return target.host;
   }
 }

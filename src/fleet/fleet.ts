@@ -20,7 +20,6 @@ import { Placer } from './placer.js';
 const LOSSES_PER_TICK = 200;
 
 export class Fleet implements Router, FleetParts {
-  readonly context: FleetContext;
   readonly membership: Membership;
   readonly directory: Directory;
   readonly locator: Locator;
@@ -32,8 +31,10 @@ export class Fleet implements Router, FleetParts {
   #waiting: (() => void)[] = [];
   #losing: Iterator<string> | undefined;
 
-  constructor(context: FleetContext, memory: Memory) {
-    this.context = context;
+  constructor(
+    readonly context: FleetContext,
+    memory: Memory,
+  ) {
     this.membership = new Membership(context, memory, () => this.placer.load());
     this.directory = new Directory(context, this.membership, this.links);
     this.locator = new Locator(context, this.membership, this.links, this.directory);

@@ -24,12 +24,6 @@ export function hashesOf({ role, id, maybeIds }: Intent): string[] {
 }
 
 export class HomeReservation implements Reservation, Requester {
-  readonly #fleet: FleetParts;
-  readonly #intent: Intent;
-  readonly #requester: Requester;
-  /** Undefined if this host accepted the request itself. */
-  readonly #guest: Guest | undefined;
-  readonly #hashes: string[];
   readonly #arrivedAtMs: number;
   readonly #pinned: string[] = [];
   #inRegistry: Reservation | undefined = undefined;
@@ -38,18 +32,20 @@ export class HomeReservation implements Reservation, Requester {
   #countsAsFinite = false;
   #isOver = false;
 
-  constructor(fleet: FleetParts, intent: Intent, requester: Requester, guest?: Guest, hashes = hashesOf(intent)) {
-    this.#fleet = fleet;
-    this.#intent = intent;
-    this.#requester = requester;
-    this.#guest = guest;
-    this.#hashes = hashes;
+  constructor(
+    private readonly fleet: FleetParts,
+    private readonly intent: Intent,
+    private readonly requester: Requester,
+    /** Undefined if this host accepted the request itself. */
+    private readonly guest?: Guest,
+    private readonly hashes = hashesOf(intent),
+  ) {
     this.#arrivedAtMs = fleet.context.now();
     this.#claimId();
   }
 
   send(step: Step): void {
-    const { directory, placer } = this.#fleet;
+    const { directory, placer } = this.fleet;
     const inRegistry = this.#inRegistry;
     this.#isOver ||= step[0] === 'finish' || (step[0] === 'withdraw' && !step[1]);
     if (step[0] === 'settle' && step[1].ids.length > 0) this.#claimNewIds(step[1]);
@@ -67,23 +63,23 @@ export class HomeReservation implements Reservation, Requester {
       if (this.#isOver) return;
       if ('to' in answer[1]) this.#countAsFinite(true);
       this.#listCall('to' in answer[1] ? this.#firstName() : undefined);
-      if (this.#intent.placed && mayStartSession(this.#intent)) this.#guest?.tellLoad();
+      if (this.intent.placed && mayStartSession(this.intent)) this.guest?.tellLoad();
     }
-    postAnswer(this.#requester, answer);
+    postAnswer(this.requester, answer);
   }
 
   #claimId(): void {
-    const { directory } = this.#fleet;
-    const intent = this.#intent;
+    const { directory } = this.fleet;
+    const intent = this.intent;
     const mayAcquire = intent.id !== undefined && (mayStartSession(intent) || intent.role === 'close');
-    const hash = mayAcquire ? this.#hashes[0] : undefined;
+    const hash = mayAcquire ? this.hashes[0] : undefined;
     if (this.#isHeldHere()) {
       // The record may expire before the registry gets to this request, which would then acquire the ID anew.
       if (hash !== undefined) this.#pin(hash);
       this.#afterOtherGuests(() => this.#enterRegistry(false));
     } else if (!intent.placed) {
       // The store may have sent the request here by mistake, so the store is corrected.
-      for (const each of this.#hashes) directory.markDirty(each);
+      for (const each of this.hashes) directory.markDirty(each);
       directory.sync();
       this.#refuse(ELSEWHERE);
     } else if (hash === undefined) this.#enterRegistry(true);
@@ -98,9 +94,9 @@ export class HomeReservation implements Reservation, Requester {
 
   /** Acquires in the store each ID that the reply names, and then lets the registry settle the reply. */
   #claimNewIds(outcome: Outcome): void {
-    const { context, directory, membership } = this.#fleet;
+    const { context, directory, membership } = this.fleet;
     const hashes = outcome.ids.map(hashId);
-    const isClosed = this.#intent.role === 'close' && outcome.succeeded;
+    const isClosed = this.intent.role === 'close' && outcome.succeeded;
     const naming = isClosed || this.#isHeldHere() ? 'further' : 'new';
     const deadlineMs = context.now() + membership.patienceMs;
     const settle = (barred?: Refusal) => this.#isOver || this.#inRegistry?.send(['settle', { ...outcome, barred }]);
@@ -111,7 +107,7 @@ export class HomeReservation implements Reservation, Requester {
         directory.acquire(hash, naming, (result) => {
           // A close's new cookie is fenced at once, so it can be published later.
           if (result === 'ours' || (result === 'undecided' && isClosed)) acquire(index + 1);
-          else if (result === 'undecided' && context.now() < deadlineMs) this.#fleet.later(() => acquire(index));
+          else if (result === 'undecided' && context.now() < deadlineMs) this.fleet.later(() => acquire(index));
           else settle(BARRED[result]);
         });
       }
@@ -125,26 +121,26 @@ export class HomeReservation implements Reservation, Requester {
    * If that host does not answer, its link closes, and its call counts as interrupted before this one is admitted.
    */
   #afterOtherGuests(next: () => void): void {
-    const { guestCalls } = this.#fleet;
+    const { guestCalls } = this.fleet;
     const others = new Set(guestCalls.size > 0 ? guestCalls.get(this.#firstName() ?? '') : undefined);
-    if (this.#guest) others.delete(this.#guest);
+    if (this.guest) others.delete(this.guest);
     let left = others.size;
     if (left === 0) next();
     for (const guest of others) guest.confirm(() => --left === 0 && next());
   }
 
   #enterRegistry(isPlaced: boolean): void {
-    const { context, membership, placer } = this.#fleet;
-    const intent = this.#intent;
+    const { context, membership, placer } = this.fleet;
+    const intent = this.intent;
     if (this.#isOver) return;
-    const starts = isPlaced && mayStartSession(intent) && !this.#hashes.some((each) => context.sessions.has(each));
+    const starts = isPlaced && mayStartSession(intent) && !this.hashes.some((each) => context.sessions.has(each));
     const needsSeat = starts && intent.worker === undefined;
-    const isClosedToGuests = placer.isStopping && this.#guest !== undefined;
+    const isClosedToGuests = placer.isStopping && this.guest !== undefined;
     if (needsSeat ? placer.load().room === 0 : isPlaced && isClosedToGuests) this.#refuse(ELSEWHERE);
     else if (starts && !needsSeat && placer.isDraining) this.#refuse(DRAINING);
-    else if (isClosedToGuests || (!membership.isSure && this.#hashes.length > 0)) {
+    else if (isClosedToGuests || (!membership.isSure && this.hashes.length > 0)) {
       const isPatient = context.now() - this.#arrivedAtMs < membership.patienceMs;
-      if (isPatient) this.#fleet.later(() => this.#enterRegistry(isPlaced));
+      if (isPatient) this.fleet.later(() => this.#enterRegistry(isPlaced));
       // A request that must wait longer goes back to the host that accepted it, which keeps its deadline.
       else this.#refuse(isClosedToGuests || intent.call !== undefined ? NOT_NOW : UNSURE);
     } else if (!isPlaced && !this.#isHeldHere()) this.#refuse(ELSEWHERE);
@@ -160,29 +156,29 @@ export class HomeReservation implements Reservation, Requester {
   }
 
   #isHeldHere(): boolean {
-    return this.#hashes.some((hash) => this.#fleet.directory.holds(hash));
+    return this.hashes.some((hash) => this.fleet.directory.holds(hash));
   }
 
   #firstName(): string | undefined {
-    return this.#hashes.map((hash) => this.#fleet.context.sessions.firstName(hash)).find(Boolean);
+    return this.hashes.map((hash) => this.fleet.context.sessions.firstName(hash)).find(Boolean);
   }
 
   #pin(hash: string): void {
     this.#pinned.push(hash);
-    this.#fleet.directory.pin(hash);
+    this.fleet.directory.pin(hash);
   }
 
   #countAsFinite(counts: boolean): void {
-    if (this.#guest && counts !== this.#countsAsFinite) this.#guest.finiteRequests += counts ? 1 : -1;
+    if (this.guest && counts !== this.#countsAsFinite) this.guest.finiteRequests += counts ? 1 : -1;
     this.#countsAsFinite = counts;
   }
 
   /** Moves a guest's call to this session's list in `guestCalls`, or takes it off. */
   #listCall(name: string | undefined): void {
-    const { guestCalls } = this.#fleet;
-    const guest = this.#guest;
+    const { guestCalls } = this.fleet;
+    const guest = this.guest;
     const before = this.#listedUnder;
-    if (!guest || this.#intent.call === undefined || name === before) return;
+    if (!guest || this.intent.call === undefined || name === before) return;
     const guests = guestCalls.get(before ?? '');
     guests?.splice(guests.indexOf(guest), 1);
     if (guests?.length === 0) guestCalls.delete(before ?? '');

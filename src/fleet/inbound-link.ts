@@ -9,49 +9,48 @@ import type { FleetParts, Guest } from './parts.js';
 export class InboundLink implements WireEnd<ToHost>, Guest {
   finiteRequests = 0;
   isClosed = false;
-  readonly #fleet: FleetParts;
-  readonly #wire: Wire<ToGuest>;
   readonly #server: RouterServer;
   readonly #confirmations: { askedAtMs: number; done: () => void }[] = [];
   #heardAtMs: number;
   #toldOfRoom = false;
 
-  constructor(fleet: FleetParts, wire: Wire<ToGuest>) {
-    this.#fleet = fleet;
-    this.#wire = wire;
+  constructor(
+    private readonly fleet: FleetParts,
+    private readonly wire: Wire<ToGuest>,
+  ) {
     this.#heardAtMs = fleet.context.now();
     const reserve = (intent: Intent, requester: Requester) => new HomeReservation(fleet, intent, requester, this);
     this.#server = new RouterServer({ reserve }, (answer) => wire.send(answer));
   }
 
   receive(message: ToHost): void {
-    const { context, membership } = this.#fleet;
+    const { context, membership } = this.fleet;
     if (this.isClosed) return;
     this.#heardAtMs = context.now();
     if (message[0] === 'ping') {
       const [, record, sentAtMs] = message;
       const own = membership.record;
       this.#toldOfRoom = own.load.room > 0;
-      this.#wire.send(['pong', own, membership.hear(record), record.life, sentAtMs]);
+      this.wire.send(['pong', own, membership.hear(record), record.life, sentAtMs]);
     } else if (message[0] === 'ask')
-      this.#answer(message[2], (answer) => this.#wire.send(['answer', message[1], answer]));
+      this.#answer(message[2], (answer) => this.wire.send(['answer', message[1], answer]));
     else if (message[0] === 'here') this.#confirmations.shift()?.done();
     else this.#server.receive(message);
   }
 
   confirm(done: () => void): void {
-    this.#confirmations.push({ askedAtMs: this.#fleet.context.now(), done });
-    this.#wire.send(['still there?']);
+    this.#confirmations.push({ askedAtMs: this.fleet.context.now(), done });
+    this.wire.send(['still there?']);
   }
 
   tellLoad(): void {
-    const load = this.#fleet.placer.load();
+    const load = this.fleet.placer.load();
     this.#toldOfRoom = load.room > 0;
-    this.#wire.send(['load', load]);
+    this.wire.send(['load', load]);
   }
 
   tick(hasRoom: boolean): void {
-    const { now, leaseMs } = this.#fleet.context;
+    const { now, leaseMs } = this.fleet.context;
     const waitingSinceMs = Math.min(this.#heardAtMs, this.#confirmations[0]?.askedAtMs ?? Infinity);
     if (now() - waitingSinceMs >= leaseMs) this.closed();
     else if (hasRoom !== this.#toldOfRoom) this.tellLoad();
@@ -60,13 +59,13 @@ export class InboundLink implements WireEnd<ToHost>, Guest {
   closed(): void {
     if (this.isClosed) return;
     this.isClosed = true;
-    this.#wire.close();
+    this.wire.close();
     this.#server.finishAll('link_broke');
     for (const { done } of this.#confirmations.splice(0)) done();
   }
 
   #answer(question: Question, done: (answer: unknown) => void): void {
-    const { context, directory, locator, membership } = this.#fleet;
+    const { context, directory, locator, membership } = this.fleet;
     if ('has' in question) done(locator.isHere(question.has) || membership.view);
     else if ('lose' in question) done(directory.lose(question.lose));
     else context.report(question.report).then(done, () => done(null));

@@ -19,23 +19,19 @@ export type Place =
   | 'silent';
 
 export class Locator {
-  readonly #context: FleetContext;
-  readonly #membership: Membership;
-  readonly #links: Map<string, OutboundLink>;
-  readonly #directory: Directory;
   /** Host IDs by hash. A stale entry only costs a detour, since each host checks that it has the session. */
   readonly #cache = new LRUCache<string, string>({ maxSize: CACHED, sizeCalculation: () => 1 });
 
-  constructor(context: FleetContext, membership: Membership, links: Map<string, OutboundLink>, directory: Directory) {
-    this.#context = context;
-    this.#membership = membership;
-    this.#links = links;
-    this.#directory = directory;
-  }
+  constructor(
+    private readonly context: FleetContext,
+    private readonly membership: Membership,
+    private readonly links: Map<string, OutboundLink>,
+    private readonly directory: Directory,
+  ) {}
 
   isHere(wanted: Wanted): boolean {
-    const { sessions } = this.#context;
-    if ('hash' in wanted) return this.#directory.holds(wanted.hash);
+    const { sessions } = this.context;
+    if ('hash' in wanted) return this.directory.holds(wanted.hash);
     return ('key' in wanted ? sessions.keyOwner(wanted.key) : sessions.workers.get(wanted.worker)) !== undefined;
   }
 
@@ -43,7 +39,7 @@ export class Locator {
   findSession(hashes: string[], done: (place: Place) => void): void {
     const [hash, ...rest] = hashes;
     if (hash === undefined) done('nowhere');
-    else if (hashes.some((each) => this.#directory.holds(each))) done({ host: this.#membership.id });
+    else if (hashes.some((each) => this.directory.holds(each))) done({ host: this.membership.id });
     else {
       this.#find(hash, (place) => {
         // No living host has an undecided ID, but one may have the next.
@@ -55,10 +51,10 @@ export class Locator {
 
   /** Asks every host, for what the store does not list or cannot say now. */
   askAll(wanted: Wanted, done: (place: Place) => void): void {
-    const peers = this.#membership.living();
-    const { view } = this.#membership;
+    const peers = this.membership.living();
+    const { view } = this.membership;
     if (this.isHere(wanted) || peers.length === 0) {
-      done(this.isHere(wanted) ? { host: this.#membership.id } : this.#membership.isSure ? 'nowhere' : 'silent');
+      done(this.isHere(wanted) ? { host: this.membership.id } : this.membership.isSure ? 'nowhere' : 'silent');
       return;
     }
     let left = peers.length;
@@ -67,11 +63,11 @@ export class Locator {
       const answered = (answer: unknown) => {
         if (left <= 0) return;
         // Where views differ, a host that this one has not heard of may have it.
-        if (answer !== view || this.#membership.view !== view || !this.#membership.isSure) otherwise = 'silent';
+        if (answer !== view || this.membership.view !== view || !this.membership.isSure) otherwise = 'silent';
         left = answer === true ? 0 : left - 1;
         if (left === 0) done(answer === true ? { host: record.id } : otherwise);
       };
-      const link = this.#links.get(record.id);
+      const link = this.links.get(record.id);
       if (link) link.ask({ has: wanted }, answered);
       else answered(undefined);
     }
@@ -87,23 +83,23 @@ export class Locator {
 
   #find(hash: string, done: (place: Place) => void): void {
     const found = (place: Place) => {
-      if (typeof place === 'object' && place.host !== this.#membership.id) this.remember(hash, place.host);
+      if (typeof place === 'object' && place.host !== this.membership.id) this.remember(hash, place.host);
       done(place);
     };
     const askAround = () => this.askAll({ hash }, (place) => found(place === 'nowhere' ? 'undecided' : place));
     const cached = this.#cache.get(hash);
-    if (cached !== undefined && this.#membership.peers.get(cached)?.ended === false) found({ host: cached });
-    else if (!this.#membership.isSettled) askAround();
+    if (cached !== undefined && this.membership.peers.get(cached)?.ended === false) found({ host: cached });
+    else if (!this.membership.isSettled) askAround();
     else {
-      this.#context.store.lookUp(hash, (holding) => {
+      this.context.store.lookUp(hash, (holding) => {
         if (!holding) {
-          this.#membership.onStoreFailed();
+          this.membership.onStoreFailed();
           askAround();
-        } else if (holding.host === undefined && this.#membership.storeEvicts) this.askAll({ hash }, found);
+        } else if (holding.host === undefined && this.membership.storeEvicts) this.askAll({ hash }, found);
         else if (holding.host === undefined) done('nowhere');
         else if (!holding.ended) found({ host: holding.host });
         // The end of a lease is on disk before any client hears of it, since the store may forget it.
-        else done(this.#membership.peers.get(holding.host)?.ended ? 'ended' : 'silent');
+        else done(this.membership.peers.get(holding.host)?.ended ? 'ended' : 'silent');
       });
     }
   }

@@ -26,21 +26,17 @@ const TRUSTED_SHARE = 0.9;
 const ENDED_MEMORY_MS = 24 * 60 * 60 * 1000;
 
 export class Peer implements RememberedPeer {
-  record: HostRecord;
   ended = false;
   accused = false;
-  vouchedEpoch: string | undefined;
   /** The peer's record as the store last gave it. */
   stored: HostRecord | undefined = undefined;
-  heardAtMs: number;
-  promisedAtMs: number;
 
-  constructor(record: HostRecord, vouchedEpoch: string | undefined, heardAtMs: number, promisedAtMs: number) {
-    this.record = record;
-    this.vouchedEpoch = vouchedEpoch;
-    this.heardAtMs = heardAtMs;
-    this.promisedAtMs = promisedAtMs;
-  }
+  constructor(
+    public record: HostRecord,
+    public vouchedEpoch: string | undefined,
+    public heardAtMs: number,
+    public promisedAtMs: number,
+  ) {}
 }
 
 export class Membership {
@@ -64,8 +60,6 @@ export class Membership {
   isAlone = true;
   /** A hash of the living hosts' IDs, which is equal on two hosts that agree on who lives. */
   view = '';
-  readonly #context: FleetContext;
-  readonly #load: () => HostLoad;
   #life: number;
   #beat = 0;
   #renewing = false;
@@ -77,9 +71,11 @@ export class Membership {
   #forgetting: { host: string; cursor: string } | undefined;
   #saved = '';
 
-  constructor(context: FleetContext, memory: Memory, load: () => HostLoad) {
-    this.#context = context;
-    this.#load = load;
+  constructor(
+    private readonly context: FleetContext,
+    memory: Memory,
+    private readonly load: () => HostLoad,
+  ) {
     this.id = memory.id;
     this.leaseMs = context.leaseMs;
     this.beatMs = Math.min(500, context.leaseMs / 10);
@@ -98,14 +94,14 @@ export class Membership {
 
   get record(): HostRecord {
     const { id, leaseMs, epoch, published } = this;
-    const { name, address } = this.#context;
-    const changing = { life: this.#life, beat: this.#beat, load: this.#load() };
+    const { name, address } = this.context;
+    const changing = { life: this.#life, beat: this.#beat, load: this.load() };
     return { id, name, address, leaseMs, epoch, published, ...changing, knowsUnfinished: true };
   }
 
   /** Whether no peer can have called this host's sessions lost. */
   get isSure(): boolean {
-    return this.#context.now() < this.#sureUntilMs;
+    return this.context.now() < this.#sureUntilMs;
   }
 
   /** Whether an ID that the store lacks is held by no host. */
@@ -125,7 +121,7 @@ export class Membership {
   }
 
   tick(): void {
-    const nowMs = this.#context.now();
+    const nowMs = this.context.now();
     if (this.isSure) this.#lastSureAtMs = nowMs;
     // The fleet may have forgotten by now that it ended this lease.
     else if (nowMs - this.#lastSureAtMs > ENDED_MEMORY_MS / 2) this.#end();
@@ -133,7 +129,7 @@ export class Membership {
   }
 
   renew(done?: () => void): void {
-    const { store, now } = this.#context;
+    const { store, now } = this.context;
     if (this.#renewing && !done) return;
     const sentAtMs = now();
     this.#renewing = true;
@@ -164,7 +160,7 @@ export class Membership {
     if (record.life < peer.record.life) return 'ended';
     peer.record = record;
     if (peer.ended) return 'ended';
-    peer.heardAtMs = this.#context.now();
+    peer.heardAtMs = this.context.now();
     return peer.accused ? 'nothing' : 'promise';
   }
 
@@ -186,7 +182,7 @@ export class Membership {
     this.ended = false;
     this.published = undefined;
     this.#dueAtMs = 0;
-    this.#lastSureAtMs = this.#context.now();
+    this.#lastSureAtMs = this.context.now();
     for (const peer of this.peers.values()) peer.vouchedEpoch = undefined;
     this.#save();
   }
@@ -194,11 +190,11 @@ export class Membership {
   /** Spares the peers the wait for this host's lease to end. */
   leave(done: () => void): void {
     this.#end();
-    this.renew(() => this.#context.store.endLease(this.record, done));
+    this.renew(() => this.context.store.endLease(this.record, done));
   }
 
   #renewed({ epoch, epochAgeMs, hosts, isFull, evicts }: Renewal, sentAtMs: number): void {
-    const { now, log } = this.#context;
+    const { now, log } = this.context;
     const wasWatching = this.hasStore && epoch === this.epoch && now() - this.#renewedAtMs < this.leaseMs / 2;
     if (this.epoch !== undefined && epoch !== this.epoch) {
       log.warn(
@@ -232,7 +228,7 @@ export class Membership {
     const overdue = this.living().filter((peer) => now() - peer.heardAtMs >= peer.record.leaseMs);
     for (const peer of overdue) peer.accused = true;
     this.#save();
-    for (const { stored } of overdue) if (stored) this.#context.store.endLease(stored, () => this.renew());
+    for (const { stored } of overdue) if (stored) this.context.store.endLease(stored, () => this.renew());
     this.#forgetOne();
   }
 
@@ -248,24 +244,24 @@ export class Membership {
     peer.stored = record;
     if (record.life < peer.record.life || peer.ended) return;
     if (hasRenewed && record.beat !== peer.record.beat) peer.record = record;
-    if (hasRenewed || ended) peer.heardAtMs = this.#context.now();
+    if (hasRenewed || ended) peer.heardAtMs = this.context.now();
     if (!ended) return;
     peer.ended = true;
-    this.#context.log.warn({ host: record.name }, 'a host has left or its lease has ended, so its sessions are lost');
+    this.context.log.warn({ host: record.name }, 'a host has left or its lease has ended, so its sessions are lost');
   }
 
   #peerOf(record: HostRecord): Peer {
     const known = this.peers.get(record.id);
     if (known && record.life <= known.record.life) return known;
-    const peer = known ?? new Peer(record, this.epoch, this.#context.now(), this.#renewedAtMs);
-    this.peers.set(record.id, Object.assign(peer, { record, ended: false, heardAtMs: this.#context.now() }));
+    const peer = known ?? new Peer(record, this.epoch, this.context.now(), this.#renewedAtMs);
+    this.peers.set(record.id, Object.assign(peer, { record, ended: false, heardAtMs: this.context.now() }));
     this.#save();
     return peer;
   }
 
   /** The living host with the lowest ID clears away what a host that never came back has left. */
   #forgetOne(): void {
-    const { now, store } = this.#context;
+    const { now, store } = this.context;
     if (this.lowestId !== this.id) return;
     const old = [...this.peers.values()].find(({ ended, heardAtMs }) => ended && now() - heardAtMs > ENDED_MEMORY_MS);
     if (!old) return;
@@ -276,7 +272,7 @@ export class Membership {
   }
 
   #holdsPromise(peer: Peer): boolean {
-    return this.#context.now() < peer.promisedAtMs + this.#context.leaseMs * TRUSTED_SHARE;
+    return this.context.now() < peer.promisedAtMs + this.context.leaseMs * TRUSTED_SHARE;
   }
 
   #promise(peer: Peer, atMs: number): void {
@@ -296,7 +292,7 @@ export class Membership {
     // The last host left would not hear of a peer's return if it were cut off, so it needs the promises of all.
     const needed = this.isAlone ? [...this.peers.values()] : living;
     const oldestMs = Math.min(...needed.map(({ promisedAtMs }) => promisedAtMs));
-    this.#sureUntilMs = this.ended ? -Infinity : oldestMs + this.#context.leaseMs * TRUSTED_SHARE;
+    this.#sureUntilMs = this.ended ? -Infinity : oldestMs + this.context.leaseMs * TRUSTED_SHARE;
   }
 
   #save(): void {
@@ -313,6 +309,6 @@ export class Membership {
     if (lasting === this.#saved) return;
     this.view = shortHash(hashId([id, ...this.living().map(({ record }) => record.id)].sort().join()));
     this.#saved = lasting;
-    this.#context.remember(memory);
+    this.context.remember(memory);
   }
 }

@@ -36,13 +36,16 @@ export function blankMemory(id: string): Memory {
 export class MemoryFile {
   readonly #path: string;
   readonly #place: { fleet: string; address: string };
-  readonly #onTrouble: ReportTrouble;
   /** What the file should hold. */
   #text: string | undefined;
   #isBehind = false;
 
-  constructor(runtimeDir: string, fleet: string, address: TcpAddress, onTrouble: ReportTrouble) {
-    this.#onTrouble = onTrouble;
+  constructor(
+    runtimeDir: string,
+    fleet: string,
+    address: TcpAddress,
+    private readonly onTrouble: ReportTrouble,
+  ) {
     this.#path = join(runtimeDir, 'fleet.json');
     this.#place = { fleet, address: formatAddress(address) };
   }
@@ -72,7 +75,7 @@ export class MemoryFile {
   /** Writes the file again if the last write failed, or if the file was removed. Call it at least once a second. */
   mend(): void {
     if (this.#text === undefined || (!this.#isBehind && fs.existsSync(this.#path))) return;
-    if (!this.#isBehind) this.#onTrouble('runtime_dir', `${this.#path} was removed, and is written again from memory`);
+    if (!this.#isBehind) this.onTrouble('runtime_dir', `${this.#path} was removed, and is written again from memory`);
     this.#write(this.#text);
   }
 
@@ -83,7 +86,7 @@ export class MemoryFile {
     } catch (error) {
       this.#isBehind = true;
       const kind = TROUBLES[codeOf(error) ?? ''] ?? 'disk';
-      this.#onTrouble(kind, `cannot write ${this.#path}, and will keep trying: ${messageOf(error)}`);
+      this.onTrouble(kind, `cannot write ${this.#path}, and will keep trying: ${messageOf(error)}`);
     }
   }
 

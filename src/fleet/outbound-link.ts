@@ -14,14 +14,10 @@ const BROKEN = refusal(
 
 /** This host as the guest of one peer. It dials again for as long as the peer holds its lease. */
 export class OutboundLink {
-  readonly peer: Peer;
   load: HostLoad;
   /** Seeds on their way to the peer that `load` does not count yet. */
   placing = 0;
   failure: DialFailure | undefined = undefined;
-  readonly #context: FleetContext;
-  readonly #membership: Membership;
-  readonly #onRoom: () => void;
   readonly #questions = new Map<number, { askedAtMs: number; done: (answer: unknown) => void }>();
   #open: { wire: Dialed; router: RemoteRouter } | undefined;
   #dialing = false;
@@ -29,11 +25,12 @@ export class OutboundLink {
   #heardAtMs = 0;
   #questionCount = 0;
 
-  constructor(context: FleetContext, membership: Membership, peer: Peer, onRoom: () => void) {
-    this.#context = context;
-    this.#membership = membership;
-    this.#onRoom = onRoom;
-    this.peer = peer;
+  constructor(
+    private readonly context: FleetContext,
+    private readonly membership: Membership,
+    readonly peer: Peer,
+    private readonly onRoom: () => void,
+  ) {
     this.load = peer.record.load;
   }
 
@@ -43,7 +40,7 @@ export class OutboundLink {
 
   /** Whether the peer has answered lately. */
   get isLively(): boolean {
-    return this.isOpen && !this.peer.ended && this.#context.now() - this.#heardAtMs < 3 * this.#membership.beatMs;
+    return this.isOpen && !this.peer.ended && this.context.now() - this.#heardAtMs < 3 * this.membership.beatMs;
   }
 
   /** Undefined while the link is down. */
@@ -57,21 +54,21 @@ export class OutboundLink {
       done(undefined);
       return;
     }
-    this.#questions.set(++this.#questionCount, { askedAtMs: this.#context.now(), done });
+    this.#questions.set(++this.#questionCount, { askedAtMs: this.context.now(), done });
     this.#open.wire.send(['ask', this.#questionCount, question]);
   }
 
   tick(): void {
-    const nowMs = this.#context.now();
-    const isWanted = !this.peer.ended || (this.#membership.isAlone && !this.#membership.hasStore);
-    if (!isWanted || nowMs - this.#heardAtMs >= this.#context.leaseMs) this.close();
+    const nowMs = this.context.now();
+    const isWanted = !this.peer.ended || (this.membership.isAlone && !this.membership.hasStore);
+    if (!isWanted || nowMs - this.#heardAtMs >= this.context.leaseMs) this.close();
     for (const [number, { askedAtMs }] of this.#questions) {
-      if (nowMs - askedAtMs < this.#membership.patienceMs) break;
+      if (nowMs - askedAtMs < this.membership.patienceMs) break;
       this.#answer(number, undefined);
     }
     if (!isWanted || this.#dialing || nowMs < this.#dueAtMs) return;
-    this.#dueAtMs = nowMs + (this.#open ? this.#membership.beatMs : this.#membership.beatMs / 2);
-    if (this.#open) this.#open.wire.send(['ping', this.#membership.record, nowMs]);
+    this.#dueAtMs = nowMs + (this.#open ? this.membership.beatMs : this.membership.beatMs / 2);
+    if (this.#open) this.#open.wire.send(['ping', this.membership.record, nowMs]);
     else this.#dial(nowMs);
   }
 
@@ -90,36 +87,36 @@ export class OutboundLink {
     this.#dialing = true;
     const opened = (wire: Dialed) => {
       const open = { wire, router: new RemoteRouter((message) => wire.send(message)) };
-      if (this.failure) this.#context.log.info({ host: record.name }, 'a host answers');
+      if (this.failure) this.context.log.info({ host: record.name }, 'a host answers');
       this.#dialing = false;
       this.failure = undefined;
       this.#open = open;
-      this.#heardAtMs = this.#context.now();
-      wire.send(['ping', this.#membership.record, this.#context.now()]);
+      this.#heardAtMs = this.context.now();
+      wire.send(['ping', this.membership.record, this.context.now()]);
       return {
         receive: (message: ToGuest) => this.#open === open && this.#receive(message, open),
         closed: () => this.#open === open && this.close(),
       };
     };
-    this.#context.dial(record, opened, (failure) => {
+    this.context.dial(record, opened, (failure) => {
       const isNew = !this.failure || (failure.kind === 'denied' && this.failure.kind !== 'denied');
-      if (isNew && !this.peer.ended) this.#context.log.warn({ host: record.name }, failure.message);
+      if (isNew && !this.peer.ended) this.context.log.warn({ host: record.name }, failure.message);
       this.#dialing = false;
       this.failure = failure;
-      if (failure.kind === 'absent') this.#membership.onRefused(this.peer, startedAtMs);
+      if (failure.kind === 'absent') this.membership.onRefused(this.peer, startedAtMs);
     });
   }
 
   #receive(message: ToGuest, { wire, router }: { wire: Dialed; router: RemoteRouter }): void {
-    this.#heardAtMs = this.#context.now();
+    this.#heardAtMs = this.context.now();
     if (message[0] === 'pong') {
       const [, record, answer, life, sentAtMs] = message;
-      this.#membership.hear(record);
-      this.#membership.onAnswer(this.peer, answer, life, sentAtMs);
+      this.membership.hear(record);
+      this.membership.onAnswer(this.peer, answer, life, sentAtMs);
       this.load = record.load;
     } else if (message[0] === 'load') {
       this.load = message[1];
-      if (this.load.room > this.placing) this.#onRoom();
+      if (this.load.room > this.placing) this.onRoom();
     } else if (message[0] === 'answer') this.#answer(message[1], message[2]);
     else if (message[0] === 'still there?') wire.send(['here']);
     else if (message[0] === 'admission' && 'to' in message[2]) {

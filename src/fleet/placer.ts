@@ -23,20 +23,17 @@ export class Placer {
   readonly queue = new Map<Seed, 'waiting' | 'trying'>();
   isDraining = false;
   isStopping = false;
-  readonly #context: FleetContext;
-  readonly #membership: Membership;
-  readonly #links: Map<string, OutboundLink>;
   /** Seeds on their way to this host's own registry. Each link counts those on their way to its host. */
   readonly #home = { placing: 0 };
 
-  constructor(context: FleetContext, membership: Membership, links: Map<string, OutboundLink>) {
-    this.#context = context;
-    this.#membership = membership;
-    this.#links = links;
-  }
+  constructor(
+    private readonly context: FleetContext,
+    private readonly membership: Membership,
+    private readonly links: Map<string, OutboundLink>,
+  ) {}
 
   load(): HostLoad {
-    const { workers, policy } = this.#context.sessions;
+    const { workers, policy } = this.context.sessions;
     const load = { workers: 0, sessions: 0, room: 0, draining: this.isDraining };
     for (const worker of workers.all()) {
       if (worker.state !== 'ready') continue;
@@ -44,22 +41,22 @@ export class Placer {
       load.sessions += seats(worker.load);
       load.room += Math.max(0, Math.min(policy.maxSessions, NO_CAP) - seats(worker.load));
     }
-    if (this.isDraining || this.isStopping || !this.#membership.isSure || !this.#membership.isSettled) load.room = 0;
+    if (this.isDraining || this.isStopping || !this.membership.isSure || !this.membership.isSettled) load.room = 0;
     return load;
   }
 
   countPlacing(host: string, by: 1 | -1): void {
-    (this.#links.get(host) ?? this.#home).placing += by;
+    (this.links.get(host) ?? this.#home).placing += by;
   }
 
   /** For a request that needs no room. */
   anyHost(): string {
-    const hasWorker = [...this.#context.sessions.workers.all()].some(({ state }) => state === 'ready');
-    return (hasWorker && !this.isDraining ? undefined : this.#choose(undefined, false)) ?? this.#membership.id;
+    const hasWorker = [...this.context.sessions.workers.all()].some(({ state }) => state === 'ready');
+    return (hasWorker && !this.isDraining ? undefined : this.#choose(undefined, false)) ?? this.membership.id;
   }
 
   place(seed: Seed): void {
-    const { policy, workers } = this.#context.sessions;
+    const { policy, workers } = this.context.sessions;
     if (this.queue.has(seed)) this.queue.set(seed, 'waiting');
     else {
       const host = this.queue.size === 0 ? this.#choose(seed.intent.key, true) : undefined;
@@ -86,7 +83,7 @@ export class Placer {
   }
 
   tick(): void {
-    const { now, sessions } = this.#context;
+    const { now, sessions } = this.context;
     this.wake();
     for (const [seed, state] of this.queue) {
       if (now() - seed.arrivedAtMs < sessions.policy.queueTimeoutMs) break;
@@ -106,8 +103,8 @@ export class Placer {
       best = host;
       bestCost = cost;
     };
-    consider(this.#membership.id, this.load(), this.#home.placing);
-    for (const [host, link] of this.#links) if (link.isLively) consider(host, link.load, link.placing);
+    consider(this.membership.id, this.load(), this.#home.placing);
+    for (const [host, link] of this.links) if (link.isLively) consider(host, link.load, link.placing);
     return best;
   }
 }

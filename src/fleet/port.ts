@@ -25,15 +25,14 @@ function turnAway(socket: Socket, status: number, fields: string[] = []): void {
 
 /** `fleet.listen`: each peer's link, and the tunnels through which its fronts reach this host's workers. */
 export class FleetPort {
-  readonly #settings: FleetSettings;
-  readonly #fleet: Fleet;
   readonly #server: http.Server | https.Server;
   /** The tunnels of each open link, by its pass. */
   readonly #tunnels = new Map<string, Set<Socket>>();
 
-  constructor(settings: FleetSettings, fleet: Fleet) {
-    this.#settings = settings;
-    this.#fleet = fleet;
+  constructor(
+    private readonly settings: FleetSettings,
+    private readonly fleet: Fleet,
+  ) {
     const { tls } = settings;
     const options = { requestTimeout: HANDSHAKE_TIMEOUT_MS, connectionsCheckingInterval: 1000, noDelay: true };
     this.#server = tls
@@ -48,8 +47,8 @@ export class FleetPort {
   }
 
   async listen(): Promise<void> {
-    await once(this.#server.listen({ ...this.#settings.listen, backlog: 16_384, exclusive: true }), 'listening');
-    this.#server.on('error', (error) => this.#fleet.context.log.error({}, `cannot accept a peer: ${error.message}`));
+    await once(this.#server.listen({ ...this.settings.listen, backlog: 16_384, exclusive: true }), 'listening');
+    this.#server.on('error', (error) => this.fleet.context.log.error({}, `cannot accept a peer: ${error.message}`));
   }
 
   setCertificate({ tls }: FleetSettings): void {
@@ -62,8 +61,8 @@ export class FleetPort {
   }
 
   #link(socket: Socket, url: string, headers: http.IncomingHttpHeaders): void {
-    const { secret } = this.#settings;
-    const { id } = this.#fleet.membership;
+    const { secret } = this.settings;
+    const { id } = this.fleet.membership;
     const guest = String(headers[GUEST]);
     const nonce = String(headers[NONCE]);
     if (!isProof(headers[PROOF], proofOf(secret, 'guest', guest, nonce))) turnAway(socket, 401);
@@ -80,13 +79,13 @@ export class FleetPort {
         this.#tunnels.delete(pass);
         for (const tunnel of tunnels) tunnel.destroy();
       });
-      wire.listen(this.#fleet.welcome(guest, wire), this.#fleet.context.log);
+      wire.listen(this.fleet.welcome(guest, wire), this.fleet.context.log);
     }
   }
 
   #pass(socket: Socket, headers: http.IncomingHttpHeaders): void {
     const tunnels = this.#tunnels.get(String(headers[PROOF]));
-    const worker = this.#fleet.context.sessions.workers.get(String(headers[OWNER_HEADER]));
+    const worker = this.fleet.context.sessions.workers.get(String(headers[OWNER_HEADER]));
     if (!tunnels) turnAway(socket, 401);
     else if (!worker) turnAway(socket, 502, [TUNNEL_ERROR, 'ECONNREFUSED']);
     else {

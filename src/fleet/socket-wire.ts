@@ -12,21 +12,19 @@ const MAX_HELD = 256 * 1024 * 1024;
 
 /** A wire over a socket: each line is a JSON array of messages. It closes rather than hold too much either way. */
 export class SocketWire<Out> implements Wire<Out> {
-  readonly #socket: Socket;
   readonly #outbox: Outbox<Out>;
-  readonly #onClose: (() => void) | undefined;
-  readonly #maxHeld: number;
   #log: Log | undefined;
 
-  constructor(socket: Socket, onClose?: () => void, maxHeld = MAX_HELD) {
-    this.#maxHeld = maxHeld;
-    this.#socket = socket;
-    this.#onClose = onClose;
+  constructor(
+    private readonly socket: Socket,
+    private readonly onClose?: () => void,
+    private readonly maxHeld = MAX_HELD,
+  ) {
     this.#outbox = new Outbox((batch) => this.#write(batch));
   }
 
   listen<In>(end: WireEnd<In>, log: Log): void {
-    const socket = this.#socket;
+    const socket = this.socket;
     const decoder = new StringDecoder();
     let unfinished = '';
     this.#log = log;
@@ -36,7 +34,7 @@ export class SocketWire<Out> implements Wire<Out> {
       unfinished = lines.pop() ?? '';
       try {
         for (const line of lines) for (const message of JSON.parse(line)) end.receive(message);
-        if (unfinished.length > this.#maxHeld) throw new Error(`it is longer than ${this.#maxHeld} bytes`);
+        if (unfinished.length > this.maxHeld) throw new Error(`it is longer than ${this.maxHeld} bytes`);
       } catch (error) {
         this.#fail(`whose message cannot be used: ${messageOf(error)}`);
       }
@@ -51,19 +49,19 @@ export class SocketWire<Out> implements Wire<Out> {
   /** What has been said still goes out, since a call whose end is never heard counts as interrupted. */
   close(): void {
     this.#outbox.flush();
-    this.#socket.destroySoon();
-    setTimeout(() => this.#socket.destroy(), LAST_WORDS_MS).unref();
-    this.#onClose?.();
+    this.socket.destroySoon();
+    setTimeout(() => this.socket.destroy(), LAST_WORDS_MS).unref();
+    this.onClose?.();
   }
 
   #write(batch: Out[]): void {
-    const socket = this.#socket;
+    const socket = this.socket;
     let line = '';
     for (const [index, message] of batch.entries()) {
       if (!socket.writable) return;
       line += `${line ? ',' : '['}${JSON.stringify(message)}`;
       if (line.length < LINE_LENGTH && index < batch.length - 1) continue;
-      if (socket.writableLength > this.#maxHeld) this.#fail(`which has left over ${this.#maxHeld} bytes unread`);
+      if (socket.writableLength > this.maxHeld) this.#fail(`which has left over ${this.maxHeld} bytes unread`);
       else socket.write(`${line}]\n`);
       line = '';
     }
@@ -71,6 +69,6 @@ export class SocketWire<Out> implements Wire<Out> {
 
   #fail(why: string): void {
     this.#log?.error({}, `closing a link to another host, ${why}`);
-    this.#socket.destroy();
+    this.socket.destroy();
   }
 }

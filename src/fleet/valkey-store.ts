@@ -59,11 +59,8 @@ function connect({ store, leaseMs }: FleetSettings): Valkey {
 export class ValkeyStore implements Store {
   /** The cause and the fix, while it fails in a way that waiting will not mend. */
   denial: string | undefined = undefined;
-  readonly #settings: FleetSettings;
   readonly #client: Valkey;
   readonly #prefix: string;
-  readonly #host: string;
-  readonly #log: Log;
   /** Why it cannot be used now. */
   #failure: string | undefined;
   /** What is wrong with it although it answers. */
@@ -75,11 +72,12 @@ export class ValkeyStore implements Store {
   #corked = false;
   #closed = false;
 
-  constructor(settings: FleetSettings, host: string, log: Log) {
+  constructor(
+    private readonly settings: FleetSettings,
+    private readonly host: string,
+    private readonly log: Log,
+  ) {
     this.#prefix = `session-gateway:${settings.name}`;
-    this.#settings = settings;
-    this.#host = host;
-    this.#log = log;
     this.#client = connect(settings)
       .on('error', (error) => this.#failed(error))
       .on('close', () => {
@@ -102,8 +100,8 @@ export class ValkeyStore implements Store {
       const [turn, epoch, epochAgeMs, records, ended, full, policy, mayScan] = reply;
       this.#turn = turn;
       this.#epoch = epoch;
-      if (this.#failure) this.#log.info({}, "the fleet's store answers");
-      if (this.#mayScan && !mayScan) this.#log.warn({}, NO_SCAN);
+      if (this.#failure) this.log.info({}, "the fleet's store answers");
+      if (this.#mayScan && !mayScan) this.log.warn({}, NO_SCAN);
       this.#failure = this.denial = undefined;
       this.#defect = full ? FULL : policy ? evicting(policy) : undefined;
       this.#mayScan = mayScan === 1;
@@ -160,7 +158,7 @@ export class ValkeyStore implements Store {
       return;
     }
     this.#cork();
-    const all = [1, this.#prefix, command, this.#host, this.#turn, this.#epoch, ...values] as const;
+    const all = [1, this.#prefix, command, this.host, this.#turn, this.#epoch, ...values] as const;
     // A renewal loads the script. The client's own reloading could change the order of commands.
     (renews ? client.eval(SCRIPT, ...all) : client.evalsha(SCRIPT_HASH, ...all)).then(
       (reply) => done((reply ?? undefined) as Reply | undefined),
@@ -187,7 +185,7 @@ export class ValkeyStore implements Store {
     // What follows an error inside the script is the script's hash and a line number.
     const problem =
       messageOf(error).replace(/\.? script: .*@user_script.*/, '') || 'no address of it takes connections';
-    const fix = fixFor(problem, this.#settings);
+    const fix = fixFor(problem, this.settings);
     this.#turn = '';
     // A denial often closes the connection, and the errors that follow from that say less than the denial did.
     if (this.denial && !fix && codeOf(error) !== 'ECONNREFUSED') return;

@@ -19,18 +19,16 @@ const LONGEST_PAUSE_MS = 2000;
 
 /** Several fronts on one port, each replaced when it exits. */
 export class FrontCluster implements Fronts {
-  readonly #primary: Primary;
-  readonly #sink: LogSink;
   readonly #processes = new Set<ChildFront>();
   readonly #listening = new Set<ChildFront>();
   #latest!: { config: string; address: Address; state: FrontState };
   #frontInPrimary: LocalFront | undefined;
   #stopping = false;
 
-  constructor(primary: Primary, sink: LogSink) {
-    this.#primary = primary;
-    this.#sink = sink;
-  }
+  constructor(
+    private readonly primary: Primary,
+    private readonly sink: LogSink,
+  ) {}
 
   async listen(config: Config, address: Address, state: FrontState): Promise<void> {
     this.#latest = { config: packConfig(config), address, state };
@@ -72,7 +70,7 @@ export class FrontCluster implements Fronts {
   }
 
   async #start(): Promise<void> {
-    const front = new ChildFront(this.#primary, this.#sink);
+    const front = new ChildFront(this.primary, this.sink);
     this.#processes.add(front);
     const exited = front.exited.finally(() => {
       this.#processes.delete(front);
@@ -92,7 +90,7 @@ export class FrontCluster implements Fronts {
   }
 
   async #replace(what: string): Promise<void> {
-    const { log } = this.#primary;
+    const { log } = this.primary;
     let lastProblem: string | undefined;
     if (!this.#stopping) log.error({}, `${what}; starting another`);
     for (
@@ -102,7 +100,7 @@ export class FrontCluster implements Fronts {
     ) {
       try {
         if (hashOfInstalledCode() === RUNNING_CODE) return await this.#start();
-        this.#primary.onTrouble('release', MIXED_RELEASES);
+        this.primary.onTrouble('release', MIXED_RELEASES);
         if (this.#processes.size === 0) return await this.#serveHere();
       } catch (error) {
         const problem = `a front could not start (${messageOf(error)}); trying on`;
@@ -116,14 +114,14 @@ export class FrontCluster implements Fronts {
   /** With no front left and none to be had from disk, the primary serves with the code that it has loaded. */
   async #serveHere(): Promise<void> {
     const { config, address, state } = this.#latest;
-    this.#frontInPrimary = new LocalFront(this.#primary);
+    this.#frontInPrimary = new LocalFront(this.primary);
     try {
       await this.#frontInPrimary.listen(unpackConfig(config), address, state);
     } catch (error) {
       this.#frontInPrimary = undefined;
       throw error;
     }
-    this.#primary.log.warn({}, 'no front is left, so the primary serves requests itself');
+    this.primary.log.warn({}, 'no front is left, so the primary serves requests itself');
   }
 
   async #orderAll(order: Order, timeoutMs?: number): Promise<void> {

@@ -55,7 +55,6 @@ function mostWorkers({ workers }: Config): number {
 
 /** A front in this process. */
 export class LocalFront implements Fronts {
-  readonly #primary: Primary;
   #front: Front | undefined;
   #listener: Listener | undefined;
   #isTrusted = trust([]);
@@ -64,13 +63,11 @@ export class LocalFront implements Fronts {
   #clientsThatFit = Infinity;
   #shedAtMs: number | undefined;
 
-  constructor(primary: Primary) {
-    this.#primary = primary;
-  }
+  constructor(private readonly primary: Primary) {}
 
   async listen(config: Config, address: Address, state: FrontState): Promise<void> {
     const { headerBytes, headerTimeoutMs, clientIdleMs, workerIdleMs, connections } = config.limits;
-    const front = new Front(settingsOf(config), state, this.#primary);
+    const front = new Front(settingsOf(config), state, this.primary);
     this.#front = front;
     this.#apply(config);
     this.#listener = new Listener({
@@ -104,7 +101,7 @@ export class LocalFront implements Fronts {
   }
 
   async report(): Promise<void> {
-    if (this.#front) this.#primary.onCounts(this.#front.metrics.take());
+    if (this.#front) this.primary.onCounts(this.#front.metrics.take());
   }
 
   pids(): number[] {
@@ -137,15 +134,15 @@ export class LocalFront implements Fronts {
     const room = `the limit of ${this.#descriptors} open files leaves room for ${this.#clientsThatFit} clients`;
     if (this.#shedAtMs === undefined) {
       const advice = 'Raise it with `ulimit -n`, or LimitNOFILE under systemd';
-      this.#primary.log.warn({}, `${room}, and not the ${connections} of limits.connections. ${advice}`);
+      this.primary.log.warn({}, `${room}, and not the ${connections} of limits.connections. ${advice}`);
     }
     this.#shedAtMs = nowMs;
-    this.#primary.onTrouble('descriptors', `closing idle or new connections, since ${room}`);
+    this.primary.onTrouble('descriptors', `closing idle or new connections, since ${room}`);
   }
 
   #onAcceptError(error: Error): void {
     const problem = `cannot accept a connection: ${error.message}`;
-    if (codeOf(error) === 'EMFILE' || codeOf(error) === 'ENFILE') this.#primary.onTrouble('descriptors', problem);
-    else this.#primary.log.error({}, problem);
+    if (codeOf(error) === 'EMFILE' || codeOf(error) === 'ENFILE') this.primary.onTrouble('descriptors', problem);
+    else this.primary.log.error({}, problem);
   }
 }

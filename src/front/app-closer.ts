@@ -19,34 +19,31 @@ const OUT_OF_DESCRIPTORS = ['EMFILE', 'ENFILE'];
 export class HttpAppCloser {
   /** Closes that failed all their tries. */
   failures = 0;
-  readonly #spec: () => CloseSpec | undefined;
-  readonly #workers: Workers;
-  readonly #maxWaiting: () => number;
-  readonly #log: Log;
   readonly #limits = new Map<string, LimitFunction>();
   readonly #stopping = new AbortController();
 
-  constructor(spec: () => CloseSpec | undefined, maxWaiting: () => number, workers: Workers, log: Log) {
-    this.#maxWaiting = maxWaiting;
-    this.#spec = spec;
-    this.#workers = workers;
-    this.#log = log;
+  constructor(
+    private readonly spec: () => CloseSpec | undefined,
+    private readonly maxWaiting: () => number,
+    private readonly workers: Workers,
+    private readonly log: Log,
+  ) {
     setMaxListeners(0, this.#stopping.signal);
   }
 
   get available(): boolean {
-    return this.#spec() !== undefined;
+    return this.spec() !== undefined;
   }
 
   close(to: Destination, id: string, carried: string | undefined, done: (failure?: string) => void): void {
     const limit = this.#limits.get(to.id) ?? pLimit(AT_ONCE_PER_WORKER);
     this.#limits.set(to.id, limit);
-    if (limit.pendingCount >= this.#maxWaiting()) {
+    if (limit.pendingCount >= this.maxWaiting()) {
       setImmediate(done, this.#failed(to, id, 'was not sent, as too many wait for this worker'));
       return;
     }
     // A draining worker waits for a close as for any request.
-    const load = this.#workers.get(to.id)?.load;
+    const load = this.workers.get(to.id)?.load;
     if (load) load.inFlight++;
     void limit(() => this.#tryAll(to, id, carried)).then((failure) => {
       if (load) load.inFlight--;
@@ -65,8 +62,8 @@ export class HttpAppCloser {
     let failure: string | undefined;
     for (let tried = 0; tried < TRIES; ) {
       if (failure !== undefined) await sleep(RETRY_MS * Math.max(1, tried), undefined, { ref: false });
-      const spec = this.#spec();
-      if (!spec || !this.#workers.get(to.id) || this.#stopping.signal.aborted) return undefined;
+      const spec = this.spec();
+      if (!spec || !this.workers.get(to.id) || this.#stopping.signal.aborted) return undefined;
       failure = await this.#send(spec, to, id, carried).catch((error) => codeOf(error) ?? messageOf(error));
       if (failure === undefined) return undefined;
       // The gateway's own shortage is not the app's failure, so it does not count as a try.
@@ -77,8 +74,8 @@ export class HttpAppCloser {
 
   #failed(to: Destination, id: string, how: string): string {
     this.failures++;
-    const fields = { session: shortHash(hashId(id)), worker: this.#workers.get(to.id)?.name };
-    this.#log.error(fields, `the app's close ${how}, so the worker may still hold this session`);
+    const fields = { session: shortHash(hashId(id)), worker: this.workers.get(to.id)?.name };
+    this.log.error(fields, `the app's close ${how}, so the worker may still hold this session`);
     return `the app's close ${how}`;
   }
 

@@ -8,14 +8,11 @@ export class BodyBudget {
   heldBytes = 0;
   /** The part of `heldBytes` that belongs to seeds which have not been admitted yet. */
   waitingBytes = 0;
-  readonly #front: { readonly settings: { readonly bodyBudgetBytes: number } };
 
-  constructor(front: { readonly settings: { readonly bodyBudgetBytes: number } }) {
-    this.#front = front;
-  }
+  constructor(private readonly front: { readonly settings: { readonly bodyBudgetBytes: number } }) {}
 
   get limitBytes(): number {
-    return this.#front.settings.bodyBudgetBytes;
+    return this.front.settings.bodyBudgetBytes;
   }
 }
 
@@ -26,24 +23,21 @@ export class BudgetShare {
   /** For a request's body that is kept only in case a refusal or a rerun has to repeat it. */
   keptBytes = 0;
   #waitingBytes = 0;
-  readonly #budget: BodyBudget;
 
-  constructor(budget: BodyBudget) {
-    this.#budget = budget;
-  }
+  constructor(private readonly budget: BodyBudget) {}
 
   hold(bytes: number, bodyLimitBytes: number): Refusal | undefined {
     if (this.heldBytes + bytes > bodyLimitBytes) return TOO_LARGE;
-    if (this.#budget.heldBytes + bytes > this.#budget.limitBytes) return NO_BUDGET;
-    this.#budget.heldBytes += bytes;
+    if (this.budget.heldBytes + bytes > this.budget.limitBytes) return NO_BUDGET;
+    this.budget.heldBytes += bytes;
     this.heldBytes += bytes;
     return undefined;
   }
 
   /** Succeeds only while half of the budget stays free for bodies that must be held. */
   keep(bytes: number): boolean {
-    if ((this.#budget.heldBytes + bytes) * 2 > this.#budget.limitBytes) return false;
-    this.#budget.heldBytes += bytes;
+    if ((this.budget.heldBytes + bytes) * 2 > this.budget.limitBytes) return false;
+    this.budget.heldBytes += bytes;
     this.keptBytes += bytes;
     return true;
   }
@@ -54,12 +48,12 @@ export class BudgetShare {
    */
   startWaiting(): boolean {
     this.#waitingBytes = this.heldBytes;
-    this.#budget.waitingBytes += this.heldBytes;
-    return this.heldBytes === 0 || this.#budget.waitingBytes * 2 <= this.#budget.limitBytes;
+    this.budget.waitingBytes += this.heldBytes;
+    return this.heldBytes === 0 || this.budget.waitingBytes * 2 <= this.budget.limitBytes;
   }
 
   stopWaiting(): void {
-    this.#budget.waitingBytes -= this.#waitingBytes;
+    this.budget.waitingBytes -= this.#waitingBytes;
     this.#waitingBytes = 0;
   }
 
@@ -70,12 +64,12 @@ export class BudgetShare {
   }
 
   releaseHeld(): void {
-    this.#budget.heldBytes -= this.heldBytes;
+    this.budget.heldBytes -= this.heldBytes;
     this.heldBytes = 0;
   }
 
   releaseKept(): void {
-    this.#budget.heldBytes -= this.keptBytes;
+    this.budget.heldBytes -= this.keptBytes;
     this.keptBytes = 0;
   }
 }

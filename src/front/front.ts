@@ -24,24 +24,22 @@ export interface Primary {
 
 /** Takes the requests of one process, and holds what they share. */
 export class Front implements FrontContext {
-  settings: FrontSettings;
-  state: FrontState;
   readonly router: Router;
   readonly log: Log;
   readonly metrics = new RequestMetrics();
   readonly budget = new BodyBudget(this);
   readonly unread: UnreadWatch;
-  readonly #primary: Primary;
   // A Set would cost memory: the hash tables that it outgrows keep finished requests alive through several collections.
   readonly #requests: ProxiedRequest[] = [];
 
-  constructor(settings: FrontSettings, state: FrontState, primary: Primary) {
-    this.settings = settings;
-    this.state = state;
+  constructor(
+    public settings: FrontSettings,
+    public state: FrontState,
+    private readonly primary: Primary,
+  ) {
     this.router = primary.router;
     this.log = primary.log;
     this.unread = new UnreadWatch((unread) => primary.onUnread(unread));
-    this.#primary = primary;
   }
 
   serve(client: ClientSide): void {
@@ -60,7 +58,7 @@ export class Front implements FrontContext {
 
   learnCookieName(cookieName: string): void {
     this.state = { ...this.state, cookieName };
-    this.#primary.onCookieName(cookieName);
+    this.primary.onCookieName(cookieName);
   }
 
   /** Whether any request is in progress that is not an endless stream. */

@@ -48,12 +48,8 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
   readonly settings: FrontSettings;
   readonly view: RequestView;
   match!: RuleMatch;
-  /** The request's place in its front's list. */
-  index: number;
   /** Whether the request is a WebSocket or an event stream, which a stopping gateway need not wait for. */
   isEndless = false;
-  readonly #front: FrontContext;
-  readonly #client: ClientSide;
   readonly #share: BudgetShare;
   readonly #body: RequestBody;
   readonly #record: RequestRecord;
@@ -65,12 +61,14 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
   #touchedAtMs = -Infinity;
   #replyTimer: NodeJS.Timeout | undefined = undefined;
 
-  constructor(front: FrontContext, client: ClientSide, index: number) {
+  constructor(
+    private readonly front: FrontContext,
+    private readonly client: ClientSide,
+    /** The request's place in its front's list. */
+    public index: number,
+  ) {
     this.settings = front.settings;
     this.view = new RequestView(client.request, front.settings.rules.bodyBytes);
-    this.index = index;
-    this.#front = front;
-    this.#client = client;
     this.#share = new BudgetShare(front.budget);
     this.#body = new RequestBody(this, client, this.#share);
     this.#record = new RequestRecord(client.request, front.settings.accessLog);
@@ -78,7 +76,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
   }
 
   start(): void {
-    const { rejection } = this.#client;
+    const { rejection } = this.client;
     this.#identify(rejection && rejectionRefusal(rejection));
   }
 
@@ -151,7 +149,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
 
   /** Runs again each time that more of the body is known. */
   #identify(refused?: Refusal): void {
-    const { state } = this.#front;
+    const { state } = this.front;
     const body = this.#body;
     if (refused) this.view.forgetBody();
     this.match = readRequest(this.settings.rules, this.view, state.cookieName);
@@ -169,13 +167,13 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     const { intent } = this.match;
     if ((intent.role === 'seed' || intent.firstSight) && !this.#share.startWaiting()) intent.cannotWait = true;
     this.#step('admit');
-    this.#router = new RouterChannel(this.#front.router, intent, this);
+    this.#router = new RouterChannel(this.front.router, intent, this);
   }
 
   #onAdmission(admission: Admission): void {
     if (this.#phase !== 'admitting') return;
     this.#share.stopWaiting();
-    const client = this.#client;
+    const client = this.client;
     if ('refusal' in admission) {
       if (admission.refusal.hangUp) this.#abort('done');
       else this.#refuse(admission.refusal, 'done');
@@ -212,7 +210,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
   }
 
   #inspect(run: Run, head: ReplyHead): void {
-    const front = this.#front;
+    const front = this.front;
     clearTimeout(this.#replyTimer);
     try {
       const reply = new WorkerReply(this, head, front);
@@ -271,14 +269,14 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     clearTimeout(this.#replyTimer);
     this.#run = this.#replyTimer = undefined;
     const fields = { worker_id: this.#record.worker?.id, route: spec.match[0], run: ++this.#reruns };
-    this.#front.log.warn(fields, `a run failed, and may be repeated: ${why}`);
+    this.front.log.warn(fields, `a run failed, and may be repeated: ${why}`);
     return true;
   }
 
   #settle(reply: WorkerReply): void {
     const outcome = reply.outcome();
     if (this.match.intent.role === 'seed' && outcome.succeeded)
-      this.#front.unread.onSeeded(this, reply.head.status, outcome.ids);
+      this.front.unread.onSeeded(this, reply.head.status, outcome.ids);
     this.#step('settle');
     this.#router?.send(['settle', outcome]);
   }
@@ -333,7 +331,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
 
   #withhold(error: unknown): void {
     const problem = withheldRefusal(error);
-    this.#front.log.error({ worker_id: this.#record.worker?.id }, problem.message);
+    this.front.log.error({ worker_id: this.#record.worker?.id }, problem.message);
     this.#refuse(problem, 'worker_dropped');
   }
 
@@ -349,7 +347,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     else if (this.#phase !== 'refusing' || !refusal) return;
     else if (this.#clientLeft) this.#abort('client_left');
     else {
-      const { cookieName } = this.#front.state;
+      const { cookieName } = this.front.state;
       answerForRefusal(this, this.#body, refusal, this.#wasSent, cookieName, (answer) => this.#answer(answer));
     }
   }
@@ -357,13 +355,13 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
   #answer({ status, fields, body }: { status: number; fields: string[]; body: string | Buffer }): void {
     this.#step('answer');
     this.#record.status = status;
-    this.#client.answer(status, this.#record.withRequestId(fields), Buffer.from(body), this.#body.hasStalled);
+    this.client.answer(status, this.#record.withRequestId(fields), Buffer.from(body), this.#body.hasStalled);
   }
 
   /** Closes the client's connection and the worker's, so that neither sees a clean end. */
   #abort(ending: Ending): void {
     if (!this.#wasSent) this.#router?.send(['withdraw', null]);
-    this.#client.abort();
+    this.client.abort();
     this.#finish(ending);
   }
 
@@ -374,7 +372,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     this.#body.stopWaiting();
     this.#share.releaseAll();
     this.#router?.finish(ending);
-    this.#front.onFinished(this);
-    this.#record.write(this.#front, this, this.#client.address, ending);
+    this.front.onFinished(this);
+    this.#record.write(this.front, this, this.client.address, ending);
   }
 }

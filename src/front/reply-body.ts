@@ -33,20 +33,15 @@ export function isEventStream(reply: ReplyHead): boolean {
 export class ReplyBody {
   /** What has been read, and is still to be relayed. */
   pieces: Buffer[] = [];
-  readonly #head: ReplyHead;
-  readonly #found: ReplyMatch;
-  readonly #stream: ReplyStream;
-  readonly #share: BudgetShare;
-  readonly #limitBytes: number;
   #onRelayed: (() => void) | undefined = undefined;
 
-  constructor(head: ReplyHead, found: ReplyMatch, stream: ReplyStream, share: BudgetShare, limitBytes: number) {
-    this.#head = head;
-    this.#found = found;
-    this.#stream = stream;
-    this.#share = share;
-    this.#limitBytes = limitBytes;
-  }
+  constructor(
+    private readonly head: ReplyHead,
+    private readonly found: ReplyMatch,
+    private readonly stream: ReplyStream,
+    private readonly share: BudgetShare,
+    private readonly limitBytes: number,
+  ) {}
 
   /** Says whether all of the body fitted. With `mustFit`, a body that is too large throws instead. */
   async holdWhole(mustFit: boolean): Promise<boolean> {
@@ -64,19 +59,19 @@ export class ReplyBody {
     let text: string;
     try {
       const packed = Buffer.concat(this.pieces);
-      text = decodeText(decompress(packed, this.#head.header('content-encoding'), this.#limitBytes));
+      text = decodeText(decompress(packed, this.head.header('content-encoding'), this.limitBytes));
     } catch (error) {
       throw unreadable(error);
     }
-    if (isEventStream(this.#head)) new EventReader((data, event) => this.#found.readText(data, event)).push(text);
-    else this.#found.readText(text);
+    if (isEventStream(this.head)) new EventReader((data, event) => this.found.readText(data, event)).push(text);
+    else this.found.readText(text);
   }
 
   /** Reads events until `isKnown`. Earlier events pass at once, as the worker may await the client's answer to them. */
   async readEvents(isKnown: () => boolean): Promise<void> {
-    const events = new EventReader((data, event) => isKnown() || this.#found.readText(data, event));
+    const events = new EventReader((data, event) => isKnown() || this.found.readText(data, event));
     const text = new TextDecoder();
-    const unpack = unpacker(this.#head.header('content-encoding'), (bytes) => this.#pay(bytes));
+    const unpack = unpacker(this.head.header('content-encoding'), (bytes) => this.#pay(bytes));
     let readAny = false;
     for (let piece = await this.#next(); piece; piece = await this.#next()) {
       this.pieces.push(piece);
@@ -95,19 +90,19 @@ export class ReplyBody {
   }
 
   #next(): Promise<Buffer | undefined> {
-    return new Promise((resolve) => this.#stream.worker.readReply(resolve));
+    return new Promise((resolve) => this.stream.worker.readReply(resolve));
   }
 
   #pay(bytes: number): boolean {
-    return this.#stream.isWanted() && this.#share.hold(bytes, this.#limitBytes) === undefined;
+    return this.stream.isWanted() && this.share.hold(bytes, this.limitBytes) === undefined;
   }
 
   async #relayPieces(): Promise<void> {
     await new Promise<void>((resolve) => {
       this.#onRelayed = resolve;
-      if (this.#stream.isWanted()) this.#stream.relayPart(this.pieces, resolve);
+      if (this.stream.isWanted()) this.stream.relayPart(this.pieces, resolve);
     });
-    this.#share.releaseHeld();
+    this.share.releaseHeld();
     this.pieces = [];
   }
 }

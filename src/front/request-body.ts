@@ -20,53 +20,53 @@ type Done = (problem?: Refusal) => void;
 export class RequestBody {
   /** The client has stopped in the middle of its body, so its connection can carry nothing more. */
   hasStalled = false;
-  readonly #request: MatchedRequest;
   /** Undefined for a rejected request, which has no body. */
   readonly #client: AcceptedClientSide | undefined;
-  readonly #share: BudgetShare;
   /** Set while a read waits for the client. */
   #waiting: { readonly done: Done; timer: NodeJS.Timeout | undefined } | undefined = undefined;
 
-  constructor(request: MatchedRequest, client: ClientSide, share: BudgetShare) {
-    this.#request = request;
+  constructor(
+    private readonly request: MatchedRequest,
+    client: ClientSide,
+    private readonly share: BudgetShare,
+  ) {
     this.#client = client.rejection ? undefined : client;
-    this.#share = share;
   }
 
   /** Whether `read` must come before the request is admitted. */
   get isNeeded(): boolean {
-    const { view, match } = this.#request;
+    const { view, match } = this.request;
     if (view.wantsBodyStart || view.wantsBody) return true;
     return outlivesClient(match) && this.#mayHold && view.head.bodyBytes <= SMALL_BODY_BYTES;
   }
 
   /** Whether all of the body is at hand, to be sent once more. */
   get canResend(): boolean {
-    const { view } = this.#request;
+    const { view } = this.request;
     return view.body !== undefined || view.head.bodyBytes === 0;
   }
 
   /** Reads only the body's start if that is all that the rules ask for, and otherwise holds the body. */
   read(done: Done): void {
-    const { view } = this.#request;
+    const { view } = this.request;
     if (view.wantsBodyStart) this.#wait(done, () => this.#client?.peekBody((start) => this.#onStart(start)));
     else this.hold(done);
   }
 
   /** Pays in advance for a body that the route may need later, and says whether it did. Call `hold` next. */
   tryToKeep(): boolean {
-    const { view, match } = this.#request;
-    return match.route.keepsBody && this.#mayHold && this.#share.keep(view.head.bodyBytes);
+    const { view, match } = this.request;
+    return match.route.keepsBody && this.#mayHold && this.share.keep(view.head.bodyBytes);
   }
 
   hold(done: Done): void {
-    const { view, settings } = this.#request;
+    const { view, settings } = this.request;
     const limitBytes = settings.rules.bodyBytes;
     let problem: Refusal | undefined;
     const accept = (bytes: number) => {
       if (!this.#waiting) return false;
       this.#waiting.timer?.refresh();
-      if (this.#share.keptBytes === 0) problem = this.#share.hold(bytes, limitBytes);
+      if (this.share.keptBytes === 0) problem = this.share.hold(bytes, limitBytes);
       return problem === undefined;
     };
     if (view.head.bodyBytes > limitBytes) done(TOO_LARGE);
@@ -75,17 +75,17 @@ export class RequestBody {
 
   /** The worker has the body, so it stays only if the route may need it again and the budget has room. */
   onSent(): void {
-    const { view, match } = this.#request;
-    const { heldBytes } = this.#share;
+    const { view, match } = this.request;
+    const { heldBytes } = this.share;
     if (heldBytes === 0) return;
-    this.#share.releaseHeld();
-    if (!match.route.keepsBody || !this.#share.keep(heldBytes)) view.forgetBody();
+    this.share.releaseHeld();
+    if (!match.route.keepsBody || !this.share.keep(heldBytes)) view.forgetBody();
   }
 
   /** The reply is passing, so no refusal or rerun can need the body any more. */
   forget(): void {
-    this.#request.view.forgetBody();
-    this.#share.releaseKept();
+    this.request.view.forgetBody();
+    this.share.releaseKept();
   }
 
   /** A read that is waiting never calls back. */
@@ -95,7 +95,7 @@ export class RequestBody {
   }
 
   get #mayHold(): boolean {
-    const { view, settings } = this.#request;
+    const { view, settings } = this.request;
     return !view.body && view.head.bodyBytes > 0 && view.head.bodyBytes <= settings.rules.bodyBytes;
   }
 
@@ -108,18 +108,18 @@ export class RequestBody {
     waiting.timer = setTimeout(() => {
       this.hasStalled = true;
       this.#onBody(undefined, STALLED);
-    }, this.#request.settings.bodyTimeoutMs);
+    }, this.request.settings.bodyTimeoutMs);
   }
 
   #onStart(start: Buffer): void {
-    this.#request.view.giveBodyStart(start);
+    this.request.view.giveBodyStart(start);
     this.#endWait(undefined);
   }
 
   #onBody(body: Buffer | undefined, problem: Refusal | undefined): void {
     if (!this.#waiting) return;
-    if (body) this.#request.view.giveBody(body);
-    else this.#share.releaseHeld();
+    if (body) this.request.view.giveBody(body);
+    else this.share.releaseHeld();
     this.#endWait(problem);
   }
 

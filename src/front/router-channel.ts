@@ -8,12 +8,14 @@ import type { Ending, Intent, ReplyPart } from '../sessions/intent.js';
 export class RouterChannel implements Requester {
   /** Set by `finish`. */
   ending: Ending | undefined = undefined;
-  readonly #requester: Requester;
   readonly #reservation: Reservation;
   #onTransferred: ((base64: string | null) => void) | undefined = undefined;
 
-  constructor(router: Router, intent: Intent, requester: Requester) {
-    this.#requester = requester;
+  constructor(
+    router: Router,
+    intent: Intent,
+    private readonly requester: Requester,
+  ) {
     this.#reservation = router.reserve(intent, this);
   }
 
@@ -37,6 +39,6 @@ export class RouterChannel implements Requester {
   receive(answer: Answer): void {
     if (this.ending && answer[0] !== 'finished') return;
     if (answer[0] === 'transferred') this.#onTransferred?.(answer[1]);
-    else this.#requester.receive(answer);
+    else this.requester.receive(answer);
   }
 }

@@ -28,11 +28,8 @@ export class UnreadWatch {
   readonly #sightings = new Map<string, number>();
   readonly #namelessEnds = new WeakSet<Route>();
   #hasSeeded = false;
-  readonly #report: (unread: Unread) => void;
 
-  constructor(report: (unread: Unread) => void) {
-    this.#report = report;
-  }
+  constructor(private readonly report: (unread: Unread) => void) {}
 
   onReply({ settings, match, view }: MatchedRequest, reply: ReplyHead, found: ReplyMatch, cookieName?: string): void {
     const { route, intent } = match;
@@ -72,7 +69,7 @@ export class UnreadWatch {
   #onNamelessEnd(route: Route, { head, path }: RequestView): void {
     if (!this.#hasSeeded || this.#namelessEnds.has(route)) return;
     this.#namelessEnds.add(route);
-    this.#report({ kind: 'end', name: route.spec.match[0] ?? '', value: `${head.method} ${path}` });
+    this.report({ kind: 'end', name: route.spec.match[0] ?? '', value: `${head.method} ${path}` });
   }
 
   #sight(unread: Unread, { routes, fallback }: Rules): void {
@@ -83,6 +80,6 @@ export class UnreadWatch {
     const isRead = () =>
       (kind === 'cookie' || kind === 'header') &&
       [...routes, fallback].some(({ sources }) => sources.some(({ spec }) => spec[kind] === name));
-    if (count === SIGHTINGS && !isRead()) this.#report(unread);
+    if (count === SIGHTINGS && !isRead()) this.report(unread);
   }
 }

@@ -16,17 +16,17 @@ const SERVER_REFUSALS = [408, 413, 414, 429, 431, 503];
 
 /** A worker's reply as the rules read it. It tells what the reply means for sessions. */
 export class WorkerReply {
-  readonly head: ReplyHead;
   readonly found: ReplyMatch;
   /** Set if the rules read the body. */
   body: ReplyBody | undefined = undefined;
-  readonly #request: MatchedRequest;
   #saved: SavedReply | undefined = undefined;
 
   /** Throws if the rules refuse the reply's head. */
-  constructor(request: MatchedRequest, head: ReplyHead, front: FrontContext) {
-    this.#request = request;
-    this.head = head;
+  constructor(
+    private readonly request: MatchedRequest,
+    readonly head: ReplyHead,
+    front: FrontContext,
+  ) {
     this.found = new ReplyMatch(request.settings.rules, request.match, head.status);
     this.found.readHead(head, request.view, front.state.cookieName);
     if (this.found.cookieName !== undefined) front.learnCookieName(this.found.cookieName);
@@ -36,24 +36,24 @@ export class WorkerReply {
   get needsBody(): boolean {
     const { head } = this;
     // Once its client has seen part of the reply, a request cannot be run again.
-    const mayRerun = this.#request.match.route.failedReplies.length > 0 && head.status !== 101 && !isEventStream(head);
+    const mayRerun = this.request.match.route.failedReplies.length > 0 && head.status !== 101 && !isEventStream(head);
     return mayRerun || this.#isToBeSaved || this.#rulesReadBody;
   }
 
   /** A stream's early events pass before its outcome is known, so its session is checked before them too. */
   get needsEarlyCheck(): boolean {
-    const { match } = this.#request;
+    const { match } = this.request;
     return !this.#isSeedOrClose && namesSession(match) && isEventStream(this.head);
   }
 
   /** Whether the router has anything to check or record before the client sees this reply. */
   get needsSettling(): boolean {
-    return namesSession(this.#request.match) || this.#isSeedOrClose || this.found.ids.length > 0;
+    return namesSession(this.request.match) || this.#isSeedOrClose || this.found.ids.length > 0;
   }
 
   /** Whether this is a WebSocket or an event stream that may never end by itself. */
   get isEndless(): boolean {
-    return this.head.status === 101 || (this.#request.view.head.method === 'GET' && isEventStream(this.head));
+    return this.head.status === 101 || (this.request.view.head.method === 'GET' && isEventStream(this.head));
   }
 
   /** The refusal that takes the place of a reply which `rerun.on_reply` describes. */
@@ -65,7 +65,7 @@ export class WorkerReply {
 
   /** The cookies that an error reply must repeat, for a client that keeps only the last reply's. */
   cookiesToRepeat(): Cookie[] {
-    const { settings, view } = this.#request;
+    const { settings, view } = this.request;
     if (this.head.status < 400 || settings.rules.spec.refusal_cookie !== 'repeat') return [];
     const lines = this.head.header('set-cookie')?.split('\n') ?? [];
     return (view.cookies ?? []).filter(({ name }) => !lines.some((line) => line.startsWith(`${name}=`)));
@@ -74,7 +74,7 @@ export class WorkerReply {
   /** `partsTo` stores a long saved reply, and is undefined if the session's host takes none in parts. */
   async readBody(body: ReplyBody, partsTo: RouterChannel | undefined): Promise<void> {
     const { head, found } = this;
-    const { route, intent } = this.#request.match;
+    const { route, intent } = this.request.match;
     this.body = body;
     if (isEventStream(head) && intent.role !== 'close') {
       return body.readEvents(() => (route.bodyLearners.length > 0 ? found.named : found.bodySucceeded !== undefined));
@@ -86,7 +86,7 @@ export class WorkerReply {
   }
 
   outcome(): Outcome {
-    const { settings, match, view } = this.#request;
+    const { settings, match, view } = this.request;
     const { route, intent } = match;
     const { status } = this.head;
     const { ids, firstSight, cookie, bodySucceeded } = this.found;
@@ -101,18 +101,18 @@ export class WorkerReply {
   }
 
   get #isSeedOrClose(): boolean {
-    const { role } = this.#request.match.intent;
+    const { role } = this.request.match.intent;
     return role === 'seed' || role === 'close';
   }
 
   get #isToBeSaved(): boolean {
-    const { route, intent } = this.#request.match;
+    const { route, intent } = this.request.match;
     return intent.role === 'close' && this.head.status !== 101 && statusSucceeds(route, this.head.status);
   }
 
   get #rulesReadBody(): boolean {
     const { head } = this;
-    const { route, intent } = this.#request.match;
+    const { route, intent } = this.request.match;
     if (head.status === 101) return false;
     if (route.testsBody && statusSucceeds(route, head.status)) return true;
     if (route.testsBody && intent.role !== 'end') return false;

@@ -35,20 +35,19 @@ export class FleetHost {
   readonly port: FleetPort;
   /** Whether a load balancer should send requests here. */
   isReady = false;
-  readonly #settings: FleetSettings;
-  readonly #owner: FleetOwner;
   readonly #store: ValkeyStore;
   readonly #file: MemoryFile;
   #checkedAtMs = 0;
   #hadStoreAtMs = nowMs();
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(settings: FleetSettings, owner: FleetOwner) {
+  constructor(
+    private readonly settings: FleetSettings,
+    private readonly owner: FleetOwner,
+  ) {
     const { log } = owner;
     const file = new MemoryFile(owner.runtimeDir, settings.name, settings.advertise, owner.onTrouble);
     const memory = file.load();
-    this.#settings = settings;
-    this.#owner = owner;
     this.#file = file;
     this.#store = new ValkeyStore(settings, memory.id, log);
     const context = {
@@ -70,7 +69,7 @@ export class FleetHost {
   /** Call it before the workers are ready, so that adopted sessions keep their lease. */
   async start(): Promise<void> {
     await this.port.listen().catch((error) => {
-      throw listenError('fleet.listen', this.#settings.listen, error);
+      throw listenError('fleet.listen', this.settings.listen, error);
     });
     this.#timer = setInterval(() => this.#tick(), TICK_MS);
   }
@@ -102,7 +101,7 @@ export class FleetHost {
     );
     const hosts = [row(own, own.load, membership.isSure ? undefined : 'unreachable'), ...peers];
     return {
-      name: this.#settings.name,
+      name: this.settings.name,
       host: own.id,
       store: membership.isSettled ? 'ready' : membership.hasStore ? 'publishing' : 'unreachable',
       hosts: hosts.sort((a, b) => a.address.localeCompare(b.address, 'en', { numeric: true })),
@@ -119,7 +118,7 @@ export class FleetHost {
         if (!report) progress(`warning: the host at ${host} does not answer, and is left out`);
         return report ? [{ host, report }] : [];
       });
-    const own = { host: formatAddress(this.#settings.advertise), report: await this.#owner.report(topic) };
+    const own = { host: formatAddress(this.settings.advertise), report: await this.owner.report(topic) };
     return [own, ...(await Promise.all(peers)).flat()];
   }
 
@@ -158,7 +157,7 @@ export class FleetHost {
     if (nowMs() - this.#checkedAtMs >= CHECK_MS) this.#checkForTrouble();
     if (this.isReady === (membership.isSure && !placer.isDraining)) return;
     this.isReady = !this.isReady;
-    this.#owner.onReadiness();
+    this.owner.onReadiness();
   }
 
   #checkForTrouble(): void {
@@ -169,6 +168,6 @@ export class FleetHost {
     // A store that is still loading its data, for one, gives no error.
     const isSilent = nowMs() - this.#hadStoreAtMs > membership.patienceMs;
     const cause = this.#store.trouble ?? (isSilent ? "the fleet's store (fleet.store) is not ready" : undefined);
-    if (cause) this.#owner.onTrouble('store', cause);
+    if (cause) this.owner.onTrouble('store', cause);
   }
 }

@@ -52,7 +52,6 @@ const MOVING_RUNTIME_DIR =
 
 /** The primary: wires the parts together, and knows the order in which they start and stop. */
 export class Gateway implements GatewayParts {
-  config: Config;
   address: Address;
   readonly log;
   readonly workerRegistry = new WorkerRegistry();
@@ -68,11 +67,9 @@ export class Gateway implements GatewayParts {
   host: FleetHost | undefined;
   fronts: Fronts | undefined;
   adminAddress: Address | undefined;
-  readonly #sink: LogSink;
   readonly #cookieName: CookieName;
   readonly #watchdog: OrphanWatchdog;
   readonly #rules: RulesGuard;
-  readonly #loadConfig: (() => Config) | undefined;
   readonly startedAt = new Date().toISOString();
   #lock: DirectoryLock | undefined;
   #upkeep: Upkeep | undefined;
@@ -87,11 +84,12 @@ export class Gateway implements GatewayParts {
   #hurry = false;
   #onStopped: (error?: Error) => void = () => {};
 
-  constructor(config: Config, sink: LogSink, loadConfig?: () => Config) {
-    this.#loadConfig = loadConfig;
-    this.config = config;
+  constructor(
+    public config: Config,
+    private readonly sink: LogSink,
+    private readonly loadConfig?: () => Config,
+  ) {
     this.address = config.listen;
-    this.#sink = sink;
     this.log = createLogger(config.log.level, sink);
     this.history = new History(this.log);
     this.troubles = new Troubles(this.log);
@@ -120,7 +118,7 @@ export class Gateway implements GatewayParts {
   }
 
   get hasFile(): boolean {
-    return this.#loadConfig !== undefined;
+    return this.loadConfig !== undefined;
   }
 
   get isReady(): boolean {
@@ -174,10 +172,10 @@ export class Gateway implements GatewayParts {
   }
 
   async #reload(force: boolean): Promise<string> {
-    if (!this.#loadConfig) throw new Error('this gateway was started without a config file');
+    if (!this.loadConfig) throw new Error('this gateway was started without a config file');
     if (!this.#sessions || !this.#upkeep || this.isStopping) throw new Error('the gateway is starting or stopping');
     const before = this.config;
-    const config = this.#loadConfig();
+    const config = this.loadConfig();
     const keys = keysThatNeedARestart(before, config);
     if (keys.length > 0) {
       throw new Error(
@@ -313,7 +311,7 @@ export class Gateway implements GatewayParts {
       onCounts: (counts) => this.metrics.merge(counts),
     };
     await this.attached?.recount();
-    this.fronts = config.fronts > 1 ? new FrontCluster(primary, this.#sink) : new LocalFront(primary);
+    this.fronts = config.fronts > 1 ? new FrontCluster(primary, this.sink) : new LocalFront(primary);
     await this.fronts.listen(config, this.address, this.#frontState()).catch((error) => {
       throw listenError('listen', this.address, error);
     });

@@ -69,24 +69,21 @@ export function attachedView(context: AttachedContext, running: Assignments): Se
 }
 
 class AttachedReservation implements Reservation {
-  readonly #context: AttachedContext;
-  readonly #running: Assignments;
-  readonly #intent: Intent;
-  readonly #requester: Requester;
   /** The worker that has the request, with the ID and key that lead other requests to it meanwhile. */
   #sentTo: { worker: Worker; names: string[] } | undefined;
   #isFinished = false;
 
-  constructor(context: AttachedContext, running: Assignments, intent: Intent, requester: Requester) {
-    this.#context = context;
-    this.#running = running;
-    this.#intent = intent;
-    this.#requester = requester;
+  constructor(
+    private readonly context: AttachedContext,
+    private readonly running: Assignments,
+    private readonly intent: Intent,
+    private readonly requester: Requester,
+  ) {
     this.#admit();
   }
 
   send(step: Step): void {
-    const { workers } = this.#context;
+    const { workers } = this.context;
     const worker = this.#sentTo?.worker;
     if (step[0] === 'retry' || step[0] === 'withdraw' || step[0] === 'finish') this.#giveBack();
     if (step[0] === 'retry' && worker) {
@@ -104,8 +101,8 @@ class AttachedReservation implements Reservation {
   }
 
   #admit(failed?: { worker: Worker; reason: string }): void {
-    const intent = this.#intent;
-    const view = attachedView(this.#context, this.#running);
+    const intent = this.intent;
+    const view = attachedView(this.context, this.running);
     try {
       const decision = decide(view, intent);
       if (decision.action === 'refuse') {
@@ -116,7 +113,7 @@ class AttachedReservation implements Reservation {
         if (!('worker' in choice)) this.#refuse('refusal' in choice ? choice.refusal : NO_WORKER);
         else if (choice.worker === failed?.worker) this.#refuse(unreachable(failed.worker, failed.reason));
         else {
-          if (decision.action === 'place') this.#running.notePlaced(choice.worker, decision);
+          if (decision.action === 'place') this.running.notePlaced(choice.worker, decision);
           this.#sendTo(choice.worker);
         }
       }
@@ -126,13 +123,13 @@ class AttachedReservation implements Reservation {
   }
 
   #sendTo(worker: Worker): void {
-    const { role, id, key, firstSight } = this.#intent;
+    const { role, id, key, firstSight } = this.intent;
     const held = [role === 'seed' || firstSight ? id : undefined, role === 'follow' ? undefined : key];
     const names = held.filter((name) => name !== undefined);
     this.#sentTo = { worker, names };
     worker.load.inFlight++;
     if (role === 'seed') worker.load.reserved++;
-    for (const name of names) this.#running.holdKey(name, worker.id);
+    for (const name of names) this.running.holdKey(name, worker.id);
     this.#answer(['admission', { to: worker }]);
   }
 
@@ -141,16 +138,16 @@ class AttachedReservation implements Reservation {
     const { worker, names } = this.#sentTo;
     this.#sentTo = undefined;
     worker.load.inFlight--;
-    if (this.#intent.role === 'seed') worker.load.reserved--;
-    for (const name of names) this.#running.dropKey(name, worker.id);
+    if (this.intent.role === 'seed') worker.load.reserved--;
+    for (const name of names) this.running.dropKey(name, worker.id);
   }
 
   /** Refuses a reply that names another worker's session. */
   #settle({ succeeded, ids }: Outcome, worker: Worker | undefined): Refusal | undefined {
     // This stands until the next count of the files, so that a run of seeds spreads out.
-    if (worker && succeeded && this.#intent.role === 'seed') worker.load.sessions.open++;
+    if (worker && succeeded && this.intent.role === 'seed') worker.load.sessions.open++;
     try {
-      const sessions = ids.map((id) => readSession(this.#context, id));
+      const sessions = ids.map((id) => readSession(this.context, id));
       const foreign = sessions.find((session) => isLive(session?.state) && session?.owner !== worker?.id);
       return foreign && refusalFor('session_owned', foreign);
     } catch (error) {
@@ -163,25 +160,22 @@ class AttachedReservation implements Reservation {
   }
 
   #answer(answer: Answer): void {
-    postAnswer(this.#requester, answer);
+    postAnswer(this.requester, answer);
   }
 }
 
 export class AttachedRouter implements Router {
-  readonly #context: AttachedContext;
   readonly #running = new Assignments();
   #isStopped = false;
 
-  constructor(context: AttachedContext) {
-    this.#context = context;
-  }
+  constructor(private readonly context: AttachedContext) {}
 
   reserve(intent: Intent, requester: Requester): Reservation {
-    return new AttachedReservation(this.#context, this.#running, intent, requester);
+    return new AttachedReservation(this.context, this.#running, intent, requester);
   }
 
   configure({ policy }: { policy: RegistryPolicy }): void {
-    this.#context.policy = policy;
+    this.context.policy = policy;
   }
 
   /** Keeps counting the files. However many there are, that takes a twentieth of the time at most. */
@@ -198,18 +192,18 @@ export class AttachedRouter implements Router {
   }
 
   totals(): Record<State, number> {
-    const open = [...this.#context.workers.all()].reduce((sum, { load }) => sum + load.sessions.open, 0);
+    const open = [...this.context.workers.all()].reduce((sum, { load }) => sum + load.sessions.open, 0);
     return { ...noSessions(), open };
   }
 
   find(id: string): { hash: string; session: Session } | undefined {
-    const session = readSession(this.#context, id);
+    const session = readSession(this.context, id);
     return session && { hash: hashId(id), session };
   }
 
   /** Counts each worker's open sessions from the files, in slices. */
   async recount(): Promise<void> {
-    const { store, workers, log } = this.#context;
+    const { store, workers, log } = this.context;
     const open = new Map<string, number>();
     let seen = 0;
     try {

@@ -28,8 +28,6 @@ export interface Running {
 
 /** A session in memory: what its owner file says, and the requests that concern it now. */
 export class Entry implements Name, Known, Scheduled {
-  readonly hash: string;
-  readonly id: string | null;
   /** Undefined before the first write, and after the release. */
   session: Session | undefined = undefined;
   /** Its further names, as when a seed's body names one ID and its reply's cookie another. */
@@ -61,10 +59,10 @@ export class Entry implements Name, Known, Scheduled {
   dueAtMs = 0;
   heapIndex = -1;
 
-  constructor(hash: string, id: string | null) {
-    this.hash = hash;
-    this.id = id;
-  }
+  constructor(
+    readonly hash: string,
+    readonly id: string | null,
+  ) {}
 
   /** Whether a request is in progress that will end by itself. */
   get hasFiniteRequest(): boolean {

@@ -12,27 +12,23 @@ import type { Table } from './table.js';
 const FILES_PER_SLICE = 200;
 
 export class FileCheck {
-  readonly #table: Table;
-  readonly #store: DiskStore;
-  readonly #slots: SlotFile;
-  readonly #onTrouble: ReportTrouble;
   #hashes: Iterator<string> | undefined;
   #isRestoring = false;
   #hasMissedFile = false;
 
-  constructor(table: Table, store: DiskStore, slots: SlotFile, onTrouble: ReportTrouble) {
-    this.#table = table;
-    this.#store = store;
-    this.#slots = slots;
-    this.#onTrouble = onTrouble;
-  }
+  constructor(
+    private readonly table: Table,
+    private readonly store: DiskStore,
+    private readonly slots: SlotFile,
+    private readonly onTrouble: ReportTrouble,
+  ) {}
 
   /** Call it once a second. It also finds out whether a new session could be recorded now. */
   check(): void {
     this.#reporting(() => {
       if (this.#hasMissedFile) this.#restore();
-      else this.#hasMissedFile = this.#store.wasRemoved || this.#slots.wasRemoved;
-      this.#store.tryWriting();
+      else this.#hasMissedFile = this.store.wasRemoved || this.slots.wasRemoved;
+      this.store.tryWriting();
       if (!this.#isRestoring) this.#lookAtSlice();
     });
   }
@@ -44,7 +40,7 @@ export class FileCheck {
   }
 
   #lookAtSlice(): void {
-    this.#hashes ??= this.#table.hashes();
+    this.#hashes ??= this.table.hashes();
     for (let left = FILES_PER_SLICE; left > 0; left--) {
       const { value: hash, done } = this.#hashes.next();
       if (done) {
@@ -52,16 +48,16 @@ export class FileCheck {
         this.#isRestoring = false;
         return;
       }
-      if (!this.#table.has(hash) || this.#store.exists(hash)) continue;
-      if (this.#isRestoring) this.#table.restoreFile(hash);
+      if (!this.table.has(hash) || this.store.exists(hash)) continue;
+      if (this.#isRestoring) this.table.restoreFile(hash);
       else this.#hasMissedFile = true;
     }
   }
 
   #restore(): void {
-    this.#onTrouble('runtime_dir', 'owner files or the file in-flight were removed, and are written again from memory');
-    this.#store.restoreDirectory();
-    this.#slots.restore();
+    this.onTrouble('runtime_dir', 'owner files or the file in-flight were removed, and are written again from memory');
+    this.store.restoreDirectory();
+    this.slots.restore();
     this.#hasMissedFile = false;
     this.#hashes = undefined;
     this.#isRestoring = true;
@@ -74,7 +70,7 @@ export class FileCheck {
       this.#isRestoring = false;
       const code = codeOf(error);
       const kind = code === 'EMFILE' || code === 'ENFILE' ? 'descriptors' : code === 'ENOENT' ? 'runtime_dir' : 'disk';
-      this.#onTrouble(kind, `cannot write owner files, so new sessions are refused: ${messageOf(error)}`);
+      this.onTrouble(kind, `cannot write owner files, so new sessions are refused: ${messageOf(error)}`);
     }
   }
 }

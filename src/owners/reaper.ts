@@ -19,9 +19,6 @@ const RELEASED = refusal('session_lost', 'This session was released while the re
  * sent the app's close, so that no state outlives its record. That close never runs under a call whose reply passes.
  */
 export class Reaper {
-  readonly #context: Context;
-  readonly #table: Table;
-  readonly #waiting: WaitingRoom;
   readonly #deadlines = new Deadlines<Entry>();
   readonly #unseeded = new Set<Entry>();
   /** Goes through the unseeded sessions, oldest first, to find one that a new session can replace. */
@@ -31,16 +28,17 @@ export class Reaper {
   #leaving = 0;
   #warnedAtMs = -Infinity;
 
-  constructor(context: Context, table: Table, waiting: WaitingRoom) {
-    this.#context = context;
-    this.#table = table;
-    this.#waiting = waiting;
+  constructor(
+    private readonly context: Context,
+    private readonly table: Table,
+    private readonly waiting: WaitingRoom,
+  ) {
     table.onChange((entry, before) => this.#changed(entry, before));
   }
 
   /** The session that goes by this name, brought up to date so that no answer depends on when `tick` last ran. */
   lookup(hash: string): Entry | undefined {
-    const entry = this.#table.find(hash);
+    const entry = this.table.find(hash);
     if (!entry) return undefined;
     const before = entry.session;
     this.#applyDueChanges(entry);
@@ -48,11 +46,11 @@ export class Reaper {
   }
 
   #applyDueChanges(entry: Entry): void {
-    const { policy, workers, now } = this.#context;
+    const { policy, workers, now } = this.context;
     // An ended session has served its client in full, and a seed under way may still be run on another worker.
     const canBeLost = isLive(entry.session?.state) && entry.session?.state !== 'ended' && entry.lock !== 'seed';
     if (entry.session && canBeLost && !workers.get(entry.session.owner)) {
-      this.#table.apply(entry, { type: 'lose', cause: 'owner_exited' });
+      this.table.apply(entry, { type: 'lose', cause: 'owner_exited' });
     }
     const { session } = entry;
     if (!session || this.#isHeld(entry)) return;
@@ -60,18 +58,18 @@ export class Reaper {
     if (nowMs >= this.#deadlineMs(session, entry.busy > 0 ? Infinity : entry.activeAtMs)) {
       const event = lapse(session, nowMs, policy);
       if (event.type === 'release') this.#drop(entry, session);
-      else this.#table.apply(entry, event);
+      else this.table.apply(entry, event);
     }
   }
 
   /** A worker is gone or the policy has changed: `tick` will look at every session. */
   sweepAll(): void {
-    this.#sweep = this.#table.entries();
+    this.#sweep = this.table.entries();
   }
 
   /** Does up to `budget` sessions' work, and says whether more is waiting. */
   tick(budget: number): boolean {
-    const nowMs = this.#context.now();
+    const nowMs = this.context.now();
     let left = budget - this.#forgetPast(budget / 2);
     while (left > 0) {
       const due = this.#deadlines.first();
@@ -97,7 +95,7 @@ export class Reaper {
 
   /** Whether the table can take one more session, if need be in place of an unseeded one. */
   makeRoom(underWay: number): boolean {
-    if (this.#table.liveCount + underWay < this.#context.policy.sessionLimit) return true;
+    if (this.table.liveCount + underWay < this.context.policy.sessionLimit) return true;
     for (let tries = Math.min(this.#unseeded.size + 1, 64); tries > 0; tries--) {
       // A fresh iterator would walk over all the deleted places at the front each time.
       this.#nextToGiveWay ??= this.#unseeded.values();
@@ -105,9 +103,9 @@ export class Reaper {
       if (!entry) this.#nextToGiveWay = undefined;
       else if (entry.session && !entry.running && !entry.lock) {
         const owner = this.#ownerToClose(entry, entry.session);
-        const carried = owner && this.#table.carried(entry);
-        this.#table.apply(entry, { type: 'release' });
-        if (owner) this.#context.closer.close(owner, entry.id ?? '', carried, () => {});
+        const carried = owner && this.table.carried(entry);
+        this.table.apply(entry, { type: 'release' });
+        if (owner) this.context.closer.close(owner, entry.id ?? '', carried, () => {});
         return true;
       }
     }
@@ -127,7 +125,7 @@ export class Reaper {
       session,
       (failure) => {
         if (failure !== undefined) return;
-        this.#table.apply(entry, event);
+        this.table.apply(entry, event);
         entry.cutRunning(RELEASED);
       },
       done,
@@ -136,7 +134,7 @@ export class Reaper {
 
   /** An ended session whose worker has exited is remembered only for as long as a lost one would be. */
   #deadlineMs(session: Session, idleSinceMs: number): number {
-    const { policy, workers } = this.#context;
+    const { policy, workers } = this.context;
     const isOwnerless = session.state === 'ended' && !session.firstSight && !workers.get(session.owner);
     const lapseAtMs = deadlineMs(session, idleSinceMs, policy);
     return isOwnerless ? Math.min(lapseAtMs, idleSinceMs + policy.closeRetryWindowMs) : lapseAtMs;
@@ -153,20 +151,20 @@ export class Reaper {
   #archiveAtMs(entry: Entry, session: Session): number {
     const isPast = session.state === 'lost' || session.state === 'expired';
     if (!isPast || !session.firstSight || entry.aliases || this.#ownerToClose(entry, session)) return Infinity;
-    return Math.max(session.changedAtMs, entry.activeAtMs) + this.#context.policy.closeRetryWindowMs;
+    return Math.max(session.changedAtMs, entry.activeAtMs) + this.context.policy.closeRetryWindowMs;
   }
 
   #archive(entry: Entry): boolean {
     const { session } = entry;
-    const { policy, now } = this.#context;
+    const { policy, now } = this.context;
     if (!session || this.#isHeld(entry) || now() < this.#archiveAtMs(entry, session)) return false;
-    return this.#table.archive(entry, deadlineMs(session, entry.activeAtMs, policy));
+    return this.table.archive(entry, deadlineMs(session, entry.activeAtMs, policy));
   }
 
   /** Forgets archived sessions whose time is over, and the oldest past ones beyond their limit. Gives how many of the latter. */
   #forgetPast(limit: number): number {
-    const { policy, log, now } = this.#context;
-    const table = this.#table;
+    const { policy, log, now } = this.context;
+    const table = this.table;
     const isOverLimit = () => table.size - table.liveCount - this.#leaving > policy.pastSessionLimit;
     let forgotten = 0;
     try {
@@ -189,7 +187,7 @@ export class Reaper {
   }
 
   #dropOldest(): boolean {
-    for (const entry of this.#table.nextPage()) {
+    for (const entry of this.table.nextPage()) {
       if (!entry.session || isLive(entry.session.state) || this.#isHeld(entry)) continue;
       let isClosing = false;
       this.#drop(entry, entry.session, () => isClosing && this.#leaving--);
@@ -202,7 +200,7 @@ export class Reaper {
 
   #drop(entry: Entry, session: Session, done = () => {}): void {
     // A close that fails for good has been reported, and keeping the record would not free anything.
-    this.#closeThen(entry, session, () => this.#table.apply(entry, { type: 'release' }), done);
+    this.#closeThen(entry, session, () => this.table.apply(entry, { type: 'release' }), done);
   }
 
   /** Sends the app's close under the lock, where there is state to free, and records the result. */
@@ -218,26 +216,26 @@ export class Reaper {
       done();
       return;
     }
-    const { slots } = this.#context;
-    const carried = this.#table.carried(entry);
+    const { slots } = this.context;
+    const carried = this.table.carried(entry);
     // If the gateway dies now, the file would go on promising state that the worker has freed.
     const slot = slots.mark(entry.hash);
     entry.lock = 'close';
     // Whatever they would answer from now on could come from state that the close has freed.
     entry.cutRunning(RELEASED);
-    this.#context.closer.close(owner, entry.id ?? '', carried, (failure) => {
+    this.context.closer.close(owner, entry.id ?? '', carried, (failure) => {
       let problem = failure;
       try {
         record(failure);
       } catch (error) {
         problem = messageOf(error);
-        this.#table.apply(entry, { type: 'expire', cause: 'idle_timeout' });
+        this.table.apply(entry, { type: 'expire', cause: 'idle_timeout' });
         this.#failed(entry, error);
       }
       slots.clear(slot);
       entry.lock = undefined;
-      this.#waiting.mark(entry);
-      this.#waiting.wake();
+      this.waiting.mark(entry);
+      this.waiting.wake();
       done(problem);
     });
   }
@@ -247,18 +245,18 @@ export class Reaper {
     if (session?.state !== 'expired' || this.#isHeld(entry)) return;
     const owner = this.#ownerToClose(entry, session);
     if (!owner) return;
-    const carried = this.#table.carried(entry);
+    const carried = this.table.carried(entry);
     entry.closingApp = true;
-    this.#context.closer.close(owner, entry.id ?? '', carried, () => {
+    this.context.closer.close(owner, entry.id ?? '', carried, () => {
       entry.closingApp = false;
       entry.appClosed = true;
       entry.carried = undefined;
-      this.#table.rewrite(entry);
+      this.table.rewrite(entry);
     });
   }
 
   #ownerToClose(entry: Entry, session: Session): Worker | undefined {
-    const { closer, workers } = this.#context;
+    const { closer, workers } = this.context;
     const nothingToFree = session.state === 'fenced' || entry.appClosed || entry.stream || entry.id === null;
     return closer.available && !nothingToFree ? workers.get(session.owner) : undefined;
   }
@@ -268,7 +266,7 @@ export class Reaper {
     if (before?.state === 'unseeded') this.#unseeded.delete(entry);
     if (session?.state === 'unseeded') this.#unseeded.add(entry);
     // In V8, an unused iterator keeps alive all the storage that its set has outgrown.
-    if (this.#table.liveCount * 2 < this.#context.policy.sessionLimit) this.#nextToGiveWay = undefined;
+    if (this.table.liveCount * 2 < this.context.policy.sessionLimit) this.#nextToGiveWay = undefined;
     if (session?.state === 'expired') {
       // The next tick sends the app's close, which must come after the record.
       this.#deadlines.set(entry, 0);
@@ -284,7 +282,7 @@ export class Reaper {
       this.#deadlines.delete(entry);
       return;
     }
-    const idleSinceMs = entry.busy > 0 ? this.#context.now() : entry.activeAtMs;
+    const idleSinceMs = entry.busy > 0 ? this.context.now() : entry.activeAtMs;
     const closeIsDue = entry.session.state === 'expired' && this.#isHeld(entry);
     const lapseAtMs = this.#deadlineMs(entry.session, idleSinceMs);
     const dueAtMs = closeIsDue ? 0 : Math.min(lapseAtMs, this.#archiveAtMs(entry, entry.session));
@@ -292,7 +290,7 @@ export class Reaper {
   }
 
   #failed(entry: Entry, error: unknown): void {
-    this.#context.log.error({ session: shortHash(entry.hash) }, `cannot release a session: ${messageOf(error)}`);
-    this.#schedule(entry, this.#context.now() + AFTER_DISK_FAILURE_MS);
+    this.context.log.error({ session: shortHash(entry.hash) }, `cannot release a session: ${messageOf(error)}`);
+    this.#schedule(entry, this.context.now() + AFTER_DISK_FAILURE_MS);
   }
 }

@@ -29,9 +29,6 @@ const TOO_LATE = refusal('worker_failed', 'The reply came after the gateway had 
 
 export class RegistryReservation implements Reservation, WaitingRequest, CutListener {
   readonly arrivedAtMs: number;
-  readonly #parts: RegistryParts;
-  readonly #intent: Intent;
-  readonly #requester: Requester;
   /** The session that the latest decision was about. */
   #known: Entry | undefined = undefined;
   /** The latest time that the request was given to a worker. */
@@ -40,15 +37,16 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   #unreachable: { workerId: string; refusal: Refusal; count: number } | undefined = undefined;
   #isFinished = false;
 
-  constructor(parts: RegistryParts, intent: Intent, requester: Requester) {
-    this.#parts = parts;
-    this.#intent = intent;
-    this.#requester = requester;
+  constructor(
+    private readonly parts: RegistryParts,
+    private readonly intent: Intent,
+    private readonly requester: Requester,
+  ) {
     this.arrivedAtMs = parts.context.now();
   }
 
   get hash(): string | undefined {
-    return this.#intent.id === undefined ? undefined : hashId(this.#intent.id);
+    return this.intent.id === undefined ? undefined : hashId(this.intent.id);
   }
 
   get #running(): RunningRequest | undefined {
@@ -62,7 +60,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
         if (running) this.#retry(running, step[1], step[2]);
         break;
       case 'withdraw':
-        this.#parts.waiting.leave(this);
+        this.parts.waiting.leave(this);
         running?.undo();
         if (step[1]) this.refuse(step[1]);
         else this.#isFinished = true;
@@ -81,29 +79,29 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
         break;
       case 'finish':
         this.#isFinished = true;
-        this.#parts.waiting.leave(this);
+        this.parts.waiting.leave(this);
         running?.end(step[1]);
         if (step[2]) this.#answer(['finished']);
     }
-    this.#parts.waiting.wake();
+    this.parts.waiting.wake();
   }
 
   admit(): void {
     if (this.#isFinished) return;
-    this.#parts.waiting.leave(this);
+    this.parts.waiting.leave(this);
     try {
       this.#carryOutDecision();
     } catch (error) {
-      this.refuse(diskRefusal(this.#parts.context, this.hash, error));
+      this.refuse(diskRefusal(this.parts.context, this.hash, error));
     }
   }
 
   mustWait(entry: Entry): boolean {
-    return mustWait(entry, this.#intent.role, this.#parts.context.policy);
+    return mustWait(entry, this.intent.role, this.parts.context.policy);
   }
 
   refuse(problem: Refusal): void {
-    this.#parts.waiting.leave(this);
+    this.parts.waiting.leave(this);
     this.#loseSessionsOfRefusedCall(problem);
     this.#answer(['admission', { refusal: this.#withWorker(problem) }]);
   }
@@ -113,8 +111,8 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   }
 
   #carryOutDecision(): void {
-    const { context, table, view, waiting } = this.#parts;
-    const decision = decide(view, this.#intent);
+    const { context, table, view, waiting } = this.parts;
+    const decision = decide(view, this.intent);
     const { known } = decision;
     this.#known = known;
     // A lost session is remembered for as long as its client keeps calling.
@@ -126,7 +124,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       this.#answer(['admission', { saved: decision.saved, owner: known?.session?.owner ?? '' }]);
     } else if (decision.action === 'wait') waiting.waitForSession(this, decision.known);
     else {
-      const choice = chooseWorker(view, this.#intent, decision);
+      const choice = chooseWorker(view, this.intent, decision);
       if ('worker' in choice) this.#sendTo(choice.worker, decision);
       else if ('refusal' in choice) this.refuse(choice.refusal);
       else waiting.waitForRoom(this, choice.until);
@@ -134,8 +132,8 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   }
 
   #sendTo(worker: Worker, decision: ToOwner<Entry> | ToPlace): void {
-    const { context, reaper, assignments, underWay } = this.#parts;
-    const { id, role } = this.#intent;
+    const { context, reaper, assignments, underWay } = this.parts;
+    const { id, role } = this.intent;
     const isNew = decision.action === 'place' && decision.startsSession;
     if (decision.action === 'place') assignments.notePlaced(worker, decision);
     // If the worker turns out to be gone, it has left the pool, and the next decision will differ.
@@ -144,7 +142,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     else if (isNew && !reaper.makeRoom(id === undefined ? underWay.size : 0)) this.refuse(TOO_MANY_SESSIONS);
     else {
       const entry = decision.known ?? this.#newEntry(worker, isNew);
-      const running = new RunningRequest(this.#parts, this.#intent, worker, entry, this);
+      const running = new RunningRequest(this.parts, this.intent, worker, entry, this);
       running.isFirst = isNew && entry !== undefined;
       running.hasLookalike = this.#attempt?.hasLookalike ?? false;
       if (decision.action === 'owner' ? decision.needsSeat : isNew && !entry) running.takeSeat();
@@ -155,8 +153,8 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
 
   /** Writes the owner file of an ID that the request brings. The close of an unknown ID only gets an entry to lock. */
   #newEntry(worker: Worker, startsSession: boolean): Entry | undefined {
-    const { context, table } = this.#parts;
-    const { id, role, group, firstSight, lastsAsStream, key, carried } = this.#intent;
+    const { context, table } = this.parts;
+    const { id, role, group, firstSight, lastsAsStream, key, carried } = this.intent;
     // Otherwise the worker would start a session whose ID could not be recorded.
     if (id === undefined && startsSession) context.store.checkWritable();
     if (id === undefined) return undefined;
@@ -173,7 +171,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   }
 
   #retry(running: RunningRequest, reason: string, wasSent: boolean): void {
-    const { context, waiting } = this.#parts;
+    const { context, waiting } = this.parts;
     const { worker } = running;
     const failure = { workerId: worker.id, refusal: unreachable(worker, reason), count: this.#unreachable?.count ?? 0 };
     if (!wasSent) {
@@ -193,13 +191,13 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   /** A living worker may still be running the request. A dead one has kept nothing, so a second run counts once. */
   #rerunIfDead(running: RunningRequest, reason: string): void {
     if (running.stage === 'over') return;
-    if (!this.#parts.context.workers.get(running.worker.id)) {
+    if (!this.parts.context.workers.get(running.worker.id)) {
       running.undo();
       this.admit();
       return;
     }
     running.cutWith ??= 'spared';
-    if (this.#intent.call !== undefined) running.loseSession('worker_dropped_call');
+    if (this.intent.call !== undefined) running.loseSession('worker_dropped_call');
     this.#answer(['admission', { refusal: this.#withWorker(noWholeReply(reason)) }]);
   }
 
@@ -212,9 +210,9 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     } else {
       let problem = typeof running.cutWith === 'object' ? running.cutWith : undefined;
       try {
-        problem ??= settle(this.#parts, running, outcome);
+        problem ??= settle(this.parts, running, outcome);
       } catch (error) {
-        problem = diskRefusal(this.#parts.context, this.hash, error);
+        problem = diskRefusal(this.parts.context, this.hash, error);
       }
       if (problem || outcome.turnedAway) this.#loseSessionsOfRefusedCall(problem);
       running.replied(problem !== undefined);
@@ -223,7 +221,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   }
 
   #transfer(part: ReplyPart): string | null {
-    const { context } = this.#parts;
+    const { context } = this.parts;
     const lock = this.#running?.lock;
     const known = this.#known;
     try {
@@ -245,8 +243,8 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
 
   /** A client carries on after a refused call, whoever refused it, and the session's state then lacks that call. */
   #loseSessionsOfRefusedCall(problem: Refusal | undefined): void {
-    const { table } = this.#parts;
-    const { call, id, maybeIds = [], otherId } = this.#intent;
+    const { table } = this.parts;
+    const { call, id, maybeIds = [], otherId } = this.intent;
     if (call === undefined || (problem && HARMLESS_REFUSALS.includes(problem.kind))) return;
     if (this.#attempt) this.#attempt.cutWith ??= 'spared';
     for (const name of [id, ...maybeIds, otherId]) {
@@ -257,13 +255,13 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
 
   /** Names the worker that has the request, or else the one that held its session. */
   #withWorker(problem: Refusal, workerId = this.#running?.worker.id): Refusal {
-    const { table, context } = this.#parts;
+    const { table, context } = this.parts;
     const id = workerId ?? (this.#known ?? table.peek(this.hash ?? ''))?.session?.owner;
     if (id === undefined) return problem;
     return { ...problem, worker: { id, name: context.workers.get(id)?.name ?? context.nameOf?.(id) } };
   }
 
   #answer(answer: Answer): void {
-    postAnswer(this.#requester, answer);
+    postAnswer(this.requester, answer);
   }
 }

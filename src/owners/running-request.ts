@@ -37,8 +37,6 @@ export interface CutListener {
 }
 
 export class RunningRequest implements Running {
-  readonly intent: Intent;
-  readonly worker: Worker;
   /** The session that the request was admitted to, or that its reply started. */
   entry: Entry | undefined = undefined;
   /** This request brought its session into being. */
@@ -51,19 +49,19 @@ export class RunningRequest implements Running {
   cutWith: Refusal | 'spared' | undefined = undefined;
   /** Set while a seed or close holds its session's lock. */
   lock: { readonly entry: Entry; hasWrittenParts: boolean } | undefined = undefined;
-  readonly #parts: RegistryParts;
-  readonly #listener: CutListener;
   /** Its place in the file `in-flight`. */
   readonly #slot: number | undefined;
   #hasSeat = false;
 
   /** Takes all that the request needs before it leaves. It throws, and takes nothing, if the disk fails. */
-  constructor(parts: RegistryParts, intent: Intent, worker: Worker, entry: Entry | undefined, listener: CutListener) {
+  constructor(
+    private readonly parts: RegistryParts,
+    readonly intent: Intent,
+    readonly worker: Worker,
+    entry: Entry | undefined,
+    private readonly listener: CutListener,
+  ) {
     const { role, key, call } = intent;
-    this.#parts = parts;
-    this.#listener = listener;
-    this.intent = intent;
-    this.worker = worker;
     this.#slot = entry && call !== undefined ? parts.context.slots.mark(entry.hash) : undefined;
     worker.load.inFlight++;
     if (key !== undefined && role !== 'follow') parts.assignments.holdKey(key, worker.id);
@@ -99,7 +97,7 @@ export class RunningRequest implements Running {
     const { entry } = this;
     if (this.kind === 'finite') this.kind = 'stream';
     if (entry?.session?.state === 'expired') this.cut(refusalFor('session_expired', entry.session));
-    if (entry) this.#parts.waiting.mark(entry);
+    if (entry) this.parts.waiting.mark(entry);
   }
 
   /** An open WebSocket does not keep its session from idling. Only its client's messages do. */
@@ -113,20 +111,20 @@ export class RunningRequest implements Running {
   cut(problem: Refusal): void {
     const { role, call } = this.intent;
     // A seed or close runs on to its reply, so that the record and the worker agree on its outcome.
-    if (this.cutWith || this.stage === 'over' || role === 'close' || this.#parts.underWay.has(this)) return;
+    if (this.cutWith || this.stage === 'over' || role === 'close' || this.parts.underWay.has(this)) return;
     this.cutWith = problem;
     if (call !== undefined && isLive(this.entry?.session?.state)) this.loseSession('call_refused');
-    this.#listener.onCut(problem, this.worker);
+    this.listener.onCut(problem, this.worker);
   }
 
   timeOut(): void {
     this.loseSession('lock_timeout');
     this.end('done');
-    this.#listener.onCut(NO_REPLY_IN_TIME, this.worker);
+    this.listener.onCut(NO_REPLY_IN_TIME, this.worker);
   }
 
   loseSession(cause: LossCause): void {
-    if (this.entry) this.#parts.table.lose(this.entry, cause);
+    if (this.entry) this.parts.table.lose(this.entry, cause);
   }
 
   /** The reply has been judged, so the lock and the seat are free. `isWithheld` says that the client will not see it. */
@@ -142,7 +140,7 @@ export class RunningRequest implements Running {
     try {
       if (entry && (ending !== 'done' || this.lock || this.intent.lastsAsStream)) this.#record(entry, ending, stage);
     } catch (error) {
-      diskRefusal(this.#parts.context, entry?.hash, error);
+      diskRefusal(this.parts.context, entry?.hash, error);
     }
     this.#giveBack();
   }
@@ -154,7 +152,7 @@ export class RunningRequest implements Running {
   }
 
   #record(entry: Entry, ending: Ending, stage: RunningRequest['stage']): void {
-    const { table } = this.#parts;
+    const { table } = this.parts;
     const { id, call, lastsAsStream, role } = this.intent;
     if (lastsAsStream && entry.stream && this.isFirst) {
       if (ending === 'worker_dropped') this.loseSession('worker_dropped_call');
@@ -183,20 +181,20 @@ export class RunningRequest implements Running {
   /** A first seed that still holds the lock has not succeeded. */
   #failSeed(): void {
     if (!this.lock || !this.isFirst || this.intent.role !== 'seed') return;
-    this.#parts.table.apply(this.lock.entry, { type: 'seed_failed', owner: this.worker.id });
+    this.parts.table.apply(this.lock.entry, { type: 'seed_failed', owner: this.worker.id });
   }
 
   #release(entry: Entry): void {
     try {
-      this.#parts.table.apply(entry, { type: 'release' });
+      this.parts.table.apply(entry, { type: 'release' });
     } catch (error) {
-      diskRefusal(this.#parts.context, entry.hash, error);
+      diskRefusal(this.parts.context, entry.hash, error);
     }
   }
 
   #giveBack(): void {
     const { entry, worker, intent } = this;
-    const { context, assignments, waiting } = this.#parts;
+    const { context, assignments, waiting } = this.parts;
     this.#unlock();
     this.stage = 'over';
     worker.load.inFlight--;
@@ -212,7 +210,7 @@ export class RunningRequest implements Running {
   }
 
   #unlock(): void {
-    const { context, table, waiting, underWay } = this.#parts;
+    const { context, table, waiting, underWay } = this.parts;
     const { lock } = this;
     if (this.#hasSeat) this.worker.load.reserved--;
     this.#hasSeat = false;
@@ -226,7 +224,7 @@ export class RunningRequest implements Running {
 
   #markActive(entry: Entry): void {
     const state = entry.session?.state;
-    entry.activeAtMs = this.#parts.context.now();
+    entry.activeAtMs = this.parts.context.now();
     if (state === 'ended' || state === 'unseeded') this.worker.load.lingeringActiveAtMs = entry.activeAtMs;
   }
 }

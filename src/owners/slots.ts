@@ -23,15 +23,13 @@ const SLOTS_PER_GROWTH = 1024;
  */
 export class SlotFile implements Slots {
   #fd: number;
-  readonly #path: string;
   readonly #free: number[] = [];
   readonly #leftOver: string[] = [];
   readonly #stale: number[] = [];
   #count = 0;
 
   /** The last gateway's marks stay on disk until `forgetLeftOver`, in case this gateway dies before it has used them. */
-  constructor(path: string) {
-    this.#path = path;
+  constructor(private readonly path: string) {
     this.#fd = fs.openSync(path, fs.constants.O_RDWR | fs.constants.O_CREAT, 0o600);
     const text = fs.readFileSync(this.#fd, 'latin1');
     this.#count = Math.floor(text.length / SLOT_BYTES);
@@ -80,8 +78,8 @@ export class SlotFile implements Slots {
     if (!this.wasRemoved) return;
     const content = Buffer.alloc(this.#count * SLOT_BYTES);
     fs.readSync(this.#fd, content, 0, content.length, 0);
-    replaceFile(this.#path, content.toString('latin1'));
-    const fd = fs.openSync(this.#path, 'r+');
+    replaceFile(this.path, content.toString('latin1'));
+    const fd = fs.openSync(this.path, 'r+');
     fs.closeSync(this.#fd);
     this.#fd = fd;
   }

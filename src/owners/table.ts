@@ -17,7 +17,6 @@ const SESSIONS_HELD_WHOLE = 10_000;
 /** The sessions by name, in memory and on disk alike. Every change of state goes through `apply`. */
 export class Table {
   readonly totals = noSessions();
-  readonly #context: Context;
   readonly #shards = new Shards<Entry>();
   readonly #archive: Archive;
   readonly #listeners: ChangeListener[] = [];
@@ -25,8 +24,7 @@ export class Table {
   readonly #unwritten = new Map<Entry, { slot: number; saved: SavedReply | undefined }>();
   #size = 0;
 
-  constructor(context: Context) {
-    this.#context = context;
+  constructor(private readonly context: Context) {
     this.#archive = new Archive(context.now());
   }
 
@@ -88,7 +86,7 @@ export class Table {
     if (known) return known;
     const archived = this.#archive.stateOf(hash);
     const file =
-      this.#read(hash) ?? (archived && { ...standInFile(archived, this.#context.now()), first_sight: true as const });
+      this.#read(hash) ?? (archived && { ...standInFile(archived, this.context.now()), first_sight: true as const });
     if (archived) this.#unarchive(hash, archived);
     if (file) this.#addFromFile(hash, file);
     return this.peek(hash);
@@ -99,7 +97,7 @@ export class Table {
     const { session, hash } = entry;
     if (session?.state !== 'lost' && session?.state !== 'expired') return false;
     if (entry.aliases || entry.running || entry.waiters || this.#unwritten.has(entry)) return false;
-    const load = this.#context.workers.get(session.owner)?.load;
+    const load = this.context.workers.get(session.owner)?.load;
     if (load) load.sessions[session.state]--;
     this.#shard(hash).delete(hash);
     this.#archive.add(hash, session.state, untilMs);
@@ -109,7 +107,7 @@ export class Table {
   /** Forgets up to `limit` archived sessions whose time is over. */
   forgetDue(limit: number): void {
     let left = limit;
-    for (const hash of this.#archive.due(this.#context.now())) {
+    for (const hash of this.#archive.due(this.context.now())) {
       this.#forget(hash);
       if (--left === 0) return;
     }
@@ -134,9 +132,9 @@ export class Table {
 
   load(): void {
     const aliases: [string, OwnerFile][] = [];
-    for (const name of this.#context.store.names()) {
+    for (const name of this.context.store.names()) {
       if (!isIdHash(name)) {
-        this.#context.log.warn({ file: this.#context.store.pathOf(name) }, 'ignoring a file that is no owner file');
+        this.context.log.warn({ file: this.context.store.pathOf(name) }, 'ignoring a file that is no owner file');
         continue;
       }
       const file = this.#read(name, true);
@@ -144,7 +142,7 @@ export class Table {
       else if (file) this.#addFromFile(name, file);
     }
     for (const [name, file] of aliases) this.#addFromFile(name, file);
-    this.#context.savedBodies.keepOnly((hash) => this.peek(hash)?.hasSavedBody === true);
+    this.context.savedBodies.keepOnly((hash) => this.peek(hash)?.hasSavedBody === true);
   }
 
   /** An entry with no session yet, to hold a lock. Give it back with `dropIfBlank`. */
@@ -194,14 +192,14 @@ export class Table {
   apply(entry: Entry, event: Event, saved?: SavedReply): void {
     if (this.peek(entry.hash) !== entry) return;
     const before = entry.session;
-    const after = step(before, event, this.#context.now());
+    const after = step(before, event, this.context.now());
     if (after === before) return;
     if (after?.state === 'fenced') {
       entry.carried = entry.brokenCalls = undefined;
       entry.hasSavedBody = saved?.bytes !== undefined;
     }
     if (!after) this.#remove(entry);
-    else if (!before) this.#context.store.create(entry.hash, entry.toFile(after, entry, saved));
+    else if (!before) this.context.store.create(entry.hash, entry.toFile(after, entry, saved));
     entry.session = after;
     if (before && after) this.rewrite(entry, saved);
     this.#changed(entry, before);
@@ -209,7 +207,7 @@ export class Table {
 
   addName(entry: Entry, name: Name): void {
     if (!entry.session) return;
-    this.#context.store.create(name.hash, entry.toFile(entry.session, name));
+    this.context.store.create(name.hash, entry.toFile(entry.session, name));
     this.#addAlias(entry, name);
   }
 
@@ -217,7 +215,7 @@ export class Table {
   rewrite(entry: Entry, saved?: SavedReply): void {
     const { session } = entry;
     if (!session) return;
-    const { store, log } = this.#context;
+    const { store, log } = this.context;
     const behind = this.#unwritten.get(entry);
     const reply = saved ?? behind?.saved;
     try {
@@ -252,7 +250,7 @@ export class Table {
     const unwritten = this.#unwritten.get(entry)?.saved;
     const file = unwritten ? undefined : this.#read(entry.hash);
     const saved = unwritten ?? file?.saved_reply ?? file?.saved_file;
-    return saved?.bytes === undefined || saved.bytes === this.#context.savedBodies.sizeOf(entry.hash)
+    return saved?.bytes === undefined || saved.bytes === this.context.savedBodies.sizeOf(entry.hash)
       ? saved
       : undefined;
   }
@@ -268,7 +266,7 @@ export class Table {
   /** Marks a session whose file still says that it is live, so that a later gateway does not believe that file. */
   #markUntrusted(entry: Entry): number {
     try {
-      return this.#context.slots.mark(entry.hash);
+      return this.context.slots.mark(entry.hash);
     } catch {
       return -1;
     }
@@ -277,13 +275,13 @@ export class Table {
   #caughtUp(entry: Entry): void {
     const behind = this.#unwritten.get(entry);
     if (!behind) return;
-    if (behind.slot >= 0) this.#context.slots.clear(behind.slot);
+    if (behind.slot >= 0) this.context.slots.clear(behind.slot);
     this.#unwritten.delete(entry);
   }
 
   #remove(entry: Entry): void {
-    this.#context.store.remove(entry.hash);
-    if (entry.hasSavedBody) this.#context.savedBodies.remove(entry.hash);
+    this.context.store.remove(entry.hash);
+    if (entry.hasSavedBody) this.context.savedBodies.remove(entry.hash);
     this.#caughtUp(entry);
     this.#shard(entry.hash).delete(entry.hash);
     for (const { hash } of entry.aliases ?? []) {
@@ -295,7 +293,7 @@ export class Table {
   #forget(hash: string): void {
     const state = this.#archive.stateOf(hash);
     if (!state) return;
-    this.#context.store.remove(hash);
+    this.context.store.remove(hash);
     this.#unarchive(hash, state);
     const gone = new Entry(hash, null);
     for (const listener of this.#listeners) listener(gone, undefined);
@@ -309,14 +307,14 @@ export class Table {
 
   #removeStray(hash: string): void {
     try {
-      this.#context.store.remove(hash);
+      this.context.store.remove(hash);
     } catch (error) {
-      this.#context.log.error({ session: shortHash(hash) }, `cannot remove an owner file: ${messageOf(error)}`);
+      this.context.log.error({ session: shortHash(hash) }, `cannot remove an owner file: ${messageOf(error)}`);
     }
   }
 
   #read(hash: string, starting = false): OwnerFile | undefined {
-    const { store, log } = this.#context;
+    const { store, log } = this.context;
     try {
       return store.read(hash, starting);
     } catch (error) {
@@ -325,7 +323,7 @@ export class Table {
       if (starting && error instanceof NewerOwnerFile)
         throw new Error(`${problem}. Upgrade, or use another runtime_dir.`);
       log.error({ session: shortHash(hash) }, `${problem}. Its session counts as lost.`);
-      return { ...standInFile('lost', this.#context.now()), cause: 'broken_owner_file' };
+      return { ...standInFile('lost', this.context.now()), cause: 'broken_owner_file' };
     }
   }
 
@@ -345,7 +343,7 @@ export class Table {
     const entry = Entry.fromFile(hash, file);
     const session = sessionOf(file);
     // Sharing the worker's copy of its ID saves memory in every session.
-    entry.session = { ...session, owner: this.#context.workers.get(session.owner)?.id ?? session.owner };
+    entry.session = { ...session, owner: this.context.workers.get(session.owner)?.id ?? session.owner };
     this.#shard(hash).set(hash, entry);
     this.#changed(entry, undefined);
   }
@@ -359,7 +357,7 @@ export class Table {
   #changed(entry: Entry, before: Session | undefined): void {
     if (before) this.#count(before, -1);
     else {
-      entry.activeAtMs = this.#context.now();
+      entry.activeAtMs = this.context.now();
       this.#dropCarriedFromMemory(entry);
     }
     if (entry.session) this.#count(entry.session, 1);
@@ -369,12 +367,12 @@ export class Table {
   #count({ state, owner }: Session, by: 1 | -1): void {
     this.#size += by;
     this.totals[state] += by;
-    const load = this.#context.workers.get(owner)?.load;
+    const load = this.context.workers.get(owner)?.load;
     if (!load) return;
     load.sessions[state] += by;
     if (by < 0) return;
     if (state === 'open') load.opened++;
-    else if (isLive(state)) load.lingeringActiveAtMs = this.#context.now();
+    else if (isLive(state)) load.lingeringActiveAtMs = this.context.now();
   }
 
   #shard(hash: string): Map<string, Entry> {

@@ -13,7 +13,6 @@ export interface WaitingRequest extends Waiter {
 }
 
 export class WaitingRoom {
-  readonly #context: Context;
   /** Oldest first. A request that only one worker can take has its own test of whether it can go on. */
   readonly #forRoom = new Map<WaitingRequest, { hash: string | undefined; until: (() => boolean) | undefined }>();
   readonly #forRoomByHash = new Map<string | undefined, Set<WaitingRequest>>();
@@ -22,9 +21,7 @@ export class WaitingRoom {
   /** Sessions whose waiters may be able to go on. */
   readonly #marked = new Set<Entry>();
 
-  constructor(context: Context) {
-    this.#context = context;
-  }
+  constructor(private readonly context: Context) {}
 
   /** How many requests wait for room. */
   get queued(): number {
@@ -43,7 +40,7 @@ export class WaitingRoom {
 
   waitForSession(request: WaitingRequest, entry: Entry): void {
     entry.addWaiter(request);
-    this.#forSession.set(request, { entry, sinceMs: this.#context.now() });
+    this.#forSession.set(request, { entry, sinceMs: this.context.now() });
   }
 
   leave(request: WaitingRequest): void {
@@ -73,7 +70,7 @@ export class WaitingRoom {
   }
 
   refuseOverdue(): void {
-    const { now, policy } = this.#context;
+    const { now, policy } = this.context;
     for (const [request, { sinceMs }] of this.#forSession) {
       if (now() - sinceMs < policy.lockTimeoutMs) break;
       request.refuse(WAITED_TOO_LONG);
@@ -104,7 +101,7 @@ export class WaitingRoom {
   }
 
   #wakeQueue(): void {
-    const { workers, policy } = this.#context;
+    const { workers, policy } = this.context;
     for (const [request, { until }] of this.#forRoom) {
       if (!until && ![...workers.all()].some((worker) => takesSessions(worker, policy.maxSessions))) return;
       // A request that only one worker can take does not hold up those behind it.

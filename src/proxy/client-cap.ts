@@ -32,14 +32,11 @@ export function clientsThatFit(descriptors: number, workers: number): number {
 
 /** Closes connections that carry no request, the longest idle first. Requests pay nothing to keep that order. */
 export class IdleClients {
-  readonly #all: () => ClientConnection[];
   /** As of the last sorting, with the longest idle last. */
   #order: { connection: ClientConnection; sinceMs: number }[] = [];
   #sortedAtMs = 0;
 
-  constructor(all: () => ClientConnection[]) {
-    this.#all = all;
-  }
+  constructor(private readonly all: () => ClientConnection[]) {}
 
   /** Says whether it found a connection to close. */
   closeOne(evenAwaitingHead: boolean): boolean {
@@ -56,7 +53,7 @@ export class IdleClients {
     if (performance.now() - this.#sortedAtMs < RESORT_MS && closeNext()) return true;
     this.#sortedAtMs = performance.now();
     this.#order = [];
-    for (const connection of this.#all()) {
+    for (const connection of this.all()) {
       const sinceMs = sinceOf(connection);
       if (sinceMs !== undefined) this.#order.push({ connection, sinceMs });
     }

@@ -91,17 +91,14 @@ interface Closable {
  */
 export class IdleConnections<Connection extends Closable> {
   readonly #stacks = new Map<string, { connection: Connection; sinceMs: number }[]>();
-  readonly #options: { readonly workerIdleMs: number };
-  readonly #timer = setInterval(() => this.#sweep(this.#options.workerIdleMs), SWEEP_MS).unref();
+  readonly #timer = setInterval(() => this.#sweep(this.options.workerIdleMs), SWEEP_MS).unref();
   #closed = false;
 
-  constructor(options: { readonly workerIdleMs: number }) {
-    this.#options = options;
-  }
+  constructor(private readonly options: { readonly workerIdleMs: number }) {}
 
   take(id: string): Connection | undefined {
     const stack = this.#stacks.get(id);
-    const oldestMs = performance.now() - this.#options.workerIdleMs;
+    const oldestMs = performance.now() - this.options.workerIdleMs;
     for (let idle = stack?.pop(); idle; idle = stack?.pop()) {
       if (idle.sinceMs > oldestMs && idle.connection.writable) return idle.connection;
       idle.connection.destroy();

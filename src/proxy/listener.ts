@@ -26,7 +26,6 @@ const TCP_KEEP_ALIVE = { keepAlive: true, keepAliveInitialDelay: 60_000 };
 
 /** Listens on one address, and gives each connection to an engine. */
 export class Listener {
-  readonly #options: ListenerOptions;
   readonly #server: net.Server;
   readonly #general: GeneralEngine;
   readonly #fast: FastEngine | undefined;
@@ -35,8 +34,7 @@ export class Listener {
   readonly #handshaking = new Map<net.Socket | undefined, ClientConnection>();
   readonly #idleClients = new IdleClients(() => this.#connections());
 
-  constructor(options: ListenerOptions) {
-    this.#options = options;
+  constructor(private readonly options: ListenerOptions) {
     const forEngines = { ...options, beforeConnect: () => this.#makeRoomForWorker() };
     const general = new GeneralEngine(forEngines);
     this.#general = general;
@@ -74,8 +72,8 @@ export class Listener {
 
   listen(): Promise<void> {
     return new Promise((resolve, reject) => {
-      this.#server.once('error', reject).listen({ ...this.#options.address, backlog: BACKLOG }, () => {
-        this.#server.off('error', reject).on('error', this.#options.onError);
+      this.#server.once('error', reject).listen({ ...this.options.address, backlog: BACKLOG }, () => {
+        this.#server.off('error', reject).on('error', this.options.onError);
         resolve();
       });
     });
@@ -105,7 +103,7 @@ export class Listener {
 
   /** At the operator's own limit, a client that is yet to finish its head keeps its place until `header_timeout`. */
   #makeRoomForClient(): boolean {
-    const { maxConnections, clientsThatFit, onShed } = this.#options;
+    const { maxConnections, clientsThatFit, onShed } = this.options;
     const fitting = clientsThatFit();
     if (this.#sockets.size < Math.min(maxConnections, fitting)) return true;
     const lacksDescriptors = fitting < maxConnections;
@@ -117,7 +115,7 @@ export class Listener {
   #makeRoomForWorker(): void {
     const fast = this.#fast?.idle;
     const general = this.#general.idle;
-    const spare = 2 * (this.#options.clientsThatFit() - this.#sockets.size) + SPARE_IDLE_CONNECTIONS;
+    const spare = 2 * (this.options.clientsThatFit() - this.#sockets.size) + SPARE_IDLE_CONNECTIONS;
     let excess = general.size + (fast?.size ?? 0) - spare;
     while (excess > 0 && (general.closeOne() || fast?.closeOne())) excess--;
   }

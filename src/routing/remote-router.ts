@@ -13,22 +13,19 @@ export type AnswerMessage = Numbered<Answer>;
 
 /** The end where the requests are. */
 export class RemoteRouter implements Router {
-  readonly #post: (message: StepMessage) => void;
   readonly #open = new Map<number, { requester: Requester; isFinishing: boolean }>();
   #count = 0;
 
-  constructor(post: (message: StepMessage) => void) {
-    this.#post = post;
-  }
+  constructor(private readonly post: (message: StepMessage) => void) {}
 
   reserve(intent: Intent, requester: Requester): Reservation {
     const number = ++this.#count;
     const open = { requester, isFinishing: false };
     this.#open.set(number, open);
-    this.#post(['admit', number, intent]);
+    this.post(['admit', number, intent]);
     const send = (step: Step) => {
       const awaitsAnswer = step[0] === 'finish' && step[2];
-      if (this.#open.has(number)) this.#post(step.toSpliced(1, 0, number as never) as StepMessage);
+      if (this.#open.has(number)) this.post(step.toSpliced(1, 0, number as never) as StepMessage);
       else if (awaitsAnswer) postAnswer(requester, ['finished']);
       if (awaitsAnswer) open.isFinishing = true;
       else if (step[0] === 'finish') this.#open.delete(number);
@@ -53,23 +50,21 @@ export class RemoteRouter implements Router {
 
 /** The end where the router is. It serves one front, or one other host. */
 export class RouterServer {
-  readonly #router: Router;
-  readonly #post: (message: AnswerMessage) => void;
   readonly #reservations = new Map<number, Reservation>();
 
-  constructor(router: Router, post: (message: AnswerMessage) => void) {
-    this.#router = router;
-    this.#post = post;
-  }
+  constructor(
+    private readonly router: Router,
+    private readonly post: (message: AnswerMessage) => void,
+  ) {}
 
   receive(message: StepMessage): void {
     const number = message[1];
     if (message[0] === 'admit') {
       const receive = (answer: Answer) => {
         const sendable: unknown[] = answer[0] === 'admission' ? [answer[0], plain(answer[1])] : answer;
-        this.#post(sendable.toSpliced(1, 0, number) as AnswerMessage);
+        this.post(sendable.toSpliced(1, 0, number) as AnswerMessage);
       };
-      this.#reservations.set(number, this.#router.reserve(message[2], { receive }));
+      this.#reservations.set(number, this.router.reserve(message[2], { receive }));
     } else this.#reservations.get(number)?.send((message as unknown[]).toSpliced(1, 1) as Step);
     if (message[0] === 'finish') this.#reservations.delete(number);
     // Messages come in batches, and each should find the consequences of the one before it complete.

@@ -65,13 +65,14 @@ function fieldAt(value: unknown, path: string): unknown {
  * A short JSON text is parsed whole, once. A long text is scanned, and only the fields that are asked for are parsed.
  */
 export class JsonText {
-  readonly text: string;
   /** Undefined if the text is long. */
   readonly value: unknown;
   readonly #skips: Skips | undefined;
 
-  constructor(text: string, parseWhole = text.length <= PARSED_WHOLE_CHARACTERS) {
-    this.text = text;
+  constructor(
+    readonly text: string,
+    parseWhole = text.length <= PARSED_WHOLE_CHARACTERS,
+  ) {
     if (parseWhole) this.value = parseJson(text);
     else {
       this.#skips = new Map();

@@ -29,18 +29,15 @@ export class ReplyMatch {
   bodySucceeded: boolean | undefined = undefined;
   /** The start of the body, if it matches the route's `rerun.on_reply`. */
   failedRun: string | undefined = undefined;
-  readonly #rules: Rules;
-  readonly #ruleMatch: RuleMatch;
-  readonly #status: number;
 
-  constructor(rules: Rules, ruleMatch: RuleMatch, status: number) {
-    this.#status = status;
-    this.#rules = rules;
-    this.#ruleMatch = ruleMatch;
-  }
+  constructor(
+    private readonly rules: Rules,
+    private readonly ruleMatch: RuleMatch,
+    private readonly status: number,
+  ) {}
 
   readHead(reply: Message, view: RequestView, cookieName: string | undefined): void {
-    for (const learner of this.#ruleMatch.route.headLearners) {
+    for (const learner of this.ruleMatch.route.headLearners) {
       if (learner.header !== undefined) {
         for (const value of reply.header(learner.header)?.split('\n') ?? []) this.#add(learner, headerText(value));
         continue;
@@ -54,7 +51,7 @@ export class ReplyMatch {
         const id = idIn(cookie, field);
         // A cookie that came with the request is nothing new, even where something else named the session.
         const sent =
-          this.#ruleMatch.intent.role === 'seed' ? undefined : requestCookie(view.head.header('cookie'), cookie.name);
+          this.ruleMatch.intent.role === 'seed' ? undefined : requestCookie(view.head.header('cookie'), cookie.name);
         if (sent && idIn(sent, field) === id) continue;
         this.cookie = cookie;
         this.#add(learner, id);
@@ -64,7 +61,7 @@ export class ReplyMatch {
 
   /** Takes a whole body, or the data of one server-sent event. */
   readText(text: string, event?: string): void {
-    const { route } = this.#ruleMatch;
+    const { route } = this.ruleMatch;
     let parsed: JsonText | undefined | null = null;
     const json = () => {
       if (parsed === null) parsed = JsonText.tryParse(text);
@@ -77,7 +74,7 @@ export class ReplyMatch {
       else this.#add(learner, new URLSearchParams(text.slice(text.indexOf('?') + 1)).get(learner.query) ?? undefined);
     }
     for (const { status, text: pattern, json: tests } of route.failedReplies) {
-      if (!status.includes(this.#status) || pattern?.test(text) === false) continue;
+      if (!status.includes(this.status) || pattern?.test(text) === false) continue;
       if (allPass(tests, (path) => json()?.at(path))) this.failedRun = text.slice(0, 500);
     }
     if (!route.testsBody) return;
@@ -89,7 +86,7 @@ export class ReplyMatch {
   /** A shortcut for the usual reply of a session, which signs the request's payload anew and so need not be decoded. */
   #repeatsOwnCookie(header: string, view: RequestView): boolean {
     const own = view.cookies?.[0];
-    if (!own || this.#ruleMatch.source?.spec.signed_cookie === undefined || header.includes('\n')) return false;
+    if (!own || this.ruleMatch.source?.spec.signed_cookie === undefined || header.includes('\n')) return false;
     const payload = own.value.slice(own.value[0] === '"' ? 1 : 0, own.value.indexOf('.') + 1);
     const valueAt = own.name.length + 1;
     const at = header[valueAt] === '"' ? valueAt + 1 : valueAt;
@@ -102,7 +99,7 @@ export class ReplyMatch {
    * Finds the session cookie among a reply's cookies. If it has another name than the known one, the config is wrong.
    */
   #discoverCookie(learner: Learner, field: string, cookies: Cookie[], cookieName: string | undefined): void {
-    const { intent } = this.#ruleMatch;
+    const { intent } = this.ruleMatch;
     const isSeed = intent.role === 'seed';
     if (!isSeed && (cookieName !== undefined || intent.id !== undefined)) return;
     const all = signedCandidates(cookies, field);
@@ -128,14 +125,14 @@ export class ReplyMatch {
   #add(learner: Learner, value: string | undefined): void {
     const id = learner.toId(value);
     if (id === undefined) return;
-    if (isTooLong(this.#rules, id)) {
+    if (isTooLong(this.rules, id)) {
       throw new RefusalError(
         'worker_failed',
         "The worker's reply names a session ID longer than limits.id, so it was withheld.",
       );
     }
     this.named = true;
-    if (id === this.#ruleMatch.intent.id || this.ids.includes(id)) return;
+    if (id === this.ruleMatch.intent.id || this.ids.includes(id)) return;
     this.ids.push(id);
     this.firstSight ||= learner.first_sight !== undefined;
   }

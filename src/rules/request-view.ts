@@ -38,7 +38,6 @@ export function headerText(value: string): string {
 
 /** What rules can ask about one request, each part worked out when it is first needed. */
 export class RequestView {
-  readonly head: RequestHead;
   /** The path as the client wrote it, without the query. */
   readonly rawPath: string;
   /** The path with its needless percent-escapes decoded. */
@@ -61,12 +60,13 @@ export class RequestView {
   #query: URLSearchParams | undefined;
   #target = '';
   #queryAt = -1;
-  readonly #bodyLimit: number;
 
-  constructor(head: RequestHead, bodyLimit: number, body?: Buffer) {
-    this.head = head;
+  constructor(
+    readonly head: RequestHead,
+    private readonly bodyLimit: number,
+    body?: Buffer,
+  ) {
     this.#body = body;
-    this.#bodyLimit = bodyLimit;
     this.rawPath = this.readAs(head.target);
   }
 
@@ -187,7 +187,7 @@ export class RequestView {
     const { head } = this;
     if (mayBeJson(head)) return true;
     // These bodies are as a rule uploads and streams, which could not be buffered.
-    if (head.bodyBytes > this.#bodyLimit) return false;
+    if (head.bodyBytes > this.bodyLimit) return false;
     if (head.bodyBytes < 0 && JSON_LINES_TYPE.test(head.header('content-type') ?? '')) return false;
     if (this.#body) this.giveBodyStart(this.#body);
     this.wantsBodyStart = this.#startsAsJson === undefined;
@@ -196,7 +196,7 @@ export class RequestView {
 
   #decompress(body: Buffer): Buffer {
     try {
-      return decompress(body, this.head.header('content-encoding'), this.#bodyLimit);
+      return decompress(body, this.head.header('content-encoding'), this.bodyLimit);
     } catch (error) {
       if (error instanceof RangeError)
         throw new RefusalError('too_large', 'The body unpacks to more than limits.body.');

@@ -29,11 +29,11 @@ export interface Source {
 
 /** A request gives a header or parameter more than once, with different values. */
 export class ConflictingValues extends RefusalError {
-  readonly values: string[];
-
-  constructor(what: string, values: string[]) {
+  constructor(
+    what: string,
+    readonly values: string[],
+  ) {
     super('bad_request', `The ${what} is given more than once, with different values.`);
-    this.values = values;
   }
 }
 

@@ -16,15 +16,16 @@ export class CookieName {
   value: string | undefined;
   readonly #configured: boolean;
   readonly #file: KeptFile;
-  readonly #log: Log;
-  readonly #onLearned: () => void;
 
-  constructor(configured: string | undefined, runtimeDir: string, log: Log, onLearned: () => void) {
+  constructor(
+    configured: string | undefined,
+    runtimeDir: string,
+    private readonly log: Log,
+    private readonly onLearned: () => void,
+  ) {
     this.value = configured;
     this.#configured = configured !== undefined;
     this.#file = new KeptFile(join(runtimeDir, FILE));
-    this.#log = log;
-    this.#onLearned = onLearned;
   }
 
   /** New workers may be another app, so the name carries over only with adopted ones. */
@@ -43,9 +44,9 @@ export class CookieName {
   learn(name: string): void {
     if (this.value !== undefined) return;
     this.value = name;
-    this.#log.info({ cookie: name }, "learned the session cookie's name");
+    this.log.info({ cookie: name }, "learned the session cookie's name");
     this.#file.set(name);
-    this.#onLearned();
+    this.onLearned();
   }
 
   checkProbe(setCookie: string | undefined): void {

@@ -23,12 +23,12 @@ import { withReserve } from '../system/reserve.js';
 export const STALE_MS = 10_000;
 
 export class DirectoryLocked extends Error {
-  /** The time of the holder's last heartbeat, if that is the only sign that it lives. */
-  readonly heartbeatMs: number | undefined;
-
-  constructor(message: string, heartbeatMs?: number) {
+  constructor(
+    message: string,
+    /** The time of the holder's last heartbeat, if that is the only sign that it lives. */
+    readonly heartbeatMs?: number,
+  ) {
     super(message);
-    this.heartbeatMs = heartbeatMs;
   }
 }
 
@@ -143,14 +143,14 @@ function link(path: string, holder: string): boolean {
 }
 
 export class DirectoryLock {
-  readonly #runtimeDir: string;
-  readonly #holder: string;
   #generation: number;
   #stopHeartbeat: (() => void) | undefined;
 
-  constructor(runtimeDir: string, holder: string, generation: number) {
-    this.#runtimeDir = runtimeDir;
-    this.#holder = holder;
+  constructor(
+    private readonly runtimeDir: string,
+    private readonly holder: string,
+    generation: number,
+  ) {
     this.#generation = generation;
     try {
       this.#beat();
@@ -160,29 +160,29 @@ export class DirectoryLock {
   }
 
   get #path(): string {
-    return pathOf(this.#runtimeDir, this.#generation);
+    return pathOf(this.runtimeDir, this.#generation);
   }
 
   /** Whether another process has taken the directory. Throws if that cannot be found out just now. */
   isSuperseded(): boolean {
-    const newest = generations(this.#runtimeDir).at(-1);
+    const newest = generations(this.runtimeDir).at(-1);
     if (newest === undefined) return false;
     // After lock/ is removed the numbers start again, so the same number can be another holder's.
-    return newest !== this.#generation || (readIfPresent(this.#path) ?? this.#holder) !== this.#holder;
+    return newest !== this.#generation || (readIfPresent(this.#path) ?? this.holder) !== this.holder;
   }
 
   /** Takes the lock again if its file has vanished, and keeps its heartbeat going. */
   restore(): void {
     if (!fs.existsSync(this.#path)) {
       this.#endHeartbeat();
-      this.#generation = acquire(this.#runtimeDir, this.#holder);
+      this.#generation = acquire(this.runtimeDir, this.holder);
     }
     if (!this.#stopHeartbeat) this.#beat();
   }
 
   release(): void {
     try {
-      if (readIfPresent(this.#path) === this.#holder) fs.truncateSync(this.#path);
+      if (readIfPresent(this.#path) === this.holder) fs.truncateSync(this.#path);
     } catch {
       // The lock is then free once this process has exited.
     }
@@ -196,7 +196,7 @@ export class DirectoryLock {
       this.#stopHeartbeat = undefined;
     };
     const options = { stale: STALE_MS, update: 2000, realpath: false, onCompromised };
-    this.#stopHeartbeat = withReserve(this.#runtimeDir, () => lockfile.lockSync(this.#path, options));
+    this.#stopHeartbeat = withReserve(this.runtimeDir, () => lockfile.lockSync(this.#path, options));
   }
 
   #endHeartbeat(): void {

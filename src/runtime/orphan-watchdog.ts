@@ -27,24 +27,23 @@ export function watchdogFile(runtimeDir: string): string {
 }
 
 export class OrphanWatchdog {
-  readonly #runtimeDir: string;
-  readonly #workerRegistry: WorkerRegistry;
   readonly #token = randomId();
   readonly #file: KeptFile;
   /** What the shell should be running with. Undefined while no watchdog is wanted. */
   #wanted: { args: string[]; directoryFd: number } | undefined;
   #shell: { process: ChildProcess; args: string; told: string } | undefined;
 
-  constructor(runtimeDir: string, workerRegistry: WorkerRegistry) {
-    this.#runtimeDir = runtimeDir;
-    this.#workerRegistry = workerRegistry;
+  constructor(
+    private readonly runtimeDir: string,
+    private readonly workerRegistry: WorkerRegistry,
+  ) {
     this.#file = new KeptFile(watchdogFile(runtimeDir));
     workerRegistry.onChange(() => queueMicrotask(() => this.#quietly(() => this.#tell())));
   }
 
   /** Takes charge from any earlier watchdog. What cannot be done now is left to `restore`, which says why. */
   watch({ orphanTimeoutMs, stopTimeoutMs }: StartedSettings, directoryFd: number): void {
-    const args = [process.execPath, PROGRAM, this.#runtimeDir, this.#token, `${orphanTimeoutMs}`, `${stopTimeoutMs}`];
+    const args = [process.execPath, PROGRAM, this.runtimeDir, this.#token, `${orphanTimeoutMs}`, `${stopTimeoutMs}`];
     this.#wanted = { args, directoryFd };
     this.#file.set(this.#token);
     this.#quietly(() => this.restore());
@@ -55,7 +54,7 @@ export class OrphanWatchdog {
     if (!this.#wanted) return;
     if (this.#shell?.args !== this.#wanted.args.join()) this.#start(this.#wanted.args, this.#wanted.directoryFd);
     this.#tell();
-    withReserve(this.#runtimeDir, () => this.#file.restore());
+    withReserve(this.runtimeDir, () => this.#file.restore());
   }
 
   /** The gateway is leaving its workers running, so the wait for a new gateway starts now. */
@@ -89,7 +88,7 @@ export class OrphanWatchdog {
     const shell = this.#shell;
     // A shell that is not reading is told at a later round, rather than having every list queued for it.
     if (!shell || shell.process.stdin?.writableLength) return;
-    const launches = [...this.#workerRegistry.all()].flatMap(({ launch }) => launch ?? []);
+    const launches = [...this.workerRegistry.all()].flatMap(({ launch }) => launch ?? []);
     const line = JSON.stringify(
       launches.map(({ id, process }): KnownWorker => (process ? [id, process.pid, process.started] : [id])),
     );

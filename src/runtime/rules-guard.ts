@@ -12,14 +12,14 @@ export class RulesGuard {
   /** Whether the rules with which the gateway started have passed. */
   hasAccepted = false;
   readonly record: RulesRecord;
-  readonly #log: Log;
-  readonly #countSessions: () => Promise<number>;
 
   /** `countSessions` gives the number of sessions whose requests still go to their owner. */
-  constructor(runtimeDir: string, log: Log, countSessions: () => Promise<number>) {
+  constructor(
+    runtimeDir: string,
+    private readonly log: Log,
+    private readonly countSessions: () => Promise<number>,
+  ) {
     this.record = new RulesRecord(runtimeDir, log);
-    this.#log = log;
-    this.#countSessions = countSessions;
   }
 
   /** Throws if the last gateway read requests differently, and sessions that are known by now depend on that. */
@@ -43,11 +43,11 @@ export class RulesGuard {
   accept(config: Config, warning: string | undefined): void {
     if (!this.hasAccepted) return;
     this.record.save(config);
-    if (warning) this.#log.warn({}, warning);
+    if (warning) this.log.warn({}, warning);
   }
 
   async #check(keys: string[], command: 'reload' | 'run', force: boolean): Promise<string | undefined> {
-    const count = keys.length === 0 ? 0 : await this.#countSessions();
+    const count = keys.length === 0 ? 0 : await this.countSessions();
     if (count === 0) return undefined;
     const [change, sessions] = [`changing ${keys.join(', ')}`, plural(count, 'session')];
     if (force) {

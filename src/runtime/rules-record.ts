@@ -71,11 +71,12 @@ function rebase(rules: Naming, before: Naming, after: Naming): Naming {
 
 export class RulesRecord {
   readonly #file: KeptFile;
-  readonly #log: Log;
 
-  constructor(runtimeDir: string, log: Log) {
+  constructor(
+    runtimeDir: string,
+    private readonly log: Log,
+  ) {
     this.#file = new KeptFile(join(runtimeDir, 'rules.json'));
-    this.#log = log;
   }
 
   /** The keys in which `config` names sessions differently from the last gateway. None if that one left no record. */
@@ -96,7 +97,7 @@ export class RulesRecord {
         ? [...keys, 'sessions.cookie']
         : keys;
     } catch (error) {
-      this.#log.warn({}, `cannot compare the rules with those in ${this.#file.path}: ${messageOf(error)}`);
+      this.log.warn({}, `cannot compare the rules with those in ${this.#file.path}: ${messageOf(error)}`);
       return [];
     }
   }
@@ -124,7 +125,7 @@ export class RulesRecord {
     if (stored.built_in && today) return keysThatRename(rebase(stored.rules, stored.built_in, today), config.rules);
     if (stored.preset !== config.preset) return keys;
     // A preset file can build on a built-in preset, and the merged rules do not show which part is whose.
-    this.#log.warn({}, `${keys.join(', ')} changed, in ${config.preset} or in this release's presets`);
+    this.log.warn({}, `${keys.join(', ')} changed, in ${config.preset} or in this release's presets`);
     return [];
   }
 }

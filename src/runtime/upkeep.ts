@@ -33,41 +33,39 @@ export interface UpkeepOwner {
 export class Upkeep {
   /** The runtime directory, held open so that it can be told from a new one at the same path. */
   readonly directoryFd: number;
-  readonly #runtimeDir: string;
-  readonly #lock: DirectoryLock;
-  readonly #owner: UpkeepOwner;
   readonly #spare = new SpareDescriptors();
   readonly #timer: NodeJS.Timeout;
   #names: string[] = [];
   #rounds = 0;
   #isCodeReplaced = false;
 
-  constructor(runtimeDir: string, lock: DirectoryLock, owner: UpkeepOwner) {
+  constructor(
+    private readonly runtimeDir: string,
+    private readonly lock: DirectoryLock,
+    private readonly owner: UpkeepOwner,
+  ) {
     this.directoryFd = fs.openSync(runtimeDir, 'r');
-    this.#runtimeDir = runtimeDir;
-    this.#lock = lock;
-    this.#owner = owner;
     this.#timer = setInterval(() => this.round(), ROUND_MS).unref();
   }
 
   get isRemoved(): boolean {
-    return this.#try('look at runtime_dir', () => isDirectoryGone(this.#runtimeDir, this.directoryFd)) ?? false;
+    return this.#try('look at runtime_dir', () => isDirectoryGone(this.runtimeDir, this.directoryFd)) ?? false;
   }
 
   round(): void {
     this.#try('open a file', () => this.#spare.check());
     this.#checkCode();
     const { isRemoved } = this;
-    const isLost = isRemoved || this.#try('read its lock', () => this.#lock.isSuperseded());
+    const isLost = isRemoved || this.#try('read its lock', () => this.lock.isSuperseded());
     if (isLost) {
       clearInterval(this.#timer);
-      if (isRemoved) this.#owner.onRemoved();
-      else this.#owner.onSuperseded();
+      if (isRemoved) this.owner.onRemoved();
+      else this.owner.onSuperseded();
     }
     // Nothing is written unless the lock is known to be ours.
     if (isLost !== false || this.#try('list runtime_dir', () => this.#hasLostNames()) !== false) return;
-    this.#try('write its lock', () => this.#lock.restore());
-    for (const [what, restore] of Object.entries(this.#owner.restorers)) {
+    this.#try('write its lock', () => this.lock.restore());
+    for (const [what, restore] of Object.entries(this.owner.restorers)) {
       this.#try(`restore ${what}`, restore)?.catch((error) => this.#report(`restore ${what}`, error));
     }
     this.#try('write to runtime_dir', () => this.#checkDisk());
@@ -87,15 +85,15 @@ export class Upkeep {
 
   #hasLostNames(): boolean {
     const before = this.#names;
-    this.#names = fs.readdirSync(this.#runtimeDir).filter((name) => !name.endsWith('.tmp'));
+    this.#names = fs.readdirSync(this.runtimeDir).filter((name) => !name.endsWith('.tmp'));
     return before.some((name) => !this.#names.includes(name));
   }
 
   #checkDisk(): void {
-    fillReserve(this.#runtimeDir);
-    const { bavail, files, ffree } = fs.statfsSync(this.#runtimeDir);
+    fillReserve(this.runtimeDir);
+    const { bavail, files, ffree } = fs.statfsSync(this.runtimeDir);
     if (bavail >= NEARLY_FULL && (files === 0 || ffree >= NEARLY_FULL)) return;
-    const trial = join(this.#runtimeDir, 'trial.tmp');
+    const trial = join(this.runtimeDir, 'trial.tmp');
     try {
       fs.writeFileSync(trial, '-', { mode: 0o600 });
     } finally {
@@ -108,7 +106,7 @@ export class Upkeep {
       const installed = this.#try('read its own code', hashOfInstalledCode);
       if (installed !== undefined) this.#isCodeReplaced = installed !== RUNNING_CODE;
     }
-    if (this.#isCodeReplaced) this.#owner.onTrouble('release', MIXED_RELEASES);
+    if (this.#isCodeReplaced) this.owner.onTrouble('release', MIXED_RELEASES);
   }
 
   /** Undefined if it failed, which is then reported. */
@@ -124,7 +122,7 @@ export class Upkeep {
   #report(what: string, error: unknown): void {
     const cause = `the gateway cannot ${what}: ${messageOf(error)}`;
     if (codeOf(error) === 'EMFILE' || codeOf(error) === 'ENFILE')
-      this.#owner.onTrouble('descriptors', `${cause}. Raise the limit on open files (ulimit -n, LimitNOFILE)`);
-    else this.#owner.onTrouble(isDiskFull(error) ? 'disk' : 'runtime_dir', cause);
+      this.owner.onTrouble('descriptors', `${cause}. Raise the limit on open files (ulimit -n, LimitNOFILE)`);
+    else this.owner.onTrouble(isDiskFull(error) ? 'disk' : 'runtime_dir', cause);
   }
 }

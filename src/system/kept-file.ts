@@ -3,13 +3,10 @@ import { readIfPresent, replaceFile } from './files.js';
 
 /** A small file whose contents are held in memory, so that it can be written again if it vanishes or a write fails. */
 export class KeptFile {
-  readonly path: string;
   #text: string | undefined;
   #written = false;
 
-  constructor(path: string) {
-    this.path = path;
-  }
+  constructor(readonly path: string) {}
 
   /** Never throws. If the write fails, `restore` tries again, and throws the reason. */
   set(text: string): void {

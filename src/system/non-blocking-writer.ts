@@ -13,18 +13,16 @@ const FLUSH_MS = 1000;
 export class NonBlockingWriter {
   /** Whether a write call is in progress. Node cannot exit while such a call blocks. */
   isWriting = false;
-  readonly #fd: number;
-  readonly #describeDrops: (count: number) => string;
   #queue: string[] = [];
   #unwrittenBytes = 0;
   #dropped = 0;
   #closed = false;
 
   /** `describeDrops` gives the text that takes the place of what was dropped. */
-  constructor(fd: number, describeDrops: (count: number) => string = () => '') {
-    this.#fd = fd;
-    this.#describeDrops = describeDrops;
-  }
+  constructor(
+    private readonly fd: number,
+    private readonly describeDrops: (count: number) => string = () => '',
+  ) {}
 
   write(text: string): void {
     if (this.#unwrittenBytes > MAX_UNWRITTEN_BYTES) {
@@ -54,14 +52,14 @@ export class NonBlockingWriter {
       this.#unwrittenBytes = 0;
       const dropped = this.#dropped;
       this.#dropped = 0;
-      if (dropped > 0) this.write(this.#describeDrops(dropped));
+      if (dropped > 0) this.write(this.describeDrops(dropped));
     }
   }
 
   #send(bytes: Buffer): void {
     if (this.#closed) return;
     this.isWriting = true;
-    fs.write(this.#fd, bytes, (error, written) => {
+    fs.write(this.fd, bytes, (error, written) => {
       this.isWriting = false;
       // The timer does not hold the process open: a reader that has stalled may never come back.
       if (codeOf(error) === 'EAGAIN') return void setTimeout(() => this.#send(bytes), RETRY_MS).unref();

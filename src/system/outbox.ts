@@ -2,12 +2,9 @@
  * Sends all the messages of one turn of the event loop in one write, which makes a message to another process cheap.
  */
 export class Outbox<Message> {
-  readonly #send: (batch: Message[]) => void;
   #batch: Message[] = [];
 
-  constructor(send: (batch: Message[]) => void) {
-    this.#send = send;
-  }
+  constructor(private readonly send: (batch: Message[]) => void) {}
 
   post(message: Message): void {
     if (this.#batch.push(message) === 1) setImmediate(this.flush);
@@ -16,6 +13,6 @@ export class Outbox<Message> {
   readonly flush = (): void => {
     const batch = this.#batch;
     this.#batch = [];
-    if (batch.length > 0) this.#send(batch);
+    if (batch.length > 0) this.send(batch);
   };
 }

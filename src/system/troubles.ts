@@ -19,11 +19,8 @@ const OVER_AFTER_MS = 3000;
 
 export class Troubles {
   readonly #present = new Map<TroubleKind, { trouble: Trouble; timer: NodeJS.Timeout }>();
-  readonly #log: Log;
 
-  constructor(log: Log) {
-    this.#log = log;
-  }
+  constructor(private readonly log: Log) {}
 
   readonly report: ReportTrouble = (kind, cause) => {
     const known = this.#present.get(kind);
@@ -32,10 +29,10 @@ export class Troubles {
       known.timer.refresh();
       return;
     }
-    this.#log.error({ trouble: kind }, cause);
+    this.log.error({ trouble: kind }, cause);
     const timer = setTimeout(() => {
       this.#present.delete(kind);
-      this.#log.info({ trouble: kind }, `the trouble with the ${kind} is over`);
+      this.log.info({ trouble: kind }, `the trouble with the ${kind} is over`);
     }, OVER_AFTER_MS).unref();
     this.#present.set(kind, { trouble: { kind, cause, since: new Date().toISOString() }, timer });
   };

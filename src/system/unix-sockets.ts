@@ -28,21 +28,19 @@ export async function restoreSocket(server: net.Server, path: string): Promise<v
  * such a descriptor, listens at the path itself, and passes each connection on.
  */
 export class SocketRelay {
-  readonly #path: string;
   readonly #fd: number | undefined;
   readonly #server = net.createServer({ allowHalfOpen: true }, (client) => this.#pass(client)).on('error', () => {});
   #closed = false;
 
   /** The socket must be at `path` now. */
-  constructor(path: string) {
-    this.#path = path;
+  constructor(private readonly path: string) {
     this.#fd = process.platform === 'linux' ? fs.openSync(path, O_PATH) : undefined;
   }
 
   async restore(): Promise<void> {
-    if (this.#closed || fs.existsSync(this.#path)) return;
+    if (this.#closed || fs.existsSync(this.path)) return;
     if (this.#fd === undefined) throw new Error('it was removed. Run "stop --keep-workers" and then "run"');
-    await restoreSocket(this.#server, this.#path);
+    await restoreSocket(this.#server, this.path);
   }
 
   close(): void {

@@ -45,7 +45,6 @@ function reread(fd: number): string {
 }
 
 export class Answerer {
-  readonly record: AnswererRecord;
   readonly #stat: number | undefined;
   readonly #childLists: number[] = [];
   /** The link to the heartbeat file of a gunicorn child. */
@@ -57,8 +56,7 @@ export class Answerer {
   #closed = false;
 
   /** Throws if the gateway is out of descriptors. */
-  constructor(record: AnswererRecord) {
-    this.record = record;
+  constructor(readonly record: AnswererRecord) {
     const open = (path: string) => unlessAbsent(() => fs.openSync(path, 'r'));
     try {
       if (sharesOurPids(record.process)) this.#stat = open(`/proc/${record.process.pid}/stat`);

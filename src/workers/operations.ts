@@ -13,22 +13,19 @@ const PROGRESS_MS = 1000;
 type Progress = (message: string) => void;
 
 export class Operations {
-  readonly #pool: Pool;
-  readonly #context: PoolContext;
-  readonly #isStopping: () => boolean;
   #restarting = false;
 
-  constructor(pool: Pool, context: PoolContext, isStopping: () => boolean) {
-    this.#pool = pool;
-    this.#context = context;
-    this.#isStopping = isStopping;
-  }
+  constructor(
+    private readonly pool: Pool,
+    private readonly context: PoolContext,
+    private readonly isStopping: () => boolean,
+  ) {}
 
   async drain(names: string[], deadlineAfterMs: number, progress: Progress): Promise<string> {
     const workers = this.#named(names);
-    for (const worker of workers) this.#pool.drain(worker, nowMs() + deadlineAfterMs);
+    for (const worker of workers) this.pool.drain(worker, nowMs() + deadlineAfterMs);
     const list = workers.map(({ name }) => name).join(', ');
-    if (this.#pool.scaler) {
+    if (this.pool.scaler) {
       await this.#awaitExit(workers, progress);
       return `Drained and stopped ${list}.${cutShort(workers)}`;
     }
@@ -47,7 +44,7 @@ export class Operations {
 
   async restart(names: string[], deadlineAfterMs: number, progress: Progress): Promise<string> {
     const scaler = this.#scaler('restart');
-    const { registry, onRestart } = this.#context;
+    const { registry, onRestart } = this.context;
     const workers = names.length > 0 ? this.#named(names) : registry.list();
     if (this.#restarting) throw new Error('a restart is in progress already');
     this.#restarting = true;
@@ -62,7 +59,7 @@ export class Operations {
           });
           onRestart('asked');
           progress(`${name} is ready`);
-        } else this.#pool.drain(old, nowMs() + deadlineAfterMs);
+        } else this.pool.drain(old, nowMs() + deadlineAfterMs);
         await this.#awaitExit([old], progress);
       }
     } finally {
@@ -81,7 +78,7 @@ export class Operations {
     }
     const before = scaler.size;
     const leaving = scaler.resize(count);
-    for (const worker of leaving) this.#pool.drain(worker, nowMs() + deadlineAfterMs);
+    for (const worker of leaving) this.pool.drain(worker, nowMs() + deadlineAfterMs);
     const limitMs = nowMs() + scaler.bootLimitMs;
     const isReady = () => scaler.readyCount >= Math.min(count, scaler.size);
     const isOver = () => isReady() || scaler.bootError !== undefined || nowMs() >= limitMs;
@@ -97,14 +94,14 @@ export class Operations {
 
   /** Returns those of the wanted workers that are not drained at the deadline. */
   #awaitDrained(wanted: (worker: PoolWorker) => boolean, deadlineAfterMs: number, progress: Progress) {
-    const { registry, policy } = this.#context;
+    const { registry, policy } = this.context;
     const isBusy = ({ load }: PoolWorker) => !isDrained(load, nowMs(), policy().closeRetryWindowMs);
     const busy = () => [...registry.all()].filter(wanted).filter(isBusy);
     return this.#awaitNone(busy, nowMs() + deadlineAfterMs, progress);
   }
 
   #awaitExit(workers: PoolWorker[], progress: Progress) {
-    const left = () => workers.map(({ latest }) => latest).filter((worker) => this.#context.registry.has(worker));
+    const left = () => workers.map(({ latest }) => latest).filter((worker) => this.context.registry.has(worker));
     return this.#awaitNone(left, Infinity, progress);
   }
 
@@ -117,16 +114,16 @@ export class Operations {
 
   async #await(isOver: () => boolean, describe: () => string, progress: Progress): Promise<void> {
     let last = '';
-    for (let waitMs = 200; !(await until(() => isOver() || this.#isStopping(), waitMs)); waitMs = PROGRESS_MS) {
+    for (let waitMs = 200; !(await until(() => isOver() || this.isStopping(), waitMs)); waitMs = PROGRESS_MS) {
       const message = describe();
       if (message !== last) progress(message);
       last = message;
     }
-    if (this.#isStopping()) throw new Error('the gateway is stopping');
+    if (this.isStopping()) throw new Error('the gateway is stopping');
   }
 
   #scaler(verb: string): Scaler {
-    if (this.#pool.scaler) return this.#pool.scaler;
+    if (this.pool.scaler) return this.pool.scaler;
     throw new Error(
       `the gateway can ${verb} only workers that it starts (workers.command). Use drain, and ${verb} them yourself`,
     );
@@ -134,7 +131,7 @@ export class Operations {
 
   /** Finds workers by name, or by the start of a worker ID. */
   #named(names: string[]): PoolWorker[] {
-    const all = this.#context.registry.list();
+    const all = this.context.registry.list();
     return [...new Set(names)].map((name) => {
       const [match, other] = all.filter(
         (worker) => worker.name === name || (name.length >= 4 && worker.id.startsWith(name)),

@@ -5,14 +5,10 @@ import type { Answerer, Change } from './answerer.js';
 
 /** A worker of any kind. Each kind supplies those of the optional methods that mean something for it. */
 export class PoolWorker implements Worker {
-  readonly id: string;
-  readonly name: string;
-  readonly address: Address;
   readonly load = new Load();
   /** The run of `workers.command` that the worker belongs to, if a gateway started it. */
   readonly launch?: { readonly id: string; readonly process: ProcessIdentity | undefined };
   readonly probes = { isUnderWay: false, failuresInARow: 0, lastAtMs: undefined as number | undefined };
-  state: WorkerState;
   stateSinceMs = nowMs();
   pid: number | undefined;
   /** When a draining worker is stopped, whatever sessions it still holds. */
@@ -27,12 +23,12 @@ export class PoolWorker implements Worker {
   /** When the worker's legacy record was written (adoption.ts). Cleared once the worker has been checked. */
   legacyRecordAtMs: number | undefined;
 
-  constructor(id: string, name: string, address: Address, state: WorkerState = 'starting') {
-    this.id = id;
-    this.name = name;
-    this.address = address;
-    this.state = state;
-  }
+  constructor(
+    readonly id: string,
+    readonly name: string,
+    readonly address: Address,
+    public state: WorkerState = 'starting',
+  ) {}
 
   get active(): boolean {
     return this.state !== 'draining' && this.state !== 'stopping';

@@ -75,35 +75,33 @@ export function removeRecord(runtimeDir: string, record: WorkerRecord): void {
 
 /** Keeps running workers' records on disk. A write that fails is reported, and is tried again at the next save. */
 export class RecordWriter {
-  readonly #runtimeDir: string;
-  readonly #onTrouble: ReportTrouble;
   /** What each file is known to hold. */
   readonly #written = new Map<string, string>();
 
-  constructor(runtimeDir: string, onTrouble: ReportTrouble) {
-    this.#runtimeDir = runtimeDir;
-    this.#onTrouble = onTrouble;
-  }
+  constructor(
+    private readonly runtimeDir: string,
+    private readonly onTrouble: ReportTrouble,
+  ) {}
 
   /** Takes the record to be on disk, so that adopting its worker writes nothing. */
   assumeWritten(record: WorkerRecord): void {
-    this.#written.set(recordFile(this.#runtimeDir, record), JSON.stringify(record));
+    this.#written.set(recordFile(this.runtimeDir, record), JSON.stringify(record));
   }
 
   /** Writes the record unless its file holds it already. */
   save(record: WorkerRecord): void {
-    const path = recordFile(this.#runtimeDir, record);
+    const path = recordFile(this.runtimeDir, record);
     if (this.#written.get(path) === JSON.stringify(record) && fs.existsSync(path)) return;
     try {
-      writeRecord(this.#runtimeDir, record);
+      writeRecord(this.runtimeDir, record);
       this.assumeWritten(record);
     } catch (error) {
-      reportFailure(this.#onTrouble, `write the record of ${record.name}`, error);
+      reportFailure(this.onTrouble, `write the record of ${record.name}`, error);
     }
   }
 
   remove(record: WorkerRecord): void {
-    this.#written.delete(recordFile(this.#runtimeDir, record));
-    removeRecord(this.#runtimeDir, record);
+    this.#written.delete(recordFile(this.runtimeDir, record));
+    removeRecord(this.runtimeDir, record);
   }
 }

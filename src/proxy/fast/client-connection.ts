@@ -22,9 +22,7 @@ export interface ConnectionHost {
 
 /** A client's connection, read one plain request at a time. */
 export class FastClientConnection implements ClientConnection {
-  readonly socket: Socket;
   readonly descriptor: number;
-  readonly client: Client;
   current: RequestInProgress | undefined = undefined;
   /** How many bytes of the request's body have not been taken yet. */
   bodyLeft = 0;
@@ -32,7 +30,6 @@ export class FastClientConnection implements ClientConnection {
   quietSinceMs = performance.now();
   /** Whether the connection has carried any request. */
   #served = false;
-  readonly #host: ConnectionHost;
   readonly #inbox = new Inbox();
   /** Whether the current head was found incomplete before. */
   #awaitedHead = false;
@@ -40,11 +37,12 @@ export class FastClientConnection implements ClientConnection {
   #paused = false;
   #isClosing = false;
 
-  constructor(host: ConnectionHost, socket: Socket, client: Client) {
-    this.#host = host;
-    this.socket = socket;
+  constructor(
+    private readonly host: ConnectionHost,
+    readonly socket: Socket,
+    readonly client: Client,
+  ) {
     this.descriptor = descriptorOf(socket);
-    this.client = client;
   }
 
   get awaitsHead(): boolean {
@@ -63,7 +61,7 @@ export class FastClientConnection implements ClientConnection {
   handOver(sinceMs: number): void {
     this.#isClosing = true;
     this.#paused = false;
-    this.#host.handOver(this, this.#inbox.drain(), sinceMs);
+    this.host.handOver(this, this.#inbox.drain(), sinceMs);
   }
 
   onBytes(bytes: Buffer, length: number): void {
@@ -120,7 +118,7 @@ export class FastClientConnection implements ClientConnection {
   }
 
   #readHead(): boolean {
-    const text = this.#inbox.peekHead(this.#host.options.headerBytes);
+    const text = this.#inbox.peekHead(this.host.options.headerBytes);
     if (text === INCOMPLETE) {
       if (!this.#awaitedHead && this.#served) this.quietSinceMs = performance.now();
       this.#awaitedHead = true;
@@ -135,7 +133,7 @@ export class FastClientConnection implements ClientConnection {
     this.bodyLeft = request.bodyBytes;
     this.#served = true;
     this.#awaitedHead = false;
-    this.#host.serve(this, request);
+    this.host.serve(this, request);
     return true;
   }
 

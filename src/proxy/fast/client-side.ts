@@ -28,9 +28,6 @@ export interface FastContext extends WorkerConnections {
 
 /** The client's side of a plain request. */
 export class FastClientSide implements AcceptedClientSide, RequestInProgress, WriterListener {
-  readonly request: PlainRequest;
-  readonly #engine: FastContext;
-  readonly #connection: FastClientConnection;
   readonly #writer: ReplyWriter;
   #listener: ClientListener | undefined = undefined;
   #worker: FastWorkerSide | undefined = undefined;
@@ -38,20 +35,21 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
   #readBody: (() => void) | undefined = undefined;
   #closesConnection: boolean;
 
-  constructor(engine: FastContext, connection: FastClientConnection, request: PlainRequest) {
-    this.request = request;
-    this.#engine = engine;
-    this.#connection = connection;
+  constructor(
+    private readonly engine: FastContext,
+    private readonly connection: FastClientConnection,
+    readonly request: PlainRequest,
+  ) {
     this.#writer = new ReplyWriter(connection.socket, connection.descriptor, this);
     this.#closesConnection = request.closes;
   }
 
   get address(): string {
-    return this.#connection.client.address;
+    return this.connection.client.address;
   }
 
   get hasWholeRequest(): boolean {
-    return this.#connection.bodyLeft === 0;
+    return this.connection.bodyLeft === 0;
   }
 
   get hasReplyBegun(): boolean {
@@ -64,8 +62,8 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
 
   peekBody(done: (start: Buffer) => void): void {
     this.#readBody = () => {
-      const start = this.#connection.peekBody(PEEK_BYTES);
-      if (!start && this.#connection.bodyLeft > 0) return;
+      const start = this.connection.peekBody(PEEK_BYTES);
+      if (!start && this.connection.bodyLeft > 0) return;
       this.#readBody = undefined;
       done(start ?? Buffer.alloc(0));
     };
@@ -73,7 +71,7 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
   }
 
   holdBody(accept: (bytes: number) => boolean, done: (body: Buffer | undefined) => void): void {
-    const connection = this.#connection;
+    const connection = this.connection;
     const pieces: Buffer[] = [];
     this.#readBody = () => {
       for (let piece = connection.takeBody(); piece; piece = connection.takeBody()) {
@@ -91,16 +89,16 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
   }
 
   forward(to: Upstream, addedFields: string[], heldBody: Buffer | undefined, listener: WorkerListener): FastWorkerSide {
-    const worker = new FastWorkerSide(this.#engine, to, this.#connection, listener, this.#writer);
+    const worker = new FastWorkerSide(this.engine, to, this.connection, listener, this.#writer);
     this.#worker = worker;
-    worker.send(this.request.method, requestText(this.request, addedFields, this.#connection.client), heldBody);
+    worker.send(this.request.method, requestText(this.request, addedFields, this.connection.client), heldBody);
     return worker;
   }
 
   relayPart(addedFields: string[], pieces: Buffer[], flushed: () => void): void {
     this.#beginReply(addedFields);
     this.#writeHeld(pieces);
-    whenFlushed(this.#connection.socket, flushed);
+    whenFlushed(this.connection.socket, flushed);
   }
 
   relay(addedFields: string[], pieces?: Buffer[]): void {
@@ -122,7 +120,7 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
     const write = (piece: Buffer, flushed: () => void) => {
       this.#writer.write(piece);
       this.#cutIfUnread();
-      whenFlushed(this.#connection.socket, flushed);
+      whenFlushed(this.connection.socket, flushed);
     };
     pullPieces(hasNoBody(this.request.method, status) ? 0 : bodyBytes, next, write, () => this.#writer.end([]));
   }
@@ -130,7 +128,7 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
   abort(): void {
     this.#listener = undefined;
     this.#worker?.drop();
-    this.#connection.socket.destroy();
+    this.connection.socket.destroy();
   }
 
   onBody(): void {
@@ -150,13 +148,13 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
     const listener = this.#listener;
     this.#listener = undefined;
     listener?.onDone();
-    this.#connection.next(this.#closesConnection || this.#engine.isClosing);
+    this.connection.next(this.#closesConnection || this.engine.isClosing);
   }
 
   /** False if a reply has begun already, and the connection was broken instead. */
   #beginAnswer(status: number, fields: string[], bodyBytes: number): boolean {
     if (this.#writer.hasBegun) {
-      this.#connection.socket.destroy();
+      this.connection.socket.destroy();
       return false;
     }
     this.#worker?.drop();
@@ -174,8 +172,8 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
   }
 
   #lastLines(): string {
-    this.#closesConnection ||= this.#engine.isClosing;
-    return this.#closesConnection ? 'connection: close\r\n\r\n' : this.#engine.keepAliveLines;
+    this.#closesConnection ||= this.engine.isClosing;
+    return this.#closesConnection ? 'connection: close\r\n\r\n' : this.engine.keepAliveLines;
   }
 
   #writeHeld(pieces: Buffer[]): void {
@@ -184,6 +182,6 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
   }
 
   #cutIfUnread(): void {
-    cutIfUnread(this.#connection.socket, this.#engine.options.unreadTimeoutMs);
+    cutIfUnread(this.connection.socket, this.engine.options.unreadTimeoutMs);
   }
 }

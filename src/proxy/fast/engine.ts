@@ -32,15 +32,14 @@ export class FastEngine implements ConnectionHost, FastContext {
   readonly idle: IdleConnections<WorkerConnection>;
   readonly keepAliveLines: string;
   isClosing = false;
-  readonly options: EngineOptions;
-  readonly #general: HandOver;
   /** Each connection, with a function that stops listening to its socket. */
   readonly #connections = new Map<FastClientConnection, () => void>();
   readonly #timer: NodeJS.Timeout;
 
-  constructor(options: EngineOptions, general: HandOver) {
-    this.options = options;
-    this.#general = general;
+  constructor(
+    readonly options: EngineOptions,
+    private readonly general: HandOver,
+  ) {
     this.idle = new IdleConnections(options);
     this.keepAliveLines = `connection: keep-alive\r\nkeep-alive: timeout=${Math.floor(options.clientIdleMs / 1000)}\r\n\r\n`;
     // One sweep rather than a timer for each connection, which every request would have to reset.
@@ -86,7 +85,7 @@ export class FastEngine implements ConnectionHost, FastContext {
     const { socket } = connection;
     this.#connections.get(connection)?.();
     this.#connections.delete(connection);
-    this.#general(socket, sinceMs);
+    this.general(socket, sinceMs);
     socket.resume().emit('data', bytes);
   }
 

@@ -36,15 +36,13 @@ function trimmed(text: string, from: number, to: number): string {
 
 /** A head as text, one character a byte, each line with its CRLF and without the empty last one. */
 export class TextHead {
-  readonly text: string;
   /** Latin-1 keeps its length in lowercase, so a place in one text is the same place in the other. */
   readonly lower: string;
   /** The Content-Length, or -1. */
   length = -1;
   closes = false;
 
-  constructor(text: string) {
-    this.text = text;
+  constructor(readonly text: string) {
     this.lower = text.toLowerCase();
   }
 

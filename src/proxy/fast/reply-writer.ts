@@ -15,18 +15,15 @@ export interface WriterListener {
 export class ReplyWriter {
   /** The system has not taken all that was written. */
   isBlocked = false;
-  readonly #socket: Socket;
-  readonly #descriptor: number;
-  readonly #listener: WriterListener;
   /** Undefined until `begin`, and empty once the head has been written. */
   #head: string | undefined = undefined;
   #isChunked = false;
 
-  constructor(socket: Socket, descriptor: number, listener: WriterListener) {
-    this.#socket = socket;
-    this.#descriptor = descriptor;
-    this.#listener = listener;
-  }
+  constructor(
+    private readonly socket: Socket,
+    private readonly descriptor: number,
+    private readonly listener: WriterListener,
+  ) {}
 
   get hasBegun(): boolean {
     return this.#head !== undefined;
@@ -54,23 +51,23 @@ export class ReplyWriter {
   }
 
   end(trailers: string[]): void {
-    const socket = this.#socket;
+    const socket = this.socket;
     if (this.#isChunked) this.#write(`0\r\n${fieldLines(trailers)}\r\n`);
     else this.flushHead();
-    if (socket.writableLength > 0) whenFlushed(socket, () => this.#listener.onWritten());
+    if (socket.writableLength > 0) whenFlushed(socket, () => this.listener.onWritten());
     // A socket that broke under the last write will emit `close`, which counts as the client's leaving.
-    else if (!socket.destroyed && !socket.errored) this.#listener.onWritten();
+    else if (!socket.destroyed && !socket.errored) this.listener.onWritten();
   }
 
   #write(text: string, bytes?: Buffer): void {
-    const taken = write(this.#socket, this.#descriptor, (this.#head ?? '') + text, bytes);
+    const taken = write(this.socket, this.descriptor, (this.#head ?? '') + text, bytes);
     if (this.#head) this.#head = '';
     if (!taken && !this.isBlocked) this.#checkBlocked();
   }
 
   #checkBlocked(): void {
-    this.isBlocked = this.#socket.writableLength > 0;
-    if (this.isBlocked) whenFlushed(this.#socket, () => this.#checkBlocked());
-    this.#listener.onBackpressure();
+    this.isBlocked = this.socket.writableLength > 0;
+    if (this.isBlocked) whenFlushed(this.socket, () => this.#checkBlocked());
+    this.listener.onBackpressure();
   }
 }

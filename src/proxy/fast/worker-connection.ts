@@ -13,7 +13,6 @@ export class WorkerConnection {
   /** A plain head is being passed on, and the bytes behind it come next. */
   isPassingHead = false;
   readonly #inbox = new Inbox();
-  readonly #headerBytes: number;
   #receiver: ReplyReceiver | undefined = undefined;
   #method = '';
   /** -1 until the head has been read. */
@@ -22,9 +21,7 @@ export class WorkerConnection {
   #parsed: NodeParsedReply | undefined = undefined;
   #paused = false;
 
-  constructor(headerBytes: number) {
-    this.#headerBytes = headerBytes;
-  }
+  constructor(private readonly headerBytes: number) {}
 
   get writable(): boolean {
     return this.socket.writable;
@@ -81,11 +78,11 @@ export class WorkerConnection {
   }
 
   #readHead(receiver: ReplyReceiver): void {
-    const text = this.#inbox.peekHead(this.#headerBytes);
+    const text = this.#inbox.peekHead(this.headerBytes);
     if (text === INCOMPLETE) return;
     const head = text === undefined ? undefined : readReplyHead(text, this.#method);
     if (!head) {
-      this.#parsed = new NodeParsedReply(this.#method, this.#headerBytes, receiver, (trailers, reusable) => {
+      this.#parsed = new NodeParsedReply(this.#method, this.headerBytes, receiver, (trailers, reusable) => {
         this.#parsed = undefined;
         if (this.#receiver === receiver) this.#end(receiver, trailers, reusable);
       });

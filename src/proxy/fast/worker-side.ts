@@ -32,11 +32,6 @@ interface Reply {
 
 /** Sends one request to a worker, and reads the reply. Without a `writer` there is no client to relay the reply to. */
 export class FastWorkerSide implements WorkerSide, ReplyReceiver {
-  readonly #connections: WorkerConnections;
-  readonly #to: Upstream;
-  readonly #source: BodySource;
-  readonly #listener: WorkerListener;
-  readonly #writer: ReplyWriter | undefined;
   #upload: 'unsent' | 'flowing' | 'blocked' | 'done' = 'unsent';
   #cancelConnect: (() => void) | undefined = undefined;
   /** Set from the request's first byte until the reply's last, unless this side is dropped. */
@@ -44,18 +39,12 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
   #reply: Reply | undefined = undefined;
 
   constructor(
-    connections: WorkerConnections,
-    to: Upstream,
-    source: BodySource,
-    listener: WorkerListener,
-    writer?: ReplyWriter,
-  ) {
-    this.#connections = connections;
-    this.#to = to;
-    this.#source = source;
-    this.#listener = listener;
-    this.#writer = writer;
-  }
+    private readonly connections: WorkerConnections,
+    private readonly to: Upstream,
+    private readonly source: BodySource,
+    private readonly listener: WorkerListener,
+    private readonly writer?: ReplyWriter,
+  ) {}
 
   get sent(): boolean {
     return this.#upload !== 'unsent';
@@ -66,7 +55,7 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
   }
 
   send(method: string, head: string, heldBody: Buffer | undefined): void {
-    const idle = this.#connections.idle.take(this.#to.id);
+    const idle = this.connections.idle.take(this.to.id);
     if (idle) this.#sendOn(idle, method, head, heldBody);
     else this.#connectAndSend(method, head, heldBody);
   }
@@ -89,7 +78,7 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
   /** Passes all of the body that has not been read to the writer, which must have begun. */
   relay(): void {
     const reply = this.#reply;
-    const writer = this.#writer;
+    const writer = this.writer;
     if (!reply || !writer) return;
     reply.taker = writer;
     for (let piece = reply.waiting.shift(); piece; piece = reply.waiting.shift()) writer.write(piece);
@@ -101,7 +90,7 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
   }
 
   applyBackpressure(): void {
-    this.#connection?.setPaused(this.#writer?.isBlocked || (this.#reply?.waitingBytes ?? 0) > MAX_WAITING_BYTES);
+    this.#connection?.setPaused(this.writer?.isBlocked || (this.#reply?.waitingBytes ?? 0) > MAX_WAITING_BYTES);
   }
 
   drop(): void {
@@ -111,14 +100,14 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
   }
 
   onInformation(statusLine: string, fields: string[]): void {
-    if (this.#connection) this.#writer?.inform(statusLine, fields);
+    if (this.#connection) this.writer?.inform(statusLine, fields);
   }
 
   onReplyHead(head: FastReplyHead): void {
     if (!this.#connection) return;
     const arrivedAtMs = performance.now();
     this.#reply = { head, arrivedAtMs, waiting: [], waitingBytes: 0, taker: undefined, trailers: undefined };
-    this.#listener.onReply(head);
+    this.listener.onReply(head);
   }
 
   onReplyPiece(piece: Buffer): void {
@@ -137,7 +126,7 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
   }
 
   onNothingMoreYet(): void {
-    this.#writer?.flushHead();
+    this.writer?.flushHead();
   }
 
   onReplyEnd(trailers: string[], isReusable: boolean): void {
@@ -147,7 +136,7 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
     this.#connection = undefined;
     reply.trailers = trailers;
     if (isReusable && this.#upload === 'done' && mayReuseAfter(reply.head.status)) {
-      this.#connections.idle.give(this.#to.id, connection, reply.arrivedAtMs);
+      this.connections.idle.give(this.to.id, connection, reply.arrivedAtMs);
     } else connection.destroy();
     if (typeof reply.taker === 'object') reply.taker.end(trailers);
     else reply.taker?.(undefined);
@@ -156,13 +145,13 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
   onReplyError(error: Error): void {
     if (!this.#connection) return;
     this.drop();
-    this.#listener.onWorkerFailed(error);
+    this.listener.onWorkerFailed(error);
   }
 
   #connectAndSend(method: string, head: string, heldBody: Buffer | undefined): void {
-    this.#cancelConnect = this.#connections.connect(this.#to.address, (result) => {
+    this.#cancelConnect = this.connections.connect(this.to.address, (result) => {
       this.#cancelConnect = undefined;
-      if (result instanceof Error) this.#listener.onUnsent(result);
+      if (result instanceof Error) this.listener.onUnsent(result);
       else this.#sendOn(result, method, head, heldBody);
     });
   }
@@ -170,7 +159,7 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
   #sendOn(connection: WorkerConnection, method: string, head: string, heldBody: Buffer | undefined): void {
     this.#connection = connection;
     connection.expect(method, this);
-    this.#write(connection, head, heldBody ?? this.#source.takeBody());
+    this.#write(connection, head, heldBody ?? this.source.takeBody());
   }
 
   /** Writes the head and the first piece, if given, and then the body for as long as the system takes it. */
@@ -178,17 +167,17 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
     const { socket, descriptor } = connection;
     let taken = head === '' || write(socket, descriptor, head, first);
     while (taken) {
-      const piece = this.#source.takeBody();
+      const piece = this.source.takeBody();
       if (!piece) break;
       taken = write(socket, descriptor, '', piece);
     }
     if (!taken) {
       this.#upload = 'blocked';
       whenFlushed(socket, () => this.#connection && this.#write(connection, '', undefined));
-    } else if (this.#source.bodyLeft > 0) this.#upload = 'flowing';
+    } else if (this.source.bodyLeft > 0) this.#upload = 'flowing';
     else {
       this.#upload = 'done';
-      this.#listener.onSent();
+      this.listener.onSent();
     }
   }
 }

@@ -27,11 +27,7 @@ export function bodyBytesOf({ headers }: IncomingMessage): number {
 /** The client's side of a request that Node's server has accepted. */
 export class GeneralClientSide implements AcceptedClientSide {
   readonly request: RequestHead;
-  readonly #engine: GeneralContext;
-  readonly #incoming: IncomingMessage;
-  readonly #response: ServerResponse;
   readonly #socket: Socket;
-  readonly #client: Client;
   #listener: ClientListener | undefined;
   #worker: GeneralWorkerSide | undefined;
   /** Set while `peekBody` or `holdBody` waits. */
@@ -40,17 +36,13 @@ export class GeneralClientSide implements AcceptedClientSide {
   #isDisowned = false;
 
   constructor(
-    engine: GeneralContext,
-    client: Client,
-    incoming: IncomingMessage,
-    response: ServerResponse,
+    private readonly engine: GeneralContext,
+    private readonly client: Client,
+    private readonly incoming: IncomingMessage,
+    private readonly response: ServerResponse,
     websocket: boolean,
   ) {
-    this.#engine = engine;
-    this.#incoming = incoming;
-    this.#response = response;
     this.#socket = incoming.socket;
-    this.#client = client;
     const fields = incoming.rawHeaders;
     this.request = {
       method: incoming.method ?? '',
@@ -71,15 +63,15 @@ export class GeneralClientSide implements AcceptedClientSide {
   }
 
   get address(): string {
-    return this.#client.address;
+    return this.client.address;
   }
 
   get hasWholeRequest(): boolean {
-    return this.request.bodyBytes === 0 || this.#incoming.readableEnded;
+    return this.request.bodyBytes === 0 || this.incoming.readableEnded;
   }
 
   get hasReplyBegun(): boolean {
-    return this.#response.headersSent;
+    return this.response.headersSent;
   }
 
   listen(listener: ClientListener): void {
@@ -89,7 +81,7 @@ export class GeneralClientSide implements AcceptedClientSide {
   peekBody(done: (start: Buffer) => void): void {
     const onData = (piece: Buffer) => {
       this.#stopReading?.();
-      this.#incoming.unshift(piece);
+      this.incoming.unshift(piece);
       done(piece.subarray(0, PEEK_BYTES));
     };
     this.#readBody(onData, () => done(EMPTY));
@@ -110,26 +102,26 @@ export class GeneralClientSide implements AcceptedClientSide {
 
   forward(to: Upstream, addedFields: string[], heldBody: Buffer | undefined, listener: WorkerListener): WorkerSide {
     const { websocket, bodyBytes } = this.request;
-    const fields = requestFields(this.request.fields, addedFields, this.#client);
+    const fields = requestFields(this.request.fields, addedFields, this.client);
     if (websocket) fields.push(...WEBSOCKET);
     if (bodyBytes < 0) fields.push('Transfer-Encoding', 'chunked');
     // http-proxy aborts a request whose client leaves before it was read to its end, but a seed or close must run on.
-    if (bodyBytes === 0 && !websocket) this.#incoming.resume();
+    if (bodyBytes === 0 && !websocket) this.incoming.resume();
     const request = {
-      incoming: this.#incoming,
-      response: this.#response,
+      incoming: this.incoming,
+      response: this.response,
       fields: forNode(fields, bodyBytes < 0),
       websocket,
       wholeBody: heldBody ?? (this.hasWholeRequest ? EMPTY : undefined),
       onInformation: this.#inform.bind(this),
     };
-    this.#worker = new GeneralWorkerSide(this.#engine, to, request, listener);
+    this.#worker = new GeneralWorkerSide(this.engine, to, request, listener);
     return this.#worker;
   }
 
   relayPart(addedFields: string[], pieces: Buffer[], flushed: () => void): void {
     if (!this.#writeHead(addedFields)) return;
-    const response = this.#response;
+    const response = this.response;
     if (pieces.every((piece) => piece.length === 0) || response.write(Buffer.concat(pieces))) flushed();
     else response.once('drain', flushed);
     if (isHeldBody(pieces)) this.#cutIfUnread();
@@ -143,7 +135,7 @@ export class GeneralClientSide implements AcceptedClientSide {
       return;
     }
     if (!this.#writeHead(addedFields)) return;
-    const response = this.#response;
+    const response = this.response;
     for (const piece of pieces) response.write(piece);
     if (isHeldBody(pieces)) this.#cutIfUnread();
     const end = () => {
@@ -157,14 +149,14 @@ export class GeneralClientSide implements AcceptedClientSide {
   }
 
   answer(status: number, fields: string[], body: Buffer, close = false): void {
-    if (close) this.#response.shouldKeepAlive = false;
-    if (this.#beginAnswer(status, fields, body.length)) this.#response.end(body);
+    if (close) this.response.shouldKeepAlive = false;
+    if (this.#beginAnswer(status, fields, body.length)) this.response.end(body);
     this.#cutIfUnread();
   }
 
   answerInParts(status: number, fields: string[], bodyBytes: number, next: PieceSource): void {
     if (!this.#beginAnswer(status, fields, bodyBytes)) return;
-    const response = this.#response;
+    const response = this.response;
     const write = (piece: Buffer, flushed: () => void) => {
       response.write(piece, (error) => error || flushed());
       this.#cutIfUnread();
@@ -177,8 +169,8 @@ export class GeneralClientSide implements AcceptedClientSide {
     this.#worker?.drop();
     if (this.#isDisowned) return;
     // Without framing, only a reset tells a cut reply from a whole one.
-    const unframed = this.#incoming.httpVersion === '1.0' && this.#response.headersSent;
-    if (unframed && !this.#client.secure && this.#client.address && !this.#socket.destroyed)
+    const unframed = this.incoming.httpVersion === '1.0' && this.response.headersSent;
+    if (unframed && !this.client.secure && this.client.address && !this.#socket.destroyed)
       this.#socket.resetAndDestroy();
     else this.#socket.destroy();
   }
@@ -187,21 +179,21 @@ export class GeneralClientSide implements AcceptedClientSide {
   disown(): void {
     this.#isDisowned = true;
     this.#stopReading?.();
-    this.#incoming.unpipe();
-    this.#response.detachSocket(this.#socket);
+    this.incoming.unpipe();
+    this.response.detachSocket(this.#socket);
     this.#takeListener()?.onClientLeft();
     this.#worker?.drop();
   }
 
   #cutIfUnread(): void {
-    cutIfUnread(this.#socket, this.#engine.options.unreadTimeoutMs);
+    cutIfUnread(this.#socket, this.engine.options.unreadTimeoutMs);
   }
 
   readonly #hangUp = () => this.#socket.destroy();
 
   /** Reads the request's body until it ends, or `#stopReading` is called. */
   #readBody(onData: (piece: Buffer) => void, onEnd: () => void): void {
-    const incoming = this.#incoming;
+    const incoming = this.incoming;
     const ended = () => {
       this.#stopReading?.();
       onEnd();
@@ -217,41 +209,41 @@ export class GeneralClientSide implements AcceptedClientSide {
 
   /** False if a reply has begun already, and the connection was broken instead. */
   #beginAnswer(status: number, fields: string[], bodyBytes: number): boolean {
-    const response = this.#response;
+    const response = this.response;
     if (response.headersSent) {
       this.#socket.destroy();
       return false;
     }
     this.#worker?.drop();
     this.#stopReading?.();
-    if (this.#engine.isClosing) response.shouldKeepAlive = false;
+    if (this.engine.isClosing) response.shouldKeepAlive = false;
     response.writeHead(status, hasNoBody('', status) ? fields : [...fields, 'content-length', String(bodyBytes)]);
     return true;
   }
 
   #continue(): void {
-    if (this.#hasContinued || this.#response.headersSent) return;
+    if (this.#hasContinued || this.response.headersSent) return;
     this.#hasContinued = true;
-    if (/100-continue/i.test(this.#incoming.headers.expect ?? '') && this.#incoming.httpVersion === '1.1') {
-      this.#response.writeContinue();
+    if (/100-continue/i.test(this.incoming.headers.expect ?? '') && this.incoming.httpVersion === '1.1') {
+      this.response.writeContinue();
     }
   }
 
   #inform(status: number, message: string, fields: string[]): void {
     if (status === 100) this.#continue();
-    else if (this.#incoming.httpVersion === '1.1' && !this.#response.headersSent) {
+    else if (this.incoming.httpVersion === '1.1' && !this.response.headersSent) {
       this.#socket.write(headText(`HTTP/1.1 ${status} ${message}`, endToEnd(fields, [])), 'latin1');
     }
   }
 
   #writeHead(addedFields: string[]): boolean {
     const reply = this.#worker?.reply?.message;
-    const response = this.#response;
+    const response = this.response;
     if (response.headersSent || !reply) return response.headersSent;
     const status = reply.statusCode ?? 502;
     const hasLength = hasNoBody(this.request.method, status) || reply.headers['content-length'] !== undefined;
-    const chunked = !hasLength && this.#incoming.httpVersion === '1.1';
-    if (this.#engine.isClosing) response.shouldKeepAlive = false;
+    const chunked = !hasLength && this.incoming.httpVersion === '1.1';
+    if (this.engine.isClosing) response.shouldKeepAlive = false;
     response.sendDate = false;
     try {
       response.writeHead(status, reply.statusMessage, forNode(endToEnd(reply.rawHeaders, addedFields), chunked));
@@ -265,7 +257,7 @@ export class GeneralClientSide implements AcceptedClientSide {
 
   #tunnel(reply: IncomingMessage, worker: Socket, addedFields: string[]): void {
     const client = this.#socket.off('end', this.#hangUp);
-    this.#response.detachSocket(client);
+    this.response.detachSocket(client);
     const fields = [...endToEnd(reply.rawHeaders, addedFields), ...WEBSOCKET];
     client.write(headText(`HTTP/1.1 101 ${reply.statusMessage}`, fields), 'latin1');
     joinSockets(
@@ -280,7 +272,7 @@ export class GeneralClientSide implements AcceptedClientSide {
     // The worker answered without waiting for the rest of the upload, which has nowhere to go now.
     if (!this.hasWholeRequest || this.#worker?.isUploaded === false) {
       this.#worker?.drop();
-      this.#incoming.unpipe().resume();
+      this.incoming.unpipe().resume();
     }
     this.#takeListener()?.onDone();
   }

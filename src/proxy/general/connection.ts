@@ -45,8 +45,6 @@ interface Turn {
 }
 
 export class GeneralConnection implements ClientConnection {
-  readonly socket: Socket;
-  readonly #engine: GeneralContext;
   readonly #client: Client;
   readonly #bounds = new MessageBounds();
   /** Oldest first. Only the first is being served. */
@@ -63,9 +61,11 @@ export class GeneralConnection implements ClientConnection {
   #refuse: (() => void) | undefined;
 
   /** Node's server must have the socket already. `sinceMs` is when the wait for the current head began. */
-  constructor(engine: GeneralContext, socket: Socket, sinceMs: number) {
-    this.#engine = engine;
-    this.socket = socket;
+  constructor(
+    private readonly engine: GeneralContext,
+    readonly socket: Socket,
+    sinceMs: number,
+  ) {
     this.#client = clientOf(socket, engine.options.isTrustedProxy);
     this.#quietSinceMs = sinceMs;
     socket.on('data', this.#onData).on('close', () => {
@@ -103,8 +103,8 @@ export class GeneralConnection implements ClientConnection {
     const turn: Turn = { request, response };
     const serve = () => {
       if (!this.#turns.includes(turn) || this.socket.destroyed) return;
-      turn.client = new GeneralClientSide(this.#engine, this.#client, request, response, websocket);
-      this.#engine.options.onExchange(turn.client);
+      turn.client = new GeneralClientSide(this.engine, this.#client, request, response, websocket);
+      this.engine.options.onExchange(turn.client);
     };
     if (websocket) this.socket.off('data', this.#onData);
     this.#latest = websocket ? undefined : request;
@@ -146,7 +146,7 @@ export class GeneralConnection implements ClientConnection {
       this.socket.pause();
     } else if (this.#turns.length === 0 && !this.#scanner) {
       // Node counts any byte as activity, so an unwanted body or empty lines could keep the connection for ever.
-      if (performance.now() - this.#quietSinceMs > this.#engine.options.clientIdleMs) this.socket.destroy();
+      if (performance.now() - this.#quietSinceMs > this.engine.options.clientIdleMs) this.socket.destroy();
     }
   };
 
@@ -165,7 +165,7 @@ export class GeneralConnection implements ClientConnection {
 
   #startScanner(): HeadScanner {
     if (this.#scanner) return this.#scanner;
-    const { headerBytes, headerTimeoutMs, isWantedName } = this.#engine.options;
+    const { headerBytes, headerTimeoutMs, isWantedName } = this.engine.options;
     const waitedMs = this.#served ? 0 : performance.now() - this.#quietSinceMs;
     // A pipelined head may be incomplete only because reading has stopped.
     const expire = () => (this.#turns.length > 0 && !this.#rejected ? this.#headTimer?.refresh() : this.#timeOut());
@@ -231,7 +231,7 @@ export class GeneralConnection implements ClientConnection {
 
   #offer(head: ScannedHead | undefined, rejected: Rejection): void {
     const { socket } = this;
-    const { onExchange, unreadTimeoutMs } = this.#engine.options;
+    const { onExchange, unreadTimeoutMs } = this.engine.options;
     socket.resume();
     if (head) onExchange(new RejectedRequest(socket, this.#client.address, head, rejected, unreadTimeoutMs));
     else if (socket.writable) {

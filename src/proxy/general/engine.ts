@@ -28,15 +28,13 @@ class Request extends http.IncomingMessage {
 
 /** The engine for all of HTTP/1: Node's server towards clients, and http-proxy towards workers. */
 export class GeneralEngine implements GeneralContext {
-  readonly options: EngineOptions;
   readonly idle: IdleConnections<ConnectionAgent>;
   /** Replies tell their clients to take the next request elsewhere. */
   isClosing = false;
   readonly #server: http.Server;
   readonly #connections = new Map<Duplex, GeneralConnection>();
 
-  constructor(options: EngineOptions) {
-    this.options = options;
+  constructor(readonly options: EngineOptions) {
     this.idle = new IdleConnections(options);
     this.#server = http.createServer({
       IncomingMessage: Request,

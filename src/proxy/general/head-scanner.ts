@@ -37,7 +37,6 @@ export class HeadScanner {
   /** The head has ended, or is not worth following any further. */
   done = false;
   readonly #budgetBytes: number;
-  readonly #isWanted: (name: string) => boolean;
   #bytesLeft: number;
   #start: string | undefined;
   #parts: Part[] = [];
@@ -47,10 +46,12 @@ export class HeadScanner {
   #overlong = false;
 
   /** `isWanted` takes the lowercase name of a field, a cookie or a query parameter. */
-  constructor(limitBytes: number, isWanted: (name: string) => boolean) {
+  constructor(
+    limitBytes: number,
+    private readonly isWanted: (name: string) => boolean,
+  ) {
     this.#budgetBytes = Math.max(limitBytes, MIN_BUDGET_BYTES);
     this.#bytesLeft = limitBytes + MAX_EXCESS_BYTES;
-    this.#isWanted = isWanted;
   }
 
   add(bytes: Buffer): void {
@@ -129,7 +130,7 @@ export class HeadScanner {
     if (fieldName === undefined || rest === undefined) return;
     const value = rest.trim();
     const name = isField ? fieldName : (value.split('=', 1)[0] as string);
-    const rank = this.#isWanted(name.toLowerCase()) ? 0 : kind === 'cookie' ? 1 : 2;
+    const rank = this.isWanted(name.toLowerCase()) ? 0 : kind === 'cookie' ? 1 : 2;
     const bytes = text.length + PART_BYTES;
     this.#parts.push({ kind: isField ? 'field' : kind, name, value, bytes, rank });
     this.#partsBytes += bytes;

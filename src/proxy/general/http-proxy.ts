@@ -35,13 +35,14 @@ declare module 'http' {
  */
 export class ConnectionAgent extends http.Agent {
   readonly socket: Socket;
-  readonly #headerBytes: number;
 
-  constructor(socket: Socket, headerBytes: number) {
+  constructor(
+    socket: Socket,
+    private readonly headerBytes: number,
+  ) {
     super({ keepAlive: true });
     // Node writes a head that goes ahead of its body in the default encoding, which would garble bytes above 127.
     this.socket = socket.setDefaultEncoding('latin1');
-    this.#headerBytes = headerBytes;
   }
 
   get writable(): boolean {
@@ -58,7 +59,7 @@ export class ConnectionAgent extends http.Agent {
 
   /** `limits.headers` bounds a reply's head too. http-proxy has no option for that, and its hook comes too late. */
   override addRequest(request: http.ClientRequest, options: http.RequestOptions): void {
-    super.addRequest(Object.assign(request, { maxHeaderSize: this.#headerBytes, maxHeadersCount: 0 }), options);
+    super.addRequest(Object.assign(request, { maxHeaderSize: this.headerBytes, maxHeadersCount: 0 }), options);
   }
 }
 

@@ -7,18 +7,16 @@ import type { ScannedHead } from './head-scanner.js';
 /** Node's server has given up on this request's connection, so the answer is written straight to the socket. */
 export class RejectedRequest implements RejectedClientSide {
   readonly request: RequestHead;
-  readonly address: string;
-  readonly rejection: Rejection;
-  readonly #socket: Socket;
-  readonly #unreadTimeoutMs: number;
   #listener: ClientListener | undefined;
 
-  constructor(socket: Socket, address: string, head: ScannedHead, rejection: Rejection, unreadTimeoutMs: number) {
+  constructor(
+    private readonly socket: Socket,
+    readonly address: string,
+    head: ScannedHead,
+    readonly rejection: Rejection,
+    private readonly unreadTimeoutMs: number,
+  ) {
     this.request = { ...head, websocket: false, bodyBytes: 0, header: (name) => fieldValue(head.fields, name) };
-    this.address = address;
-    this.rejection = rejection;
-    this.#socket = socket;
-    this.#unreadTimeoutMs = unreadTimeoutMs;
     const left = () => this.#listener?.onClientLeft();
     if (socket.destroyed) setImmediate(left);
     else socket.once('close', left);
@@ -29,7 +27,7 @@ export class RejectedRequest implements RejectedClientSide {
   }
 
   answer(status: number, fields: string[], body: Buffer): void {
-    const socket = this.#socket;
+    const socket = this.socket;
     const head = Buffer.from(`${answerHead(status, fields, body.length)}connection: close\r\n\r\n`, 'latin1');
     socket.write(hasNoBody(this.request.method, status) ? head : Buffer.concat([head, body]), (error) => {
       if (error || socket.destroyed) return;
@@ -37,11 +35,11 @@ export class RejectedRequest implements RejectedClientSide {
       this.#listener?.onDone();
       this.#listener = undefined;
     });
-    cutIfUnread(socket, this.#unreadTimeoutMs);
+    cutIfUnread(socket, this.unreadTimeoutMs);
   }
 
   abort(): void {
     this.#listener = undefined;
-    this.#socket.destroy();
+    this.socket.destroy();
   }
 }

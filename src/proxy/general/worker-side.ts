@@ -30,14 +30,17 @@ export class GeneralWorkerSide implements WorkerSide {
   /** Whether the last byte of the request has left. */
   isUploaded = false;
   reply: { readonly message: IncomingMessage; readonly socket: Socket; readonly arrivedAtMs: number } | undefined;
-  readonly #engine: GeneralContext;
   /** Undefined once this side is dropped. */
   #listener: WorkerListener | undefined;
   /** Set while a connection is being opened or used. */
   #closeConnection: (() => void) | undefined;
 
-  constructor(engine: GeneralContext, to: Upstream, request: OutgoingRequest, listener: WorkerListener) {
-    this.#engine = engine;
+  constructor(
+    private readonly engine: GeneralContext,
+    to: Upstream,
+    request: OutgoingRequest,
+    listener: WorkerListener,
+  ) {
     this.#listener = listener;
     const idle = engine.idle.take(to.id);
     if (idle) {
@@ -74,7 +77,7 @@ export class GeneralWorkerSide implements WorkerSide {
       if (!reply || !mayReuseAfter(reply.message.statusCode ?? 500) || socket.readableLength > 0) socket.destroy();
       else {
         socket.on('data', destroyIdle).resume();
-        this.#engine.idle.give(to.id, agent, reply.arrivedAtMs);
+        this.engine.idle.give(to.id, agent, reply.arrivedAtMs);
       }
     };
     this.sent = true;

@@ -15,7 +15,6 @@ import { isShortage, reportFailure } from '../shortage.js';
 
 export class AttachedDriver implements Driver<AttachedSettings> {
   readonly tickMs = 250;
-  readonly #context: DriverContext<AttachedSettings>;
   readonly #probing = new Set<string>();
   /** The IDs of killed workers whose socket files are still there. */
   readonly #dead = new Set<string>();
@@ -23,12 +22,10 @@ export class AttachedDriver implements Driver<AttachedSettings> {
   /** Set once a worker's first reply has contradicted the configuration. */
   #conflict: Error | undefined;
 
-  constructor(context: DriverContext<AttachedSettings>) {
-    this.#context = context;
-  }
+  constructor(private readonly context: DriverContext<AttachedSettings>) {}
 
   async start(): Promise<void> {
-    const { registry, log, settings, isStopped } = this.#context;
+    const { registry, log, settings, isStopped } = this.context;
     const { socketDir, startTimeoutMs } = settings();
     const ignored = (path: string) => path.startsWith(`${socketDir}/`) && !path.endsWith('.sock');
     this.#watcher = watch(socketDir, { depth: 0, ignoreInitial: true, ignored })
@@ -46,7 +43,7 @@ export class AttachedDriver implements Driver<AttachedSettings> {
   }
 
   tick(): void {
-    const { registry, onTrouble, settings } = this.#context;
+    const { registry, onTrouble, settings } = this.context;
     const { socketDir } = settings();
     let ids: string[];
     try {
@@ -66,13 +63,13 @@ export class AttachedDriver implements Driver<AttachedSettings> {
   }
 
   discover(id: string): PoolWorker | undefined {
-    const known = this.#context.registry.get(id);
+    const known = this.context.registry.get(id);
     if (known || !isWorkerId(id) || this.#dead.has(id) || !fs.existsSync(this.#addressOf(id).path)) return known;
     return this.#add(id);
   }
 
   #remove(worker: PoolWorker): void {
-    const { registry, log } = this.#context;
+    const { registry, log } = this.context;
     if (!registry.has(worker)) return;
     this.#dead.add(worker.id);
     log.warn({ worker: worker.name, worker_id: worker.id }, 'is gone, and its sessions are lost');
@@ -80,12 +77,12 @@ export class AttachedDriver implements Driver<AttachedSettings> {
   }
 
   async #addIfReady(id: string): Promise<void> {
-    const { registry, log, settings, isStopped } = this.#context;
+    const { registry, log, settings, isStopped } = this.context;
     this.#probing.add(id);
     const reply = await probe(this.#addressOf(id), settings().healthPath, settings().probeIntervalMs);
     this.#probing.delete(id);
     if (reply.problem !== undefined || isStopped() || registry.get(id)) return;
-    const conflict = findConflict(reply, this.#context);
+    const conflict = findConflict(reply, this.context);
     if (conflict === undefined) this.#add(id);
     else {
       if (!this.#conflict) log.error({ worker_id: id }, conflict);
@@ -97,12 +94,12 @@ export class AttachedDriver implements Driver<AttachedSettings> {
     const worker = new PoolWorker(id, `worker-${id.slice(0, 8)}`, this.#addressOf(id), 'ready');
     worker.onRefused = () => this.#remove(worker);
     this.#dead.delete(id);
-    this.#context.log.info({ worker: worker.name, worker_id: id }, 'attached');
-    this.#context.registry.add(worker);
+    this.context.log.info({ worker: worker.name, worker_id: id }, 'attached');
+    this.context.registry.add(worker);
     return worker;
   }
 
   #addressOf(id: string): { path: string } {
-    return { path: join(this.#context.settings().socketDir, `${id}.sock`) };
+    return { path: join(this.context.settings().socketDir, `${id}.sock`) };
   }
 }

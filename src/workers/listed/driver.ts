@@ -25,24 +25,22 @@ const OVERLAP_MS = 2000;
 
 export class ListedDriver implements Driver<ListedSettings> {
   readonly tickMs = 100;
-  readonly #context: DriverContext<ListedSettings>;
   /** By address. An address that a reload has taken off the list stays here until its worker is drained. */
   readonly #endpoints = new Map<string, Endpoint>();
   #lastNumber = 0;
   /** Set once a worker's first reply has contradicted the configuration. */
   #conflict: Error | undefined;
 
-  constructor(context: DriverContext<ListedSettings>) {
-    this.#context = context;
+  constructor(private readonly context: DriverContext<ListedSettings>) {
     this.onReload();
   }
 
   adopt(): void {
-    const { runtimeDir, records } = this.#context;
+    const { runtimeDir, records } = this.context;
     for (const record of readRecords(runtimeDir).filter((each) => each.fingerprint !== undefined)) {
       const endpoint = this.#endpoints.get(formatAddress(record.address));
       if (endpoint && !endpoint.worker && canAdoptListed(record)) {
-        const worker = new ListedWorker(record.id, endpoint, this.#context, 'ready');
+        const worker = new ListedWorker(record.id, endpoint, this.context, 'ready');
         worker.legacyRecordAtMs = legacyRecordAtMs(runtimeDir, record);
         records.assumeWritten(record);
         worker.serve(record, record.answerer ? new Answerer(record.answerer) : undefined);
@@ -51,7 +49,7 @@ export class ListedDriver implements Driver<ListedSettings> {
   }
 
   async start(): Promise<void> {
-    const { registry, log, settings, isStopped } = this.#context;
+    const { registry, log, settings, isStopped } = this.context;
     const vacant = () => [...this.#endpoints.values()].filter(({ worker }) => !worker);
     const describe = ({ address, problem }: Endpoint) => `${formatAddress(address)} (${problem ?? 'no reply'})`;
     const missing = () => vacant().map(describe).join(', ');
@@ -77,7 +75,7 @@ export class ListedDriver implements Driver<ListedSettings> {
   }
 
   onReload(): void {
-    const { registry, settings } = this.#context;
+    const { registry, settings } = this.context;
     const listed = new Map(settings().addresses.map((address) => [formatAddress(address), address]));
     for (const [key, address] of listed) {
       if (!this.#endpoints.has(key))
@@ -91,7 +89,7 @@ export class ListedDriver implements Driver<ListedSettings> {
   }
 
   async #search(endpoint: Endpoint): Promise<void> {
-    const { log, onTrouble } = this.#context;
+    const { log, onTrouble } = this.context;
     endpoint.isSearching = true;
     try {
       await this.#addIfReady(endpoint);
@@ -108,7 +106,7 @@ export class ListedDriver implements Driver<ListedSettings> {
   /** Throws if a worker is there that cannot be used. */
   async #addIfReady(endpoint: Endpoint): Promise<void> {
     const { name, address } = endpoint;
-    const { answerers, records, settings, isStopped } = this.#context;
+    const { answerers, records, settings, isStopped } = this.context;
     const { healthPath, probeIntervalMs } = settings();
     const isWanted = () => !isStopped() && endpoint.isListed;
     const reply = await probe(address, healthPath, probeIntervalMs);
@@ -120,7 +118,7 @@ export class ListedDriver implements Driver<ListedSettings> {
       if (reply.refused) this.#stopExpecting(endpoint);
       return;
     }
-    const conflict = findConflict(reply, this.#context);
+    const conflict = findConflict(reply, this.context);
     if (conflict !== undefined) {
       this.#conflict = new Error(`${name} ${conflict}`);
       throw new Error(conflict);
@@ -135,9 +133,9 @@ export class ListedDriver implements Driver<ListedSettings> {
       throw new Error(found.problem);
     }
     endpoint.overlap = undefined;
-    const watching = await howToWatch(endpoint, found.answerer, this.#context);
+    const watching = await howToWatch(endpoint, found.answerer, this.context);
     if (!isWanted()) return found.answerer?.close();
-    const worker = endpoint.expected ?? new ListedWorker(randomId(), endpoint, this.#context, 'ready');
+    const worker = endpoint.expected ?? new ListedWorker(randomId(), endpoint, this.context, 'ready');
     const { id } = worker;
     const record: WorkerRecord = { version: 1, id, name, address, state: 'ready', fingerprint: socket, ...watching };
     records.save(record);
@@ -145,7 +143,7 @@ export class ListedDriver implements Driver<ListedSettings> {
   }
 
   #stopExpecting(endpoint: Endpoint): void {
-    if (endpoint.expected) this.#context.registry.remove(endpoint.expected);
+    if (endpoint.expected) this.context.registry.remove(endpoint.expected);
     endpoint.expected = undefined;
   }
 }

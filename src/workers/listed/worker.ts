@@ -39,27 +39,28 @@ export interface Endpoint {
 }
 
 export class ListedWorker extends PoolWorker {
-  readonly #endpoint: Endpoint;
-  readonly #context: DriverContext;
   /** Undefined while the worker is only expected, and again once it is gone. */
   #record: WorkerRecord | undefined;
   #idleConnection: net.Socket | undefined;
 
-  constructor(id: string, endpoint: Endpoint, context: DriverContext, state: 'starting' | 'ready') {
+  constructor(
+    id: string,
+    private readonly endpoint: Endpoint,
+    private readonly context: DriverContext,
+    state: 'starting' | 'ready',
+  ) {
     super(id, endpoint.name, endpoint.address, state);
     this.isSuccessor = state === 'starting';
-    this.#endpoint = endpoint;
-    this.#context = context;
   }
 
   /** Makes this the worker that serves at its address. */
   serve(record: WorkerRecord, answerer: Answerer | undefined): void {
-    const { registry, log } = this.#context;
+    const { registry, log } = this.context;
     this.#record = record;
     this.answerer = answerer;
     this.needsConfirming = answerer !== undefined && record.noIdleConnection === true;
-    this.#endpoint.worker = this;
-    this.#endpoint.expected = this.#endpoint.problem = undefined;
+    this.endpoint.worker = this;
+    this.endpoint.expected = this.endpoint.problem = undefined;
     log.info({ worker: this.name, worker_id: this.id, address: formatAddress(this.address) }, 'ready');
     this.keepIdleConnection();
     if (registry.has(this)) registry.setState(this, 'ready');
@@ -79,7 +80,7 @@ export class ListedWorker extends PoolWorker {
     this.#idleConnection = socket.resume().unref();
     socket.on('error', (error) => isRefusal(error) && this.onRefused());
     socket.on('close', () => {
-      if (this.#context.isStopped()) return;
+      if (this.context.isStopped()) return;
       this.#idleConnection = undefined;
       this.#checkForRestart();
       // Connecting again at once finds the port closed, before a restarted worker can have opened it.
@@ -88,7 +89,7 @@ export class ListedWorker extends PoolWorker {
   }
 
   override restoreFiles(): void {
-    if (this.#record && this.legacyRecordAtMs === undefined) this.#context.records.save(this.#record);
+    if (this.#record && this.legacyRecordAtMs === undefined) this.context.records.save(this.#record);
   }
 
   override onRefused(): void {
@@ -100,7 +101,7 @@ export class ListedWorker extends PoolWorker {
   }
 
   override onDrained(): void {
-    if (!this.#endpoint.isListed) this.#remove('is drained, and no longer listed');
+    if (!this.endpoint.isListed) this.#remove('is drained, and no longer listed');
   }
 
   override onPoolStopped(): void {
@@ -111,8 +112,8 @@ export class ListedWorker extends PoolWorker {
   override async onLegacyConfirmed(answerer: Answerer | undefined): Promise<void> {
     this.answerer = answerer;
     this.needsConfirming = answerer !== undefined;
-    const watching = await howToWatch(this.#endpoint, answerer, this.#context);
-    if (!this.#record || this.#context.isStopped()) return;
+    const watching = await howToWatch(this.endpoint, answerer, this.context);
+    if (!this.#record || this.context.isStopped()) return;
     this.#record = { ...this.#record, ...watching };
     this.legacyRecordAtMs = undefined;
     this.needsConfirming &&= watching.noIdleConnection;
@@ -120,11 +121,11 @@ export class ListedWorker extends PoolWorker {
   }
 
   override onAnswererChanged(change: Change): void {
-    const { registry, isStopped } = this.#context;
+    const { registry, isStopped } = this.context;
     const master = this.answerer?.record.master;
-    if (this.#endpoint.isListed && !isStopped() && master && isRunning(master)) {
-      this.#endpoint.expected = new ListedWorker(randomId(), this.#endpoint, this.#context, 'starting');
-      registry.add(this.#endpoint.expected);
+    if (this.endpoint.isListed && !isStopped() && master && isRunning(master)) {
+      this.endpoint.expected = new ListedWorker(randomId(), this.endpoint, this.context, 'starting');
+      registry.add(this.endpoint.expected);
     }
     this.#remove(CHANGE_MESSAGES[change]);
     // `#remove` does nothing once the pool has stopped, and even then the worker must get no further request.
@@ -140,18 +141,18 @@ export class ListedWorker extends PoolWorker {
       else if (this.#record.fingerprint && fingerprint(this.address) !== this.#record.fingerprint)
         this.#remove('has stopped or restarted');
     } catch (error) {
-      reportFailure(this.#context.onTrouble, `look at the socket of ${this.name}`, error);
+      reportFailure(this.context.onTrouble, `look at the socket of ${this.name}`, error);
     }
   }
 
   #remove(why: string): void {
-    const { log, registry, records, onRestart, isStopped } = this.#context;
+    const { log, registry, records, onRestart, isStopped } = this.context;
     if (!this.#record || isStopped()) return;
     records.remove(this.#record);
     this.#idleConnection?.destroy();
-    this.#endpoint.worker = this.#record = undefined;
+    this.endpoint.worker = this.#record = undefined;
     log.warn({ worker: this.name, worker_id: this.id }, `${why}; ${this.load.sessions.open} open sessions are lost`);
-    if (this.#endpoint.isListed) onRestart('exited');
+    if (this.endpoint.isListed) onRestart('exited');
     registry.remove(this);
   }
 }

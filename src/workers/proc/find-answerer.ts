@@ -48,29 +48,27 @@ function several(pids: number[]): Finding {
 
 /** Finds the processes that answer for a pool's workers, and warns once if the system does not show them. */
 export class AnswererFinder {
-  readonly #log: Log;
-  readonly #onTrouble: ReportTrouble;
   /** By worker name, the listening sockets of the last process that answered. */
   readonly #listeners = new Map<string, readonly string[]>();
   #warned = false;
 
-  constructor(log: Log, onTrouble: ReportTrouble) {
-    this.#log = log;
-    this.#onTrouble = onTrouble;
-  }
+  constructor(
+    private readonly log: Log,
+    private readonly onTrouble: ReportTrouble,
+  ) {}
 
   /** Never throws. The caller must close the answerer. `pid` is the process that a gateway started, if any. */
   async find({ name, address, pid }: { name: string; address: Address; pid?: number }, timeoutMs: number) {
     const known = this.#listeners.get(name) ?? [];
     const finding = await findAnswerer(address, timeoutMs, pid, known).catch((error): Finding => {
       if (!isShortage(error)) return hidden(messageOf(error));
-      reportFailure(this.#onTrouble, `look for the process of ${name}`, error);
+      reportFailure(this.onTrouble, `look for the process of ${name}`, error);
       return { kind: 'shortage' };
     });
     if (finding.answerer) this.#listeners.set(name, finding.answerer.record.listeners);
     if (finding.kind === 'hidden' && !this.#warned) {
       this.#warned = true;
-      this.#log.warn(
+      this.log.warn(
         { worker: name },
         `cannot tell which process answers for it, as ${finding.why}. Make sure that each address leads to one ` +
           'process, and that no master replaces it: neither would be noticed',

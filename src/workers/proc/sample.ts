@@ -22,7 +22,6 @@ export interface Sockets {
 export class Sample {
   /** False once the worker has closed or refused any of the connections. */
   isIntact = true;
-  readonly #address: Address;
   readonly #connections: net.Socket[] = [];
   readonly #fileName: string;
   /** The table of Unix sockets does not say who is at the other end, so whatever is new is taken for ours. */
@@ -30,8 +29,7 @@ export class Sample {
   readonly #paths = new Map<string, string>();
   #shortage: unknown;
 
-  constructor(address: Address) {
-    this.#address = address;
+  constructor(private readonly address: Address) {
     const path = 'path' in address ? address.path : undefined;
     const real = path && unlessAbsent(() => fs.realpathSync(path));
     const names = [real ?? '', path ?? ''].map((each) => basename(each));
@@ -41,7 +39,7 @@ export class Sample {
 
   /** Whether the kernel's tables show a socket at the address. */
   isListed(): boolean {
-    return 'path' in this.#address ? this.#fileName !== '' : tcpListeners(this.#address.port).length > 0;
+    return 'path' in this.address ? this.#fileName !== '' : tcpListeners(this.address.port).length > 0;
   }
 
   /** Whether something listens there that the tables still do not show. */
@@ -49,7 +47,7 @@ export class Sample {
     const connection = this.#connect();
     await settlesWithin(once(connection, 'connect'), 1000);
     if (this.#shortage) throw this.#shortage;
-    return !connection.destroyed && !new Sample(this.#address).isListed();
+    return !connection.destroyed && !new Sample(this.address).isListed();
   }
 
   /** Whether any connection was accepted in time. */
@@ -73,7 +71,7 @@ export class Sample {
   }
 
   sockets(): Sockets {
-    const address = this.#address;
+    const address = this.address;
     if ('path' in address) {
       const all = unixSockets(this.#fileName);
       for (const { name, path } of all) this.#paths.set(name, path);
@@ -99,8 +97,8 @@ export class Sample {
   /** Other directories may hold sockets with the same file name. */
   isOurs(socket: string, pid: number): boolean {
     const path = this.#paths.get(socket);
-    if (path === undefined || !('path' in this.#address) || path === this.#address.path) return true;
-    const [ours, theirs] = [this.#address.path, `/proc/${pid}/${isAbsolute(path) ? 'root' : 'cwd'}/${path}`].map(
+    if (path === undefined || !('path' in this.address) || path === this.address.path) return true;
+    const [ours, theirs] = [this.address.path, `/proc/${pid}/${isAbsolute(path) ? 'root' : 'cwd'}/${path}`].map(
       (each) => unlessAbsent(() => fs.statSync(each)),
     );
     return ours !== undefined && ours.ino === theirs?.ino && ours.dev === theirs.dev;
@@ -111,7 +109,7 @@ export class Sample {
   }
 
   #connect(): net.Socket {
-    const connection = net.connect({ ...this.#address }).resume();
+    const connection = net.connect({ ...this.address }).resume();
     connection.on('error', (error) => {
       if (isShortage(error)) this.#shortage = error;
     });

@@ -14,23 +14,21 @@ import { StartedWorker } from './worker.js';
 export class StartedDriver implements Driver<StartedSettings> {
   readonly tickMs = 100;
   readonly scaler: Scaler;
-  readonly #context: DriverContext<StartedSettings>;
   #hasAdopted = false;
 
-  constructor(context: DriverContext<StartedSettings>) {
-    this.#context = context;
+  constructor(private readonly context: DriverContext<StartedSettings>) {
     this.scaler = new Scaler(context);
     context.registry.onChange((event, worker) => event === 'changed' && (worker as StartedWorker).saveRecord());
   }
 
   adopt(): void {
-    const { runtimeDir, log, registry, records, settings } = this.#context;
+    const { runtimeDir, log, registry, records, settings } = this.context;
     const recorded = startedRecords(runtimeDir);
     const living = recorded.filter(canAdoptStarted);
     const others = recorded.filter((record) => !living.includes(record));
     void stopOrphans(runtimeDir, others, settings().stopTimeoutMs);
     for (const record of living) {
-      const worker = new StartedWorker(record, new Launch(record, this.#context), this.#context, this.scaler);
+      const worker = new StartedWorker(record, new Launch(record, this.context), this.context, this.scaler);
       registry.add(worker);
       log.info({ worker: worker.name, worker_id: worker.id, worker_pid: worker.pid }, 'adopted');
       if (record.answerer) worker.setAnswerer(new Answerer(record.answerer));
@@ -45,7 +43,7 @@ export class StartedDriver implements Driver<StartedSettings> {
 
   /** The gateway waits for the whole pool, unless adopted workers have sessions to serve already. */
   async start(): Promise<void> {
-    if (!this.#hasAdopted || !this.#context.registry.ready) await this.scaler.awaitFirstWorkers();
+    if (!this.#hasAdopted || !this.context.registry.ready) await this.scaler.awaitFirstWorkers();
   }
 
   beforeTick(): void {
@@ -58,7 +56,7 @@ export class StartedDriver implements Driver<StartedSettings> {
   }
 
   onReload(previous: StartedSettings): void {
-    const { count, elastic } = this.#context.settings();
+    const { count, elastic } = this.context.settings();
     if (count !== previous.count || (previous.elastic && !elastic)) this.scaler.size = count;
     this.scaler.forgetFailures();
   }

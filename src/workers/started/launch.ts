@@ -28,29 +28,28 @@ export class Launch {
   /** Undefined if the output file could not be opened at adoption. */
   output: Output | undefined;
   onExit: () => void = () => {};
-  /** The record as it was at the beginning. It names a process only if the launch was adopted. */
-  readonly #record: WorkerRecord;
-  readonly #context: PoolContext;
   #reaped = false;
   #stopping = false;
   #watched = true;
 
-  constructor(record: WorkerRecord, context: PoolContext) {
+  constructor(
+    /** The record as it was at the beginning. It names a process only if the launch was adopted. */
+    private readonly record: WorkerRecord,
+    private readonly context: PoolContext,
+  ) {
     this.id = record.launch ?? record.id;
     this.process = record.process;
     this.pid = record.process?.pid;
-    this.#record = record;
-    this.#context = context;
   }
 
   openOutput(): Output {
-    this.output ??= new Output(this.id, this.#record.name, this.#context, this.pid);
+    this.output ??= new Output(this.id, this.record.name, this.context, this.pid);
     return this.output;
   }
 
   /** Throws if the launch's files cannot be written. A command that cannot be run is reported as an exit. */
   spawn({ command, env, cwd }: StartedSettings): void {
-    const { name, address } = this.#record;
+    const { name, address } = this.record;
     const fd = this.#createFiles();
     const [program = '', ...args] = command.map((word) => fill(word, address));
     const own = Object.fromEntries(Object.entries(env).map(([key, value]) => [key, fill(value, address)]));
@@ -82,11 +81,11 @@ export class Launch {
   poll(): void {
     if (this.exit !== undefined || this.pid === undefined) return;
     // An adopted process is no child of this one, so its exit has to be looked for.
-    if (this.#record.process && !this.#leaderRuns()) this.#leaderExited('exited');
+    if (this.record.process && !this.#leaderRuns()) this.#leaderExited('exited');
     try {
       if (!this.#reaped) this.process ??= identify(this.pid);
     } catch (error) {
-      reportFailure(this.#context.onTrouble, `identify the process of ${this.#record.name}`, error);
+      reportFailure(this.context.onTrouble, `identify the process of ${this.record.name}`, error);
     }
   }
 
@@ -110,16 +109,16 @@ export class Launch {
   /** The record is written before the command runs, so that no worker ever runs unrecorded. */
   #createFiles(): number {
     try {
-      writeRecord(this.#context.runtimeDir, this.#record);
+      writeRecord(this.context.runtimeDir, this.record);
       return this.openOutput().fd;
     } catch (error) {
-      removeRecord(this.#context.runtimeDir, this.#record);
+      removeRecord(this.context.runtimeDir, this.record);
       throw error;
     }
   }
 
   #leaderRuns(): boolean {
-    return this.#record.process ? isRunning(this.#record.process) : !this.#reaped;
+    return this.record.process ? isRunning(this.record.process) : !this.#reaped;
   }
 
   /** In a stop, a script can be gone long before the server that it started has shut down. */

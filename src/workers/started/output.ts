@@ -27,21 +27,22 @@ export class Output {
   readonly fd: number;
   readonly tail: string[] = [];
   readonly #offsetPath: string;
-  readonly #name: string;
-  readonly #context: PoolContext;
   readonly #decoder = new StringDecoder();
   #offset: number;
   #unfinished = '';
 
   /** `writer` is the PID of a worker that runs already, through which its file is found even if it was removed. */
-  constructor(id: string, name: string, context: PoolContext, writer?: number) {
+  constructor(
+    id: string,
+    private readonly name: string,
+    private readonly context: PoolContext,
+    writer?: number,
+  ) {
     const path = workerFile(context.runtimeDir, id, 'log');
     const stdout = `/proc/${writer}/fd/1`;
     const wasRemoved = writer !== undefined && unlessAbsent(() => fs.readlinkSync(stdout)) === `${path} (deleted)`;
     this.#offsetPath = workerFile(context.runtimeDir, id, 'offset');
     this.#offset = Number(readIfPresent(this.#offsetPath)) || 0;
-    this.#name = name;
-    this.#context = context;
     this.fd = fs.openSync(wasRemoved ? stdout : path, 'a+', 0o600);
   }
 
@@ -105,7 +106,7 @@ export class Output {
     this.#emit(this.#unfinished);
     this.#unfinished = '';
     this.#emit(`(${bytes} bytes of output came too fast, and were skipped)`);
-    this.#context.registry.droppedOutputBytes += bytes;
+    this.context.registry.droppedOutputBytes += bytes;
   }
 
   #split(bytes: Buffer): void {
@@ -117,7 +118,7 @@ export class Output {
   #emit(line: string): void {
     if (line === '') return;
     for (let at = 0; at < line.length; at += MAX_LINE_LENGTH)
-      this.#context.log.info({ worker: this.#name, output: true }, line.slice(at, at + MAX_LINE_LENGTH));
+      this.context.log.info({ worker: this.name, output: true }, line.slice(at, at + MAX_LINE_LENGTH));
     if (this.tail.push(line.slice(0, 500)) > TAIL_LINES) this.tail.shift();
   }
 }

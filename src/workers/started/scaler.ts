@@ -27,7 +27,6 @@ export class Scaler implements Supervisor {
   size: number;
   /** Why the last boot failed, with the worker's output. It is cleared when a worker becomes ready. */
   bootError: Error | undefined;
-  readonly #context: DriverContext<StartedSettings>;
   readonly #backoff = new Backoff();
   readonly #elastic = new Elastic();
   /** Replacements that still boot. They count toward the size only once they are ready. */
@@ -40,13 +39,12 @@ export class Scaler implements Supervisor {
   /** An exit launches no worker before the first tick, since the gateway may yet refuse to start. */
   #hasTicked = false;
 
-  constructor(context: DriverContext<StartedSettings>) {
-    this.#context = context;
+  constructor(private readonly context: DriverContext<StartedSettings>) {
     this.size = context.settings().count;
   }
 
   get elastic() {
-    return this.#context.settings().elastic;
+    return this.context.settings().elastic;
   }
 
   get readyCount(): number {
@@ -55,12 +53,12 @@ export class Scaler implements Supervisor {
 
   /** The longest that it can take to get workers ready, or to find that they cannot boot. */
   get bootLimitMs(): number {
-    return BOOT_TRIES_AT_START * (this.#context.settings().startTimeoutMs + 10_000);
+    return BOOT_TRIES_AT_START * (this.context.settings().startTimeoutMs + 10_000);
   }
 
   /** A registry holds workers of one kind only. */
   get workers(): StartedWorker[] {
-    return [...this.#context.registry.all()] as StartedWorker[];
+    return [...this.context.registry.all()] as StartedWorker[];
   }
 
   /** The workers that count toward the size. */
@@ -70,7 +68,7 @@ export class Scaler implements Supervisor {
 
   /** Waits until the whole pool is ready, or boots keep failing. Throws if the gateway cannot serve by then. */
   async awaitFirstWorkers(): Promise<void> {
-    const { registry, isStopped } = this.#context;
+    const { registry, isStopped } = this.context;
     const failedRounds = () => Math.max(this.#backoff.bootFailures, this.#backoff.shortages);
     const isOver = () =>
       isStopped() || this.readyCount >= this.size || this.#cannotBoot || failedRounds() >= BOOT_TRIES_AT_START;
@@ -80,7 +78,7 @@ export class Scaler implements Supervisor {
   }
 
   tick(now: number): void {
-    const { log, onRestart, settings } = this.#context;
+    const { log, onRestart, settings } = this.context;
     const { killUnhealthyAfterMs, recycleAfter } = settings();
     this.#hasTicked = true;
     this.#fit(now);
@@ -96,7 +94,7 @@ export class Scaler implements Supervisor {
   onExit(crashedAfterMs: number | undefined): void {
     if (crashedAfterMs !== undefined) this.#backoff.crashed(crashedAfterMs, nowMs());
     // The replacement is launched now and not at the next tick, so that a new seed waits instead of being refused.
-    if (this.#hasTicked && !this.#context.isStopped()) this.#fit(nowMs());
+    if (this.#hasTicked && !this.context.isStopped()) this.#fit(nowMs());
   }
 
   /** Returns the workers that now drain. */
@@ -123,10 +121,10 @@ export class Scaler implements Supervisor {
     this.#recycleNotBeforeMs = Infinity;
     try {
       await this.replace(worker, Infinity);
-      this.#context.onRestart('recycled');
+      this.context.onRestart('recycled');
       this.#recycleNotBeforeMs = 0;
     } catch (error) {
-      this.#context.log.error({ worker: worker.name }, `cannot be recycled yet: ${messageOf(error)}`);
+      this.context.log.error({ worker: worker.name }, `cannot be recycled yet: ${messageOf(error)}`);
       this.#recycleNotBeforeMs = nowMs() + RECYCLE_RETRY_MS;
     }
   }
@@ -137,7 +135,7 @@ export class Scaler implements Supervisor {
   }
 
   #fit(now: number): void {
-    const { log, policy, queuedSeeds } = this.#context;
+    const { log, policy, queuedSeeds } = this.context;
     const active = this.active;
     if (this.elastic) {
       const sessions = active.reduce((sum, { load }) => sum + seats(load), queuedSeeds());
@@ -157,7 +155,7 @@ export class Scaler implements Supervisor {
 
   /** Boots a new worker, or one whose launch runs already. A failure goes to the log and the backoff. */
   async boot(running?: StartedWorker): Promise<void> {
-    const { log, onRestart, onTrouble, isStopped } = this.#context;
+    const { log, onRestart, onTrouble, isStopped } = this.context;
     const launchedAtMs = nowMs();
     // `#fit` counts a successor as present, so that the worker is replaced as soon as its launch ends.
     const count = running?.isSuccessor ? 0 : 1;
@@ -182,9 +180,9 @@ export class Scaler implements Supervisor {
 
   /** Throws a `BootFailure` if the worker is at fault, and any other error if the gateway is. */
   async #awaitReady(worker: StartedWorker): Promise<void> {
-    const { registry, log } = this.#context;
+    const { registry, log } = this.context;
     try {
-      worker.setAnswerer(await awaitBoot(worker, this.#context));
+      worker.setAnswerer(await awaitBoot(worker, this.context));
     } catch (error) {
       if (!(error instanceof BootFailure)) throw error;
       await worker.stop(0);
@@ -205,7 +203,7 @@ export class Scaler implements Supervisor {
 
   /** Runs the command. The worker that this returns is still starting. */
   async #launch(): Promise<StartedWorker> {
-    const { registry, settings, isStopped } = this.#context;
+    const { registry, settings, isStopped } = this.context;
     const id = randomId();
     const address = await this.#newAddress(id);
     if (isStopped()) throw new BootCancelled('the gateway is stopping');
@@ -213,17 +211,17 @@ export class Scaler implements Supervisor {
     let number = 1;
     while (names.includes(`worker-${number}`)) number++;
     const record: WorkerRecord = { version: 1, id, name: `worker-${number}`, address, state: 'starting' };
-    const launch = new Launch(record, this.#context);
+    const launch = new Launch(record, this.context);
     launch.spawn(settings());
-    const worker = new StartedWorker(record, launch, this.#context, this);
+    const worker = new StartedWorker(record, launch, this.context, this);
     registry.add(worker);
     worker.saveRecord();
     return worker;
   }
 
   async #newAddress(id: string): Promise<Address> {
-    const { listensOn, portRanges } = this.#context.settings();
-    if (listensOn === 'socket') return { path: workerSocket(this.#context.runtimeDir, id) };
+    const { listensOn, portRanges } = this.context.settings();
+    if (listensOn === 'socket') return { path: workerSocket(this.context.runtimeDir, id) };
     const isTaken = (port: number) => this.workers.some(({ address }) => 'port' in address && address.port === port);
     const port = await findFreePort(portRanges, isTaken);
     if (port !== undefined) return { host: WORKER_HOST, port };

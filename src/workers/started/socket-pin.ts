@@ -18,26 +18,23 @@ export function isPinLink(path: string): boolean {
 }
 
 export class SocketPin {
-  readonly #path: string;
   #fd: number | undefined;
 
-  constructor(path: string) {
-    this.#path = path;
-  }
+  constructor(private readonly path: string) {}
 
   /** Takes hold of the file if it is there, and puts it back if not. False if the worker can never be reached again. */
   keep(): boolean {
-    if (fs.lstatSync(this.#path, { throwIfNoEntry: false })) {
-      if (HAS_PROC) this.#fd ??= fs.openSync(this.#path, O_PATH);
+    if (fs.lstatSync(this.path, { throwIfNoEntry: false })) {
+      if (HAS_PROC) this.#fd ??= fs.openSync(this.path, O_PATH);
       return true;
     }
-    if (this.#fd !== undefined) fs.symlinkSync(`/proc/${process.pid}/fd/${this.#fd}`, this.#path);
+    if (this.#fd !== undefined) fs.symlinkSync(`/proc/${process.pid}/fd/${this.#fd}`, this.path);
     return this.#fd !== undefined;
   }
 
   release(): void {
     if (this.#fd === undefined) return;
-    if (isPinLink(this.#path)) removeQuietly(this.#path);
+    if (isPinLink(this.path)) removeQuietly(this.path);
     fs.closeSync(this.#fd);
     this.#fd = undefined;
   }

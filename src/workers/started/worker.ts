@@ -23,20 +23,21 @@ export interface Supervisor {
 
 export class StartedWorker extends PoolWorker {
   override readonly launch: Launch;
-  readonly #context: DriverContext<StartedSettings>;
-  readonly #supervisor: Supervisor;
   readonly #pin: SocketPin | undefined;
   /** Whether the system does not show which process answers. */
   #isAnswererHidden: boolean;
 
   /** The new worker takes over the launch from its predecessor, if it has one. */
-  constructor(record: WorkerRecord, launch: Launch, context: DriverContext<StartedSettings>, supervisor: Supervisor) {
+  constructor(
+    record: WorkerRecord,
+    launch: Launch,
+    private readonly context: DriverContext<StartedSettings>,
+    private readonly supervisor: Supervisor,
+  ) {
     super(record.id, record.name, record.address, record.state === 'unhealthy' ? 'ready' : record.state);
     this.launch = launch;
     this.pid = launch.pid;
     this.isSuccessor = record.id !== launch.id;
-    this.#context = context;
-    this.#supervisor = supervisor;
     this.#pin = 'path' in record.address ? new SocketPin(record.address.path) : undefined;
     this.#isAnswererHidden = record.answerer === null;
     launch.onExit = () => this.#onExit();
@@ -56,12 +57,11 @@ export class StartedWorker extends PoolWorker {
   }
 
   saveRecord(): void {
-    if (this.launch.exit === undefined && this.legacyRecordAtMs === undefined)
-      this.#context.records.save(this.record());
+    if (this.launch.exit === undefined && this.legacyRecordAtMs === undefined) this.context.records.save(this.record());
   }
 
   override restoreFiles(): void {
-    const { runtimeDir, registry, log, onRestart, onTrouble } = this.#context;
+    const { runtimeDir, registry, log, onRestart, onTrouble } = this.context;
     if (!registry.has(this)) return;
     this.saveRecord();
     try {
@@ -82,14 +82,14 @@ export class StartedWorker extends PoolWorker {
     worker.drainDeadlineMs = Math.min(worker.drainDeadlineMs, deadlineMs);
     if (worker.state === 'starting') void worker.stop();
     else if (worker.active) {
-      this.#context.log.info({ worker: worker.name, sessions: worker.load.sessions.open }, 'draining');
-      this.#context.registry.setState(worker, 'draining');
+      this.context.log.info({ worker: worker.name, sessions: worker.load.sessions.open }, 'draining');
+      this.context.registry.setState(worker, 'draining');
     }
   }
 
-  async stop(timeoutMs = this.#context.settings().stopTimeoutMs): Promise<void> {
+  async stop(timeoutMs = this.context.settings().stopTimeoutMs): Promise<void> {
     if (this.launch.exit !== undefined) return;
-    this.#context.registry.setState(this, 'stopping');
+    this.context.registry.setState(this, 'stopping');
     await this.launch.terminate(timeoutMs);
   }
 
@@ -109,7 +109,7 @@ export class StartedWorker extends PoolWorker {
   override onConnectFailed(): Promise<boolean> {
     const hasExited = () => {
       this.launch.poll();
-      return !this.#context.registry.confirm(this.id);
+      return !this.context.registry.confirm(this.id);
     };
     return until(hasExited, 500, 10);
   }
@@ -122,7 +122,7 @@ export class StartedWorker extends PoolWorker {
 
   /** The launch goes on, and whatever answers next at its address is a new worker: this one's successor. */
   override onAnswererChanged(change: Change): void {
-    const { registry, log, onRestart } = this.#context;
+    const { registry, log, onRestart } = this.context;
     const { launch, active } = this;
     // If the launched process itself is exiting, `#onExit` follows in a moment, and can name the cause.
     if (change === 'exited' && !this.needsConfirming && launch.process && isEnding(launch.process)) return;
@@ -132,19 +132,19 @@ export class StartedWorker extends PoolWorker {
     }
     const state = active ? 'starting' : 'stopping';
     const record: WorkerRecord = { ...this.record(), id: randomId(), answerer: undefined, state };
-    const successor = new StartedWorker(record, launch, this.#context, this.#supervisor);
+    const successor = new StartedWorker(record, launch, this.context, this.supervisor);
     this.successor = successor;
     successor.saveRecord();
     // The successor is added first, so that requests wait for it instead of finding no worker at all.
     registry.add(successor);
     this.#pin?.release();
-    if (active) void this.#supervisor.boot(successor);
+    if (active) void this.supervisor.boot(successor);
     else if (this.state === 'draining') void successor.stop();
     registry.remove(this);
   }
 
   #onExit(): void {
-    const { registry, log, records, onRestart } = this.#context;
+    const { registry, log, records, onRestart } = this.context;
     const { state, launch, isSuccessor } = this;
     const fields = { worker: this.name, worker_id: this.id };
     // A launch that ends before it has served is a failed boot, which the scaler reports.
@@ -159,7 +159,7 @@ export class StartedWorker extends PoolWorker {
     records.remove(this.record());
     registry.remove(this);
     const ranForMs = nowMs() - (isSuccessor ? launch.sinceMs : this.stateSinceMs);
-    if (hasServed) this.#supervisor.onExit(state === 'stopping' ? undefined : ranForMs);
+    if (hasServed) this.supervisor.onExit(state === 'stopping' ? undefined : ranForMs);
   }
 
   #lostSessions(): string {
