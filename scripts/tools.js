@@ -8,7 +8,7 @@ const HOME = fileURLToPath(new URL('../.tools', import.meta.url));
 
 /**
  * Python environments, each with its packages. A pair has the name on conda-forge, and then the one on PyPI.
- * Gradio has one of its own, since its pins would hold Starlette and uvicorn back.
+ * Gradio and the other web apps have their own, since their pins would hold Starlette and uvicorn back.
  */
 const ENVIRONMENTS = {
   python: [
@@ -33,6 +33,7 @@ const ENVIRONMENTS = {
     // Gradio imports it without declaring it.
     'pytz',
   ],
+  'python-apps': ['streamlit', 'shiny', 'nicegui'],
 };
 
 function run(program, args) {

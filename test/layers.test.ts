@@ -13,12 +13,14 @@ const IMPORTS = {
   config: ['rules', 'system'],
   owners: ['routing', 'system'],
   workers: ['config', 'proxy'],
-  front: ['routing', 'rules', 'proxy', 'system'],
+  watcher: ['rules', 'proxy'],
+  front: ['routing', 'watcher', 'system'],
+  advice: ['front', 'config'],
   'front-processes': ['front', 'config'],
   fleet: ['routing', 'config', 'proxy'],
   runtime: ['workers'],
   admin: ['owners', 'workers', 'runtime'],
-  gateway: ['front-processes', 'fleet', 'runtime', 'admin'],
+  gateway: ['front-processes', 'advice', 'fleet', 'runtime', 'admin'],
   cli: ['gateway'],
 };
 const allowed = (folder) => IMPORTS[folder].flatMap((direct) => [direct, ...allowed(direct)]);

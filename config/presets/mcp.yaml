@@ -1,23 +1,36 @@
-# MCP servers with sessions, at any mount path: Streamable HTTP (2025 revisions) and HTTP+SSE (2024-11-05).
+# MCP servers at any mount path: HTTP+SSE (2024), Streamable HTTP with sessions (2025), and request state and tasks (2026).
 sessions:
   preset: parts/health.yaml
   id: { header: mcp-session-id }
   routes:
     - { match: DELETE /**, when: &named { header: { mcp-session-id: { present: true } } }, role: close }
     - { match: /**, when: *named }
-    # HTTP+SSE: the URL that the stream announced, as the Python and the TypeScript SDK spell it.
+    # HTTP+SSE: the URL that the stream announced, as the Python, TypeScript and Go SDKs spell it.
     - { match: POST /**, when: { query: { session_id: { present: true } } }, id: { query: session_id } }
     - { match: POST /**, when: { query: { sessionId: { present: true } } }, id: { query: sessionId } }
+    - { match: POST /**, when: { query: { sessionid: { present: true } } }, id: { query: sessionid } }
     - { match: POST /**, when: { json: { method: initialize } }, role: seed }
-    # A stream that names a protocol version is Streamable HTTP's, which announces no endpoint.
+    - { match: POST /**, when: { json: { method: subscriptions/listen } }, endless: true }
+    # Without sessions, a call that needs more input, or that runs as a task, gives out a value which must come back.
+    - match: POST /**
+      when:
+        json:
+          method: [tools/call, prompts/get, resources/read, tasks/get, tasks/update, tasks/result, tasks/cancel]
+      id: [{ json: params.taskId }, { json: params.requestState, hash: true }]
+      learn: [{ json: result.taskId }, { json: result.task.taskId }, { json: result.requestState, hash: true }]
+      maybe_shared: true
+    # Any stream that announces an endpoint is a session. One that was asked for as a stream also waits for room.
     - match: GET /**
-      when: { header: { accept: { contains: text/event-stream }, mcp-protocol-version: { present: false } } }
+      when: { header: { accept: { contains: text/event-stream } } }
       role: seed
       lasts: stream
-      learn:
+      endless: true
+      learn: &endpoint
         - { event: endpoint, query: session_id }
         - { event: endpoint, query: sessionId }
+        - { event: endpoint, query: sessionid }
         - { header: mcp-session-id }
+    - { match: GET /**, lasts: stream, learn: *endpoint }
   refusals:
     # A 404 tells the client to initialize again.
     session_lost: &gone

@@ -38,3 +38,4 @@ sessions:
     request: POST /close_session
     headers: { cookie: "{cookie}" }
     json: { resources_session_id: "{id}", episode_id: "{json.episode_id}" }
+recognize: POST /seed_session

@@ -3,8 +3,6 @@
 sessions:
   preset: parts/health.yaml
   routes:
-    # `openenv validate` wants the server's own words.
-    - { match: GET /health, role: stateless }
     # The web interface drives one environment, which each process keeps for itself.
     - { match: [/web/**, GET /ws/ui], role: pinned }
     - { match: [GET /**/ws, GET /**/mcp], when: { websocket: true }, role: seed, lasts: stream }

@@ -19,3 +19,4 @@ sessions:
       learn: { text: '"sid\\?":\s*\\?"([^"\\]+)' }
   refusals:
     session_lost: { status: 400, json: { code: 1, message: Session ID unknown, reason: "{message}" } }
+recognize: /**/socket.io

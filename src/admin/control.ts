@@ -15,7 +15,7 @@ import { settlesWithin, sleep } from '../system/wait.js';
 
 export type Command =
   | { command: 'status' }
-  | { command: 'ping' }
+  | { command: 'ping' | 'suggest' }
   | { command: 'stop'; keepWorkers: boolean; timeoutMs?: number }
   | { command: 'release'; hash: string; fence: boolean }
   | { command: 'drain' | 'restart'; workers: string[]; deadlineMs?: number }

@@ -47,6 +47,8 @@ export function renderMetrics(measures: Measures): Promise<string> {
     "Clients' requests, by the class of their status; none if there was no reply",
     requests.statuses.slice(0, 6).map((count, digit) => [{ status: digit === 0 ? 'none' : `${digit}xx` }, count]),
   );
+  add('requests_without_session_total', 'Requests that named no session', [[{}, status.requests_without_session]]);
+  add('warnings', 'Signs that the rules miss some sessions', [[{}, status.warnings.length]]);
   registry.registerMetric(latencyHistogram(measures));
   const refusals = byLabel('kind', Object.keys(REFUSALS), (kind) => requests.refusals[kind] ?? 0);
   add('refusals_total', "The gateway's own refusals", refusals);

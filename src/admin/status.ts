@@ -67,6 +67,11 @@ export interface Status {
   sessions: Record<State, number>;
   queued: number;
   requests: number;
+  /** How many of them named no session, apart from health checks, and their share from 0 to 1. */
+  requests_without_session: number;
+  share_without_session: number;
+  /** Signs that the rules miss some sessions. Empty when all is well. */
+  warnings: string[];
   recent_losses: Loss[];
   /** While workers cannot boot, the reason and the output of the last worker that tried. */
   boot_error: string | null;

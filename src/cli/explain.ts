@@ -8,8 +8,9 @@ import { attachedView } from '../owners/attached-router.js';
 import { fileView } from '../owners/file-view.js';
 import { readOwner } from '../owners/listing.js';
 import { DiskStore } from '../owners/store.js';
-import { type RuleMatch, readRequest } from '../rules/read-request.js';
+import { goesOnWithoutSession, type RuleMatch, readRequest } from '../rules/read-request.js';
 import { RequestView } from '../rules/request-view.js';
+import { ROLES } from '../rules/roles.js';
 import { compileRules } from '../rules/rules.js';
 import { storedCookieName } from '../runtime/cookie-name.js';
 import { type Decision, decide, type Known, mayStartSession, type SessionView } from '../sessions/decide.js';
@@ -53,16 +54,20 @@ async function viewOf(config: Config): Promise<SessionView<Known> & PlacementVie
   return attachedView({ policy, store, workers, log: NO_LOG }, new Assignments());
 }
 
-function outcome({ route, intent }: RuleMatch, view: SessionView<Known> & PlacementView): string {
+function outcome(match: RuleMatch, request: RequestView, view: SessionView<Known> & PlacementView): string {
+  const { route, intent } = match;
   const { role } = route.spec;
   if (intent.refused) return `is refused as ${intent.refused.kind}: ${intent.refused.message}`;
-  if (role === 'health' || role === 'live') return 'is answered by the gateway';
+  if (ROLES[role].answeredByGateway)
+    return `is answered by ${route.spec.app_first ? 'any worker if the app has this route, and otherwise by ' : ''}the gateway`;
   let decision: Decision<Known>;
   try {
     decision = decide(view, intent);
   } catch (error) {
     decision = { action: 'refuse', refusal: refusalIn(error) };
   }
+  if (decision.action === 'refuse' && goesOnWithoutSession(match, request, decision.refusal))
+    return 'goes to any worker, without its lost session';
   if (decision.action === 'refuse') return `is refused as ${decision.refusal.kind}`;
   if (decision.action === 'repeat') return "gets the first close's reply";
   if (decision.action === 'wait') return 'waits for an earlier request of its session';
@@ -115,7 +120,7 @@ export const explain = command({
       owner: record ? { id: record.owner, name: record.worker, state: record.state } : null,
       outcome:
         (mayBeRemote ? 'goes to the host that has it; if none has, it ' : '') +
-        outcome(ruleMatch, await viewOf(config)),
+        outcome(ruleMatch, view, await viewOf(config)),
     };
     if (options.json) return printJson(result);
     const { rule, id, looked_in, owner } = result;

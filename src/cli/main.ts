@@ -17,6 +17,7 @@ const COMMANDS = Object.entries({
   status: async () => (await import('./status.js')).status,
   owners: async () => (await import('./owners.js')).owners,
   explain: async () => (await import('./explain.js')).explain,
+  suggest: async () => (await import('./suggest.js')).suggest,
   drain: async () => (await import('./drain.js')).drain,
   restart: async () => (await import('./restart.js')).restart,
   scale: async () => (await import('./scale.js')).scale,

@@ -40,8 +40,9 @@ async function fetchStatus(runtimeDir: string, wholeFleet: boolean): Promise<Sta
 }
 
 function describe(status: Status): string {
-  // A gateway of an earlier release reports no troubles.
-  const { troubles = [] } = status;
+  // A gateway of an earlier release reports none of these.
+  const { troubles = [], warnings = [], share_without_session: share } = status;
+  const unnamed = share > 0 ? `, ${Math.round(share * 100)}% without a session` : '';
   const cap = status.max_sessions === null ? '' : `/${status.max_sessions}`;
   const states = Object.entries(status.sessions).filter(([state, count]) => count > 0 || state === 'open');
   const losses = status.recent_losses
@@ -49,11 +50,12 @@ function describe(status: Status): string {
     .map((loss) => [`${age(loss.at)} ago`, loss.worker, loss.count, loss.cause]);
   return [
     `${status.ready ? 'Ready' : 'Not ready'} on ${status.listen}: pid ${status.pid}, up ${age(status.started_at)}, preset ${status.preset}, ${plural(status.fronts.length, 'front')}`,
-    `Sessions: ${states.map(([state, count]) => `${count} ${state}`).join(', ')}; ${status.queued} queued. Requests: ${status.requests}`,
+    `Sessions: ${states.map(([state, count]) => `${count} ${state}`).join(', ')}; ${status.queued} queued. Requests: ${status.requests}${unnamed}`,
     ...(status.dropped_output_bytes > 0
       ? [`Dropped ${plural(status.dropped_output_bytes, 'byte')} of the workers' output`]
       : []),
     ...troubles.map(({ kind, cause, since }) => `Trouble (${kind}) for ${age(since)}: ${printable(cause)}`),
+    ...warnings.map((warning) => `Warning: ${printable(warning)}`),
     '',
     table([
       ['WORKER', 'STATE', 'PID', 'SESSIONS', 'IN FLIGHT', 'ID'],

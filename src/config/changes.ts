@@ -14,9 +14,10 @@ const NEED_A_RESTART: Record<string, (config: Config) => unknown> = {
   'workers.command': ({ workers }) => workers.kind === 'started',
   'workers.socket_dir': ({ workers }) => workers.kind === 'attached' && workers.socketDir,
   'workers.keep_alive': ({ limits }) => limits.workerIdleMs,
-  // With either of the next two changed, requests of open sessions would name no session, and go to any worker.
+  // With any of the next three changed, requests of open sessions would name no session, and go to any worker.
   'sessions.preset': ({ preset }) => preset,
   'sessions.cookie': ({ cookieName }) => cookieName,
+  'sessions.gateway_cookie_name': ({ ruleOptions }) => ruleOptions.gatewayCookie,
   'limits.headers': ({ limits }) => limits.headerBytes,
   'limits.connections': ({ limits }) => limits.connections,
   'limits.header_timeout': ({ limits }) => limits.headerTimeoutMs,

@@ -6,7 +6,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { compileMatch, type Match } from '../rules/paths.js';
 import { ROLES } from '../rules/roles.js';
-import { compileRules } from '../rules/rules.js';
+import { compileRules, UNUSED_OPTIONS } from '../rules/rules.js';
 import type { RouteSpec, RuleSpec } from '../rules/schema.js';
 
 /** The part of the rules that decides which session a request names. */
@@ -21,8 +21,6 @@ interface MatchEntry {
   /** Whether this stands for the requests that no route matches. */
   readonly isFallback: boolean;
 }
-
-const UNUSED_OPTIONS = { secret: undefined, loseInterrupted: false, maskLost: false, idBytes: 0, bodyBytes: 0 };
 
 /** The keys whose change could make a request name no session, or another one. */
 export function keysThatRename(before: Naming, after: Naming): string[] {

@@ -4,6 +4,8 @@ export const MAX_WORKERS = 1024;
 
 export interface HealthSettings {
   readonly healthPath: string | undefined;
+  /** Names and values in turn. */
+  readonly healthFields: string[];
   readonly startTimeoutMs: number;
   readonly probeIntervalMs: number;
   readonly probeFailures: number;

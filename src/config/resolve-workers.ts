@@ -46,6 +46,7 @@ export function resolveWorkers(workers: Section, baseDir: string): PoolSettings 
   }
   const health: HealthSettings = {
     healthPath: workers.health_path,
+    healthFields: Object.entries(workers.health_headers ?? {}).flat(),
     startTimeoutMs: workers.start_timeout ?? 300_000,
     probeIntervalMs: workers.probe_interval ?? 5000,
     probeFailures: workers.probe_failures ?? 3,

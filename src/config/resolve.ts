@@ -1,16 +1,17 @@
 // Turns a file that has passed the schema into a Config: merges the preset, applies defaults, and checks the keys
 // against each other.
 import { resolve } from 'node:path';
-import { compileRules, type RuleOptions } from '../rules/rules.js';
+import { compileRules, type RuleOptions, readsGatewayCookie } from '../rules/rules.js';
 import { type RuleSpec, ruleFields } from '../rules/schema.js';
+import { hashId } from '../sessions/ids.js';
 import type { RegistryPolicy } from '../sessions/policy.js';
-import { formatAddress, isLoopback } from '../sessions/worker.js';
+import { type Address, formatAddress, isLoopback } from '../sessions/worker.js';
 import { controlSocket, DEFAULT_RUNTIME_DIR, workerSocket } from '../system/paths.js';
 import { readCertificate } from './certificate.js';
 import type { Environment } from './command.js';
 import type { Config } from './config.js';
 import { DEFAULT_PRESET } from './preset-files.js';
-import { withPreset } from './presets.js';
+import { presetFiles, withPreset } from './presets.js';
 import { problemAt } from './problems.js';
 import { resolveFleet } from './resolve-fleet.js';
 import { checkSocketPath, resolveAddress, resolveWorkers, workerWarnings } from './resolve-workers.js';
@@ -22,8 +23,9 @@ const MINUTE_MS = 60_000;
 
 export function resolveConfig(file: ConfigFile, baseDir: string, env: Environment): Config {
   const { limits = {} } = file;
-  const workers = resolveWorkers(file.workers ?? {}, baseDir);
   const preset = file.sessions?.preset ?? DEFAULT_PRESET;
+  const presetWorkers = presetFiles(preset, baseDir, env).find((each) => each.workers)?.workers;
+  const workers = resolveWorkers({ ...presetWorkers, ...file.workers }, baseDir);
   const sessions = withPreset({ ...file.sessions, preset }, baseDir, env);
   const runtimeDir = resolve(baseDir, file.runtime_dir ?? DEFAULT_RUNTIME_DIR);
   const onSockets = workers.kind === 'started' && workers.listensOn === 'socket';
@@ -37,6 +39,7 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
   checkSpellings(rules);
   const ruleOptions: RuleOptions = {
     secret: sessions.secret,
+    gatewayCookie: readsGatewayCookie(rules) ? gatewayCookieName(file, sessions, listen, runtimeDir) : undefined,
     loseInterrupted: sessions.interrupted === 'lose',
     maskLost: sessions.lost_verify !== 'error',
     idBytes: limits.id ?? 4096,
@@ -44,7 +47,14 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
   };
   const bodyBudgetBytes = limits.body_budget ?? 512 * MIB;
   if (bodyBudgetBytes < ruleOptions.bodyBytes) throw problemAt('limits.body_budget', 'must be at least limits.body');
-  const warnings = [...workerWarnings(workers), ...ruleWarnings(file.sessions, compileRules(rules, ruleOptions))];
+  if (ruleOptions.gatewayCookie && workers.kind === 'attached') {
+    throw problemAt(
+      'sessions',
+      "cannot use the gateway's cookie in attach mode, where only the workers record sessions",
+    );
+  }
+  const compiled = compileRules(rules, ruleOptions);
+  const warnings = [...workerWarnings(workers), ...ruleWarnings(file.sessions, compiled)];
   const fleet = resolveFleet(file, baseDir);
   if (fleet && fleet.secret.length < 16)
     warnings.push('fleet.secret: it is short enough to guess. Try: openssl rand -hex 32');
@@ -59,7 +69,7 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
     workers,
     preset,
     cookieName: sessions.cookie,
-    policy: policyOf(file, sessions),
+    policy: policyOf(file, sessions, compiled.opensOnReturn),
     rules,
     ruleOptions,
     limits: {
@@ -89,12 +99,29 @@ function checkSpellings({ refusals, routes = [], spellings = {} }: RuleSpec): vo
     );
 }
 
-function policyOf(file: ConfigFile, sessions: SessionSettings): RegistryPolicy {
+/**
+ * Browsers share cookies between the ports of one host name, so two gateways there need two names. The name must also
+ * be the same after every start, and on every host of a fleet, so it is made from the settings alone.
+ */
+function gatewayCookieName(
+  { fleet }: ConfigFile,
+  sessions: SessionSettings,
+  listen: Address,
+  runtimeDir: string,
+): string {
+  const place = 'path' in listen ? listen.path : listen.port || runtimeDir;
+  const identity = fleet ? `fleet ${fleet.name ?? 'default'}` : String(place);
+  return sessions.gateway_cookie_name ?? `session-gateway-${hashId(identity).slice(0, 8)}`;
+}
+
+function policyOf(file: ConfigFile, sessions: SessionSettings, opensOnReturn: boolean): RegistryPolicy {
+  // A returned cookie only prolongs its session, so a `linger` that was set for such sessions holds for them still.
+  const leastIdleMs = opensOnReturn ? (sessions.linger ?? 0) : 0;
   const sessionLimit = file.limits?.sessions ?? 1_000_000;
   return {
     closeRetryWindowMs: sessions.close_retry_window ?? 5 * MINUTE_MS,
     lingerMs: sessions.linger ?? 30 * MINUTE_MS,
-    idleTimeoutMs: sessions.idle_timeout ?? 120 * MINUTE_MS,
+    idleTimeoutMs: Math.max(leastIdleMs, sessions.idle_timeout ?? 120 * MINUTE_MS),
     maxLifetimeMs: sessions.max_lifetime ?? Infinity,
     afterEnd: sessions.after_end ?? 'owner',
     repeatedSeed: sessions.repeated_seed ?? 'owner',

@@ -21,6 +21,7 @@ function* ineffectiveKeys(route: RouteSpec): Generator<[key: string, why: string
   if (owns && !traits.ownsKey) yield ['owns', `a request with the role ${role} owns no key`];
   if (refusals && traits.answeredByGateway) yield ['refusals', 'the gateway answers this route itself'];
   if (route.rerun && traits.answeredByGateway) yield ['rerun', 'the gateway answers this route itself'];
+  if (route.app_first !== undefined && !traits.answeredByGateway) yield ['app_first', 'this is no health route'];
   if (!when?.websocket) return;
   const unread = "a WebSocket's messages are not read";
   if (learn?.some(({ json, text, event }) => (json ?? text ?? event) !== undefined))

@@ -1,6 +1,6 @@
 // The keys of the config file. Defaults are applied in resolve.ts, after the preset has been merged in.
 import { z } from 'zod';
-import { fieldName, ruleFields } from '../rules/schema.js';
+import { fieldName, matchList, ruleFields } from '../rules/schema.js';
 import { MAX_WORKERS } from './pool-settings.js';
 import {
   address,
@@ -39,6 +39,12 @@ const workers = section({
     .string()
     .regex(/^\/[\x21-\x7e]*$/, 'must be a path that starts with /')
     .describe('Must answer below 400. If unset, any reply to GET / will do'),
+  health_headers: z
+    .record(
+      fieldName,
+      text.refine((value) => /^[\t\x20-\x7e]*$/.test(value), 'must be one line of ASCII'),
+    )
+    .describe('Sent with every probe, such as a Host that the app accepts'),
   max_sessions: count(1).describe('Open sessions on each worker. Default: no cap'),
   min: count(1, MAX_WORKERS).describe('The smallest size of an elastic pool. Default: 1'),
   max: count(1, MAX_WORKERS).describe('The largest size of an elastic pool'),
@@ -58,6 +64,9 @@ const workers = section({
 const sessionsSchema = section({
   preset: word.describe("A preset's name, the path of a YAML file, or none. Default: header"),
   cookie: fieldName.describe("The signed session cookie's name. If unset, it is learned from replies"),
+  gateway_cookie_name: fieldName.describe(
+    "The name of the gateway's own cookie. Default: made from listen, or fleet.name",
+  ),
   secret: word.describe('If set, signatures are checked'),
   close_retry_window: duration.describe('Default: 300s'),
   idle_timeout: durationOrOff.describe('Default: 2h'),
@@ -133,11 +142,17 @@ export const fileSchema = section({
   }),
 });
 
-export const presetSchema = z.strictObject({ sessions: sessionsSchema });
+export const presetSchema = z.strictObject({
+  sessions: sessionsSchema,
+  workers: workers.pick({ health_path: true }).optional(),
+  /** Routes that only this kind of server has, by which the gateway can suggest the preset. */
+  recognize: matchList.optional(),
+});
 
 /** A configuration as a file holds it. */
 export type ConfigInput = z.input<typeof fileSchema>;
 export type ConfigFile = z.output<typeof fileSchema>;
+export type PresetFile = z.output<typeof presetSchema>;
 export type SessionSettings = z.output<typeof sessionsSchema>;
 
 export function jsonSchema(): object {

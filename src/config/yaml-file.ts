@@ -7,7 +7,7 @@ import { blamingKey, ConfigError, type KeyPath, keyName, locatingProblems, Probl
 
 const MAX_FILE_BYTES = 1024 * 1024;
 /** The keys under which a value such as 007 or 1.10 is text, and must stay as it was typed. */
-const LITERAL_TEXT = /^(workers\.(env|command)|.*\.(secret|token|cookie)$|runtime_dir)/;
+const LITERAL_TEXT = /^(workers\.(env|command|health_headers)|.*\.(secret|token|cookie)$|runtime_dir)/;
 const HINTS: Record<string, string> = {
   TAB_AS_INDENT: 'Indent with spaces.',
   DUPLICATE_KEY: 'Keep one of them.',
@@ -40,6 +40,11 @@ export class YamlFile {
     const node = this.#document.getIn(path, true);
     if (!isScalar(node) || node.value === null) return undefined;
     return this.locatingProblems(() => blamingKey(path, () => expand(node.source ?? String(node.value), env)));
+  }
+
+  /** The value of one key, with its variables as they were written. */
+  asWritten(key: string): unknown {
+    return this.#document.toJS()?.[key];
   }
 
   /** The contents, with variables filled in. */

@@ -13,7 +13,7 @@ import type { Admission, Intent } from '../sessions/intent.js';
 import type { Session } from '../sessions/lifecycle.js';
 import { QUEUE_TIMED_OUT, type Refusal, refusal } from '../sessions/refusals.js';
 import { HomeReservation, hashesOf } from './home-reservation.js';
-import type { Place } from './locator.js';
+import type { Location } from './locator.js';
 import type { FleetParts } from './parts.js';
 import type { Seed } from './placer.js';
 import { STORE_FULL, UNDECIDED } from './store-problems.js';
@@ -31,7 +31,7 @@ const LEASE_ENDED: Session = {
   firstSight: false,
 };
 
-function knownAt(place: Place): Known | undefined {
+function knownAt(place: Location): Known | undefined {
   if (typeof place === 'object') return { session: undefined, host: place.host };
   return place === 'ended' ? { session: LEASE_ENDED } : undefined;
 }
@@ -98,7 +98,7 @@ export class FleetReservation implements Reservation, Requester, Seed {
     this.fleet.placer.countPlacing(host, 1);
   }
 
-  /** The search takes a call's refusal to the host of its session, if it has a session by now. */
+  /** Searches again, so that the session's host, if there is one, records the refusal. */
   refuse(problem: Refusal): void {
     this.fleet.placer.queue.delete(this);
     this.intent = { ...this.intent, refused: problem };
@@ -109,7 +109,7 @@ export class FleetReservation implements Reservation, Requester, Seed {
     const { locator } = this.fleet;
     const { call, otherId, refused } = this.intent;
     if (this.#stage === 'over') return;
-    // Only a call's refusal concerns its session.
+    // A session must hear of a refusal only if the request is a tracked call.
     if (refused && call === undefined) {
       this.#answer(refused);
       return;
@@ -121,7 +121,7 @@ export class FleetReservation implements Reservation, Requester, Seed {
     });
   }
 
-  #decide(hashes: string[], place: Place, otherPlace: Place): void {
+  #decide(hashes: string[], place: Location, otherPlace: Location): void {
     const { context, membership } = this.fleet;
     const { call, otherId, refused } = this.intent;
     if (this.#stage === 'over') return;
@@ -148,21 +148,23 @@ export class FleetReservation implements Reservation, Requester, Seed {
   /** Chooses a host where a lone gateway would choose a worker. */
   #place({ by, startsSession }: ToPlace): void {
     const { locator, membership, placer } = this.fleet;
-    const { key = '', worker = '' } = this.intent;
+    const { key = '', worker = '', beside = '' } = this.intent;
     if (startsSession && !membership.isSettled) this.#waitBriefly(UNDECIDED);
     else if (startsSession && membership.storeIsFull) this.#answer(STORE_FULL);
     else if (by === 'pinned') this.#reserveOn(membership.lowestId, true);
     else if (by !== 'load') {
-      locator.askAll(by === 'key' ? { key } : { worker }, (found) => {
+      const onFound = (found: Location) => {
         if (this.#stage === 'over') return;
         if (found === 'silent') this.#waitBriefly(HOST_SILENT);
-        // If no host has the key or the worker, this host's registry words the refusal.
+        // If no host has what the request follows, this host's registry words the refusal.
         else this.#reserveOn(typeof found === 'object' ? found.host : membership.id, true);
-      });
+      };
+      if (by === 'browser') locator.findSession([hashId(beside)], onFound);
+      else locator.askAll(by === 'key' ? { key } : { worker }, onFound);
     } else if (startsSession) {
       this.#stuckSinceMs = undefined;
       placer.place(this);
-    } else this.#reserveOn(placer.anyHost(), true);
+    } else this.#reserveOn(placer.anyHost(this.intent), true);
   }
 
   #reserveOn(host: string, placed: boolean, hashes?: string[]): void {

@@ -25,7 +25,7 @@ export function hashesOf({ role, id, maybeIds }: Intent): string[] {
 
 export class HomeReservation implements Reservation, Requester {
   readonly #arrivedAtMs: number;
-  readonly #pinned: string[] = [];
+  readonly #keptHashes: string[] = [];
   #inRegistry: Reservation | undefined = undefined;
   /** The session under which this call stands in `guestCalls`. */
   #listedUnder: string | undefined = undefined;
@@ -53,7 +53,7 @@ export class HomeReservation implements Reservation, Requester {
     if (step[0] === 'endless' || step[0] === 'finish') this.#countAsFinite(false);
     if (step[0] !== 'finish') return;
     this.#listCall(undefined);
-    for (const hash of this.#pinned) directory.unpin(hash);
+    for (const hash of this.#keptHashes) directory.unpin(hash);
     if (inRegistry) placer.wake();
     else if (step[2]) this.receive(['finished']);
   }
@@ -99,14 +99,19 @@ export class HomeReservation implements Reservation, Requester {
     const isClosed = this.intent.role === 'close' && outcome.succeeded;
     const naming = isClosed || this.#isHeldHere() ? 'further' : 'new';
     const deadlineMs = context.now() + membership.patienceMs;
-    const settle = (barred?: Refusal) => this.#isOver || this.#inRegistry?.send(['settle', { ...outcome, barred }]);
+    const taken = new Set<number>();
+    const settle = (barred?: Refusal) => {
+      const ids = outcome.ids.filter((_, index) => !taken.has(index));
+      if (!this.#isOver) this.#inRegistry?.send(['settle', { ...outcome, ids, barred }]);
+    };
     const acquire = (index: number): void => {
       const hash = hashes[index];
       if (hash === undefined || this.#isOver) settle();
       else {
         directory.acquire(hash, naming, (result) => {
+          if (result === 'taken' && this.intent.maybeShared) taken.add(index);
           // A close's new cookie is fenced at once, so it can be published later.
-          if (result === 'ours' || (result === 'undecided' && isClosed)) acquire(index + 1);
+          if (result === 'ours' || taken.has(index) || (result === 'undecided' && isClosed)) acquire(index + 1);
           else if (result === 'undecided' && context.now() < deadlineMs) this.fleet.later(() => acquire(index));
           else settle(BARRED[result]);
         });
@@ -133,7 +138,9 @@ export class HomeReservation implements Reservation, Requester {
     const { context, membership, placer } = this.fleet;
     const intent = this.intent;
     if (this.#isOver) return;
-    const starts = isPlaced && mayStartSession(intent) && !this.hashes.some((each) => context.sessions.has(each));
+    const isNew = isPlaced && mayStartSession(intent) && !this.hashes.some((each) => context.sessions.has(each));
+    // A session that starts beside its browser's needs no room, and joins that session on a draining host too.
+    const starts = isNew && intent.beside === undefined;
     const needsSeat = starts && intent.worker === undefined;
     const isClosedToGuests = placer.isStopping && this.guest !== undefined;
     if (needsSeat ? placer.load().room === 0 : isPlaced && isClosedToGuests) this.#refuse(ELSEWHERE);
@@ -164,7 +171,7 @@ export class HomeReservation implements Reservation, Requester {
   }
 
   #pin(hash: string): void {
-    this.#pinned.push(hash);
+    this.#keptHashes.push(hash);
     this.fleet.directory.pin(hash);
   }
 

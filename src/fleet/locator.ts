@@ -8,7 +8,7 @@ import type { OutboundLink } from './outbound-link.js';
 
 const CACHED = 100_000;
 
-export type Place =
+export type Location =
   | { host: string }
   | 'nowhere'
   /** The lease of its host has ended. */
@@ -36,7 +36,7 @@ export class Locator {
   }
 
   /** The place of the first of these IDs that has one. */
-  findSession(hashes: string[], done: (place: Place) => void): void {
+  findSession(hashes: string[], done: (place: Location) => void): void {
     const [hash, ...rest] = hashes;
     if (hash === undefined) done('nowhere');
     else if (hashes.some((each) => this.directory.holds(each))) done({ host: this.membership.id });
@@ -50,7 +50,7 @@ export class Locator {
   }
 
   /** Asks every host, for what the store does not list or cannot say now. */
-  askAll(wanted: Wanted, done: (place: Place) => void): void {
+  askAll(wanted: Wanted, done: (place: Location) => void): void {
     const peers = this.membership.living();
     const { view } = this.membership;
     if (this.isHere(wanted) || peers.length === 0) {
@@ -58,7 +58,7 @@ export class Locator {
       return;
     }
     let left = peers.length;
-    let otherwise: Place = 'nowhere';
+    let otherwise: Location = 'nowhere';
     for (const { record } of peers) {
       const answered = (answer: unknown) => {
         if (left <= 0) return;
@@ -81,8 +81,8 @@ export class Locator {
     this.#cache.delete(hash);
   }
 
-  #find(hash: string, done: (place: Place) => void): void {
-    const found = (place: Place) => {
+  #find(hash: string, done: (place: Location) => void): void {
+    const found = (place: Location) => {
       if (typeof place === 'object' && place.host !== this.membership.id) this.remember(hash, place.host);
       done(place);
     };

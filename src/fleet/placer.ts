@@ -49,8 +49,10 @@ export class Placer {
     (this.links.get(host) ?? this.#home).placing += by;
   }
 
-  /** For a request that needs no room. */
-  anyHost(): string {
+  /** For a request that needs no room. A new visitor goes where there is room all the same, if there is any. */
+  anyHost({ visitor, replaces }: Intent): string {
+    const withRoom = visitor && (replaces || this.load().room === 0) ? this.#choose(replaces, true) : undefined;
+    if (withRoom !== undefined) return withRoom;
     const hasWorker = [...this.context.sessions.workers.all()].some(({ state }) => state === 'ready');
     return (hasWorker && !this.isDraining ? undefined : this.#choose(undefined, false)) ?? this.membership.id;
   }

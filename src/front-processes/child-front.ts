@@ -56,10 +56,8 @@ export class ChildFront {
       for (const message of this.#gone ? [] : batch) {
         if (message[0] === 'hello') this.#done(0, message[1] === RUNNING_CODE ? null : MIXED_RELEASES);
         else if (message[0] === 'done') this.#done(message[1], message[2]);
-        else if (message[0] === 'cookie') primary.onCookieName(message[1]);
         else if (message[0] === 'trouble') primary.onTrouble(message[1], message[2]);
-        else if (message[0] === 'unread') primary.onUnread(message[1]);
-        else if (message[0] === 'counts') primary.onCounts(message[1]);
+        else if (message[0] === 'report') primary.onReport(message[1]);
         else if (message[0] === 'log') sink.write(message[1]);
         else server.receive(message);
       }

@@ -45,7 +45,16 @@ function namesIn(config: Config): Set<string> {
       .toLowerCase()
       .match(/[\w.-]+/g) ?? [];
   const afterDots = words.map((word) => word.slice(word.indexOf('.') + 1));
-  return new Set([...words, ...afterDots, OWNER_HEADER, 'host', 'origin', 'accept', 'x-request-id']);
+  return new Set([
+    ...words,
+    ...afterDots,
+    OWNER_HEADER,
+    'host',
+    'origin',
+    'accept',
+    'x-request-id',
+    config.ruleOptions.gatewayCookie?.toLowerCase() ?? '',
+  ]);
 }
 
 function mostWorkers({ workers }: Config): number {
@@ -101,7 +110,7 @@ export class LocalFront implements Fronts {
   }
 
   async report(): Promise<void> {
-    if (this.#front) this.primary.onCounts(this.#front.metrics.take());
+    if (this.#front) this.primary.onReport(['counts', this.#front.metrics.take()]);
   }
 
   pids(): number[] {

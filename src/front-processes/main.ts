@@ -10,7 +10,7 @@ import { type Order, type ToFront, type ToPrimary, unpackConfig } from './messag
 
 const REPORT_MS = 1000;
 
-/** Past this, the primary is stalled, and log lines are dropped. Other messages are bounded by the connections. */
+/** Past this, the primary is stalled, and log lines and samples are dropped. Other messages are bounded by the connections. */
 const MAX_UNSENT_BATCHES = 1000;
 
 let unsentBatches = 0;
@@ -24,9 +24,8 @@ const front = new LocalFront({
   router,
   log,
   onTrouble: (kind, cause) => outbox.post(['trouble', kind, cause]),
-  onCookieName: (name) => outbox.post(['cookie', name]),
-  onUnread: (unread) => outbox.post(['unread', unread]),
-  onCounts: (counts) => outbox.post(['counts', counts]),
+  onReport: (report) =>
+    (report[0] !== 'sample' || unsentBatches < MAX_UNSENT_BATCHES) && outbox.post(['report', report]),
 });
 
 function carryOut(order: Order): Promise<void> {

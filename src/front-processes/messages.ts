@@ -1,9 +1,7 @@
 // What the primary and a front in another process say to each other.
 import v8 from 'node:v8';
 import type { Config } from '../config/config.js';
-import type { FrontState } from '../front/front.js';
-import type { Counts } from '../front/request-metrics.js';
-import type { Unread } from '../front/unread.js';
+import type { FrontState, Report } from '../front/front.js';
 import type { AnswerMessage, StepMessage } from '../routing/remote-router.js';
 import type { Address } from '../sessions/worker.js';
 import type { TroubleKind } from '../system/troubles.js';
@@ -11,11 +9,9 @@ import type { TroubleKind } from '../system/troubles.js';
 export type ToPrimary =
   | StepMessage
   | [name: 'hello', hashOfCode: string]
-  | ['cookie', string]
   | ['trouble', TroubleKind, string]
-  | ['unread', Unread]
+  | ['report', Report]
   | ['log', string]
-  | ['counts', Counts]
   | [name: 'done', order: number, failure: string | null];
 
 export type Order =

@@ -1,14 +1,18 @@
 import type { Router } from '../routing/router.js';
 import type { Log } from '../system/log.js';
+import type { Sampler } from '../watcher/sample.js';
+import type { AppHeader, AppHeaders } from './app-headers.js';
 import type { BodyBudget } from './body-budget.js';
+import type { AppHealthRoutes } from './health.js';
+import type { IdleRules } from './idle-rules.js';
 import type { FrontSettings } from './matched-request.js';
 import type { RequestMetrics } from './request-metrics.js';
-import type { UnreadWatch } from './unread.js';
 
 /** What the primary tells every front. */
 export interface FrontState {
   readonly ready: boolean;
   readonly cookieName: string | undefined;
+  readonly appHeaders: AppHeaders;
 }
 
 /** What a request needs of its front. */
@@ -19,7 +23,10 @@ export interface FrontContext {
   readonly log: Log;
   readonly metrics: RequestMetrics;
   readonly budget: BodyBudget;
-  readonly unread: UnreadWatch;
+  readonly idleRules: IdleRules;
+  readonly sampler: Sampler;
+  readonly appHealth: AppHealthRoutes;
+  learnAppHeader(header: AppHeader | undefined): void;
   learnCookieName(name: string): void;
   onFinished(request: { readonly index: number }): void;
 }

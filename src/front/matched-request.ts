@@ -1,5 +1,6 @@
 import type { RuleMatch } from '../rules/read-request.js';
 import type { RequestView } from '../rules/request-view.js';
+import { ROLES } from '../rules/roles.js';
 import type { Rules } from '../rules/rules.js';
 
 export interface FrontSettings {
@@ -21,6 +22,11 @@ export interface MatchedRequest {
 
 export function namesSession({ intent }: RuleMatch): boolean {
   return intent.id !== undefined || intent.maybeIds !== undefined;
+}
+
+/** Whether the request could belong to a session that the rules do not know. A role that reads no ID says that it cannot. */
+export function isWorthSampling(match: RuleMatch): boolean {
+  return !namesSession(match) && ROLES[match.route.spec.role].id !== undefined;
 }
 
 /** A seed or close runs on without its client, so that the record and the worker agree on its outcome. */

@@ -9,18 +9,19 @@ import type {
 } from '../proxy/exchange.js';
 import { deliverAnswers } from '../routing/answers.js';
 import type { Answer, Requester } from '../routing/router.js';
-import { type RuleMatch, readRequest } from '../rules/read-request.js';
+import { goesOnWithoutSession, type RuleMatch, readRequest } from '../rules/read-request.js';
 import { RequestView } from '../rules/request-view.js';
-import { repeatCookies } from '../rules/spell-refusal.js';
-import { OWNER_HEADER } from '../sessions/ids.js';
+import { hashId, OWNER_HEADER } from '../sessions/ids.js';
 import type { Admission, Ending, Outcome, SavedReply } from '../sessions/intent.js';
 import { noWholeReply, type Refusal } from '../sessions/refusals.js';
 import type { Destination } from '../sessions/worker.js';
 import { codeOf } from '../system/log.js';
+import type { OpenSample } from '../watcher/sample.js';
+import { corsFieldsFor } from './app-headers.js';
 import { BudgetShare } from './body-budget.js';
 import type { FrontContext } from './context.js';
 import { healthAnswer, isHealthRoute } from './health.js';
-import { type FrontSettings, type MatchedRequest, outlivesClient } from './matched-request.js';
+import { type FrontSettings, isWorthSampling, type MatchedRequest, outlivesClient } from './matched-request.js';
 import { answerForRefusal, rejectionRefusal, shortageRefusal, stoppingRefusal, withheldRefusal } from './refusing.js';
 import { isEventStream, ReplyBody, type ReplyStream } from './reply-body.js';
 import { RequestBody } from './request-body.js';
@@ -50,6 +51,8 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
   match!: RuleMatch;
   /** Whether the request is a WebSocket or an event stream, which a stopping gateway need not wait for. */
   isEndless = false;
+  /** Set if this exchange is sampled, to find missing rules. */
+  tap: OpenSample | undefined = undefined;
   readonly #share: BudgetShare;
   readonly #body: RequestBody;
   readonly #record: RequestRecord;
@@ -140,6 +143,12 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     return this.#run?.worker.sent === true;
   }
 
+  get #replyTimeoutMs(): number {
+    const { route } = this.match;
+    const limitMs = isHealthRoute(route) ? this.front.appHealth.patienceMs(route, this.view.path) : Infinity;
+    return Math.min(limitMs, this.settings.replyTimeoutMs);
+  }
+
   /** The only place where the phase changes. Says whether the event applied. */
   #step(event: PhaseEvent): boolean {
     const next = nextPhase(this.#phase, event);
@@ -158,7 +167,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     // Even a refused request goes to the router, because its session may have to know that it missed a call.
     if (intent.refused) this.#reserve();
     else if (body.isNeeded) body.read((problem) => this.#identify(problem));
-    else if (isHealthRoute(route)) this.#answer(healthAnswer(route, state.ready));
+    else if (isHealthRoute(route) && (!state.ready || this.#replyTimeoutMs === 0)) this.#answerHealth();
     else if (body.tryToKeep()) body.hold((problem) => (problem ? this.#identify(problem) : this.#reserve()));
     else this.#reserve();
   }
@@ -170,12 +179,22 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     this.#router = new RouterChannel(this.front.router, intent, this);
   }
 
+  #reserveWithoutSession(): void {
+    const lostId = this.match.intent.id ?? '';
+    this.#router?.finish('done');
+    this.view.ignoresSession = true;
+    this.match = readRequest(this.settings.rules, this.view, this.front.state.cookieName);
+    this.match.intent.replaces = hashId(lostId);
+    this.#reserve();
+  }
+
   #onAdmission(admission: Admission): void {
     if (this.#phase !== 'admitting') return;
     this.#share.stopWaiting();
     const client = this.client;
     if ('refusal' in admission) {
       if (admission.refusal.hangUp) this.#abort('done');
+      else if (goesOnWithoutSession(this.match, this.view, admission.refusal)) this.#reserveWithoutSession();
       else this.#refuse(admission.refusal, 'done');
     } else if (client.rejection) this.#refuse(rejectionRefusal(client.rejection), 'done');
     else if ('saved' in admission) this.#repeat(client, admission.saved, admission.owner);
@@ -183,7 +202,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
   }
 
   #forward(client: AcceptedClientSide, to: Destination, takesParts: boolean): void {
-    const { replyTimeoutMs } = this.settings;
+    const replyTimeoutMs = this.#replyTimeoutMs;
     this.#step('forward');
     this.#record.worker = to;
     if (replyTimeoutMs !== Infinity) {
@@ -191,6 +210,9 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
       this.#replyTimer ??= setTimeout(timeOut, replyTimeoutMs);
     }
     const fields = this.#record.withRequestId([OWNER_HEADER, to.id]);
+    const { view, match, settings } = this;
+    if (isWorthSampling(match))
+      this.tap ??= this.front.sampler.begin(client.request, match.route === settings.rules.fallback, view.body);
     const worker = client.forward(to, fields, this.view.body, this);
     this.#run = { client, worker, takesParts, replyFields: fields, reply: undefined };
   }
@@ -212,12 +234,17 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
   #inspect(run: Run, head: ReplyHead): void {
     const front = this.front;
     clearTimeout(this.#replyTimer);
+    this.tap?.onReplyHead(head, isEventStream(head));
+    const { route } = this.match;
+    if (isHealthRoute(route) && !front.appHealth.isVerdict(route, this.view.path, head.status)) {
+      this.#refuse(noWholeReply('the app lacks this route'), 'done');
+      return;
+    }
     try {
-      const reply = new WorkerReply(this, head, front);
+      const reply = new WorkerReply(this, head, front, run.client.client);
       run.reply = reply;
-      front.unread.onReply(this, head, reply.found, front.state.cookieName);
-      const cookies = reply.cookiesToRepeat();
-      if (cookies.length > 0) run.replyFields = [...run.replyFields, ...repeatCookies(cookies)];
+      front.idleRules.onReply(this);
+      if (reply.addedFields) run.replyFields = [...run.replyFields, ...reply.addedFields];
       if (!reply.needsBody) {
         if (reply.needsSettling) this.#settle(reply);
         else this.#relay(run, reply);
@@ -236,6 +263,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
       relayPart: (pieces, flushed) =>
         this.#clientLeft ? flushed() : run.client.relayPart(run.replyFields, pieces, flushed),
       isWanted: () => this.#run === run && this.#phase === 'inspecting',
+      onLongWait: () => this.#passHeadEarly(reply, stream),
     };
     try {
       const body = new ReplyBody(reply.head, reply.found, stream, this.#share, this.settings.rules.bodyBytes);
@@ -247,6 +275,20 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     } catch (error) {
       if (stream.isWanted()) this.#withhold(error);
     }
+  }
+
+  /** The rules still wait for an event that may never come. The client gets the stream's head meanwhile. */
+  #passHeadEarly(reply: WorkerReply, stream: ReplyStream): void {
+    const { role } = this.match.intent;
+    // As long as its client has seen nothing, a seed or close can still get a refusal or be run again.
+    if (!stream.isWanted() || (!reply.isEndless && (role === 'seed' || role === 'close'))) return;
+    stream.relayPart([], () => {});
+    this.#noteEndless(reply);
+  }
+
+  #noteEndless(reply: WorkerReply): void {
+    this.isEndless = reply.isEndless;
+    if (this.isEndless) this.#router?.send(['endless']);
   }
 
   /** The worker has finished the request and says that it failed, so no part of it is still running there. */
@@ -276,7 +318,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
   #settle(reply: WorkerReply): void {
     const outcome = reply.outcome();
     if (this.match.intent.role === 'seed' && outcome.succeeded)
-      this.front.unread.onSeeded(this, reply.head.status, outcome.ids);
+      this.front.idleRules.onSeeded(this, reply.head.status, outcome.ids);
     this.#step('settle');
     this.#router?.send(['settle', outcome]);
   }
@@ -285,6 +327,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     const run = this.#run;
     if (!run?.reply) return;
     if (problem) this.#refuse(problem, 'done');
+    // If this answered the early check of an event stream, the stream's body is still to be read.
     else if (this.#step('inspect')) void this.#inspectBody(run, run.reply);
     else this.#relay(run, run.reply);
   }
@@ -297,8 +340,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     }
     const { head, body } = reply;
     this.#record.status = head.status;
-    this.isEndless = reply.isEndless;
-    if (this.isEndless) this.#router?.send(['endless']);
+    this.#noteEndless(reply);
     if (head.status === 101) this.onClientData();
     this.#body.forget();
     // The pieces of other replies may sit in the client's socket until the reply's end, and are paid for until then.
@@ -320,7 +362,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     else if (this.#phase === 'cutting' || this.#phase === 'finished') return;
     else if (!nextPhase(this.#phase, 'refuse')) this.#abort(ending);
     else if (this.#wasSent) this.#refuse(problem, ending);
-    // The session may never hear of this refusal. After a closed connection the client resends, and the call counts once.
+    // The router may be out of reach, so a refusal might go unrecorded. A closed connection makes the client resend.
     else if (this.match.intent.call !== undefined && ending !== 'done') this.#abort(ending);
     else {
       this.#run?.worker.drop();
@@ -346,16 +388,27 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     if (this.#phase === 'cutting') this.#abort(this.#router?.ending ?? 'done');
     else if (this.#phase !== 'refusing' || !refusal) return;
     else if (this.#clientLeft) this.#abort('client_left');
-    else {
-      const { cookieName } = this.front.state;
-      answerForRefusal(this, this.#body, refusal, this.#wasSent, cookieName, (answer) => this.#answer(answer));
-    }
+    else if (isHealthRoute(this.match.route) && !this.match.intent.refused) this.#answerHealth();
+    else answerForRefusal(this, this.#body, refusal, this.#wasSent, this.front.state, (answer) => this.#answer(answer));
+  }
+
+  #answerHealth(): void {
+    this.#record.refusal = undefined;
+    this.#answer(healthAnswer(this.match.route, this.front.state.ready));
   }
 
   #answer({ status, fields, body }: { status: number; fields: string[]; body: string | Buffer }): void {
     this.#step('answer');
     this.#record.status = status;
-    this.client.answer(status, this.#record.withRequestId(fields), Buffer.from(body), this.#body.hasStalled);
+    const cors = fields.includes('access-control-allow-origin')
+      ? []
+      : corsFieldsFor(this.front.state.appHeaders, this.client.request);
+    this.client.answer(
+      status,
+      this.#record.withRequestId([...fields, ...cors]),
+      Buffer.from(body),
+      this.#body.hasStalled,
+    );
   }
 
   /** Closes the client's connection and the worker's, so that neither sees a clean end. */
@@ -373,6 +426,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     this.#share.releaseAll();
     this.#router?.finish(ending);
     this.front.onFinished(this);
-    this.#record.write(this.front, this, this.client.address, ending);
+    this.tap?.close();
+    this.#record.write(this.front, this, this.client.client.address, ending);
   }
 }

@@ -3,6 +3,8 @@ import type { Rejection } from '../proxy/exchange.js';
 import { type OwnReply, spellRefusal } from '../rules/spell-refusal.js';
 import { type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
 import { messageOf } from '../system/log.js';
+import { cookieScopeOf } from './app-headers.js';
+import type { FrontState } from './context.js';
 import type { MatchedRequest } from './matched-request.js';
 import type { RequestBody } from './request-body.js';
 
@@ -36,12 +38,13 @@ export function answerForRefusal(
   body: RequestBody,
   problem: Refusal,
   wasSent: boolean,
-  cookieName: string | undefined,
+  { cookieName, appHeaders }: FrontState,
   done: (answer: OwnReply) => void,
 ): void {
   // A body that has stalled, or has streamed to a worker, cannot be read any more.
   if (!view.body && (wasSent || body.hasStalled)) view.forgetBody();
-  const spell = () => spellRefusal(settings.rules, match, view, problem, cookieName);
+  const spell = () =>
+    spellRefusal(settings.rules, match, view, problem, cookieName, (name) => cookieScopeOf(appHeaders, name));
   const answer = spell();
   if (view.wantsBody) body.hold(() => done(spell()));
   else done(answer);

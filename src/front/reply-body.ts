@@ -11,12 +11,16 @@ import type { BudgetShare } from './body-budget.js';
 const TOO_LARGE =
   "The worker's reply was withheld: the rules read it, and it passes limits.body or limits.body_budget.";
 
+const LONG_WAIT_MS = 500;
+
 /** Where the body comes from, and where an event stream's early events go. */
 export interface ReplyStream {
   readonly worker: WorkerSide;
   relayPart(pieces: Buffer[], flushed: () => void): void;
   /** False once the request has moved on, and may take no more of the budget. */
   isWanted(): boolean;
+  /** The event that the rules look for has not come in time, and no other event is incomplete. Called once at most. */
+  onLongWait(): void;
 }
 
 function unreadable(error: unknown): RefusalError {
@@ -69,6 +73,15 @@ export class ReplyBody {
 
   /** Reads events until `isKnown`. Earlier events pass at once, as the worker may await the client's answer to them. */
   async readEvents(isKnown: () => boolean): Promise<void> {
+    const check = () => {
+      if (this.pieces.length > 0 && this.stream.isWanted()) timer.refresh();
+      else this.stream.onLongWait();
+    };
+    const timer = setTimeout(check, LONG_WAIT_MS);
+    await this.#readEventsUntil(isKnown).finally(() => clearTimeout(timer));
+  }
+
+  async #readEventsUntil(isKnown: () => boolean): Promise<void> {
     const events = new EventReader((data, event) => isKnown() || this.found.readText(data, event));
     const text = new TextDecoder();
     const unpack = unpacker(this.head.header('content-encoding'), (bytes) => this.#pay(bytes));

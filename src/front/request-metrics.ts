@@ -8,12 +8,14 @@ export interface Counts {
   /** A count for each of `LATENCY_BOUNDS_MS`, and a last count for slower requests. */
   readonly latencies: number[];
   latencySumMs: number;
+  /** Requests that named no session, apart from health checks. */
+  withoutSession: number;
   readonly refusals: Partial<Record<FailureKind, number>>;
 }
 
 function noCounts(): Counts {
   const latencies = Array(LATENCY_BOUNDS_MS.length + 1).fill(0);
-  return { statuses: Array(10).fill(0), latencies, latencySumMs: 0, refusals: {} };
+  return { statuses: Array(10).fill(0), latencies, latencySumMs: 0, withoutSession: 0, refusals: {} };
 }
 
 function add(counts: number[], index: number, by: number): void {
@@ -46,6 +48,7 @@ export class RequestMetrics {
     for (const [index, count] of other.statuses.entries()) add(counts.statuses, index, count);
     for (const [index, count] of other.latencies.entries()) add(counts.latencies, index, count);
     counts.latencySumMs += other.latencySumMs;
+    counts.withoutSession += other.withoutSession;
     for (const [kind, count] of Object.entries(other.refusals) as [FailureKind, number][]) {
       counts.refusals[kind] = (counts.refusals[kind] ?? 0) + count;
     }

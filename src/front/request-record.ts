@@ -4,7 +4,8 @@ import type { Ending } from '../sessions/intent.js';
 import type { Refusal } from '../sessions/refusals.js';
 import type { Destination } from '../sessions/worker.js';
 import type { FrontContext } from './context.js';
-import type { MatchedRequest } from './matched-request.js';
+import { isHealthRoute } from './health.js';
+import { type MatchedRequest, namesSession } from './matched-request.js';
 
 const REQUEST_ID_HEADER = 'x-request-id';
 
@@ -36,6 +37,7 @@ export class RequestRecord {
   write(front: FrontContext, { view, match }: MatchedRequest, clientAddress: string, ending: Ending): void {
     const durationMs = performance.now() - this.#startedAtMs;
     front.metrics.record(this.status, durationMs, this.refusal?.kind);
+    if (!namesSession(match) && !isHealthRoute(match.route)) front.metrics.counts.withoutSession++;
     if (!this.#requestId) return;
     const { route, intent, source } = match;
     const line = {

@@ -1,10 +1,13 @@
-import type { ReplyHead } from '../proxy/exchange.js';
+import type { Client, ReplyHead } from '../proxy/exchange.js';
+import { usesHttps } from '../proxy/fields.js';
 import { carry, withCookie } from '../rules/app-close.js';
 import type { Cookie } from '../rules/cookies.js';
 import { ReplyMatch, statusSucceeds } from '../rules/read-reply.js';
 import { mayBeJson } from '../rules/request-view.js';
+import { repeatCookies } from '../rules/spell-refusal.js';
 import type { Outcome, SavedReply } from '../sessions/intent.js';
 import { type Refusal, refusal } from '../sessions/refusals.js';
+import { newCookieScope, newCorsFields } from './app-headers.js';
 import type { FrontContext } from './context.js';
 import { type MatchedRequest, namesSession } from './matched-request.js';
 import { isEventStream, type ReplyBody } from './reply-body.js';
@@ -17,6 +20,8 @@ const SERVER_REFUSALS = [408, 413, 414, 429, 431, 503];
 /** A worker's reply as the rules read it. It tells what the reply means for sessions. */
 export class WorkerReply {
   readonly found: ReplyMatch;
+  /** What the gateway adds to the reply's head, apart from what it added to the request's. */
+  readonly addedFields: string[] | undefined;
   /** Set if the rules read the body. */
   body: ReplyBody | undefined = undefined;
   #saved: SavedReply | undefined = undefined;
@@ -26,10 +31,20 @@ export class WorkerReply {
     private readonly request: MatchedRequest,
     readonly head: ReplyHead,
     front: FrontContext,
+    client: Client,
   ) {
-    this.found = new ReplyMatch(request.settings.rules, request.match, head.status);
-    this.found.readHead(head, request.view, front.state.cookieName);
-    if (this.found.cookieName !== undefined) front.learnCookieName(this.found.cookieName);
+    const { settings, match, view } = request;
+    const { cookieName, appHeaders } = front.state;
+    const found = new ReplyMatch(settings.rules, match, head.status);
+    this.found = found;
+    front.learnAppHeader(newCorsFields(appHeaders, view.head, head));
+    found.readHead(head, view, cookieName);
+    if (found.cookieName !== undefined) front.learnCookieName(found.cookieName);
+    if (found.cookie && settings.rules.spec.refusal_cookie === 'clear')
+      front.learnAppHeader(newCookieScope(appHeaders, found.cookie.name, head));
+    const cookies = this.#cookiesToRepeat();
+    const isHttps = match.route.setsGatewayCookie && usesHttps(view.head, client);
+    this.addedFields = cookies.length > 0 ? repeatCookies(cookies) : found.setGatewayCookie(view, isHttps);
   }
 
   /** Whether `readBody` must come before the outcome is known. */
@@ -53,7 +68,10 @@ export class WorkerReply {
 
   /** Whether this is a WebSocket or an event stream that may never end by itself. */
   get isEndless(): boolean {
-    return this.head.status === 101 || (this.request.view.head.method === 'GET' && isEventStream(this.head));
+    const { view, match } = this.request;
+    return (
+      this.head.status === 101 || ((match.intent.endless ?? view.head.method === 'GET') && isEventStream(this.head))
+    );
   }
 
   /** The refusal that takes the place of a reply which `rerun.on_reply` describes. */
@@ -64,7 +82,7 @@ export class WorkerReply {
   }
 
   /** The cookies that an error reply must repeat, for a client that keeps only the last reply's. */
-  cookiesToRepeat(): Cookie[] {
+  #cookiesToRepeat(): Cookie[] {
     const { settings, view } = this.request;
     if (this.head.status < 400 || settings.rules.spec.refusal_cookie !== 'repeat') return [];
     const lines = this.head.header('set-cookie')?.split('\n') ?? [];
@@ -89,15 +107,15 @@ export class WorkerReply {
     const { settings, match, view } = this.request;
     const { route, intent } = match;
     const { status } = this.head;
-    const { ids, firstSight, cookie, bodySucceeded } = this.found;
+    const { ids, firstSight, cookie, bodySucceeded, replacesCookie } = this.found;
     const succeeded = statusSucceeds(route, status) && (!route.testsBody || bodySucceeded === true);
     const turnedAway = this.#isTurnedAway;
     // A 307 or 308 asks for the same request again, so nothing has ended.
     const unfinished = status === 307 || status === 308 || (route.spec.success !== undefined && !succeeded);
     if (ids.length === 0 || intent.role === 'close')
-      return { succeeded, ids, turnedAway, unfinished, saved: this.#saved };
+      return { succeeded, ids, turnedAway, unfinished, replacesCookie, saved: this.#saved };
     const carried = withCookie(settings.rules, intent.carried ?? carry(settings.rules, view, false), cookie);
-    return { succeeded, ids, turnedAway, unfinished, firstSight, carried };
+    return { succeeded, ids, turnedAway, unfinished, replacesCookie, firstSight, carried };
   }
 
   get #isSeedOrClose(): boolean {
@@ -125,7 +143,7 @@ export class WorkerReply {
   get #isTurnedAway(): boolean {
     const { head } = this;
     if (head.status < 400 || this.found.named) return false;
-    if (head.status === 400) return this.cookiesToRepeat().length > 0;
+    if (head.status === 400) return this.#cookiesToRepeat().length > 0;
     return SERVER_REFUSALS.includes(head.status) && head.header('set-cookie') === undefined;
   }
 }

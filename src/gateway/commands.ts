@@ -15,6 +15,9 @@ export async function runCommand(gateway: GatewayParts, command: Command, progre
   switch (command.command) {
     case 'status':
       return freshStatus(gateway);
+    case 'suggest':
+      await gateway.fronts?.report();
+      return gateway.warnings.suggest();
     case 'ping':
       return null;
     case 'stop': {

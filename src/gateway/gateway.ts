@@ -4,17 +4,18 @@ import { type ControlServer, serveControl } from '../admin/control.js';
 import { History } from '../admin/history.js';
 import type { AdminServer } from '../admin/server.js';
 import type { Status } from '../admin/status.js';
+import { Warnings } from '../advice/warnings.js';
 import { changesWorkers, keysThatNeedARestart } from '../config/changes.js';
 import type { Config } from '../config/config.js';
-import type { FrontState, Primary } from '../front/front.js';
+import type { FrontState, Primary, Report } from '../front/front.js';
 import { RequestMetrics } from '../front/request-metrics.js';
 import { FrontCluster } from '../front-processes/cluster.js';
 import type { Fronts } from '../front-processes/fronts.js';
 import { LocalFront } from '../front-processes/local-front.js';
-import { presetHints } from '../front-processes/preset-hints.js';
 import { AttachedRouter } from '../owners/attached-router.js';
 import { DiskStore } from '../owners/store.js';
 import { compileRules } from '../rules/rules.js';
+import { AppHeadersFile } from '../runtime/app-headers-file.js';
 import { CookieName } from '../runtime/cookie-name.js';
 import type { DirectoryLock } from '../runtime/directory-lock.js';
 import { OrphanWatchdog } from '../runtime/orphan-watchdog.js';
@@ -57,6 +58,7 @@ export class Gateway implements GatewayParts {
   readonly workerRegistry = new WorkerRegistry();
   readonly history: History;
   readonly troubles: Troubles;
+  readonly warnings: Warnings;
   readonly metrics = new RequestMetrics();
   readonly pool: Pool;
   readonly operations: Operations;
@@ -68,6 +70,7 @@ export class Gateway implements GatewayParts {
   fronts: Fronts | undefined;
   adminAddress: Address | undefined;
   readonly #cookieName: CookieName;
+  readonly #appHeaders: AppHeadersFile;
   readonly #watchdog: OrphanWatchdog;
   readonly #rules: RulesGuard;
   readonly startedAt = new Date().toISOString();
@@ -93,6 +96,8 @@ export class Gateway implements GatewayParts {
     this.log = createLogger(config.log.level, sink);
     this.history = new History(this.log);
     this.troubles = new Troubles(this.log);
+    this.warnings = new Warnings(this.log, config.preset);
+    this.#appHeaders = new AppHeadersFile(config.runtimeDir, () => this.#tellFronts());
     this.#watchdog = new OrphanWatchdog(config.runtimeDir, this.workerRegistry);
     this.#rules = new RulesGuard(config.runtimeDir, this.log, () => countRoutedSessions(this));
     this.#cookieName = new CookieName(config.cookieName, config.runtimeDir, this.log, () => this.#tellFronts());
@@ -189,6 +194,7 @@ export class Gateway implements GatewayParts {
     this.#rules.accept(config, forced);
     if (config.workers.kind === 'started') this.#watchdog.watch(config.workers, this.#upkeep.directoryFd);
     this.config = config;
+    if (!isDeepStrictEqual(before.rules, config.rules)) this.warnings.forget();
     this.log.level = config.log.level;
     for (const warning of config.warnings) this.log.warn({}, warning);
     this.pool.configure(config.workers);
@@ -237,6 +243,7 @@ export class Gateway implements GatewayParts {
         },
         'the orphan watchdog': () => this.#watchdog.restore(),
         "the cookie's name": () => this.#cookieName.restore(),
+        "its record of the app's headers": () => this.#appHeaders.restore(),
         'its record of the rules': () => this.#rules.record.restore(),
         "the workers' files": () => this.pool.restoreFiles(),
       },
@@ -268,6 +275,7 @@ export class Gateway implements GatewayParts {
     pool.adopt();
     this.#adopted = workerRegistry.ready;
     this.#cookieName.takeOver(workerRegistry.ready);
+    this.#appHeaders.load();
     if (workers.kind === 'attached') {
       const store = new DiskStore(workers.socketDir);
       const discover = (id: string) => pool.discover(id);
@@ -306,9 +314,7 @@ export class Gateway implements GatewayParts {
       router,
       log,
       onTrouble: this.troubles.report,
-      onCookieName: (name) => this.#cookieName.learn(name),
-      onUnread: presetHints(log),
-      onCounts: (counts) => this.metrics.merge(counts),
+      onReport: (report) => this.#onReport(report),
     };
     await this.attached?.recount();
     this.fronts = config.fronts > 1 ? new FrontCluster(primary, this.sink) : new LocalFront(primary);
@@ -359,6 +365,7 @@ export class Gateway implements GatewayParts {
       throw error;
     } finally {
       this.#upkeep?.stop();
+      this.#appHeaders.stop();
       this.#admin?.close();
       this.#control?.close();
       this.#lock?.release();
@@ -366,8 +373,18 @@ export class Gateway implements GatewayParts {
     }
   }
 
+  #onReport([name, value]: Report): void {
+    if (name === 'sample') this.warnings.onSample(value);
+    else if (name === 'idle rule') this.warnings.onIdleRule(value);
+    else if (name === 'untrusted proxy') this.warnings.onUntrustedProxy(value);
+    else if (name === 'app header') this.#appHeaders.learn(...value);
+    else if (name === 'cookie name') this.#cookieName.learn(value);
+    else this.metrics.merge(value);
+  }
+
   #frontState(): FrontState {
-    return { ready: this.workerRegistry.ready && this.host?.isReady !== false, cookieName: this.#cookieName.value };
+    const ready = this.workerRegistry.ready && this.host?.isReady !== false;
+    return { ready, cookieName: this.#cookieName.value, appHeaders: this.#appHeaders.all };
   }
 
   #tellFronts(): void {

@@ -1,4 +1,5 @@
 import type { History } from '../admin/history.js';
+import type { Warnings } from '../advice/warnings.js';
 import type { Config } from '../config/config.js';
 import type { RequestMetrics } from '../front/request-metrics.js';
 import type { Fronts } from '../front-processes/fronts.js';
@@ -34,6 +35,7 @@ export interface GatewayParts {
   readonly operations: Operations;
   readonly history: History;
   readonly troubles: Troubles;
+  readonly warnings: Warnings;
   readonly metrics: RequestMetrics;
   /** Once the gateway has its directory, exactly one of these two is set. */
   readonly managed: ManagedSessions | undefined;

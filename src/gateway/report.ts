@@ -17,6 +17,8 @@ async function statusOf(gateway: GatewayParts): Promise<Status> {
   await gateway.fronts?.report();
   const { config, pool, adminAddress } = gateway;
   const { maxSessions } = config.policy;
+  const { statuses, withoutSession } = gateway.metrics.counts;
+  const requests = statuses.reduce((sum, count) => sum + count);
   return {
     pid: process.pid,
     version: VERSION,
@@ -38,7 +40,10 @@ async function statusOf(gateway: GatewayParts): Promise<Status> {
     max_sessions: maxSessions === Infinity ? null : maxSessions,
     sessions: (gateway.managed?.registry ?? gateway.attached)?.totals() ?? noSessions(),
     queued: gateway.queued,
-    requests: gateway.metrics.counts.statuses.reduce((sum, count) => sum + count),
+    requests,
+    requests_without_session: withoutSession,
+    share_without_session: withoutSession / Math.max(1, requests),
+    warnings: gateway.warnings.list(),
     recent_losses: gateway.history.losses,
     boot_error: pool.scaler?.bootError?.message || null,
     troubles: gateway.troubles.list(),

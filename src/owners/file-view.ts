@@ -15,7 +15,7 @@ export function fileView(
   workers: WorkerList,
   policy: RegistryPolicy,
   nowMs: number,
-): SessionView<Entry> & PlacementView {
+): SessionView<Entry> & PlacementView<Entry> {
   const read = (hash: string) => {
     try {
       return store.read(hash);

@@ -14,7 +14,7 @@ export interface RegistryParts {
   readonly reaper: Reaper;
   readonly assignments: Assignments;
   readonly waiting: WaitingRoom;
-  readonly view: SessionView<Entry> & PlacementView;
+  readonly view: SessionView<Entry> & PlacementView<Entry>;
   /** Seeds and closes that a worker has yet to answer, oldest first, each with the time when it was admitted. */
   readonly underWay: Map<{ readonly entry: Entry | undefined; takeSeat(): void; timeOut(): void }, number>;
 }

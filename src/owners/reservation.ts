@@ -147,8 +147,19 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       running.hasLookalike = this.#attempt?.hasLookalike ?? false;
       if (decision.action === 'owner' ? decision.needsSeat : isNew && !entry) running.takeSeat();
       this.#attempt = running;
+      this.#noteReturn(entry);
       this.#answer(['admission', role === 'close' ? { to: worker, takesParts: true } : { to: worker }]);
     }
+  }
+
+  /** The client has brought a cookie back, so it is no crawler, and its session is in use. */
+  #noteReturn(own: Entry | undefined): void {
+    const { context, reaper, table } = this.parts;
+    const { visitor, beside } = this.intent;
+    const entry = beside === undefined ? visitor && own : reaper.lookup(hashId(beside));
+    if (!entry) return;
+    entry.activeAtMs = context.now();
+    table.apply(entry, { type: 'return' });
   }
 
   /** Writes the owner file of an ID that the request brings. The close of an unknown ID only gets an entry to lock. */
@@ -158,7 +169,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     // Otherwise the worker would start a session whose ID could not be recorded.
     if (id === undefined && startsSession) context.store.checkWritable();
     if (id === undefined) return undefined;
-    if (!startsSession) return table.blank(hashId(id), id);
+    if (!startsSession) return role === 'close' ? table.blank(hashId(id), id) : undefined;
     const details = {
       stream: role === 'seed' && lastsAsStream,
       key: role === 'seed' ? key : undefined,

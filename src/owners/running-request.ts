@@ -52,6 +52,7 @@ export class RunningRequest implements Running {
   /** Its place in the file `in-flight`. */
   readonly #slot: number | undefined;
   #hasSeat = false;
+  #isSessionlessStream = false;
 
   /** Takes all that the request needs before it leaves. It throws, and takes nothing, if the disk fails. */
   constructor(
@@ -85,6 +86,7 @@ export class RunningRequest implements Running {
   join(entry: Entry): void {
     const { call } = this.intent;
     this.entry = entry;
+    this.#countAsSessionless(false);
     entry.busy++;
     entry.requests++;
     if (!entry.running) entry.running = new Set();
@@ -98,6 +100,9 @@ export class RunningRequest implements Running {
     if (this.kind === 'finite') this.kind = 'stream';
     if (entry?.session?.state === 'expired') this.cut(refusalFor('session_expired', entry.session));
     if (entry) this.parts.waiting.mark(entry);
+    // A stream that has not named a session by now may never do so, and must not keep a seat or run into `lock_timeout`.
+    else this.#unlock();
+    this.#countAsSessionless(!entry && this.intent.endless === true);
   }
 
   /** An open WebSocket does not keep its session from idling. Only its client's messages do. */
@@ -198,6 +203,7 @@ export class RunningRequest implements Running {
     this.#unlock();
     this.stage = 'over';
     worker.load.inFlight--;
+    this.#countAsSessionless(false);
     if (intent.key !== undefined && intent.role !== 'follow') assignments.dropKey(intent.key, worker.id);
     if (!entry) return;
     if (entry.group && entry.running?.size === 1 && isLive(entry.session?.state)) this.#release(entry);
@@ -220,6 +226,11 @@ export class RunningRequest implements Running {
     if (lock.hasWrittenParts && !lock.entry.hasSavedBody) context.savedBodies.remove(lock.entry.hash);
     table.dropIfBlank(lock.entry);
     waiting.mark(lock.entry);
+  }
+
+  #countAsSessionless(counts: boolean): void {
+    if (counts !== this.#isSessionlessStream) this.worker.load.endlessStreams += counts ? 1 : -1;
+    this.#isSessionlessStream = counts;
   }
 
   #markActive(entry: Entry): void {

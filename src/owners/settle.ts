@@ -30,21 +30,29 @@ export function settle(parts: RegistryParts, request: RunningRequest, outcome: O
   for (const id of outcome.ids) {
     const hash = hashId(id);
     const found = reaper.lookup(hash);
-    if (!found) newNames.push({ id, hash });
+    // A worker that gives out an ID again understands it, whatever became of the worker that gave it out first.
+    if (found && intent.maybeShared && !isLive(found.session?.state)) table.apply(found, { type: 'release' });
+    if (!found || (intent.maybeShared && !found.session)) newNames.push({ id, hash });
+    else if (intent.maybeShared) continue;
     else if (found.session?.owner !== worker.id) return withholdUnrecorded(parts, request, outcome, OWNED);
     else known ??= found;
   }
 
-  if (intent.role === 'seed') return settleSeed(parts, request, outcome, newNames, known);
+  const startsStream = intent.lastsAsStream && intent.role === 'use' && !entry && newNames.length > 0;
+  if (startsStream && !reaper.makeRoom(0)) return TOO_MANY_SESSIONS;
+  if (intent.role === 'seed' || startsStream) return settleSeed(parts, request, outcome, newNames, known);
+  // A visitor whose cookie gets a new value goes on under that value, and counts once.
+  const type = outcome.replacesCookie && entry?.session?.state === 'open' ? 'seed' : 'appear';
   for (const name of newNames) {
     // A close sent without a cookie gets a fresh one, which must not look like a session to use.
     if (closed) table.addName(entry, name);
     else if (!reaper.makeRoom(0)) return TOO_MANY_SESSIONS;
     else {
       const { carried, firstSight } = outcome;
-      table.start(name, { carried }, { type: 'appear', owner: worker.id, firstSight });
+      table.start(name, { carried }, { type, owner: worker.id, firstSight });
     }
   }
+  if (entry && outcome.replacesCookie) table.apply(entry, { type: 'end' });
   return undefined;
 }
 

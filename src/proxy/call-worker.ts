@@ -5,6 +5,9 @@ import { connect } from './connections.js';
 import type { Address, ReplyHead } from './exchange.js';
 import { pairs, replyHead } from './streams.js';
 
+/** On a Unix socket an app otherwise sees no client at all, and middleware that reads the client's address fails. */
+const FROM_LOOPBACK = ['x-forwarded-for', '127.0.0.1'];
+
 export interface WorkerCall {
   readonly method: string;
   readonly target: string;
@@ -48,7 +51,7 @@ export function callWorker(address: Address, call: WorkerCall): Promise<ReplyHea
         if (!call.waitForBody) answered();
       });
       request.on('error', end).on('close', () => setImmediate(end, new Error('the connection closed')));
-      for (const [name, value] of pairs(call.fields)) request.setHeader(name, value);
+      for (const [name, value] of pairs([...FROM_LOOPBACK, ...call.fields])) request.setHeader(name, value);
       request.end(call.body);
     };
     const cancelConnect = connect(address, (result) => {

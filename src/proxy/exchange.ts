@@ -49,7 +49,24 @@ export interface ReplyHead extends Head {
   readonly status: number;
 }
 
+/** Sees the bodies pass, and holds nothing back. A piece is valid only during the call. */
+export interface Tap {
+  /** Not called for a body that was held. */
+  onRequestPiece(piece: Buffer): void;
+  onReplyPiece(piece: Buffer): void;
+}
+
+export interface Client {
+  /** Empty for a client on a Unix socket. */
+  readonly address: string;
+  readonly secure: boolean;
+  /** Whether it is a proxy whose word on a request's origin is believed. */
+  readonly trusted: boolean;
+  readonly isTrustedProxy: (address: string) => boolean;
+}
+
 export interface WorkerListener {
+  readonly tap?: Tap;
   /** No byte left the gateway, so the request can be forwarded again. */
   onUnsent(error: Error): void;
   /** The whole request has left. This is the only call that may come before `forward` returns. */
@@ -80,8 +97,7 @@ export interface ClientListener {
 
 interface AnyClientSide {
   readonly request: RequestHead;
-  /** Empty for a client on a Unix socket. */
-  readonly address: string;
+  readonly client: Client;
   listen(listener: ClientListener): void;
   /**
    * Replies in a worker's stead, and drops the worker side. If a reply has begun, the connection is broken instead. A

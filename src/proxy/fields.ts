@@ -1,6 +1,7 @@
 // Which header fields cross the gateway (RFC 9110, section 7.6).
 import { STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
+import type { Client, Head } from './exchange.js';
 import { believedForwarded, believedForwardedFor } from './forwarded.js';
 
 const HOP_BY_HOP = new Set([
@@ -57,16 +58,18 @@ export function endToEnd(fields: string[], added: string[], drop?: (name: string
   return kept.concat(added);
 }
 
-export interface Client {
-  readonly address: string;
-  readonly secure: boolean;
-  readonly trusted: boolean;
-  readonly isTrustedProxy: (address: string) => boolean;
-}
-
 export function clientOf(socket: Socket, isTrustedProxy: (address: string) => boolean): Client {
   const address = socket.remoteAddress?.replace(/^::ffff:(?=\d+\.)/, '') ?? '';
   return { address, secure: 'encrypted' in socket, trusted: isTrustedProxy(address), isTrustedProxy };
+}
+
+/** Whether the request began as HTTPS: at the gateway, or at a trusted proxy in front of it. */
+export function usesHttps(request: Pick<Head, 'header'>, { secure, trusted }: Client): boolean {
+  if (secure || !trusted) return secure;
+  return (
+    /^(https|wss)/i.test(request.header('x-forwarded-proto') ?? '') ||
+    /proto="?https/i.test(request.header('forwarded') ?? '')
+  );
 }
 
 function isForwardingField(name: string): boolean {

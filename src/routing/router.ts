@@ -4,7 +4,7 @@
 // request's steps, and the router sends answers. Both are plain data, so the same messages cross between processes and
 // between hosts (see remote-router.ts), and their names are part of the fleet's protocol.
 //
-// An answer never arrives during the call that caused it (see answers.ts), so neither side has to guard against being
+// An answer never arrives before `reserve` or `send` has returned (see answers.ts), so neither side has to guard against being
 // entered twice. Answers arrive in the order in which they were given, and one may still arrive after `finish`.
 import type { Admission, Ending, Intent, Outcome, ReplyPart } from '../sessions/intent.js';
 import type { Refusal } from '../sessions/refusals.js';

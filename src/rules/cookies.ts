@@ -35,11 +35,33 @@ export function replyCookies(header: string | undefined): Cookie[] {
   return cookies;
 }
 
+export function lineThatSets(header: string | undefined, name: string): string | undefined {
+  return header?.split('\n').findLast((line) => line.startsWith(`${name}=`));
+}
+
+/** The attributes with which a reply sets this cookie, as far as a reply that deletes it must repeat them. */
+export function cookieScope(header: string | undefined, name: string): string {
+  const attributes = lineThatSets(header, name)?.split(';').slice(1) ?? [];
+  return attributes
+    .filter((each) => /^\s*(path=|domain=|samesite=none|secure|partitioned)/i.test(each))
+    .join(';')
+    .trim();
+}
+
 /**
- * The paths that a cookie can have if it was sent to this target, up to three segments deep. A browser deletes a cookie
- * only if given the cookie's own path, and a request does not say which path that is.
+ * The scopes under which to delete a cookie. A browser deletes one only if given its own path and domain, and a request
+ * does not say what those are. So the scope with which the app was last seen to set it is joined by the likely ones.
  */
-export function cookiePaths(target: string): string[] {
+export function scopesToClear(target: string, host: string | undefined, seen: string | undefined): string[] {
+  const scopes = cookiePaths(target).map((path) => `path=${path}`);
+  if (seen !== undefined)
+    return seen === '' || scopes.includes(seen.replace(/^path/i, 'path')) ? scopes : [...scopes, seen];
+  const labels = /^([\w-]{1,63}\.){1,4}[a-z][\w-]{0,62}(?=:|$)/i.exec(host ?? '')?.[0].split('.') ?? [];
+  return [...scopes, ...labels.slice(1).map((_, index) => `path=/; domain=${labels.slice(index).join('.')}`)];
+}
+
+/** The paths that a cookie can have if it was sent to this target, up to three segments deep. */
+function cookiePaths(target: string): string[] {
   const start = /^(\/[\w.~%-]{1,64}(?=[/?]|$)){1,3}\/?/.exec(target)?.[0] ?? '/';
   const ends = [...start.matchAll(/(?<=\/)|(?<=[^/])(?=\/|$)/g)].map(({ index }) => index);
   return ends.map((end) => start.slice(0, end));

@@ -4,8 +4,9 @@
 // events. Whatever was found must be recorded before the client sees it, or the client's next request could find no
 // owner.
 import { RefusalError } from '../sessions/refusals.js';
+import { isPreflight, mayWithholdCookie, newGatewayCookie } from './browser.js';
 import { allPass } from './conditions.js';
-import { type Cookie, replyCookies, requestCookie, unquote } from './cookies.js';
+import { type Cookie, lineThatSets, replyCookies, requestCookie, unquote } from './cookies.js';
 import { idText, JsonText } from './json.js';
 import { isTooLong, type RuleMatch } from './read-request.js';
 import { headerText, type Message, type RequestView } from './request-view.js';
@@ -25,6 +26,8 @@ export class ReplyMatch {
   cookie: Cookie | undefined = undefined;
   /** The session cookie's name, if this reply is the first to show it. */
   cookieName: string | undefined = undefined;
+  /** Whether the reply gives a visitor's cookie another ID, or deletes it. */
+  replacesCookie = false;
   /** Whether the body passes the tests of the route's `success`. Undefined until a body has been tested. */
   bodySucceeded: boolean | undefined = undefined;
   /** The start of the body, if it matches the route's `rerun.on_reply`. */
@@ -57,6 +60,23 @@ export class ReplyMatch {
         this.#add(learner, id);
       } else if (field !== undefined) this.#discoverCookie(learner, field, cookies, cookieName);
     }
+    const { intent, source } = this.ruleMatch;
+    const own = intent.visitor && view.cookies?.[0];
+    const line = own && source && lineThatSets(reply.header('set-cookie'), own.name);
+    if (!line) return;
+    const [kept] = replyCookies(line);
+    this.replacesCookie = source.toId(kept && idIn(kept, source.spec.signed_cookie)) !== intent.id;
+  }
+
+  /** Starts a session for a request that may get the gateway's cookie, and gives the fields that set that cookie. */
+  setGatewayCookie({ head }: RequestView, isHttps: boolean): string[] | undefined {
+    const { route, intent } = this.ruleMatch;
+    if (!route.setsGatewayCookie || (intent.id ?? intent.maybeIds) !== undefined) return undefined;
+    // The browser may have a session that it did not show, which a new cookie would replace.
+    if (isPreflight(head) || mayWithholdCookie(head)) return undefined;
+    const { id, fields } = newGatewayCookie(this.rules.gatewayCookie ?? '', isHttps);
+    this.ids.push(id);
+    return fields;
   }
 
   /** Takes a whole body, or the data of one server-sent event. */

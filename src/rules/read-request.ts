@@ -9,8 +9,9 @@
 // A request that cannot be read still gets an intent, with `refused` set, because its session may have to be told.
 import { hashId, OWNER_HEADER, randomId } from '../sessions/ids.js';
 import type { Intent } from '../sessions/intent.js';
-import { AMBIGUOUS_PATH, RefusalError, refusal } from '../sessions/refusals.js';
+import { AMBIGUOUS_PATH, type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
 import { carry } from './app-close.js';
+import { gatewayCookieOf, isNavigation, isPreflight } from './browser.js';
 import { conditionHolds } from './conditions.js';
 import { NO_CAPTURES } from './paths.js';
 import type { RequestView } from './request-view.js';
@@ -69,7 +70,7 @@ function read(rules: Rules, view: RequestView, cookieName: string | undefined): 
     ruleMatch.route = matchRoute(rules, view);
     if (view.wantsBody) return ruleMatch;
     intent.role = ROLES[ruleMatch.route.spec.role].intent;
-    findId(rules, ruleMatch, view, cookieName);
+    if (!view.ignoresSession) findId(rules, ruleMatch, view, cookieName);
     if (!view.wantsBody) completeIntent(rules, ruleMatch, view);
   } catch (error) {
     if (error instanceof RefusalError) intent.refused = error.refusal;
@@ -131,7 +132,7 @@ function findId(rules: Rules, ruleMatch: RuleMatch, view: RequestView, cookieNam
       if (ids.length === 1 && source.spec.first_sight) Object.assign(intent, { id: ids[0], firstSight: true });
       continue;
     }
-    if (intent.id !== undefined && source.spec.json !== undefined) continue;
+    if (intent.id !== undefined && (source.spec.json ?? source.spec.form ?? source.spec.gateway_cookie)) continue;
     const id = source.read(view, cookieName);
     if (id === undefined) continue;
     checkLength(rules, id, `session ID (${source.label})`);
@@ -160,11 +161,31 @@ function completeIntent(rules: Rules, ruleMatch: RuleMatch, view: RequestView): 
   if (isGrouped(spec)) completeGroup(ruleMatch, view);
   else if (!intent.pinned && (spec.key !== undefined || spec.owns)) intent.key = keyOf(rules, route, view);
   if (spec.rerun) intent.reruns = true;
+  if (spec.endless) intent.endless = true;
+  if (spec.maybe_shared) intent.maybeShared = true;
+  if (rules.opensOnReturn || rules.gatewayCookie) completeVisitor(rules, ruleMatch, view);
   if (intent.role === 'close') {
     intent.caller = hashId(head.header('authorization') ?? '');
     intent.takesParts = true;
   } else if (intent.role === 'seed' || intent.firstSight) intent.carried = carry(rules, view, intent.role === 'seed');
   intent.call = callToTrack(rules, ruleMatch, view);
+}
+
+function completeVisitor(rules: Rules, { route, source, intent }: RuleMatch, { head }: RequestView): void {
+  const { cookie, signed_cookie, gateway_cookie } = source?.spec ?? {};
+  const isByCookie = source ? (cookie ?? signed_cookie ?? gateway_cookie) !== undefined : route.sources.length > 0;
+  if (isByCookie && rules.opensOnReturn) intent.visitor = true;
+  const namesOtherwise = source ? !gateway_cookie : intent.role === 'seed' && !route.setsGatewayCookie;
+  if (namesOtherwise && rules.gatewayCookie) intent.beside = gatewayCookieOf(head, rules.gatewayCookie);
+}
+
+/** Whether a request that meets this refusal should be read again with `ignoresSession`, rather than be refused. */
+export function goesOnWithoutSession({ route, source }: RuleMatch, view: RequestView, { kind }: Refusal): boolean {
+  if (view.ignoresSession || (kind !== 'session_lost' && kind !== 'session_expired')) return false;
+  // If a preflight were refused, the page could not send the request itself, and so could not read its refusal.
+  if (isPreflight(view.head)) return true;
+  const startsAnew = route.spec.starts_anew ?? (view.head.method === 'GET' && isNavigation(view.head));
+  return startsAnew && source?.spec.gateway_cookie === true;
 }
 
 function completeGroup({ route: { spec }, intent }: RuleMatch, view: RequestView): void {

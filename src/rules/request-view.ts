@@ -20,6 +20,7 @@ export interface RequestHead extends Message {
 }
 
 const NOT_JSON_TYPE = /^(multipart|image|audio|video)\/|^application\/(octet-stream|x-ndjson|jsonl|zip|pdf)/i;
+const FORM_TYPE = /^application\/x-www-form-urlencoded/i;
 const JSON_LINES_TYPE = /^application\/(x-ndjson|jsonl)/i;
 /** An object or an array, after any byte order mark and spaces, in UTF-8 or UTF-16. */
 const JSON_START = /^[\s\0\xbb\xbf\xef\xfe\xff]*(?:[{[]|$)/;
@@ -52,6 +53,8 @@ export class RequestView {
   wantsBody = false;
   /** With `wantsBody`: `giveBodyStart` will do for now, since the first bytes may show that the body is not JSON. */
   wantsBodyStart = false;
+  /** The request's session is gone, and the request goes on as if it had named none. */
+  ignoresSession = false;
   #body: Buffer | undefined;
   #startsAsJson: boolean | undefined = undefined;
   /** Null until the body has been parsed. */
@@ -119,6 +122,22 @@ export class RequestView {
       throw error;
     }
     return this.#json;
+  }
+
+  /** The values of a field of a URL-encoded form. */
+  form(name: string): string[] {
+    if (this.head.bodyBytes === 0 || !FORM_TYPE.test(this.head.header('content-type') ?? '')) return [];
+    if (!this.#body) {
+      this.wantsBody ||= this.#json === null;
+      return [];
+    }
+    // Parsing every field of a long form would take many times its size in memory.
+    const values: string[] = [];
+    for (const [field] of decodeText(this.#decompress(this.#body)).matchAll(/[^&]+/g)) {
+      const [key = ''] = field.split('=', 1);
+      if (key === name || /[%+]/.test(key)) values.push(...new URLSearchParams(field).getAll(name));
+    }
+    return values;
   }
 
   #parse(body: Buffer): JsonText | undefined {

@@ -1,6 +1,7 @@
 // The roles that a route can have, and what follows from each.
 //
 // A new role is a row in this table, from which the schema, the compiled routes and the warnings about rules all read.
+// `intent`, `id` and `answeredByGateway` decide how a request is handled. The other traits only serve the warnings.
 // If the role needs more than an intent's role and an ID, `completeIntent` in read-request.ts adds that to the intent.
 import type { Role } from '../sessions/intent.js';
 
@@ -15,7 +16,7 @@ interface RoleTraits {
   readonly judgedByReply?: true;
   /** The route's `owns` can give the worker a key for later requests to follow. */
   readonly ownsKey?: true;
-  /** The request never reaches a worker. */
+  /** The request is a health check, which the gateway can answer without a worker. */
   readonly answeredByGateway?: true;
 }
 

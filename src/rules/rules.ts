@@ -8,11 +8,10 @@
 import { compileMatch, compilePrefix, type Match } from './paths.js';
 import { ROLES } from './roles.js';
 import type { CloseSpec, ReplySource, RequestSource, RouteSpec, RuleSpec, Spelling, Test } from './schema.js';
-import { compileSource, idExtractor, type Source, type ToId } from './sources.js';
+import { compileSource, idExtractor, type Source, type SourceOptions, type ToId } from './sources.js';
 import { placeholdersIn } from './templates.js';
 
-export interface RuleOptions {
-  readonly secret: string | undefined;
+export interface RuleOptions extends SourceOptions {
   /** Whether an interrupted call loses its session. */
   readonly loseInterrupted: boolean;
   /** Whether the rules may give the refusal of a lost session a status of success. */
@@ -20,6 +19,9 @@ export interface RuleOptions {
   readonly idBytes: number;
   readonly bodyBytes: number;
 }
+
+/** For compiling rules that are only looked at, and never applied. */
+export const UNUSED_OPTIONS = { secret: undefined, loseInterrupted: false, maskLost: false, idBytes: 0, bodyBytes: 0 };
 
 /** A compiled `learn` rule: a place where a reply can name a new session. */
 export interface Learner extends ReplySource {
@@ -34,6 +36,8 @@ export interface Route {
   readonly bodyLearners: Learner[];
   /** Whether the request's body is still needed once it has been sent. */
   readonly keepsBody: boolean;
+  /** Whether a request that names no session gets the gateway's cookie. */
+  readonly setsGatewayCookie: boolean;
   /** Whether `success` tests the reply's body. */
   readonly testsBody: boolean;
   /** What `rerun.on_reply` looks for. */
@@ -50,6 +54,7 @@ export interface Rules extends RuleOptions {
   /** The placeholders of `close`, whose values must be saved from the seed. */
   readonly carries: string[];
   readonly readsSignedCookie: boolean;
+  readonly opensOnReturn: boolean;
 }
 
 export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
@@ -62,17 +67,18 @@ export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
     const own: RequestSource[] = rule.id ?? (inPath.length > 0 ? inPath : sources);
     const learners = (readsIds ? (rule.learn ?? learn) : []).map((source) => ({
       ...source,
-      toId: idExtractor(source.text ?? source.pattern, spec.normalize),
+      toId: idExtractor({ ...source, pattern: source.text ?? source.pattern }, spec.normalize),
     }));
     return {
       spec: rule,
       matches,
-      sources: readsIds ? own.map((source) => compileSource(source, options.secret, spec.normalize)) : [],
+      sources: readsIds ? own.map((source) => compileSource(source, options, spec.normalize)) : [],
       headLearners: learners.filter(isInHead),
       bodyLearners: learners.filter((source) => !isInHead(source)),
       keepsBody:
         rule.rerun !== undefined ||
         Object.values({ ...spec.refusals, ...rule.refusals }).some((each) => spellingIn(spec, each)?.echo),
+      setsGatewayCookie: readsIds && rule.role !== 'close' && own.some((source) => source.gateway_cookie),
       testsBody: (rule.success?.json ?? rule.success?.any) !== undefined,
       failedReplies: (rule.rerun?.on_reply ?? []).map(({ text, ...rest }) => ({
         ...rest,
@@ -92,7 +98,12 @@ export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
     close,
     carries: [...new Set(placeholdersIn(close))].filter((name) => name !== 'id'),
     readsSignedCookie: [...routes, fallback].some(({ sources }) => sources.some((source) => source.spec.signed_cookie)),
+    opensOnReturn: spec.opens_on_return ?? readsGatewayCookie(spec),
   };
+}
+
+export function readsGatewayCookie({ id, routes = [] }: RuleSpec): boolean {
+  return [id, ...routes.map((route) => route.id)].some((sources) => sources?.some((each) => each.gateway_cookie));
 }
 
 /** A refusal's spelling is given in place, or as the name of an entry of `spellings`. */

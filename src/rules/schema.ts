@@ -58,11 +58,22 @@ const sharedSourceFields = {
   json: word.optional().describe('A field of the JSON body, such as session.id or items.0.id'),
   query: word.optional().describe('A query parameter'),
   pattern: regex.optional().describe('A regular expression whose one group cuts the ID out of the value'),
+  hash: z.boolean().optional().describe("Use the value's SHA-256, for values as long as a prompt"),
   first_sight: z.literal('seed').optional().describe('An ID with no owner starts a session'),
 };
 
 /** The places where a request can name its session. Each is a key of `requestSource`. */
-export const SOURCE_KINDS = ['header', 'cookie', 'signed_cookie', 'token', 'query', 'path', 'json'] as const;
+export const SOURCE_KINDS = [
+  'header',
+  'cookie',
+  'signed_cookie',
+  'token',
+  'query',
+  'path',
+  'json',
+  'form',
+  'gateway_cookie',
+] as const;
 
 const requestSource = z
   .strictObject({
@@ -72,7 +83,8 @@ const requestSource = z
       .strictObject({ header: headerName, field: word, salt: word.default('itsdangerous') })
       .optional()
       .describe('A field of an itsdangerous URL-safe token in a header'),
-    hash: z.boolean().optional().describe("Use the value's SHA-256, for values as long as a prompt"),
+    form: word.optional().describe('A field of a URL-encoded form'),
+    gateway_cookie: z.literal(true).optional().describe('A cookie that the gateway sets itself'),
   })
   .superRefine(exactlyOne(SOURCE_KINDS));
 
@@ -114,9 +126,11 @@ const failedReply = z.strictObject({
     .describe('A regular expression over the body'),
 });
 
+export const matchList = oneOrMore(z.string().superRefine(compiles(compileMatch)));
+
 const route = z
   .strictObject({
-    match: oneOrMore(z.string().superRefine(compiles(compileMatch))).describe('Such as POST /sessions/{id}/*'),
+    match: matchList.describe('Such as POST /sessions/{id}/*'),
     when: condition.optional(),
     role: z.enum(Object.keys(ROLES) as [RouteRole]).default('use'),
     id: oneOrMore(requestSource).optional(),
@@ -140,6 +154,13 @@ const route = z
       .optional()
       .describe('Send the request again if its worker dies'),
     lasts: z.literal('stream').optional().describe('The session is over when this request is'),
+    endless: z.boolean().optional().describe('An event stream in reply never ends by itself, so nothing waits for it'),
+    starts_anew: z
+      .boolean()
+      .optional()
+      .describe("Like a page load, it replaces a lost session of the gateway's cookie"),
+    maybe_shared: z.boolean().optional().describe('An unknown ID goes to any worker, and two may give out the same'),
+    app_first: z.boolean().optional().describe("On a health route: give the app's own answer, if it has this route"),
     safe: z.boolean().optional().describe('Whether it changes no state; by default GET, HEAD and OPTIONS'),
     key: template
       .optional()
@@ -157,7 +178,7 @@ const route = z
   .refine((rule) => rule.role !== 'group' || rule.key !== undefined, 'role group needs a key')
   .refine((rule) => isGrouped(rule) || rule.member === undefined, 'member needs the role group, or pinned with a key')
   .refine((rule) => !rule.rerun || (!isGrouped(rule) && !rule.lasts), 'rerun cannot go with a group, or with lasts')
-  .refine((rule) => !rule.lasts || rule.role === 'seed' || rule.role === 'end', 'lasts needs the role seed or end');
+  .refine((rule) => !rule.lasts || ['seed', 'use', 'end'].includes(rule.role), 'lasts needs the role seed, use or end');
 
 const close = z.strictObject({
   request: template.regex(/^[A-Z]+ (\/|\{path\})\S*$/, 'must be a method and a path, such as DELETE /sessions/{id}'),
@@ -174,6 +195,7 @@ export const ruleFields = {
   prefixes: z.array(pathPattern).optional().describe('Path prefixes that routes ignore, each optional, in order'),
   refusals: refusals.optional().describe('How the app spells each refusal'),
   spellings: z.record(word, spelling).optional().describe('Spellings that refusals can use by name'),
+  opens_on_return: z.boolean().optional().describe("A cookie's session is open once its client returns the cookie"),
   refusal_cookie: z
     .enum(['repeat', 'clear', 'none'])
     .optional()

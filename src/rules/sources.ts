@@ -3,10 +3,11 @@
 // A source is read in two steps. The reader for its kind finds a value in the request. Then the `pattern`, `normalize`
 // and `hash` settings, which work alike for every kind, turn that value into the ID.
 //
-// A new kind is a key of `requestSource` and `SOURCE_KINDS` in schema.ts, and a row of `READERS` here. If replies can
-// name a session in the same place, `ReplyMatch` in read-reply.ts must read it too.
+// A new kind is a key of `requestSource` and `SOURCE_KINDS` in schema.ts, and a row of `READERS` here. The page
+// docs/architecture.md lists what else a kind needs if it stands in a body or in replies.
 import { hashId } from '../sessions/ids.js';
 import { RefusalError } from '../sessions/refusals.js';
+import { gatewayCookieOf } from './browser.js';
 import { type Cookie, requestCookie, requestCookies, unquote } from './cookies.js';
 import { idText, type JsonText } from './json.js';
 import { type Normalization, normalizeId } from './normalize.js';
@@ -17,6 +18,12 @@ import { COOKIE_SALT, decodeSignedCookie, decodeToken, hasValidSignature, signin
 
 /** Turns a value, as it was found, into the ID that it holds. */
 export type ToId = (value: string | undefined) => string | undefined;
+
+export interface SourceOptions {
+  readonly secret: string | undefined;
+  /** The name of the gateway's own cookie, if any rule reads it. */
+  readonly gatewayCookie?: string;
+}
 
 export interface Source {
   readonly spec: RequestSource;
@@ -41,14 +48,14 @@ type Kind = (typeof SOURCE_KINDS)[number];
 type Settings = Required<RequestSource>;
 type Reader = [label: string, readValue: Source['read']];
 
-const READERS: { [Each in Kind]: (setting: Settings[Each], secret: string | undefined) => Reader } = {
+const READERS: { [Each in Kind]: (setting: Settings[Each], options: SourceOptions) => Reader } = {
   header(name) {
     // WSGI and CGI servers read an underscore as a hyphen.
     const alike = name.includes('-') ? name.replaceAll('-', '_') : name.replaceAll('_', '-');
     return [`header ${name}`, (view) => headerValue(view, name) ?? headerValue(view, alike)];
   },
   cookie: (name) => [`cookie ${name}`, (view) => cookieValue(view, name)],
-  signed_cookie(field, secret) {
+  signed_cookie(field, { secret }) {
     const key = signingKey(secret, COOKIE_SALT);
     const read: Source['read'] = (view, name) => {
       const value = name === undefined ? undefined : cookieValue(view, name);
@@ -58,7 +65,7 @@ const READERS: { [Each in Kind]: (setting: Settings[Each], secret: string | unde
     };
     return [`signed cookie, field ${field}`, read];
   },
-  token({ header, field, salt }, secret) {
+  token({ header, field, salt }, { secret }) {
     const key = signingKey(secret, salt);
     const read: Source['read'] = (view) => {
       const value = headerValue(view, header);
@@ -72,25 +79,31 @@ const READERS: { [Each in Kind]: (setting: Settings[Each], secret: string | unde
     return [`path ${pattern}`, (view) => view.capture('id', match(view.path) ?? {})];
   },
   json: (field) => [`JSON field ${field}`, (view) => idText(view.json()?.at(field))],
+  form: (name) => [`form field ${name}`, (view) => singleValue(view.form(name), `form field ${name}`)],
+  gateway_cookie: (_, { gatewayCookie = '' }) => [
+    `the gateway's cookie ${gatewayCookie}`,
+    (view) => gatewayCookieOf(view.head, gatewayCookie),
+  ],
 };
 
-export function compileSource(spec: RequestSource, secret: string | undefined, normalize?: Normalization[]): Source {
-  const readerOf = <Each extends Kind>(kind: Each) => READERS[kind](spec[kind] as Settings[Each], secret);
+export function compileSource(spec: RequestSource, options: SourceOptions, normalize?: Normalization[]): Source {
+  const readerOf = <Each extends Kind>(kind: Each) => READERS[kind](spec[kind] as Settings[Each], options);
   const [label, readValue] = readerOf(SOURCE_KINDS.find((kind) => spec[kind] !== undefined) ?? 'json');
-  const extractId = idExtractor(spec.pattern, normalize);
-  const toId: ToId = (value) => {
-    const id = extractId(value);
-    return spec.hash && id !== undefined ? hashId(id) : id;
-  };
+  // The gateway's own value has one spelling.
+  const toId = spec.gateway_cookie ? idExtractor({}, undefined) : idExtractor(spec, normalize);
   return { spec, label, toId, read: (view, cookieName) => toId(readValue(view, cookieName)) };
 }
 
-/** Applies a source's pattern and then the normalizations. An empty result is no ID. */
-export function idExtractor(pattern: string | undefined, normalize: Normalization[] | undefined): ToId {
+/** Applies a source's pattern, the normalizations and its hash. An empty result is no ID. */
+export function idExtractor(
+  { pattern, hash }: { pattern?: string; hash?: boolean },
+  normalize: Normalization[] | undefined,
+): ToId {
   const regex = pattern === undefined ? undefined : new RegExp(pattern);
   return (value) => {
-    const id = value && regex ? regex.exec(value)?.[1] : value;
-    return (id && normalize ? normalizeId(id, normalize) : id) || undefined;
+    const found = value && regex ? regex.exec(value)?.[1] : value;
+    const id = (found && normalize ? normalizeId(found, normalize) : found) || undefined;
+    return hash && id !== undefined ? hashId(id) : id;
   };
 }
 

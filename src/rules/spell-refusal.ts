@@ -2,10 +2,12 @@
 // that the app's clients understand. Without a spelling, the reply has the gateway's own form.
 import { ERROR_HEADER, hashId, shortHash } from '../sessions/ids.js';
 import { type FailureKind, REFUSALS, type Refusal } from '../sessions/refusals.js';
-import { type Cookie, cookiePaths, requestCookie } from './cookies.js';
+import { isNavigation } from './browser.js';
+import { type Cookie, requestCookie, scopesToClear } from './cookies.js';
 import { isObject } from './json.js';
 import { scanJson } from './json-scan.js';
 import type { RuleMatch } from './read-request.js';
+import { NEEDS_NEW_SESSION, PAGE_FIELDS, refusalPage } from './refusal-page.js';
 import type { RequestView } from './request-view.js';
 import { type Route, type Rules, spellingIn } from './rules.js';
 import type { Spelling } from './schema.js';
@@ -18,15 +20,8 @@ export interface OwnReply {
   readonly body: string;
 }
 
-/** After these refusals the client needs a new session, so `refusal_cookie: clear` deletes it. */
-const USELESS_COOKIE: FailureKind[] = [
-  'session_lost',
-  'session_expired',
-  'session_closed',
-  'owner_gone',
-  'bad_signature',
-  'bad_request',
-];
+/** The scope with which the app sets a cookie, if that is known. */
+type ScopeOf = (cookieName: string) => string | undefined;
 
 function spellingOf(rules: Rules, { spec }: Route, kind: FailureKind): Spelling | undefined {
   for (const refusals of [spec.refusals, rules.spec.refusals]) {
@@ -45,6 +40,7 @@ export function spellRefusal(
   view: RequestView,
   { kind, message, worker, hasRun }: Refusal,
   cookieName: string | undefined,
+  scopeOf: ScopeOf = () => undefined,
 ): OwnReply {
   const { status, retryable } = REFUSALS[kind];
   const spelling = spellingOf(rules, route, kind);
@@ -66,12 +62,18 @@ export function spellRefusal(
     spelling?.json === undefined
       ? { detail: { failure_kind: kind, message, retryable: retryable && !hasRun } }
       : fillJson(spelling.json, lookup);
+  const isPage = spelling?.json === undefined && !spelling?.echo && isNavigation(view.head);
   const fields = fillHeaders(spelling?.headers, lookup);
+  if (isPage && !fields.includes('content-type')) fields.push(...PAGE_FIELDS);
   if (!fields.includes('content-type')) fields.push('content-type', 'application/json');
-  fields.push(ERROR_HEADER, kind, 'cache-control', 'no-store', ...cookieFields(rules, view, kind, cookieName));
+  fields.push(ERROR_HEADER, kind, 'cache-control', 'no-store', ...cookieFields(rules, view, kind, cookieName, scopeOf));
   if (status === 503 && !fields.includes('retry-after')) fields.push('retry-after', '1');
   const request = spelling?.echo ? ifReadable(() => view.json())?.text : undefined;
-  return { status: spelling?.status ?? status, fields, body: mergedText(request, json) };
+  return {
+    status: spelling?.status ?? status,
+    fields,
+    body: isPage ? refusalPage(kind, message) : mergedText(request, json),
+  };
 }
 
 /** A refusal must be written however broken its request is. */
@@ -109,15 +111,22 @@ export function repeatCookies(cookies: Cookie[]): string[] {
   return cookies.flatMap(({ name, value }) => ['set-cookie', `${name}=${value}; path=/; httponly`]);
 }
 
-function cookieFields(rules: Rules, view: RequestView, kind: FailureKind, cookieName: string | undefined): string[] {
+function cookieFields(
+  rules: Rules,
+  view: RequestView,
+  kind: FailureKind,
+  cookieName: string | undefined,
+  scopeOf: ScopeOf,
+): string[] {
   const mode = rules.spec.refusal_cookie;
   const named = cookieName === undefined ? undefined : requestCookie(view.head.header('cookie'), cookieName);
   const cookies = view.cookies ?? (named ? [named] : []);
   if (mode === 'repeat') return repeatCookies(cookies);
-  if (mode !== 'clear' || !USELESS_COOKIE.includes(kind)) return [];
+  if (mode !== 'clear' || !(NEEDS_NEW_SESSION.includes(kind) || kind === 'bad_request')) return [];
   return cookies.flatMap(({ name }) => {
     const secure = /^__(Host|Secure)-/.test(name) ? '; secure' : '';
     const expired = `max-age=0; expires=Thu, 01 Jan 1970 00:00:00 GMT${secure}`;
-    return cookiePaths(view.head.target).flatMap((path) => ['set-cookie', `${name}=; path=${path}; ${expired}`]);
+    const scopes = scopesToClear(view.head.target, view.head.header('host'), scopeOf(name));
+    return scopes.flatMap((scope) => ['set-cookie', `${name}=; ${scope}; ${expired}`]);
   });
 }

@@ -25,6 +25,7 @@ interface Stored {
   readonly preset: string;
   /** As configured. A learned name has a file of its own. */
   readonly cookie?: string;
+  readonly gateway_cookie?: string;
   readonly rules: Naming;
   /** The preset's own rules, if it is a built-in one. */
   readonly built_in?: Naming;
@@ -91,6 +92,9 @@ export class RulesRecord {
       let keys = keysThatRename(stored.rules, config.rules);
       if (keys.length > 0 && stored.presets !== presets) keys = this.#usersOwn(keys, stored, config);
       if (keys.length > 0 && stored.preset !== config.preset) keys = ['sessions.preset'];
+      const { gatewayCookie = stored.gateway_cookie } = config.ruleOptions;
+      if ((stored.gateway_cookie ?? gatewayCookie) !== gatewayCookie)
+        keys = [...keys, `sessions.gateway_cookie_name (from ${stored.gateway_cookie})`];
       const cookie = stored.cookie ?? learnedCookie;
       const isRenamed = cookie !== undefined && (config.cookieName ?? learnedCookie ?? cookie) !== cookie;
       return isRenamed && compileRules(stored.rules, config.ruleOptions).readsSignedCookie
@@ -103,11 +107,12 @@ export class RulesRecord {
   }
 
   /** Throws only if the presets cannot be read. A write that fails is left to `restore`. */
-  save({ preset, cookieName: cookie, rules }: Config): void {
+  save({ preset, cookieName: cookie, rules, ruleOptions }: Config): void {
     const stored: Stored = {
       version: VERSION,
       preset,
       cookie,
+      gateway_cookie: ruleOptions.gatewayCookie,
       rules: namingOf(rules),
       built_in: builtIn(preset),
       presets: hashOfPresets(),

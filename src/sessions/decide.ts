@@ -50,10 +50,10 @@ export interface ToOwner<Found> {
   readonly needsSeat: boolean;
 }
 
-/** The request has no owner. It goes to the holder of its key, the pinned worker, the one it asked for, or by load. */
+/** The request has no owner. It goes to its key's holder, its browser's worker, the pinned or asked one, or by load. */
 export interface ToPlace {
   readonly action: 'place';
-  readonly by: 'key' | 'pinned' | 'asked' | 'load';
+  readonly by: 'key' | 'browser' | 'pinned' | 'asked' | 'load';
   readonly startsSession: boolean;
   readonly known?: undefined;
 }
@@ -99,9 +99,11 @@ function decideWithoutSession(intent: Intent): Decision<never> {
   const { role, id, maybeIds, worker } = intent;
   const startsSession = mayStartSession(intent);
   // A worker would take up an unknown ID without a word, and with none of its state.
-  if (!startsSession && role !== 'close' && (id ?? maybeIds) !== undefined) {
+  if (!startsSession && role !== 'close' && (id ?? maybeIds) !== undefined && !intent.maybeShared) {
     return { action: 'refuse', refusal: refusalFor('session_lost', undefined) };
   }
+  if (startsSession && intent.beside !== undefined && !intent.pinned)
+    return { action: 'place', by: 'browser', startsSession };
   // A close of an unknown ID still names a session, so its client cannot choose the worker.
   const isAsked = worker !== undefined && !(role === 'close' && id !== undefined);
   return { action: 'place', by: intent.pinned ? 'pinned' : isAsked ? 'asked' : 'load', startsSession };

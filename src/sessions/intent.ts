@@ -31,11 +31,21 @@ export interface Intent {
   pinned?: true;
   /** The request is sent again if its worker dies, and waits for a worker if none is ready. */
   reruns?: true;
+  /** The session is a cookie's. It is open once its client has returned the cookie, and never waits for room. */
+  visitor?: true;
+  /** The gateway's cookie in a request that names its session otherwise. A new session starts on that cookie's worker. */
+  beside?: string;
+  /** The hash of the lost session whose place this request's session takes. */
+  replaces?: string;
+  /** Other workers may understand the request's IDs too. So an unknown ID goes to any, and two may give out the same. */
+  maybeShared?: true;
+  /** An event stream in reply only ends when its client leaves, and its client opens another when it is cut. */
+  endless?: true;
   /** The worker that the client asked for. */
   worker?: string;
   /** A name for running work. A `follow` goes to the key's holder, and any other request makes its worker hold it. */
   key?: string;
-  /** A signature of a call that changes state, to recognise a resend. Set only where an interruption loses the session. */
+  /** Set on a "tracked call", whose interruption or refusal loses its session: a hash by which to recognise a resend. */
   call?: number;
   /** The hash of a close's Authorization header. Only the same caller gets the saved reply. */
   caller?: string;
@@ -67,7 +77,7 @@ export const REPLY_PART_BYTES = 64 * 1024;
 /** A long saved reply crosses between processes in parts, so that no process holds copies of all of it. */
 export type ReplyPart = { readonly append: string } | { readonly readAt: number };
 
-/** Where a request goes. `takesParts` says that a long reply can be saved in parts, which the first release cannot. */
+/** Where a request goes. Only a host that sends `takesParts` can save a long reply in parts. Older ones do not. */
 export type Admission =
   | { readonly to: Destination; readonly takesParts?: true }
   | { readonly refusal: Refusal }
@@ -82,6 +92,8 @@ export interface Outcome {
   readonly firstSight?: boolean;
   readonly carried?: string;
   readonly saved?: SavedReply;
+  /** The reply replaces or deletes the cookie that named the request's session. */
+  readonly replacesCookie?: boolean;
   /** The request has not taken effect yet, as after a redirect, so it ends no session. */
   readonly unfinished?: boolean;
   /** The worker's server refused the request before the app saw it. */

@@ -1,8 +1,9 @@
 // The whole life of a session. Nothing here does I/O, reads a clock or waits.
 //
 // In three states the owner holds the session's state, and requests reach it: `open` after a seed, `unseeded` when a
-// worker has named an ID that nobody seeded, and `ended` after the request that completes it. In the other three only a
-// record is left, so that a late request is refused with the reason: `fenced` after a close, `lost`, and `expired`.
+// worker has named an ID that nobody seeded, and `ended` after the request that completes it. A cookie's session needs no
+// seed: it is `open` once its client returns the cookie. In the other three states only a record is left, so that a late
+// request is refused with the reason: `fenced` after a close, `lost`, and `expired`.
 
 export const STATES = ['open', 'unseeded', 'ended', 'fenced', 'lost', 'expired'] as const;
 export type State = (typeof STATES)[number];
@@ -60,7 +61,7 @@ export type Event =
       readonly firstSight?: boolean;
     }
   | { readonly type: 'close'; readonly owner: string; readonly cause: 'released'; readonly firstSight?: undefined }
-  | { readonly type: 'end' | 'release' }
+  | { readonly type: 'return' | 'end' | 'release' }
   | { readonly type: 'lose'; readonly cause: LossCause }
   | { readonly type: 'expire'; readonly cause: ExpiryCause };
 
@@ -70,7 +71,7 @@ const LEAVE = { close: 'fenced', lose: 'lost', expire: 'expired', release: 'none
 export const TRANSITIONS: Record<State | 'none', Partial<Record<Event['type'], State | 'none'>>> = {
   none: { seed: 'open', appear: 'unseeded', seed_failed: 'ended', close: 'fenced' },
   open: { end: 'ended', seed_failed: 'ended', ...LEAVE },
-  unseeded: { seed: 'open', end: 'ended', ...LEAVE },
+  unseeded: { seed: 'open', return: 'open', end: 'ended', ...LEAVE },
   ended: { seed: 'open', ...LEAVE },
   fenced: { release: 'none' },
   lost: { close: 'fenced', release: 'none' },

@@ -1,15 +1,18 @@
 // Chooses the worker for a request that `decide` has let through. A worker's seats are its open sessions and the seeds
 // that are on their way to it, and `workers.max_sessions` caps them.
 import type { Known, ToOwner, ToPlace } from './decide.js';
+import { hashId } from './ids.js';
 import type { Intent } from './intent.js';
-import { NO_SUCH_KEY, NO_SUCH_WORKER, NO_WORKER, type Refusal, refusal } from './refusals.js';
+import { isLive } from './lifecycle.js';
+import { NO_SUCH_KEY, NO_SUCH_WORKER, NO_WORKER, type Refusal, refusal, refusalFor } from './refusals.js';
 import type { Load, Worker, WorkerList } from './worker.js';
 
-export interface PlacementView {
+export interface PlacementView<Found extends Known = Known> {
   readonly policy: { readonly maxSessions: number };
   readonly workers: WorkerList;
   /** The ID of the worker that got the last pinned request. */
   readonly lastPinned: string;
+  find(id: string): Found | undefined;
   keyOwner(key: string): string | undefined;
   /** Why this request cannot wait for a worker, if it cannot. */
   queueRefusal(intent: Intent): Refusal | undefined;
@@ -18,7 +21,9 @@ export interface PlacementView {
 /** A request that waits with no `until` can go on once any worker has a free seat. */
 export type Choice = { worker: Worker } | { refusal: Refusal } | { until: (() => boolean) | undefined };
 
-const LAST_RESORT = 1e9;
+// What a worker's state adds to its cost. Each is more than any count of requests.
+const IS_FULL = 1e9;
+const IS_NOT_READY = 1e12;
 
 export function seats(load: Load): number {
   return load.sessions.open + load.reserved;
@@ -41,10 +46,15 @@ export function chooseWorker(view: PlacementView, intent: Intent, decision: ToOw
     const worker = keyHolder(view, intent);
     return worker ? { worker } : { refusal: NO_SUCH_KEY };
   }
+  if (by === 'browser') {
+    const session = view.find(intent.beside ?? '')?.session;
+    const worker = session && isLive(session.state) ? workers.get(session.owner) : undefined;
+    return worker ? { worker } : { refusal: refusalFor('session_lost', session) };
+  }
   if (by === 'asked') return chooseAsked(view, intent, startsSession);
   let worker: Worker | undefined;
   if (by === 'pinned') worker = pinned(view, intent, startsSession);
-  else worker = startsSession ? emptiest(view, intent) : leastBusy(workers);
+  else worker = startsSession ? emptiest(view, intent) : leastBusy(view, intent);
   if (worker) return { worker };
   if (startsSession) {
     return intent.reruns || intent.group || [...workers.all()].length > 0 ? wait(view, intent) : { refusal: NO_WORKER };
@@ -93,11 +103,16 @@ function emptiest(view: PlacementView, intent: Intent): Worker | undefined {
   return least(view.workers, (worker) => (takesSessions(worker, maxSessions) ? seats(worker.load) : Infinity));
 }
 
-/** The worker with the fewest requests in flight. A worker that is not ready is better than none. */
-function leastBusy(workers: WorkerList): Worker | undefined {
-  return least(workers, (worker) => {
+/**
+ * The worker with the fewest requests in flight. A new visitor goes where there is room, and a worker that is not ready
+ * is better than none. Several tabs of one browser may replace its lost session at once, and only the last cookie
+ * stays, so the lost session's hash sends them all to one worker.
+ */
+function leastBusy(view: PlacementView, { visitor, replaces }: Intent): Worker | undefined {
+  return least(view.workers, (worker) => {
     if (!isRunning(worker)) return Infinity;
-    return worker.load.inFlight + (worker.state === 'ready' ? 0 : LAST_RESORT);
+    const cost = replaces ? Number.parseInt(hashId(worker.id + replaces).slice(0, 6), 16) : worker.load.inFlight;
+    return cost + (visitor && !hasSeat(view, worker) ? IS_FULL : 0) + (worker.state === 'ready' ? 0 : IS_NOT_READY);
   });
 }
 
@@ -127,7 +142,7 @@ function least(workers: WorkerList, cost: (worker: Worker) => number): Worker | 
 
 /** Whether a draining worker can stop without taking anything from anyone. */
 export function isDrained(load: Load, nowMs: number, closeRetryWindowMs: number): boolean {
-  if (seats(load) + load.inFlight > 0) return false;
+  if (seats(load) + load.inFlight - load.endlessStreams > 0) return false;
   const lingering = load.sessions.ended + load.sessions.unseeded;
   return lingering === 0 || nowMs - load.lingeringActiveAtMs >= closeRetryWindowMs;
 }

@@ -37,6 +37,8 @@ export class Load {
   /** Seeds on their way whose sessions are not yet counted as open. */
   reserved = 0;
   inFlight = 0;
+  /** The part of `inFlight` that a drain does not wait for: streams of `endless` routes that belong to no session. */
+  endlessStreams = 0;
   /** When one of its ended or unseeded sessions was last used. */
   lingeringActiveAtMs = 0;
   /** Sessions opened over the worker's whole life. */

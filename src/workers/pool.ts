@@ -118,12 +118,12 @@ export class Pool<Settings extends PoolSettings = PoolSettings> {
   /** A worker that fails its probes may only be busy, so it keeps its sessions and merely gets no new ones. */
   async #probeIfDue(worker: PoolWorker, now: number): Promise<void> {
     const { registry, log, onTrouble } = this.#context;
-    const { healthPath, probeIntervalMs, probeFailures } = this.#settings;
+    const { probeIntervalMs, probeFailures } = this.#settings;
     const { probes, name } = worker;
     if (worker.state === 'starting' || worker.state === 'stopping' || probes.isUnderWay) return;
     if (now - (probes.lastAtMs ?? worker.stateSinceMs) < probeIntervalMs) return;
     probes.isUnderWay = true;
-    const { problem, refused, shortage } = await probe(worker.address, healthPath, probeIntervalMs);
+    const { problem, refused, shortage } = await probe(worker.address, this.#settings, probeIntervalMs);
     probes.isUnderWay = false;
     // After a shortage the next probe is due at once, so that the shortage is reported for as long as it lasts.
     probes.lastAtMs = shortage ? 0 : now;
@@ -148,8 +148,7 @@ export class Pool<Settings extends PoolSettings = PoolSettings> {
   }
 
   async #removeIfGone(worker: PoolWorker): Promise<void> {
-    if (worker.onRefused && (await probe(worker.address, this.#settings.healthPath, EXAMINE_PROBE_MS)).refused)
-      worker.onRefused();
+    if (worker.onRefused && (await probe(worker.address, this.#settings, EXAMINE_PROBE_MS)).refused) worker.onRefused();
     else await worker.onConnectFailed?.();
   }
 }

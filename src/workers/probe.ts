@@ -1,5 +1,6 @@
 // Every probe of a worker is made here, whatever the worker's kind and state.
 import net from 'node:net';
+import type { HealthSettings } from '../config/pool-settings.js';
 import { callWorker } from '../proxy/call-worker.js';
 import type { Address } from '../sessions/worker.js';
 import { codeOf, messageOf } from '../system/log.js';
@@ -10,6 +11,13 @@ import { isShortage } from './shortage.js';
 const CONNECT_TIMEOUT_MS = 500;
 const BLOCKED_MS = 1000;
 const FIELDS = ['user-agent', 'session-gateway probe'];
+const NEEDS_HEADERS = ' (if the app checks the Host or a credential, set workers.health_headers)';
+const HINTS: Record<number, string> = {
+  400: NEEDS_HEADERS,
+  401: NEEDS_HEADERS,
+  403: NEEDS_HEADERS,
+  421: NEEDS_HEADERS,
+};
 
 export interface ProbeResult {
   /** Undefined if the worker is well. */
@@ -26,11 +34,22 @@ export function isRefusal(error: unknown): boolean {
 }
 
 /** Without a `healthPath`, any reply to `GET /` shows that the worker is well. */
-export async function probe(address: Address, healthPath: string | undefined, timeoutMs: number): Promise<ProbeResult> {
+export async function probe(
+  address: Address,
+  { healthPath, healthFields }: HealthSettings,
+  timeoutMs: number,
+): Promise<ProbeResult> {
   try {
-    const call = { method: 'GET', target: healthPath ?? '/', fields: FIELDS, timeoutMs, unref: true };
+    const call = {
+      method: 'GET',
+      target: healthPath ?? '/',
+      fields: [...FIELDS, ...healthFields],
+      timeoutMs,
+      unref: true,
+    };
     const { status, fields } = await callWorker(address, call);
-    const problem = healthPath !== undefined && status >= 400 ? `GET ${healthPath} gave ${status}` : undefined;
+    const problem =
+      healthPath !== undefined && status >= 400 ? `GET ${healthPath} gave ${status}${HINTS[status] ?? ''}` : undefined;
     const cookies = fields.filter((_, at) => at % 2 === 1 && fields[at - 1]?.toLowerCase() === 'set-cookie');
     return { problem, setCookie: cookies.length > 0 ? cookies.join('\n') : undefined };
   } catch (error) {
@@ -69,9 +88,9 @@ export async function isUnreachable(address: Address): Promise<boolean> {
  * Whether the worker serves one connection at a time, as gunicorn's sync worker does. Such a worker answers a probe
  * only once the idle connection has closed. A worker that is merely slow can look the same.
  */
-export async function isBlockedByIdleConnection(address: Address, healthPath: string | undefined): Promise<boolean> {
+export async function isBlockedByIdleConnection(address: Address, settings: HealthSettings): Promise<boolean> {
   const idle = (await tryConnect(address)).socket.unref();
-  const probing = probe(address, healthPath, 2 * BLOCKED_MS);
+  const probing = probe(address, settings, 2 * BLOCKED_MS);
   const wasPrompt = await settlesWithin(probing, BLOCKED_MS);
   idle.destroy();
   const closedAtMs = performance.now();

@@ -1,6 +1,5 @@
 # What all of NeMo Gym's servers have in common.
 sessions:
-  preset: health.yaml
   # Gym's client resends a POST whose connection broke, which would apply it twice.
   interrupted: lose
   # It keeps only the last reply's cookies, and would start an empty session after a refusal without one.
@@ -27,6 +26,9 @@ sessions:
         failure_worker_id: "{worker_id}"
         failure_session: "{session}"
   routes:
+    # The gateway answers these itself, since Gym's servers give every request a session.
+    - { match: GET|HEAD /livez, role: live }
+    - { match: [GET|HEAD /readyz, GET|HEAD /healthz, GET|HEAD /health], role: health }
     - { match: GET|HEAD /, role: health }
     - { match: POST /aggregate_metrics, role: stateless, rerun: { limit: 2 } }
     - { match: /ng-control/v1/checkpoint/*, role: coordinated }

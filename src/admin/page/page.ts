@@ -84,6 +84,8 @@ function show(overview: Overview): void {
   byId('troubles').textContent = overview.troubles
     .map(({ kind, cause, since }) => `${kind}, since ${new Date(since).toLocaleString()}: ${cause}`)
     .join('\n');
+  byId('warning').hidden = overview.warnings.length === 0;
+  byId('warnings').textContent = overview.warnings.join('\n\n');
   byId('boot').hidden = overview.boot_error === null;
   byId('boot-error').textContent = overview.boot_error;
   byId('open').textContent = overview.sessions.open.toLocaleString();

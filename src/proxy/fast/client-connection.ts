@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import type { ClientConnection } from '../client-cap.js';
 import { linger } from '../closing.js';
-import type { Client } from '../fields.js';
+import type { Client } from '../exchange.js';
 import { type PlainRequest, readRequestHead } from './heads.js';
 import { INCOMPLETE, Inbox, MAX_WAITING_BYTES } from './inbox.js';
 import { descriptorOf } from './raw-socket.js';

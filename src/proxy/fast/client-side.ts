@@ -1,6 +1,7 @@
 import { cutIfUnread, isHeldBody } from '../closing.js';
 import {
   type AcceptedClientSide,
+  type Client,
   type ClientListener,
   type EngineOptions,
   PEEK_BYTES,
@@ -44,8 +45,8 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
     this.#closesConnection = request.closes;
   }
 
-  get address(): string {
-    return this.connection.client.address;
+  get client(): Client {
+    return this.connection.client;
   }
 
   get hasWholeRequest(): boolean {
@@ -98,6 +99,7 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
   relayPart(addedFields: string[], pieces: Buffer[], flushed: () => void): void {
     this.#beginReply(addedFields);
     this.#writeHeld(pieces);
+    this.#writer.flushHead();
     whenFlushed(this.connection.socket, flushed);
   }
 

@@ -1,5 +1,6 @@
 // Heads as they go out. In the usual case that is the text that came in, with a few lines added.
-import { type Client, endToEnd, fieldLines, requestFields, VIA } from '../fields.js';
+import type { Client } from '../exchange.js';
+import { endToEnd, fieldLines, requestFields, VIA } from '../fields.js';
 import { type FastReplyHead, PlainReply, type PlainRequest, type TextHead } from './heads.js';
 
 const TO_REMOVE_FROM_REQUEST = /\n(?:keep-alive:|forwarded:|x[-_]forwarded[-_])/;

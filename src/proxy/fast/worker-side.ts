@@ -114,6 +114,7 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
     const reply = this.#reply;
     if (!reply) return;
     const { taker } = reply;
+    this.listener.tap?.onReplyPiece(piece);
     if (typeof taker === 'object') taker.write(piece);
     else if (taker) {
       reply.taker = undefined;
@@ -159,7 +160,13 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
   #sendOn(connection: WorkerConnection, method: string, head: string, heldBody: Buffer | undefined): void {
     this.#connection = connection;
     connection.expect(method, this);
-    this.#write(connection, head, heldBody ?? this.source.takeBody());
+    this.#write(connection, head, heldBody ?? this.#takeBody());
+  }
+
+  #takeBody(): Buffer | undefined {
+    const piece = this.source.takeBody();
+    if (piece) this.listener.tap?.onRequestPiece(piece);
+    return piece;
   }
 
   /** Writes the head and the first piece, if given, and then the body for as long as the system takes it. */
@@ -167,7 +174,7 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
     const { socket, descriptor } = connection;
     let taken = head === '' || write(socket, descriptor, head, first);
     while (taken) {
-      const piece = this.source.takeBody();
+      const piece = this.#takeBody();
       if (!piece) break;
       taken = write(socket, descriptor, '', piece);
     }

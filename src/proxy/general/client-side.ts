@@ -4,6 +4,7 @@ import { cutIfUnread, isHeldBody } from '../closing.js';
 import { ignore } from '../connections.js';
 import {
   type AcceptedClientSide,
+  type Client,
   type ClientListener,
   PEEK_BYTES,
   type PieceSource,
@@ -12,7 +13,7 @@ import {
   type WorkerListener,
   type WorkerSide,
 } from '../exchange.js';
-import { type Client, endToEnd, fieldValue, hasNoBody, headText, requestFields } from '../fields.js';
+import { endToEnd, fieldValue, hasNoBody, headText, requestFields } from '../fields.js';
 import { forNode, joinSockets, pairs, pullPieces } from '../streams.js';
 import { type GeneralContext, GeneralWorkerSide } from './worker-side.js';
 
@@ -37,7 +38,7 @@ export class GeneralClientSide implements AcceptedClientSide {
 
   constructor(
     private readonly engine: GeneralContext,
-    private readonly client: Client,
+    readonly client: Client,
     private readonly incoming: IncomingMessage,
     private readonly response: ServerResponse,
     websocket: boolean,
@@ -60,10 +61,6 @@ export class GeneralClientSide implements AcceptedClientSide {
     );
     response.once('close', () => this.#takeListener()?.onClientLeft());
     if (websocket) this.#socket.once('end', this.#hangUp);
-  }
-
-  get address(): string {
-    return this.client.address;
   }
 
   get hasWholeRequest(): boolean {
@@ -122,7 +119,7 @@ export class GeneralClientSide implements AcceptedClientSide {
   relayPart(addedFields: string[], pieces: Buffer[], flushed: () => void): void {
     if (!this.#writeHead(addedFields)) return;
     const response = this.response;
-    if (pieces.every((piece) => piece.length === 0) || response.write(Buffer.concat(pieces))) flushed();
+    if (response.write(Buffer.concat(pieces))) flushed();
     else response.once('drain', flushed);
     if (isHeldBody(pieces)) this.#cutIfUnread();
   }

@@ -8,8 +8,8 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { ClientConnection } from '../client-cap.js';
 import { linger } from '../closing.js';
-import type { Rejection } from '../exchange.js';
-import { answerHead, type Client, clientOf, fieldValue } from '../fields.js';
+import type { Client, Rejection } from '../exchange.js';
+import { answerHead, clientOf, fieldValue } from '../fields.js';
 import { bodyBytesOf, GeneralClientSide } from './client-side.js';
 import { HeadScanner, type ScannedHead } from './head-scanner.js';
 import { MessageBounds } from './message-bounds.js';
@@ -233,7 +233,7 @@ export class GeneralConnection implements ClientConnection {
     const { socket } = this;
     const { onExchange, unreadTimeoutMs } = this.engine.options;
     socket.resume();
-    if (head) onExchange(new RejectedRequest(socket, this.#client.address, head, rejected, unreadTimeoutMs));
+    if (head) onExchange(new RejectedRequest(socket, this.#client, head, rejected, unreadTimeoutMs));
     else if (socket.writable) {
       socket.write(`${answerHead(rejected.status, [], 0)}connection: close\r\n\r\n`);
       linger(socket);

@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 import { cutIfUnread, linger } from '../closing.js';
-import type { ClientListener, RejectedClientSide, Rejection, RequestHead } from '../exchange.js';
+import type { Client, ClientListener, RejectedClientSide, Rejection, RequestHead } from '../exchange.js';
 import { answerHead, fieldValue, hasNoBody } from '../fields.js';
 import type { ScannedHead } from './head-scanner.js';
 
@@ -11,7 +11,7 @@ export class RejectedRequest implements RejectedClientSide {
 
   constructor(
     private readonly socket: Socket,
-    readonly address: string,
+    readonly client: Client,
     head: ScannedHead,
     readonly rejection: Rejection,
     private readonly unreadTimeoutMs: number,

@@ -2,7 +2,7 @@ import type { ClientRequest, IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Writable } from 'node:stream';
 import { connect, type IdleConnections, mayReuseAfter } from '../connections.js';
-import type { EngineOptions, Upstream, WorkerListener, WorkerSide } from '../exchange.js';
+import type { EngineOptions, Tap, Upstream, WorkerListener, WorkerSide } from '../exchange.js';
 import { endToEnd } from '../fields.js';
 import { pairs, readPiece, replyHead } from '../streams.js';
 import { ConnectionAgent, proxyRequest, replaceHead } from './http-proxy.js';
@@ -88,7 +88,7 @@ export class GeneralWorkerSide implements WorkerSide {
       this.#watch(outgoing, socket, request);
       try {
         replaceHead(outgoing, request.incoming.url ?? '', request.fields);
-        upload(request, outgoing, body);
+        upload(request, outgoing, body, this.#listener.tap);
       } catch (error) {
         this.fail(error as Error);
       }
@@ -100,6 +100,9 @@ export class GeneralWorkerSide implements WorkerSide {
     const unasked = () => this.fail(new Error('it switched protocols unasked'));
     const replied = (message: IncomingMessage) => {
       this.reply = { message: message.on('error', failed), socket, arrivedAtMs: performance.now() };
+      const tap = this.#listener?.tap;
+      // A stream that is paused by hand does not start to flow for a new listener.
+      if (tap) message.pause().on('data', (piece) => tap.onReplyPiece(piece));
       this.#listener?.onReply(replyHead(message));
     };
     outgoing.on('error', failed).once('finish', () => {
@@ -116,7 +119,7 @@ export class GeneralWorkerSide implements WorkerSide {
   }
 }
 
-function upload({ incoming, wholeBody }: OutgoingRequest, outgoing: ClientRequest, body: Writable): void {
+function upload({ incoming, wholeBody }: OutgoingRequest, outgoing: ClientRequest, body: Writable, tap?: Tap): void {
   const end = () => {
     if (incoming.rawTrailers.length > 0) outgoing.addTrailers(pairs(endToEnd(incoming.rawTrailers, [])));
     body.end(wholeBody);
@@ -124,6 +127,7 @@ function upload({ incoming, wholeBody }: OutgoingRequest, outgoing: ClientReques
   if (wholeBody) end();
   else {
     incoming.once('end', end).pipe(body, { end: false });
+    if (tap) incoming.on('data', (piece) => tap.onRequestPiece(piece));
     if (incoming.readableLength === 0) outgoing.flushHeaders();
   }
 }

@@ -79,7 +79,7 @@ export class AttachedDriver implements Driver<AttachedSettings> {
   async #addIfReady(id: string): Promise<void> {
     const { registry, log, settings, isStopped } = this.context;
     this.#probing.add(id);
-    const reply = await probe(this.#addressOf(id), settings().healthPath, settings().probeIntervalMs);
+    const reply = await probe(this.#addressOf(id), settings(), settings().probeIntervalMs);
     this.#probing.delete(id);
     if (reply.problem !== undefined || isStopped() || registry.get(id)) return;
     const conflict = findConflict(reply, this.context);

@@ -107,9 +107,9 @@ export class ListedDriver implements Driver<ListedSettings> {
   async #addIfReady(endpoint: Endpoint): Promise<void> {
     const { name, address } = endpoint;
     const { answerers, records, settings, isStopped } = this.context;
-    const { healthPath, probeIntervalMs } = settings();
+    const { probeIntervalMs } = settings();
     const isWanted = () => !isStopped() && endpoint.isListed;
-    const reply = await probe(address, healthPath, probeIntervalMs);
+    const reply = await probe(address, settings(), probeIntervalMs);
     if (reply.shortage) throw reply.shortage;
     if (!isWanted()) return;
     if (reply.problem !== undefined) {

@@ -159,9 +159,8 @@ export class ListedWorker extends PoolWorker {
 
 /** Under a master each request checks the answering process, which makes an idle connection needless. */
 export async function howToWatch({ name, address }: Endpoint, answerer: Answerer | undefined, context: DriverContext) {
-  const { healthPath } = context.settings();
   const noIdleConnection =
-    answerer?.record.master !== undefined || (await isBlockedByIdleConnection(address, healthPath));
+    answerer?.record.master !== undefined || (await isBlockedByIdleConnection(address, context.settings()));
   if (noIdleConnection && !answerer) {
     const consequence = 'so none is kept open to it, and a quick restart may go unnoticed. Give it threads';
     context.log.warn({ worker: name }, `serves one connection at a time, ${consequence}`);

@@ -28,7 +28,7 @@ export async function awaitBoot(
 ): Promise<Answerer | undefined> {
   const { settings, isStopped, answerers, onTrouble } = context;
   const { launch, name, address, isSuccessor } = worker;
-  const { healthPath, startTimeoutMs, stopTimeoutMs } = settings();
+  const { startTimeoutMs, stopTimeoutMs } = settings();
   let deadlineMs = nowMs() + startTimeoutMs;
   let pauseMs = 0;
 
@@ -54,7 +54,7 @@ export async function awaitBoot(
   // Probing stops at the first good reply, since gunicorn's --max-requests counts probes too.
   for (;;) {
     const triedAtMs = nowMs();
-    const reply = await probe(address, healthPath, Math.max(1, deadlineMs - nowMs()));
+    const reply = await probe(address, settings(), Math.max(1, deadlineMs - nowMs()));
     if (!isBooting()) throw whyNotBooting();
     if (reply.problem === undefined) {
       const conflict = findConflict(reply, context);

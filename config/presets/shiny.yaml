@@ -1,0 +1,4 @@
+# Shiny for Python. One browser is one session.
+sessions:
+  preset: browser
+recognize: [GET /**/lib/*/shiny.js, GET /**/lib/*/shiny.min.js]

@@ -1,0 +1,67 @@
+// Which built-in preset would route what the gateway has seen. The presets' own files tell; no code knows one by name.
+import { presetFiles, withPreset } from '../config/presets.js';
+import { compileMatch, type Match } from '../rules/paths.js';
+import { compileRules, type Route, type Rules, UNUSED_OPTIONS } from '../rules/rules.js';
+import type { ReplySource, RequestSource } from '../rules/schema.js';
+import type { Link, LinkEnd } from '../watcher/links.js';
+
+interface Preset {
+  readonly name: string;
+  readonly rules: Rules;
+  readonly recognize: Match[];
+}
+
+/** `route` is a method and a path. */
+function matches({ methods, path }: Match, route: string): boolean {
+  const [method = '', target = ''] = route.split(' ');
+  return methods?.includes(method) !== false && path(target) !== undefined;
+}
+
+/** Whether any of the preset's routes that could take this end's requests reads its place. */
+function reads(
+  { rules }: Preset,
+  { route, place }: LinkEnd,
+  sourcesOf: (route: Route) => (RequestSource & ReplySource)[],
+) {
+  const readsPlace = (source: RequestSource & ReplySource) =>
+    place.signedField === undefined
+      ? source[place.kind] === place.name && source.event === place.event
+      : source.signed_cookie === place.signedField;
+  const candidates = rules.routes.filter((each) => each.matches.some((match) => matches(match, route)));
+  return [...candidates, rules.fallback].some((each) => sourcesOf(each).some(readsPlace));
+}
+
+export class FittingPresets {
+  readonly #presets: Preset[];
+
+  constructor(names: string[]) {
+    const presets = names.map((name) => ({
+      name,
+      rules: compileRules(withPreset({ preset: name }, '.', {}), UNUSED_OPTIONS),
+      recognize: (presetFiles(name, '.', {})[0]?.recognize ?? []).map(compileMatch),
+    }));
+    // Those with the fewest routes assume the least about the app, and so come first.
+    this.#presets = presets.sort((a, b) => a.rules.routes.length - b.rules.routes.length);
+  }
+
+  /** The preset for the kind of server that alone has this route. */
+  forRoute(route: string): string | undefined {
+    return this.#presets.find(({ recognize }) => recognize.some((match) => matches(match, route)))?.name;
+  }
+
+  /** A preset that learns the ID where it is given out, and reads it where it comes back. */
+  forLink({ from, to }: Link): string | undefined {
+    const fits = (preset: Preset) =>
+      from !== undefined &&
+      reads(preset, from, (route) => [...route.headLearners, ...route.bodyLearners]) &&
+      reads(preset, to, (route) => route.sources.map(({ spec }) => spec));
+    return this.#presets.find(fits)?.name;
+  }
+
+  /** The presets in which this request ends a session, and names it in a place of its own. */
+  forEnd(route: string): string[] {
+    const isEnd = ({ spec, matches: all }: Route) =>
+      spec.role === 'end' && spec.id && all.some((each) => matches(each, route));
+    return this.#presets.filter(({ rules }) => rules.routes.some(isEnd)).map(({ name }) => name);
+  }
+}

@@ -1,0 +1,146 @@
+// Tells the operator, once each, of signs that the rules miss some sessions, and answers `suggest`.
+
+import { presetNames } from '../config/preset-files.js';
+import type { IdleRule } from '../front/idle-rules.js';
+import { type Log, messageOf } from '../system/log.js';
+import { type Link, type LinkEnd, LinkFinder } from '../watcher/links.js';
+import type { Sample } from '../watcher/sample.js';
+import { FittingPresets } from './fitting-presets.js';
+import { isOAuth, rulesFor, type SuggestedRules } from './suggest.js';
+
+export interface Suggestion {
+  readonly rules: SuggestedRules;
+  /** What the rules are based on, and what they cannot mend. */
+  readonly notes: string[];
+}
+
+const KIND_WORDS = {
+  path: '',
+  query: 'parameter',
+  header: 'header',
+  cookie: 'cookie',
+  json: 'field',
+  form: 'form field',
+};
+const OAUTH_ADVICE =
+  'This looks like OAuth, whose clients and tokens every worker must know. No rule can route them: keep them in a database';
+const COUNTER_NOTE =
+  'These IDs look like counters. If each worker counts for itself, two will give out the same ID, and the second reply ' +
+  'is refused. Make the IDs random.';
+
+function placeText({ place }: LinkEnd): string {
+  return place.kind === 'path' ? 'the path' : `the ${KIND_WORDS[place.kind]} ${place.name}`;
+}
+
+function linkText({ from, to }: Link): string {
+  return from
+    ? `${from.route} gives out an ID in ${placeText(from)}, which comes back in ${placeText(to)} of ${to.route}`
+    : `${to.route} keeps bringing IDs in ${placeText(to)}, which no reply was seen to give out`;
+}
+
+export class Warnings {
+  /** By what each is about. */
+  readonly #warnings = new Map<string, string>();
+  readonly #logged = new Set<string>();
+  #finder = new LinkFinder((link) => this.#onLink(link));
+  #presets: FittingPresets | undefined;
+  #recognized: { preset: string; note: string } | undefined;
+
+  constructor(
+    private readonly log: Log,
+    private readonly presetInForce: string,
+  ) {}
+
+  list(): string[] {
+    return [...this.#warnings.values()];
+  }
+
+  /** The rules have changed, so what was missing may not be any more. */
+  forget(): void {
+    this.#finder = new LinkFinder((link) => this.#onLink(link));
+    this.#recognized = undefined;
+    this.#warnings.clear();
+  }
+
+  onSample(sample: Sample): void {
+    // The other links of a known kind of server would only repeat the same advice.
+    if (this.#recognized) return;
+    const route = this.#finder.add(sample);
+    const preset = sample.isUnmatched ? this.#fitting.forRoute(route) : undefined;
+    if (preset === undefined || preset === this.presetInForce) return;
+    const note = `${route} belongs to a kind of server that keeps sessions in memory`;
+    this.#recognized = { preset, note };
+    this.#warn(route, `${note}, and names no session, so it goes to any worker. Try sessions.preset: ${preset}`);
+  }
+
+  onIdleRule({ kind, match, request }: IdleRule): void {
+    if (kind === 'end') {
+      const fitting = this.#fitting.forEnd(request);
+      const advice = fitting.length > 0 ? `Try sessions.preset: ${fitting.join(' or ')}` : 'Give that route an "id"';
+      const problem = `${match} names no session, though this server seeds some, so it goes to any worker`;
+      this.#warn(match, `${problem} and its result may be wrong, unless the server keeps no state. ${advice}`);
+    } else {
+      const advice = 'Unless the server keeps no sessions, check "learn" against a reply, and the route\'s "id"';
+      this.#logOnce(
+        match,
+        `the seed ${match} keeps succeeding, and neither it nor its reply names a session. ${advice}`,
+      );
+    }
+  }
+
+  onUntrustedProxy(address: string): void {
+    this.#logOnce(
+      'untrusted proxy',
+      `a request from ${address} has X-Forwarded fields, which are dropped, so the app sees neither the client's ` +
+        `address nor HTTPS, and may redirect to http://. If that is your proxy, set trusted_proxies: ["${address}"]`,
+    );
+  }
+
+  suggest(): Suggestion {
+    if (this.#recognized) return { rules: { preset: this.#recognized.preset }, notes: [`${this.#recognized.note}.`] };
+    const links = [...this.#finder.links.values()];
+    const preset = links.map((link) => this.#presetFor(link)).find(Boolean);
+    const others = links.filter((link) => preset === undefined || this.#presetFor(link) !== preset);
+    const notes = links.map((link) => `${linkText(link)}.${isOAuth(link) ? ` ${OAUTH_ADVICE}.` : ''}`);
+    if (others.some(({ from, shape }) => from && shape === 'counter')) notes.push(COUNTER_NOTE);
+    return { rules: { ...(preset && { preset }), ...rulesFor(others) }, notes };
+  }
+
+  /** Reading all the presets takes a moment, which a gateway whose requests all name their sessions never spends. */
+  get #fitting(): FittingPresets {
+    try {
+      this.#presets ??= new FittingPresets(presetNames());
+    } catch (error) {
+      // An upgrade may have replaced the files. Advice is not worth a failure.
+      this.log.warn({}, `cannot read the presets, so none will be suggested: ${messageOf(error)}`);
+      this.#presets = new FittingPresets([]);
+    }
+    return this.#presets;
+  }
+
+  #presetFor(link: Link): string | undefined {
+    const preset = this.#fitting.forLink(link);
+    return preset === this.presetInForce ? undefined : preset;
+  }
+
+  #onLink(link: Link): void {
+    const preset = this.#presetFor(link);
+    const problem = `${linkText(link)}. No rule reads it, so those requests go to any worker`;
+    const rules = preset ? `Try sessions.preset: ${preset}` : `Try sessions: ${JSON.stringify(rulesFor([link]))}`;
+    const more =
+      'Run "session-gateway suggest" for all the rules, or make the route stateless if any worker can serve it';
+    this.#warn(problem, `${problem}. ${isOAuth(link) ? OAUTH_ADVICE : `${more}. ${rules}`}`);
+  }
+
+  /** For what may be right as it is, and so does not belong in `status`. */
+  #logOnce(subject: string, text: string): void {
+    if (!this.#logged.has(subject)) this.log.warn({}, text);
+    this.#logged.add(subject);
+  }
+
+  #warn(subject: string, text: string): void {
+    if (this.#warnings.has(subject)) return;
+    this.#warnings.set(subject, text);
+    this.log.warn({}, text);
+  }
+}

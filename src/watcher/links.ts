@@ -1,0 +1,156 @@
+// Finds sessions that the rules do not know, from samples of the exchanges that name none.
+//
+// A worker that keeps state gives its client an ID, and the client brings that ID back. So a value that leaves in a
+// reply and returns in a later request is a "link" between two routes, and each link is a rule that may be missing. The
+// status does not matter, since a worker without the session often answers 200.
+//
+// Other values travel the same way, and are told apart like this:
+// - A value that a client sent first, such as an API key that a reply repeats, was not given out by the worker.
+// - A value that is given out twice, such as the ID of a build, does not belong to one session.
+// - A short value can match by chance, so it takes two different ones to make a link.
+//
+// Values are kept only as hashes, and only the latest ones.
+import { LRUCache } from 'lru-cache';
+import { hashId } from '../sessions/ids.js';
+import type { Sample } from './sample.js';
+import {
+  isSessionName,
+  looksRandom,
+  mayBeId,
+  mayHoldSession,
+  type Place,
+  replyValues,
+  requestValues,
+  segmentsOf,
+  stemOf,
+  type Value,
+} from './values.js';
+
+const REMEMBERED_VALUES = 20_000;
+const MAX_LINKS = 64;
+const MAX_ROUTE_LENGTH = 256;
+
+export interface LinkEnd {
+  /** Such as `GET /jobs/{id}/log`. Any other ID in the path stands as `*`. */
+  readonly route: string;
+  readonly place: Place;
+}
+
+export interface Link {
+  /** Undefined if clients choose the value themselves, and only its name suggests a session. */
+  readonly from: (LinkEnd & { readonly hadId: boolean }) | undefined;
+  readonly to: LinkEnd;
+  readonly shape: 'counter' | 'hex' | 'long' | 'other';
+}
+
+/** What is known of a value: where a reply gave it out, as JSON, or why it is no ID of a worker's making. */
+type Origin = { readonly from: string } | 'client' | 'common';
+
+function shapeOf(text: string): Link['shape'] {
+  if (/^\d{1,6}$/.test(text)) return 'counter';
+  if (/^[\da-f-]{8,}$/.test(text)) return 'hex';
+  return text.length >= 16 ? 'long' : 'other';
+}
+
+export class LinkFinder {
+  readonly links = new Map<string, Link>();
+  readonly #origins = new LRUCache<string, Origin>({ max: REMEMBERED_VALUES });
+  /** The hash of the first value of each link that needs a second. */
+  readonly #unconfirmed = new LRUCache<string, string>({ max: 4 * MAX_LINKS });
+
+  constructor(private readonly onLink: (link: Link) => void) {}
+
+  get rememberedValues(): number {
+    return this.#origins.size;
+  }
+
+  /** Gives the sample's route. */
+  add(sample: Sample): string {
+    const sent = requestValues(sample).map((value) => ({ value, hash: hashId(value[0]) }));
+    const issued = sent.filter(({ hash }) => typeof this.#origins.peek(hash) === 'object');
+    const routeFor = (idSegment?: string) =>
+      routeOf(
+        sample,
+        issued.map(({ value }) => value[0]),
+        idSegment,
+      );
+    let hadId = false;
+    for (const { value, hash } of sample.isRepeat ? [] : sent) {
+      const [text, place] = value;
+      const origin = this.#origins.get(hash);
+      const to = () => ({ route: routeFor(place.kind === 'path' ? place.name : undefined), place });
+      if (origin === undefined) {
+        if (looksRandom(text) || isSessionName(place.name)) this.#origins.set(hash, 'client');
+      } else if (typeof origin === 'object') {
+        const from: NonNullable<Link['from']> = JSON.parse(origin.from);
+        if (!isReturn(value, from)) continue;
+        hadId = true;
+        // A read that gives out an ID may only be showing what every worker could.
+        const isRead = from.route.startsWith('GET ') && from.place.kind === 'json';
+        const isSure = (looksRandom(text) || place.signedField !== undefined) && !isRead;
+        this.#note({ from, to: to(), shape: shapeOf(text) }, isSure ? undefined : hash);
+      } else if (origin === 'client' && place.kind !== 'cookie' && isSessionName(place.name) && mayBeId(value)) {
+        this.#note({ from: undefined, to: to(), shape: shapeOf(text) }, hash);
+      }
+    }
+    const route = routeFor();
+    // Without all of the request, nothing shows whether the reply only repeats it.
+    if (sample.request.body !== null) this.#rememberReply(sample, new Set(sent.map(({ hash }) => hash)), route, hadId);
+    return route;
+  }
+
+  #rememberReply(sample: Sample, seen: Set<string>, route: string, hadId: boolean): void {
+    for (const [text, place] of replyValues(sample).filter(mayBeId)) {
+      const hash = hashId(text);
+      if (seen.has(hash) || (looksRandom(text) && sample.request.body?.includes(text))) continue;
+      seen.add(hash);
+      const origin = this.#origins.get(hash);
+      // JSON is a copy. A slice of the sample's text would keep all of that text in memory.
+      const from = JSON.stringify({ route, place, hadId });
+      if (origin === undefined) this.#origins.set(hash, { from });
+      // Each worker counts from 1, so a counter's value is given out many times.
+      else if (typeof origin === 'object' && origin.from === from && !sample.isRepeat && shapeOf(text) !== 'counter')
+        this.#origins.set(hash, 'common');
+    }
+  }
+
+  /** With `unsureHash`, the link counts only once it has been seen with another value too. */
+  #note(link: Link, unsureHash: string | undefined): void {
+    const { from, to } = link;
+    // A cookie comes back on every route.
+    const key = hashId(to.place.kind === 'cookie' ? `cookie ${to.place.name}` : `${from?.route} > ${to.route}`);
+    if (this.links.has(key) || this.links.size >= MAX_LINKS) return;
+    if (unsureHash !== undefined && (this.#unconfirmed.get(key) ?? unsureHash) === unsureHash) {
+      this.#unconfirmed.set(key, unsureHash);
+      return;
+    }
+    const copy = structuredClone(link);
+    this.links.set(key, copy);
+    this.onLink(copy);
+  }
+}
+
+/** A short value must come back under its own name, or in a path after a request that could have made it. */
+function isReturn([text, place]: Value, from: LinkEnd): boolean {
+  if (!mayHoldSession(place) || (place.kind === 'cookie' && from.place.kind !== 'cookie' && !looksRandom(text)))
+    return false;
+  if (looksRandom(text)) return true;
+  const lastWord = ({ name }: Place) =>
+    name
+      .split('.')
+      .at(-1)
+      ?.toLowerCase()
+      .replace(/^x-|[-_]/g, '') ?? '';
+  if (place.kind === 'path') return !from.route.startsWith('GET ');
+  return lastWord(place).endsWith(lastWord(from.place));
+}
+
+function routeOf({ request }: Sample, knownIds: string[], idSegment: string | undefined): string {
+  const segments = segmentsOf(request.target).map((segment, index) => {
+    const stem = stemOf(segment);
+    if (String(index) === idSegment) return `{id}${/\.[a-z][a-z\d]{1,4}$/.exec(segment)?.[0] ?? ''}`;
+    const isId = looksRandom(stem) || /^\d+$/.test(stem) || knownIds.includes(stem);
+    return isId || !/^[\w.~@:=%-]{0,64}$/.test(segment) ? '*' : segment;
+  });
+  return `${request.method} /${segments.join('/')}`.slice(0, MAX_ROUTE_LENGTH);
+}
