@@ -1,5 +1,5 @@
-import { chromium } from 'playwright-core';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
+import { openBrowser } from '../support/browser.js';
 import { send } from '../support/client.js';
 import { gym } from '../support/gym.js';
 import { freePort, sha256 } from '../support/site.js';
@@ -56,15 +56,7 @@ test('in Chromium, the page shows workers, plots, losses and a search, and hosti
     { admin: { listen: port, token: 'key' }, workers: { max_sessions: 8, env: { BOOT_ERROR: HOSTILE } } },
   );
   const [kept, lost] = [await gym(site).seed(HOSTILE), await gym(site).seed('lost')];
-  const args = [
-    '--disable-gpu',
-    '--disable-quic',
-    '--disable-background-networking',
-    '--disable-component-update',
-    '--disable-sync',
-  ];
-  const browser = await chromium.launch({ executablePath: process.env.CHROMIUM, args });
-  onTestFinished(() => browser.close());
+  const browser = await openBrowser();
   const page = await browser.newPage({ httpCredentials: { username: '', password: 'key' } });
   const hosts = new Set();
   const errors = [];

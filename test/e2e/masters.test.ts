@@ -2,7 +2,7 @@
 import fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { exampleConfig, runRecipe } from '../support/recipes.js';
+import { runRecipe } from '../support/recipes.js';
 import { FIXTURES, freePort, isAlive, NODE_WORKER } from '../support/site.js';
 import { NO_COMMAND, newSite } from '../support/sites.js';
 
@@ -250,12 +250,12 @@ test('a stop gives the server its time, though the script that started it is gon
 });
 
 test.each([
-  ["Flask's session", 'flask_site', '/count'],
-  ["Django's session", 'django_site', '/login'],
+  ['flask', 'flask_site', '/count'],
+  ['django', 'django_site', '/login'],
 ])(
   "the manual's recipe for %s keeps each visitor's count, and lets one go on after a loss",
-  async (heading, app, path) => {
-    const site = await runRecipe(siteOf({}).configure(exampleConfig('recipes', heading)), 'Flask and Django', app);
+  async (preset, app, path) => {
+    const site = await runRecipe(siteOf({}), 'gunicorn', app, ['--preset', preset]);
     const visitor = () => {
       let cookie = '';
       return async (to = '/count') => {
@@ -269,6 +269,7 @@ test.each([
       const replies = await Promise.all(visitors.map((visit) => visit(to)));
       expect(replies.map(({ json, text }) => json?.count ?? text)).toEqual(Array(6).fill(index + 1));
     }
+    expect((await site.status()).sessions.open).toBe(6);
     const [visit] = visitors;
     await site.killWorker((await visit()).owner);
     expect([(await visit()).kind, (await visit()).json.count, (await visit()).json.count]).toEqual([

@@ -150,12 +150,17 @@ describe('an ID in a reply', () => {
 
 test('a wrong preset is pointed out once, with the right one', async () => {
   const site = await start({ fronts: 2 });
-  for (let turn = 0; turn < 16; turn++)
-    await site.send('/', { headers: { 'x-reply-headers': '{"Mcp-Session-Id": "top-secret"}' } });
+  for (let turn = 0; turn < 16; turn++) {
+    const id = `top-secret-${turn}`;
+    const { cookie } = await site.send('/', {
+      headers: { 'x-reply-headers': JSON.stringify({ 'Mcp-Session-Id': id }) },
+    });
+    await site.send('/', { headers: { cookie, 'mcp-session-id': id } });
+  }
   await expect
-    .poll(() => site.logged(/no rule reads/).map(({ msg }) => msg))
+    .poll(() => site.logged(/No rule reads/).map(({ msg }) => msg))
     .toEqual([
-      expect.stringMatching(/cookie Counter___counter.*preset: nemo-gym-resources or starlette$/),
+      expect.stringMatching(/cookie Counter___counter.*preset: starlette$/),
       expect.stringMatching(/header mcp-session-id.*preset: mcp$/),
     ]);
   expect(JSON.stringify(site.logs)).not.toContain('top-secret');

@@ -12,8 +12,8 @@ export function example(page, heading) {
 export const exampleConfig = (page, heading) => parse(example(page, heading));
 
 /** Runs a recipe's command line on a fixture's app. */
-export function runRecipe(site, heading, app, flags = [], python = process.env.PYTHON) {
-  const [own, command] = example('recipes', heading).trim().replace('session-gateway run ', '').split(' -- ');
+export function runRecipe(site, heading, app, flags = [], python = process.env.PYTHON, page = 'recipes') {
+  const [own, command] = example(page, heading).trim().replace('session-gateway run ', '').split(' -- ');
   const words = command.replace('app:app', `${app}:app --log-level warning`).split(' ');
   site.env.PYTHONPATH = FIXTURES;
   return site.start([...own.split(' '), '--listen', '0', ...flags, '--', python, '-m', ...words]);

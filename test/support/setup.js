@@ -24,6 +24,7 @@ export default function setup(project) {
   project.onTestsRerun(buildIfStale);
   process.env.PYTHON = python();
   process.env.GRADIO_PYTHON = python('python-gradio');
+  process.env.APPS_PYTHON = python('python-apps');
   process.env.CHROMIUM ??= findProgram('google-chrome') ?? debianProgram('chromium');
   process.env.VALKEY ??= valkey();
   process.env.IP = debianProgram('ip', 'iproute2');

@@ -6,7 +6,7 @@ import { newSite } from '../../support/sites.js';
 
 test("Gradio's client keeps its gr.State, the call API finds its event, and a killed worker is an error", async () => {
   const site = newSite({ workers: { env: { GRADIO_ANALYTICS_ENABLED: 'False', GRADIO_TEMP_DIR: 'gradio' } } });
-  await runRecipe(site, 'Gradio', 'gradio_server', [], process.env.GRADIO_PYTHON);
+  await runRecipe(site, 'Gradio', 'gradio_server', [], process.env.GRADIO_PYTHON, 'web-apps');
   const env = { ...site.env, GRADIO_TEMP_DIR: `${site.dir}/gradio`, HF_HOME: `${site.dir}/hf` };
   const user = site.spawn([process.env.GRADIO_PYTHON, `${FIXTURES}/gradio_user.py`, site.url], {
     env,

@@ -81,7 +81,7 @@ test('a cookie that comes with a seed whose body names the session is not taken 
     expect(reply.headers['set-cookie']).toBeDefined();
   }
   expect((await site.status()).sessions.open).toBe(5);
-  expect(site.logged(/keep setting/)).toEqual([]);
+  expect(site.logs.filter(({ level }) => level === 'warn')).toEqual([]);
 });
 
 test.each(['grouped', 'batched'])(
