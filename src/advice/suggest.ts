@@ -25,6 +25,7 @@ export interface SuggestedRules {
 const PATH_PATTERNS = { counter: '^(\\d+)$', hex: '^([0-9a-f-]{8,})$', long: '^(.{16,})$', other: undefined };
 /** On another route, a field with such a name may hold something else. */
 const VAGUE_NAME = /^(id|uuid|key|code|token|name|value)$/;
+const ENDING_ROUTE = /^DELETE .*\{id\}\/?$|^(POST|DELETE) .*\/(close|end|terminate|destroy|delete|release)\/?$/;
 
 /** No rule can route OAuth's state, since a token is checked by whichever worker gets the request that bears it. */
 export function isOAuth({ to }: Link): boolean {
@@ -62,7 +63,7 @@ export function rulesFor(all: Link[]): SuggestedRules {
     if (to.place.kind !== 'cookie' && VAGUE_NAME.test(to.place.name)) {
       routeFor(to.route).id = addOnce(routeFor(to.route).id, source);
     } else rules.id = addOnce(rules.id, source);
-    if (/^DELETE .*\{id\}\/?$/.test(to.route)) routeFor(to.route).role = 'end';
+    if (ENDING_ROUTE.test(to.route)) routeFor(to.route).role = 'end';
     if (to.place.kind === 'cookie' && from?.place.kind === 'cookie') {
       if (!source.gateway_cookie) Object.assign(rules, { opens_on_return: true, refusal_cookie: 'clear' });
     } else if (from) {

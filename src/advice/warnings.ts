@@ -27,6 +27,9 @@ const OAUTH_ADVICE =
 const COUNTER_NOTE =
   'These IDs look like counters. If each worker counts for itself, two will give out the same ID, and the second reply ' +
   'is refused. Make the IDs random.';
+const SEED_NOTE =
+  'Use these rules only if each worker keeps these IDs in its own memory, and not in a database. A request that names no ' +
+  "ID, such as a listing or a look-up by name, will still go to any worker, and see only that worker's share.";
 
 function placeText({ place }: LinkEnd): string {
   return place.kind === 'path' ? 'the path' : `the ${KIND_WORDS[place.kind]} ${place.name}`;
@@ -103,7 +106,9 @@ export class Warnings {
     const others = links.filter((link) => preset === undefined || this.#presetFor(link) !== preset);
     const notes = links.map((link) => `${linkText(link)}.${isOAuth(link) ? ` ${OAUTH_ADVICE}.` : ''}`);
     if (others.some(({ from, shape }) => from && shape === 'counter')) notes.push(COUNTER_NOTE);
-    return { rules: { ...(preset && { preset }), ...rulesFor(others) }, notes };
+    const rules = rulesFor(others);
+    if (rules.routes?.some(({ learn }) => learn)) notes.push(SEED_NOTE);
+    return { rules: { ...(preset && { preset }), ...rules }, notes };
   }
 
   /** Reading all the presets takes a moment, which a gateway whose requests all name their sessions never spends. */

@@ -11,7 +11,8 @@ import { command, JSON_OPTION, locationOf } from './options.js';
 import { note, printResult } from './output.js';
 
 const NOTHING_FOUND =
-  'No missing rule has been found. Use the app through the gateway for two sessions or more, and then ask again.';
+  'No missing rule has been found. Use the app through the gateway for two sessions or more, and then ask again.\n' +
+  'Some IDs cannot be found, such as those that clients choose and put in a path: see docs/rules.md.';
 
 /** Adds the suggested rules to the file's own section, so that the result can take that section's place. */
 function merged(own: Record<string, unknown>, presetInForce: string, { rules }: Suggestion): Record<string, unknown> {

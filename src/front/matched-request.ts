@@ -26,7 +26,8 @@ export function namesSession({ intent }: RuleMatch): boolean {
 
 /** Whether the request could belong to a session that the rules do not know. A role that reads no ID says that it cannot. */
 export function isWorthSampling(match: RuleMatch): boolean {
-  return !namesSession(match) && ROLES[match.route.spec.role].id !== undefined;
+  // A request that replaces its lost session still has the app's cookies, which the new session will route again.
+  return !namesSession(match) && !match.intent.replaces && ROLES[match.route.spec.role].id !== undefined;
 }
 
 /** A seed or close runs on without its client, so that the record and the worker agree on its outcome. */

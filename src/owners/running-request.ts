@@ -164,7 +164,10 @@ export class RunningRequest implements Running {
       else if (isLive(entry.session?.state)) table.apply(entry, { type: 'release' });
       return;
     }
-    if (lastsAsStream && role === 'end') table.apply(entry, { type: 'end' });
+    if (lastsAsStream && role === 'end') {
+      if (ending === 'worker_dropped') this.loseSession('worker_dropped_call');
+      else table.apply(entry, { type: 'end' });
+    }
     this.#failSeed();
     if (ending === 'unseen' && this.isFirst && id === undefined) {
       table.apply(entry, { type: 'expire', cause: 'abandoned_seed' });

@@ -111,7 +111,8 @@ function emptiest(view: PlacementView, intent: Intent): Worker | undefined {
 function leastBusy(view: PlacementView, { visitor, replaces }: Intent): Worker | undefined {
   return least(view.workers, (worker) => {
     if (!isRunning(worker)) return Infinity;
-    const cost = replaces ? Number.parseInt(hashId(worker.id + replaces).slice(0, 6), 16) : worker.load.inFlight;
+    const { inFlight, endlessStreams } = worker.load;
+    const cost = replaces ? Number.parseInt(hashId(worker.id + replaces).slice(0, 6), 16) : inFlight - endlessStreams;
     return cost + (visitor && !hasSeat(view, worker) ? IS_FULL : 0) + (worker.state === 'ready' ? 0 : IS_NOT_READY);
   });
 }

@@ -7,7 +7,8 @@
 // Other values travel the same way, and are told apart like this:
 // - A value that a client sent first, such as an API key that a reply repeats, was not given out by the worker.
 // - A value that is given out twice, such as the ID of a build, does not belong to one session.
-// - A short value can match by chance, so it takes two different ones to make a link.
+// - A read that lists things shows what exists already, such as the rows of a database.
+// - A short value can match by chance, so it takes two different ones to make a link, and none that a read gave out.
 //
 // Values are kept only as hashes, and only the latest ones.
 import { LRUCache } from 'lru-cache';
@@ -102,7 +103,8 @@ export class LinkFinder {
   #rememberReply(sample: Sample, seen: Set<string>, route: string, hadId: boolean): void {
     for (const [text, place] of replyValues(sample).filter(mayBeId)) {
       const hash = hashId(text);
-      if (seen.has(hash) || (looksRandom(text) && sample.request.body?.includes(text))) continue;
+      const isListed = sample.request.method === 'GET' && place.kind === 'json' && /(^|\.)0(\.|$)/.test(place.name);
+      if (isListed || seen.has(hash) || (looksRandom(text) && sample.request.body?.includes(text))) continue;
       seen.add(hash);
       const origin = this.#origins.get(hash);
       // JSON is a copy. A slice of the sample's text would keep all of that text in memory.
@@ -130,7 +132,7 @@ export class LinkFinder {
   }
 }
 
-/** A short value must come back under its own name, or in a path after a request that could have made it. */
+/** A short value must come from a request that could have made it, and come back in a path or under its own name. */
 function isReturn([text, place]: Value, from: LinkEnd): boolean {
   if (!mayHoldSession(place) || (place.kind === 'cookie' && from.place.kind !== 'cookie' && !looksRandom(text)))
     return false;
@@ -141,8 +143,8 @@ function isReturn([text, place]: Value, from: LinkEnd): boolean {
       .at(-1)
       ?.toLowerCase()
       .replace(/^x-|[-_]/g, '') ?? '';
-  if (place.kind === 'path') return !from.route.startsWith('GET ');
-  return lastWord(place).endsWith(lastWord(from.place));
+  if (from.route.startsWith('GET ') && (place.kind === 'path' || from.place.kind === 'json')) return false;
+  return place.kind === 'path' || lastWord(place).endsWith(lastWord(from.place));
 }
 
 function routeOf({ request }: Sample, knownIds: string[], idSegment: string | undefined): string {

@@ -147,3 +147,11 @@ test('attach mode cannot record the cookie, and says so', async () => {
   const site = newSite({ ...BROWSER, workers: { ...NO_COMMAND, socket_dir: 'sockets' } });
   expect((await site.cli('check')).stderr).toContain("cannot use the gateway's cookie in attach mode");
 });
+
+test("the app's own cookie gives no warning when it comes back with a lost session", async () => {
+  const site = await start(BROWSER);
+  const first = await site.send('/page', { headers: PAGE });
+  await site.killWorker(first.owner);
+  expect((await site.send('/page', { headers: { ...PAGE, cookie: first.cookie } })).status).toBe(200);
+  expect((await site.cli('suggest', '--json')).json().notes).toEqual([]);
+});

@@ -68,3 +68,22 @@ test("a route that gives out an ID inside another ID's session is no seed", () =
   expect([match, role, rules().id[1].path]).toEqual(['POST /games/*/players', undefined, '/players/{id}.json/*']);
   expect(new RegExp(learn[0].pattern).exec(`/players/${player}.json`)[1]).toBe(player);
 });
+
+test('IDs in a listing, and numbers that a read gave out, make no link', () => {
+  const { see, rules } = watch();
+  for (const id of [1, 2, 3]) {
+    const row = randomUUID();
+    see(`GET /table?page=${id}`, { rows: [{ id: row }], view: { id } });
+    see(`GET /table/${row}.json`);
+    see('POST /rpc', {}, { jsonrpc: '2.0', id });
+  }
+  expect(rules()).toEqual({});
+});
+
+test('a route that is called close ends its session', () => {
+  const { see, rules } = watch();
+  const id = randomUUID();
+  see('POST /envs/', { id });
+  see(`POST /envs/${id}/close/`);
+  expect(rules().routes).toContainEqual({ match: 'POST /envs/{id}/close/', role: 'end' });
+});

@@ -33,5 +33,6 @@ test("Gradio's client keeps its gr.State, the call API finds its event, and a ki
   }
 
   await site.killWorker(workers[0]);
+  await expect.poll(async () => (await site.status()).sessions.lost).toBeGreaterThan(0);
   expect([(await call(0))[0], (await call(1))[0], (await call('new'))[0]]).toEqual(['error', '4', '1']);
 }, 240_000);

@@ -68,3 +68,12 @@ test('request state that every worker understands is never refused', async () =>
   replies.push(...(await round()));
   expect(replies.map(({ status }) => status)).toEqual(Array(9).fill(200));
 });
+
+test('a stream that only listens does not steer calls away from its worker', async () => {
+  const site = await startMcp({ count: 2 });
+  const headers = { 'content-type': 'application/json', 'x-raw': JSON.stringify([HEAD]) };
+  await stream(site.url, '/mcp', { method: 'POST', headers, body: JSON.stringify({ method: 'subscriptions/listen' }) });
+  const owners = new Set();
+  for (let turn = 0; turn < 4; turn++) owners.add((await call(site, 'tools/list', {}, {})).owner);
+  expect(owners.size).toBe(2);
+});
