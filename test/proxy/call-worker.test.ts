@@ -21,7 +21,13 @@ test('a call sends its method, target, fields and body, and gives the status and
   });
   const call = { ...GET, method: 'POST', target: '/a//b', fields: ['x-a', '1'], body: Buffer.from('hi') };
   const reply = await callWorker(address, { ...call, waitForBody: true });
-  const headers = { host: `127.0.0.1:${address.port}`, 'x-a': '1', connection: 'close', 'content-length': '2' };
+  const headers = {
+    host: `127.0.0.1:${address.port}`,
+    'x-a': '1',
+    'x-forwarded-for': '127.0.0.1',
+    connection: 'close',
+    'content-length': '2',
+  };
   expect(seen).toEqual(['POST', '/a//b', headers, 'hi']);
   expect([reply.status, reply.header('set-cookie')]).toEqual([201, 'a=1\nb=2']);
 });
