@@ -10,9 +10,9 @@ const WORKERS = 4;
 const CALM_MS = 400;
 const INTERRUPTED = /was killed (or stopped )?during one of its calls/;
 
-export async function startGateway(site) {
+export async function startGateway(site, recover) {
   const workers = { command: uvicorn('counter:app'), count: WORKERS };
-  await site.configure({ fronts: 2, workers, sessions: { preset: 'nemo-gym-resources' } }).start();
+  await site.configure({ fronts: 2, workers, sessions: { preset: 'nemo-gym-resources', recover } }).start();
   const whole = (gone) =>
     waitFor(async () => {
       const status = await site.status();
@@ -102,13 +102,13 @@ export async function chaos(target, { kills, atOnce = 64, seed = 1 }) {
     over = true;
   }
   const { episodes, ...counts } = await playing;
-  const unexplained = episodes.filter(
-    (episode) => /masked|failed/.test(episode.result) && !isExplained(episode, killed),
-  );
+  const lost = episodes.filter(({ result }) => /masked|failed/.test(result));
+  const unexplained = lost.filter((episode) => !isExplained(episode, killed));
   const byKind = kinds.map((kind) => [kind, killed.filter((kill) => kill.kind === kind).length]);
   return {
     episodes: episodes.length,
     ...counts,
+    lost,
     unexplained: unexplained.length,
     examples: unexplained.slice(0, 3),
     kills: Object.fromEntries(byKind),

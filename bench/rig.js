@@ -13,6 +13,7 @@ const GATEWAYS = {
   'runtime_dir: tmpfs': {},
   'engine: general': { engine: 'general' },
   'fronts: 2': { fronts: 2 },
+  'recover: replay': { sessions: { preset: 'nemo-gym-resources', recover: 'replay', replay: { budget: '16GiB' } } },
 };
 const OTHERS = {
   HAProxy: haproxyCommand,

@@ -5,7 +5,7 @@ sessions:
   routes:
     # The web interface drives one environment, which each process keeps for itself.
     - { match: [/web/**, GET /ws/ui], role: pinned }
-    - { match: [GET /**/ws, GET /**/mcp], when: { websocket: true }, role: seed, lasts: stream }
+    - { match: [GET /**/ws, GET /**/mcp], when: { websocket: true }, role: seed, lasts: stream, replay: messages }
     - match: POST /**/mcp
       when: { json: { method: openenv/session/create } }
       role: seed
@@ -26,6 +26,9 @@ sessions:
             error: { code: -32602, message: "Unknown session_id. {message}", data: { failure_kind: "{kind}" } }
         owner_gone: *error
     - { match: POST /**/mcp, id: *named, refusals: *unknown }
+  replay:
+    # Each reset makes up a new one, which only the message `state` shows.
+    ignore: [data.episode_id]
   close:
     request: POST {path}
     json: { jsonrpc: "2.0", id: 1, method: openenv/session/close, params: { session_id: "{id}" } }

@@ -18,8 +18,9 @@ export type Command =
   | { command: 'ping' | 'suggest' }
   | { command: 'stop'; keepWorkers: boolean; timeoutMs?: number }
   | { command: 'release'; hash: string; fence: boolean }
-  | { command: 'drain' | 'restart'; workers: string[]; deadlineMs?: number }
-  | { command: 'scale'; count: number; deadlineMs?: number }
+  | { command: 'drain' | 'restart'; workers: string[]; deadlineMs?: number; move?: boolean }
+  | { command: 'scale'; count: number; deadlineMs?: number; move?: boolean }
+  | { command: 'check-replay'; limit: number }
   | { command: 'leave'; deadlineMs?: number }
   | { command: 'survey'; topic: string }
   | { command: 'reload'; force?: boolean };

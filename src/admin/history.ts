@@ -1,5 +1,6 @@
+import type { RebuildReport } from '../owners/context.js';
 import { shortHash } from '../sessions/ids.js';
-import { type Cause, EXPIRY_CAUSES, LOSS_CAUSES, type Session } from '../sessions/lifecycle.js';
+import { type Cause, EXPIRY_CAUSES, LOSS_CAUSES, REBUILD_FAILURES, type Session } from '../sessions/lifecycle.js';
 import type { Log } from '../system/log.js';
 import { RESTART_REASONS } from '../workers/context.js';
 import type { Loss } from './status.js';
@@ -18,6 +19,7 @@ export class History {
   readonly lost = zeroes(LOSS_CAUSES);
   readonly expired = zeroes(EXPIRY_CAUSES);
   readonly restarts = zeroes(RESTART_REASONS);
+  readonly rebuilds = { recovered: 0, moved: 0, totalMs: 0, longestMs: 0, failed: zeroes(REBUILD_FAILURES) };
   /** Newest first. */
   readonly losses: Loss[] = [];
   readonly #names = new Map<string, string>();
@@ -32,6 +34,17 @@ export class History {
 
   nameOf(workerId: string): string | undefined {
     return this.#names.get(workerId);
+  }
+
+  rebuilt({ isMove, durationMs, failure }: RebuildReport): void {
+    const { rebuilds } = this;
+    const failed: Partial<Record<Cause, number>> = rebuilds.failed;
+    if (failure) failed[failure] = (failed[failure] ?? 0) + 1;
+    else {
+      rebuilds[isMove ? 'moved' : 'recovered']++;
+      rebuilds.totalMs += durationMs;
+      rebuilds.longestMs = Math.max(rebuilds.longestMs, durationMs);
+    }
   }
 
   sessionChanged(hash: string, before: Session | undefined, after: Session | undefined): void {

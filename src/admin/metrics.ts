@@ -40,7 +40,7 @@ export function renderMetrics(measures: Measures): Promise<string> {
     for (const [labels, value] of samples) metric.inc(labels, value);
   };
   const workers = workerRegistry.list();
-  const { fleet } = status;
+  const { fleet, recovery } = status;
 
   add(
     'requests_total',
@@ -64,6 +64,18 @@ export function renderMetrics(measures: Measures): Promise<string> {
   add('dropped_output_bytes_total', "Workers' output that was not logged", [[{}, status.dropped_output_bytes]]);
   const troubles = byLabel('kind', TROUBLE_KINDS, (kind) => Number(status.troubles.some((each) => each.kind === kind)));
   add('trouble', 'Whether the gateway itself has this trouble at present', troubles);
+  if (recovery) {
+    add(
+      'rebuilds_total',
+      'Sessions rebuilt',
+      fromCounts('reason', { recovered: recovery.recovered, moved: recovery.moved }),
+    );
+    add('rebuild_seconds_total', 'The time that those took', [[{}, recovery.total_ms / 1000]]);
+    add('rebuild_failures_total', 'Rebuilds and moves that failed', fromCounts('cause', recovery.failed));
+    add('rebuilds_in_progress', 'Sessions that are being rebuilt, or wait to be', [[{}, recovery.rebuilding]]);
+    add('journal_bytes', 'The size of all journals', [[{}, recovery.journal_bytes]]);
+    add('unrecoverable_sessions_total', 'Sessions that went on without their journals', [[{}, recovery.unrecoverable]]);
+  }
   if (fleet) {
     add('fleet_hosts', 'Hosts, as this one sees them', countByState(HOST_STATES, fleet.hosts));
     add('fleet_store_ready', 'Whether new sessions can start', [[{}, Number(fleet.store === 'ready')]]);

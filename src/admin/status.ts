@@ -52,6 +52,22 @@ export interface FleetStatus {
   }[];
 }
 
+export interface RecoveryStatus {
+  mode: 'replay' | 'record';
+  /** Sessions that are being rebuilt, or wait to be. */
+  rebuilding: number;
+  recovered: number;
+  moved: number;
+  /** Rebuilds and moves that failed, by cause. */
+  failed: Record<string, number>;
+  /** Of those that succeeded, each from when it was found to be needed. */
+  total_ms: number;
+  longest_ms: number;
+  journal_bytes: number;
+  /** How many sessions have gone on without their journals. */
+  unrecoverable: number;
+}
+
 export interface Status {
   pid: number;
   version: string;
@@ -80,6 +96,8 @@ export interface Status {
   /** What workers printed faster than it could be logged. */
   dropped_output_bytes: number;
   fleet: FleetStatus | null;
+  /** Null while `sessions.recover` is off. */
+  recovery: RecoveryStatus | null;
 }
 
 /** One point of the status page's plots. */

@@ -11,6 +11,7 @@ interface ConfigFlags extends GlobalOptions {
   workers?: string;
   preset?: string;
   fronts?: string;
+  recover?: string;
   'max-sessions'?: string;
 }
 
@@ -19,6 +20,10 @@ export function configFlags(yargs: Argv<GlobalOptions>): Argv<ConfigFlags> {
     .option('listen', textOption('PORT, HOST:PORT or unix:PATH'))
     .option('workers', textOption('How many workers to start'))
     .option('preset', textOption(`One of ${presetNames().join(', ')}`))
+    .option('recover', {
+      type: 'string',
+      describe: "Rebuild a dead worker's sessions; with the value record, only keep journals",
+    })
     .option('fronts', textOption('How many processes accept requests'))
     .option('max-sessions', textOption('Open sessions on each worker'));
 }
@@ -43,6 +48,7 @@ export async function configSource(flags: ConfigFlags): Promise<ConfigSource> {
     // One quoted word is a whole command line.
     'workers.command': words?.length === 1 ? words[0] : words,
     'sessions.preset': flags.preset,
+    'sessions.recover': flags.recover === '' ? 'replay' : flags.recover,
   };
   return { path, load: () => loadConfig(path, overrides) };
 }

@@ -17,7 +17,8 @@ export const drain = command({
     const deadlineMs = options.deadline;
     if (workers.length > 0 === Boolean(options.host))
       throw new Error('name the workers to drain, or give --host alone');
-    if (!options.host) return operate(options, { command: 'drain', workers, deadlineMs });
+    if (!options.host) return operate(options, { command: 'drain', workers, deadlineMs, move: options.move });
+    if (options.move) throw new Error('--move cannot go with --host, since a session is rebuilt only on its own host');
     const { runtimeDir } = locationOf(options);
     const { lost } = await askToExit<{ lost: number }>(runtimeDir, { command: 'leave', deadlineMs });
     const message = `This host has left the fleet, and stopped.${lost > 0 ? ` Lost ${plural(lost, 'open session')}.` : ''}`;

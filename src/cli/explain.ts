@@ -3,6 +3,7 @@ import { ask } from '../admin/control.js';
 import type { Status, WorkerStatus } from '../admin/status.js';
 import type { Config } from '../config/config.js';
 import { livingWorkers, NO_LOG } from '../gateway/offline.js';
+import { JournalFiles } from '../journal/files.js';
 import { Assignments } from '../owners/assignments.js';
 import { attachedView } from '../owners/attached-router.js';
 import { fileView } from '../owners/file-view.js';
@@ -49,7 +50,9 @@ async function viewOf(config: Config): Promise<SessionView<Known> & PlacementVie
     worker.load.sessions.open = sessions;
     workers.add(worker);
   }
-  if (config.workers.kind !== 'attached') return fileView(new DiskStore(runtimeDir), workers, policy, Date.now());
+  const hasJournal = (hash: string) => fs.existsSync(new JournalFiles(runtimeDir).pathOf(hash));
+  if (config.workers.kind !== 'attached')
+    return fileView(new DiskStore(runtimeDir), workers, policy, Date.now(), hasJournal);
   const store = new DiskStore(config.workers.socketDir);
   return attachedView({ policy, store, workers, log: NO_LOG }, new Assignments());
 }
@@ -70,6 +73,7 @@ function outcome(match: RuleMatch, request: RequestView, view: SessionView<Known
     return 'goes to any worker, without its lost session';
   if (decision.action === 'refuse') return `is refused as ${decision.refusal.kind}`;
   if (decision.action === 'repeat') return "gets the first close's reply";
+  if (decision.action === 'rebuild') return 'waits until its session has been rebuilt on another worker';
   if (decision.action === 'wait') return 'waits for an earlier request of its session';
   const by = decision.action === 'place' ? decision.by : 'owner';
   // Only the running gateway knows the keys of requests in progress.

@@ -4,12 +4,18 @@ import { ask, type Command, whileGatewayAnswers } from '../admin/control.js';
 import { directoryHolder } from '../runtime/directory-lock.js';
 import { isRunning } from '../system/process-identity.js';
 import { until } from '../system/wait.js';
-import { durationOption, type GlobalOptions, JSON_OPTION, locationOf } from './options.js';
+import { booleanOption, durationOption, type GlobalOptions, JSON_OPTION, locationOf } from './options.js';
 import { note, printResult } from './output.js';
 
 export function drainOptions<Options>(yargs: Argv<Options>) {
   const deadline = durationOption('Stop a draining worker after this long, losing its sessions');
-  return yargs.option('deadline', { ...deadline, alias: 'timeout' }).option('json', JSON_OPTION);
+  return yargs
+    .option('deadline', { ...deadline, alias: 'timeout' })
+    .option(
+      'move',
+      booleanOption('Rebuild open sessions on other workers, instead of waiting for them. Needs --recover'),
+    )
+    .option('json', JSON_OPTION);
 }
 
 /** Sends a command to the running gateway, and prints its progress and then its result. */

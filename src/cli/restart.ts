@@ -13,5 +13,10 @@ export const restart = command({
       })
       .example('$0 restart', 'Deploy new code, and lose no session'),
   handler: (options) =>
-    operate(options, { command: 'restart', workers: [options.workers ?? []].flat(), deadlineMs: options.deadline }),
+    operate(options, {
+      command: 'restart',
+      workers: [options.workers ?? []].flat(),
+      deadlineMs: options.deadline,
+      move: options.move,
+    }),
 });

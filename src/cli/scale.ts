@@ -11,6 +11,6 @@ export const scale = command({
     const count = /^\d+$/.test(options.count) ? Number(options.count) : 0;
     if (count < 1 || count > MAX_WORKERS)
       throw new Error(`"${options.count}" must be a whole number from 1 to ${MAX_WORKERS}`);
-    return operate(options, { command: 'scale', count, deadlineMs: options.deadline });
+    return operate(options, { command: 'scale', count, deadlineMs: options.deadline, move: options.move });
   },
 });

@@ -27,6 +27,19 @@ function describeFleet({ fleet }: Status): string[] {
   ];
 }
 
+function describeRecovery({ recovery }: Status): string[] {
+  if (!recovery) return [];
+  const { mode, recovered, moved, rebuilding, unrecoverable } = recovery;
+  const journals = `${Math.ceil(recovery.journal_bytes / 1024)} KiB of journals, ${plural(unrecoverable, 'session')} went on without one`;
+  if (mode === 'record') return [`Recording only: ${journals}`];
+  const meanMs = Math.round(recovery.total_ms / Math.max(1, recovered + moved));
+  const failures = Object.entries(recovery.failed).flatMap(([cause, count]) => (count > 0 ? `${count} ${cause}` : []));
+  return [
+    `Rebuilds: ${recovered} recovered, ${moved} moved, ${rebuilding} under way; mean ${meanMs} ms, longest ${Math.round(recovery.longest_ms)} ms; ${journals}`,
+    ...(failures.length > 0 ? [`Failed rebuilds: ${failures.join(', ')}`] : []),
+  ];
+}
+
 async function fetchStatus(runtimeDir: string, wholeFleet: boolean): Promise<Status> {
   const status = await ask<Status>(runtimeDir, { command: 'status' });
   if (!wholeFleet) return status;
@@ -54,6 +67,7 @@ function describe(status: Status): string {
     ...(status.dropped_output_bytes > 0
       ? [`Dropped ${plural(status.dropped_output_bytes, 'byte')} of the workers' output`]
       : []),
+    ...describeRecovery(status),
     ...troubles.map(({ kind, cause, since }) => `Trouble (${kind}) for ${age(since)}: ${printable(cause)}`),
     ...warnings.map((warning) => `Warning: ${printable(warning)}`),
     '',

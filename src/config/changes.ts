@@ -18,6 +18,8 @@ const NEED_A_RESTART: Record<string, (config: Config) => unknown> = {
   'sessions.preset': ({ preset }) => preset,
   'sessions.cookie': ({ cookieName }) => cookieName,
   'sessions.gateway_cookie_name': ({ ruleOptions }) => ruleOptions.gatewayCookie,
+  // A journal counts only if it is unbroken, which a gateway settles once, at its start.
+  'sessions.recover': ({ policy }) => policy.recovery?.rebuilds,
   'limits.headers': ({ limits }) => limits.headerBytes,
   'limits.connections': ({ limits }) => limits.connections,
   'limits.header_timeout': ({ limits }) => limits.headerTimeoutMs,

@@ -28,6 +28,7 @@ export interface StartedSettings extends HealthSettings {
   readonly count: number;
   readonly elastic: { readonly min: number; readonly max: number; readonly shrinkAfterMs: number } | undefined;
   readonly recycleAfter: number;
+  readonly recycleMoves: boolean;
   readonly stopTimeoutMs: number;
   readonly orphanTimeoutMs: number;
   readonly killUnhealthyAfterMs: number;

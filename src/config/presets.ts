@@ -23,8 +23,8 @@ export function presetFiles(
 }
 
 /**
- * Merges a file's `sessions` section into its preset. The file's routes come before the preset's, and its `refusals`
- * and `spellings` are merged into the preset's. Any other key replaces the preset's value.
+ * Merges a file's `sessions` section into its preset. The file's routes come before the preset's, and its `refusals`,
+ * `spellings` and `replay` are merged into the preset's. Any other key replaces the preset's value.
  */
 export function withPreset(own: SessionSettings, baseDir: string, env: Environment): SessionSettings {
   const [first, ...layers] = [own, ...presetFiles(own.preset, baseDir, env).map(({ sessions }) => sessions)].reverse();
@@ -38,5 +38,11 @@ function layOver(base: SessionSettings, over: SessionSettings): SessionSettings 
     routes: [...(over.routes ?? []), ...(base.routes ?? [])],
     refusals: { ...base.refusals, ...over.refusals },
     spellings: { ...base.spellings, ...over.spellings },
+    replay: {
+      ...base.replay,
+      ...over.replay,
+      ignore: [...(base.replay?.ignore ?? []), ...(over.replay?.ignore ?? [])],
+      ids: [...(base.replay?.ids ?? []), ...(over.replay?.ids ?? [])],
+    },
   };
 }

@@ -20,6 +20,7 @@ const ONLY_WITH_COMMAND = [
   'max',
   'shrink_after',
   'recycle_after',
+  'recycle_moves',
   'kill_unhealthy_after',
 ] as const;
 
@@ -105,6 +106,7 @@ function resolveStarted(workers: Section, health: HealthSettings, baseDir: strin
     count: workers.count ?? elastic?.min ?? 1,
     elastic,
     recycleAfter: workers.recycle_after ?? Infinity,
+    recycleMoves: workers.recycle_moves ?? false,
     stopTimeoutMs: workers.stop_timeout ?? 10_000,
     orphanTimeoutMs: workers.orphan_timeout ?? 60_000,
     killUnhealthyAfterMs: workers.kill_unhealthy_after ?? Infinity,

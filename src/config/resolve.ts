@@ -4,7 +4,7 @@ import { resolve } from 'node:path';
 import { compileRules, type RuleOptions, readsGatewayCookie } from '../rules/rules.js';
 import { type RuleSpec, ruleFields } from '../rules/schema.js';
 import { hashId } from '../sessions/ids.js';
-import type { RegistryPolicy } from '../sessions/policy.js';
+import type { RecoveryPolicy, RegistryPolicy } from '../sessions/policy.js';
 import { type Address, formatAddress, isLoopback } from '../sessions/worker.js';
 import { controlSocket, DEFAULT_RUNTIME_DIR, workerSocket } from '../system/paths.js';
 import { readCertificate } from './certificate.js';
@@ -37,7 +37,10 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
   const ruleKeys = Object.keys(ruleFields) as (keyof RuleSpec)[];
   const rules: RuleSpec = Object.fromEntries(ruleKeys.map((key) => [key, sessions[key]]));
   checkSpellings(rules);
+  const recovery = recoveryOf(sessions, workers);
   const ruleOptions: RuleOptions = {
+    replay: recovery && { ignore: sessions.replay?.ignore ?? [], maxBytes: recovery.maxBytes },
+    idFields: sessions.replay?.ids,
     secret: sessions.secret,
     gatewayCookie: readsGatewayCookie(rules) ? gatewayCookieName(file, sessions, listen, runtimeDir) : undefined,
     loseInterrupted: sessions.interrupted === 'lose',
@@ -69,7 +72,7 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
     workers,
     preset,
     cookieName: sessions.cookie,
-    policy: policyOf(file, sessions, compiled.opensOnReturn),
+    policy: { ...policyOf(file, sessions, compiled.opensOnReturn), recovery },
     rules,
     ruleOptions,
     limits: {
@@ -112,6 +115,23 @@ function gatewayCookieName(
   const place = 'path' in listen ? listen.path : listen.port || runtimeDir;
   const identity = fleet ? `fleet ${fleet.name ?? 'default'}` : String(place);
   return sessions.gateway_cookie_name ?? `session-gateway-${hashId(identity).slice(0, 8)}`;
+}
+
+function recoveryOf({ recover, replay = {} }: SessionSettings, workers: Config['workers']): RecoveryPolicy | undefined {
+  if (workers.kind === 'started' && workers.recycleMoves && recover !== 'replay')
+    throw problemAt('workers.recycle_moves', 'needs sessions.recover: replay');
+  if (!recover || recover === 'off') return undefined;
+  if (workers.kind === 'attached')
+    throw problemAt(
+      'sessions.recover',
+      'cannot go with attach mode (workers.socket_dir), where the workers own the sessions',
+    );
+  return {
+    rebuilds: recover === 'replay',
+    maxBytes: replay.max_bytes ?? 16 * MIB,
+    budgetBytes: replay.budget ?? 1024 * MIB,
+    timeoutMs: replay.timeout ?? 5 * MINUTE_MS,
+  };
 }
 
 function policyOf(file: ConfigFile, sessions: SessionSettings, opensOnReturn: boolean): RegistryPolicy {

@@ -50,6 +50,7 @@ const workers = section({
   max: count(1, MAX_WORKERS).describe('The largest size of an elastic pool'),
   shrink_after: duration.describe('How long an elastic pool must be too large before it shrinks. Default: 5m'),
   recycle_after: count(1).describe('Replace a worker after this many sessions. Default: never'),
+  recycle_moves: flag.describe("Move a recycled worker's sessions, as --move does. Default: false"),
   start_timeout: positiveDuration.describe('Default: 5m'),
   stop_timeout: duration.describe('From SIGTERM to SIGKILL. Default: 10s'),
   orphan_timeout: duration.describe('How long workers wait for a new gateway. Default: 60s'),
@@ -82,6 +83,16 @@ const sessionsSchema = section({
     .enum(['mask', 'error'])
     .describe('Whether rules may answer a lost session with a success. Default: mask'),
   serialize: flag.describe("Run a session's requests one at a time. Default: false"),
+  recover: z
+    .union([z.enum(['replay', 'record', 'off']), z.literal(false)])
+    .describe('replay rebuilds the sessions of a dead worker; record only keeps their journals. Default: off'),
+  replay: section({
+    ignore: z.array(word).describe('JSON fields of replies that may differ, with * for any key or index'),
+    ids: z.array(word).describe("JSON fields that repeat a session's ID, where no rule reads it"),
+    max_bytes: size(1024, 256 * MIB).describe('For each session. Default: 16MiB'),
+    budget: size(1024, 2 ** 40).describe('For all journals together. Default: 1GiB'),
+    timeout: positiveDuration.describe('For the wait for a worker, and again for the replay. Default: 5m'),
+  }),
   ...ruleFields,
 });
 

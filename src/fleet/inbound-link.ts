@@ -5,6 +5,14 @@ import { HomeReservation } from './home-reservation.js';
 import type { Question, ToGuest, ToHost, Wire, WireEnd } from './messages.js';
 import type { FleetParts, Guest } from './parts.js';
 
+/** Another host's front can neither write to this host's journals, nor reach a WebSocket that was rebuilt here. */
+function fromAfar(intent: Intent): Intent {
+  const { journal } = intent;
+  if (journal === undefined) return { ...intent, mayNotSwapIds: true };
+  if (typeof journal !== 'object') return intent;
+  return { ...intent, marksDelivery: undefined, journal: journal.hasMessages ? 'never' : journal };
+}
+
 /** The host's end of one peer's link. When it closes, that peer's calls in flight are interrupted. */
 export class InboundLink implements WireEnd<ToHost>, Guest {
   finiteRequests = 0;
@@ -19,7 +27,8 @@ export class InboundLink implements WireEnd<ToHost>, Guest {
     private readonly wire: Wire<ToGuest>,
   ) {
     this.#heardAtMs = fleet.context.now();
-    const reserve = (intent: Intent, requester: Requester) => new HomeReservation(fleet, intent, requester, this);
+    const reserve = (intent: Intent, requester: Requester) =>
+      new HomeReservation(fleet, fromAfar(intent), requester, this);
     this.#server = new RouterServer({ reserve }, (answer) => wire.send(answer));
   }
 

@@ -2,7 +2,7 @@ import { BlockList, isIP } from 'node:net';
 import type { Config } from '../config/config.js';
 import type { Primary } from '../front/front.js';
 import { Front, type FrontSettings, type FrontState } from '../front/front.js';
-import { clientsThatFit, descriptorLimit } from '../proxy/client-cap.js';
+import { clientsThatFit, descriptorLimit, journalsThatFit } from '../proxy/client-cap.js';
 import { Listener } from '../proxy/listener.js';
 import { compileRules } from '../rules/rules.js';
 import { OWNER_HEADER } from '../sessions/ids.js';
@@ -134,7 +134,8 @@ export class LocalFront implements Fronts {
   #apply(config: Config): void {
     this.#isTrusted = trust(config.trustedProxies);
     this.#wantedNames = namesIn(config);
-    this.#clientsThatFit = clientsThatFit(this.#descriptors, mostWorkers(config));
+    const forJournals = config.policy.recovery ? journalsThatFit(this.#descriptors) : 0;
+    this.#clientsThatFit = clientsThatFit(this.#descriptors - forJournals, mostWorkers(config));
   }
 
   #onShed(connections: number): void {

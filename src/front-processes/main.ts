@@ -21,6 +21,7 @@ const outbox = new Outbox<ToPrimary>((batch) => {
 const router = new RemoteRouter((message) => outbox.post(message));
 const log = createLogger('info', { write: (line) => unsentBatches < MAX_UNSENT_BATCHES && outbox.post(['log', line]) });
 const front = new LocalFront({
+  isApart: true,
   router,
   log,
   onTrouble: (kind, cause) => outbox.post(['trouble', kind, cause]),

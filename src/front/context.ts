@@ -20,6 +20,8 @@ export interface FrontContext {
   readonly settings: FrontSettings;
   readonly state: FrontState;
   readonly router: Router;
+  /** Whether the primary is another process. */
+  readonly isApart: boolean;
   readonly log: Log;
   readonly metrics: RequestMetrics;
   readonly budget: BodyBudget;

@@ -26,6 +26,7 @@ export type Report =
 
 /** What fronts need of the primary. */
 export interface Primary {
+  readonly isApart?: boolean;
   readonly router: Router;
   readonly log: Log;
   readonly onTrouble: ReportTrouble;
@@ -36,6 +37,7 @@ export interface Primary {
 export class Front implements FrontContext {
   readonly router: Router;
   readonly log: Log;
+  readonly isApart: boolean;
   readonly metrics = new RequestMetrics();
   readonly budget = new BodyBudget(this);
   readonly idleRules = new IdleRules((rule) => this.primary.onReport(['idle rule', rule]));
@@ -52,6 +54,7 @@ export class Front implements FrontContext {
   ) {
     this.router = primary.router;
     this.log = primary.log;
+    this.isApart = primary.isApart === true;
   }
 
   serve(client: ClientSide): void {

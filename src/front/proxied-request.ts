@@ -7,21 +7,30 @@ import type {
   WorkerListener,
   WorkerSide,
 } from '../proxy/exchange.js';
+import { NO_EXTENSIONS } from '../proxy/message-socket.js';
 import { deliverAnswers } from '../routing/answers.js';
 import type { Answer, Requester } from '../routing/router.js';
 import { goesOnWithoutSession, type RuleMatch, readRequest } from '../rules/read-request.js';
 import { RequestView } from '../rules/request-view.js';
-import { hashId, OWNER_HEADER } from '../sessions/ids.js';
-import type { Admission, Ending, Outcome, SavedReply } from '../sessions/intent.js';
+import { Translation } from '../rules/translate.js';
+import { hashId, OWNER_HEADER, RECOVERED_HEADER } from '../sessions/ids.js';
+import type { Admission, Ending, Forwarding, Outcome, SavedReply } from '../sessions/intent.js';
 import { noWholeReply, type Refusal } from '../sessions/refusals.js';
-import type { Destination } from '../sessions/worker.js';
 import { codeOf } from '../system/log.js';
 import type { OpenSample } from '../watcher/sample.js';
 import { corsFieldsFor } from './app-headers.js';
 import { BudgetShare } from './body-budget.js';
 import type { FrontContext } from './context.js';
 import { healthAnswer, isHealthRoute } from './health.js';
-import { type FrontSettings, isWorthSampling, type MatchedRequest, outlivesClient } from './matched-request.js';
+import {
+  type FrontSettings,
+  isWorthSampling,
+  type MatchedRequest,
+  namesSession,
+  outlivesClient,
+} from './matched-request.js';
+import { MessageRelay } from './message-relay.js';
+import { markDelivery, mayBeRecorded, recordRequest } from './recording.js';
 import { answerForRefusal, rejectionRefusal, shortageRefusal, stoppingRefusal, withheldRefusal } from './refusing.js';
 import { isEventStream, ReplyBody, type ReplyStream } from './reply-body.js';
 import { RequestBody } from './request-body.js';
@@ -32,17 +41,26 @@ import { savedParts } from './saved-reply.js';
 import { WorkerReply } from './worker-reply.js';
 
 /** An outcome that records nothing, and only asks whether the session is still whole. */
-const NOTHING_YET: Outcome = { succeeded: true, ids: [], unfinished: true };
+const NOTHING_YET: Outcome = { succeeded: true, ids: [], unfinished: true, isEarly: true };
+/** The router gives up sooner on a call that is to blame. */
+const MAX_RESENDS = 8;
+const MAX_SEED_RESENDS = 2;
+/** A client may hang up on a stream once it has the last event. The journal needs the stream's end, which follows at once. */
+const END_OF_STREAM_MS = 1000;
 
 /** One try at a worker. */
 interface Run {
   readonly client: AcceptedClientSide;
   readonly worker: WorkerSide;
-  /** Whether the session's host stores a long saved reply in parts. */
-  readonly takesParts: boolean;
+  readonly admission: Forwarding;
+  readonly translation: Translation | undefined;
   /** What the gateway adds to the reply's head. */
   replyFields: string[];
   reply: WorkerReply | undefined;
+}
+
+function fieldsOfReply({ replyFields, reply }: Run): string[] {
+  return reply?.addedFields ? [...replyFields, ...reply.addedFields] : replyFields;
 }
 
 export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerListener, Requester {
@@ -59,6 +77,8 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
   #phase: Phase = 'identifying';
   #router: RouterChannel | undefined = undefined;
   #run: Run | undefined = undefined;
+  /** Set once the request is a WebSocket whose messages are recorded. */
+  #messages: MessageRelay | undefined = undefined;
   #reruns = 0;
   #clientLeft = false;
   #touchedAtMs = -Infinity;
@@ -85,14 +105,16 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
 
   /** The gateway is stopping, and can wait no longer. */
   stop(): void {
-    this.#interrupt(stoppingRefusal(this.#wasSent), 'gateway_stopped');
+    if (this.#messages) this.#messages.stop();
+    else this.#interrupt(stoppingRefusal(this.#wasSent), 'gateway_stopped');
   }
 
   receive(answer: Answer): void {
-    if (answer[0] === 'admission') this.#onAdmission(answer[1]);
+    if (this.#messages) this.#messages.receive(answer);
+    else if (answer[0] === 'admission') this.#onAdmission(answer[1]);
     else if (answer[0] === 'settled') this.#onSettled(answer[1]);
     else if (answer[0] === 'finished') this.#onEndingRecorded();
-    else if (answer[0] === 'cut') this.#interrupt(answer[1], 'done');
+    else if (answer[0] === 'cut') this.#sendsAgain(answer[1]) || this.#interrupt(answer[1], 'done');
     else if (answer[0] === 'revoked') this.#onRevoked(answer[1]);
   }
 
@@ -117,6 +139,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
 
   onWorkerFailed(error: Error): void {
     const reason = codeOf(error) ?? error.message;
+    if (this.#messages) return;
     if (this.#prepareRerun(`no whole reply came (${reason})`)) this.#router?.send(['retry', reason, true]);
     else if (this.#phase !== 'refusing') this.#interrupt(noWholeReply(reason), 'worker_dropped');
   }
@@ -132,7 +155,9 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     this.#clientLeft = true;
     this.#run?.reply?.body?.onClientLeft();
     const runsOn = isWithWorker(this.#phase) && outlivesClient(this.match) && this.#run?.client.hasWholeRequest;
-    if (!runsOn) this.#abort('client_left');
+    if (this.#phase === 'relaying' && this.#run?.reply?.recorder && this.#run.reply.needsPumping)
+      this.#replyTimer = setTimeout(() => this.#abort('client_left'), END_OF_STREAM_MS);
+    else if (!runsOn) this.#abort('client_left');
   }
 
   onDone(): void {
@@ -175,6 +200,10 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
   #reserve(): void {
     const { intent } = this.match;
     if ((intent.role === 'seed' || intent.firstSight) && !this.#share.startWaiting()) intent.cannotWait = true;
+    if (mayBeRecorded(this) && !intent.refused) {
+      intent.journal ??= recordRequest(this, this.client.request, this.client.client);
+      if (this.front.isApart) intent.marksDelivery = true;
+    }
     this.#step('admit');
     this.#router = new RouterChannel(this.front.router, intent, this);
   }
@@ -198,10 +227,11 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
       else this.#refuse(admission.refusal, 'done');
     } else if (client.rejection) this.#refuse(rejectionRefusal(client.rejection), 'done');
     else if ('saved' in admission) this.#repeat(client, admission.saved, admission.owner);
-    else this.#forward(client, admission.to, admission.takesParts === true);
+    else this.#forward(client, admission);
   }
 
-  #forward(client: AcceptedClientSide, to: Destination, takesParts: boolean): void {
+  #forward(client: AcceptedClientSide, admission: Forwarding): void {
+    const { to, recovered } = admission;
     const replyTimeoutMs = this.#replyTimeoutMs;
     this.#step('forward');
     this.#record.worker = to;
@@ -213,8 +243,18 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     const { view, match, settings } = this;
     if (isWorthSampling(match))
       this.tap ??= this.front.sampler.begin(client.request, match.route === settings.rules.fallback, view.body);
-    const worker = client.forward(to, fields, this.view.body, this);
-    this.#run = { client, worker, takesParts, replyFields: fields, reply: undefined };
+    const translation = recovered?.ids.length ? new Translation(settings.rules, recovered.ids) : undefined;
+    const changes = translation?.request(view);
+    const extra = changes?.fields ?? (admission.isRecorded && view.head.websocket ? NO_EXTENSIONS : undefined);
+    const worker = client.forward(
+      to,
+      extra ? [...fields, ...extra] : fields,
+      changes?.body ?? view.body,
+      this,
+      changes?.target,
+    );
+    const replyFields = recovered ? [...fields, RECOVERED_HEADER, String(recovered.count)] : fields;
+    this.#run = { client, worker, admission, translation, replyFields, reply: undefined };
   }
 
   /** Answers a repeated close with the reply that the first close got. */
@@ -241,10 +281,12 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
       return;
     }
     try {
-      const reply = new WorkerReply(this, head, front, run.client.client);
+      const reply = new WorkerReply(this, head, front, run.client.client, {
+        isRecorded: run.admission.isRecorded === true,
+        translation: run.translation,
+      });
       run.reply = reply;
       front.idleRules.onReply(this);
-      if (reply.addedFields) run.replyFields = [...run.replyFields, ...reply.addedFields];
       if (!reply.needsBody) {
         if (reply.needsSettling) this.#settle(reply);
         else this.#relay(run, reply);
@@ -261,13 +303,13 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     const stream: ReplyStream = {
       worker: run.worker,
       relayPart: (pieces, flushed) =>
-        this.#clientLeft ? flushed() : run.client.relayPart(run.replyFields, pieces, flushed),
-      isWanted: () => this.#run === run && this.#phase === 'inspecting',
+        this.#clientLeft ? flushed() : run.client.relayPart(fieldsOfReply(run), pieces, flushed),
+      isWanted: () => this.#run === run && (this.#phase === 'inspecting' || this.#phase === 'relaying'),
       onLongWait: () => this.#passHeadEarly(reply, stream),
     };
     try {
       const body = new ReplyBody(reply.head, reply.found, stream, this.#share, this.settings.rules.bodyBytes);
-      await reply.readBody(body, run.takesParts ? this.#router : undefined);
+      await reply.readBody(body, run.admission.takesParts ? this.#router : undefined);
       if (!stream.isWanted()) return;
       const failure = reply.failedRun;
       if (failure) this.#onRunFailed(failure);
@@ -278,12 +320,13 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
   }
 
   /** The rules still wait for an event that may never come. The client gets the stream's head meanwhile. */
-  #passHeadEarly(reply: WorkerReply, stream: ReplyStream): void {
+  #passHeadEarly(reply: WorkerReply, stream: ReplyStream): boolean {
     const { role } = this.match.intent;
     // As long as its client has seen nothing, a seed or close can still get a refusal or be run again.
-    if (!stream.isWanted() || (!reply.isEndless && (role === 'seed' || role === 'close'))) return;
+    if (!stream.isWanted() || (!reply.isEndless && (role === 'seed' || role === 'close'))) return false;
     stream.relayPart([], () => {});
     this.#noteEndless(reply);
+    return true;
   }
 
   #noteEndless(reply: WorkerReply): void {
@@ -299,10 +342,20 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     } else this.#refuse(failure, 'worker_dropped');
   }
 
+  /** The session is leaving its worker. Says whether the request follows it. */
+  #sendsAgain({ sendAgain, message }: Refusal): boolean {
+    const wasSent = this.#wasSent;
+    const goesAgain = sendAgain === true && this.#prepareRerun(message);
+    if (goesAgain) this.#router?.send(['retry', message, wasSent]);
+    // A request that is being admitted again has left that worker already.
+    return goesAgain || (sendAgain === true && this.#phase === 'admitting');
+  }
+
   /** Makes the request ready to be sent again, if its route allows one more run, and says whether it did. */
   #prepareRerun(why: string): boolean {
     const { spec } = this.match.route;
-    if (this.#reruns >= (spec.rerun?.limit ?? 0) || !isWithWorker(this.#phase)) return false;
+    const resends = this.#run?.admission.mayResend ? (namesSession(this.match) ? MAX_RESENDS : MAX_SEED_RESENDS) : 0;
+    if (this.#reruns >= Math.max(resends, spec.rerun?.limit ?? 0) || !isWithWorker(this.#phase)) return false;
     if (this.#clientLeft || !this.#body.canResend || this.#run?.client.hasReplyBegun) return false;
     this.#run?.worker.drop();
     // Once a reply has come, the held bytes are the reply's.
@@ -311,7 +364,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     clearTimeout(this.#replyTimer);
     this.#run = this.#replyTimer = undefined;
     const fields = { worker_id: this.#record.worker?.id, route: spec.match[0], run: ++this.#reruns };
-    this.front.log.warn(fields, `a run failed, and may be repeated: ${why}`);
+    this.front.log[resends > 0 ? 'debug' : 'warn'](fields, `a run failed, and may be repeated: ${why}`);
     return true;
   }
 
@@ -326,7 +379,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
   #onSettled(problem: Refusal | null): void {
     const run = this.#run;
     if (!run?.reply) return;
-    if (problem) this.#refuse(problem, 'done');
+    if (problem) this.#sendsAgain(problem) || this.#refuse(problem, 'done');
     // If this answered the early check of an event stream, the stream's body is still to be read.
     else if (this.#step('inspect')) void this.#inspectBody(run, run.reply);
     else this.#relay(run, run.reply);
@@ -345,8 +398,31 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     this.#body.forget();
     // The pieces of other replies may sit in the client's socket until the reply's end, and are paid for until then.
     if (body && isEventStream(head)) this.#share.releaseHeld();
+    if (run.admission.mark) markDelivery(run.admission.mark);
+    if (head.status === 101 && run.admission.isRecorded) this.#relayMessages(run);
+    else if (body && reply.needsPumping) void this.#pump(run, reply, body);
     // A long-lived stream must not keep the pieces alive.
-    run.client.relay(run.replyFields, body?.pieces.splice(0));
+    else run.client.relay(fieldsOfReply(run), body?.pieces.splice(0));
+  }
+
+  /** Passes a stream on a piece at a time, each once its events are in the journal. */
+  async #pump(run: Run, { recorder }: WorkerReply, body: ReplyBody): Promise<void> {
+    let hasMissedEvent = false;
+    const mayPass = (piece: Buffer | undefined) => {
+      const part = recorder?.events(piece ? [piece] : [], !piece);
+      hasMissedEvent ||= this.#clientLeft && typeof part === 'object' && part.events?.length !== 0;
+      return part === undefined || (this.#router?.record(part) ?? false);
+    };
+    if (!(await body.pump(mayPass))) return;
+    if (this.#clientLeft) this.#abort(hasMissedEvent ? 'client_left' : 'done');
+    else run.client.relay(fieldsOfReply(run), body.pieces.splice(0));
+  }
+
+  #relayMessages(run: Run): void {
+    const sockets = run.client.takeSockets?.(fieldsOfReply(run));
+    const owner = { onClientData: () => this.onClientData(), onOver: (ending: Ending) => this.#finish(ending) };
+    if (sockets && this.#router)
+      this.#messages = new MessageRelay(sockets, this.#router, this.settings.rules.bodyBytes, owner);
   }
 
   #onRevoked(problem: Refusal): void {

@@ -6,12 +6,14 @@ import { decodeText, decompress } from '../rules/json.js';
 import type { ReplyMatch } from '../rules/read-reply.js';
 import { RefusalError } from '../sessions/refusals.js';
 import { messageOf } from '../system/log.js';
+import { sleep } from '../system/wait.js';
 import type { BudgetShare } from './body-budget.js';
 
 const TOO_LARGE =
   "The worker's reply was withheld: the rules read it, and it passes limits.body or limits.body_budget.";
 
 const LONG_WAIT_MS = 500;
+const STREAM_AFTER_MS = 1000;
 
 /** Where the body comes from, and where an event stream's early events go. */
 export interface ReplyStream {
@@ -19,8 +21,8 @@ export interface ReplyStream {
   relayPart(pieces: Buffer[], flushed: () => void): void;
   /** False once the request has moved on, and may take no more of the budget. */
   isWanted(): boolean;
-  /** The event that the rules look for has not come in time, and no other event is incomplete. Called once at most. */
-  onLongWait(): void;
+  /** The event that the rules look for has not come in time, and no other event is incomplete. Says whether the head has passed. */
+  onLongWait(): boolean;
 }
 
 function unreadable(error: unknown): RefusalError {
@@ -37,6 +39,11 @@ export function isEventStream(reply: ReplyHead): boolean {
 export class ReplyBody {
   /** What has been read, and is still to be relayed. */
   pieces: Buffer[] = [];
+  /** Whether the reply's last piece has been read. */
+  hasEnded = false;
+  hasRelayed = false;
+  /** A read that has outlasted its caller's patience. */
+  #pending: Promise<Buffer | undefined> | undefined = undefined;
   #onRelayed: (() => void) | undefined = undefined;
 
   constructor(
@@ -58,6 +65,35 @@ export class ReplyBody {
     return true;
   }
 
+  /** Like `holdWhole`, for a body of unknown length that may be a slow stream. Follow a failure with `pump`. */
+  async holdIfQuick(): Promise<boolean> {
+    const overdue = sleep(STREAM_AFTER_MS, null, { ref: false });
+    for (;;) {
+      const next = this.#next();
+      const piece = await Promise.race([next, overdue]);
+      if (piece === null) this.#pending = next;
+      if (piece) this.pieces.push(piece);
+      if (!piece || !this.#pay(piece.length)) return piece === undefined;
+    }
+  }
+
+  /** Waits until the worker has sent something of the body, since a call can be sent again until the client has too. */
+  async holdFirstPiece(): Promise<void> {
+    const piece = await this.#next();
+    if (piece) this.pieces.push(piece);
+  }
+
+  /** Passes the rest on, each piece once `mayPass` allows it. That also hears of the end. Says whether all has passed. */
+  async pump(mayPass: (piece: Buffer | undefined) => Promise<boolean> | boolean): Promise<boolean> {
+    while (!this.hasEnded) {
+      await this.#relayPieces();
+      const piece = await this.#next();
+      if (!this.stream.isWanted() || !(await mayPass(piece))) return false;
+      if (piece) this.pieces.push(piece);
+    }
+    return this.stream.isWanted();
+  }
+
   /** Gives the body that `holdWhole` has held to the rules. */
   readHeld(): void {
     let text: string;
@@ -75,7 +111,7 @@ export class ReplyBody {
   async readEvents(isKnown: () => boolean): Promise<void> {
     const check = () => {
       if (this.pieces.length > 0 && this.stream.isWanted()) timer.refresh();
-      else this.stream.onLongWait();
+      else this.hasRelayed ||= this.stream.onLongWait();
     };
     const timer = setTimeout(check, LONG_WAIT_MS);
     await this.#readEventsUntil(isKnown).finally(() => clearTimeout(timer));
@@ -103,7 +139,17 @@ export class ReplyBody {
   }
 
   #next(): Promise<Buffer | undefined> {
-    return new Promise((resolve) => this.stream.worker.readReply(resolve));
+    const pending = this.#pending;
+    this.#pending = undefined;
+    return (
+      pending ??
+      new Promise((resolve) =>
+        this.stream.worker.readReply((piece) => {
+          this.hasEnded = piece === undefined;
+          resolve(piece);
+        }),
+      )
+    );
   }
 
   #pay(bytes: number): boolean {
@@ -111,6 +157,7 @@ export class ReplyBody {
   }
 
   async #relayPieces(): Promise<void> {
+    this.hasRelayed = true;
     await new Promise<void>((resolve) => {
       this.#onRelayed = resolve;
       if (this.stream.isWanted()) this.stream.relayPart(this.pieces, resolve);

@@ -2,11 +2,12 @@
 //
 // - The rules read it.
 // - It is a small seed or close, which must reach the worker whole even if its client leaves.
-// - The route may need it later, to repeat it in a refusal or a rerun. Such a body is kept only if the budget has room.
+// - The route may need it later, for a refusal, a rerun or the journal. Such a body is kept only if the budget has room.
 import type { AcceptedClientSide, ClientSide } from '../proxy/exchange.js';
 import { type Refusal, refusal } from '../sessions/refusals.js';
 import { type BudgetShare, TOO_LARGE } from './body-budget.js';
 import { type MatchedRequest, outlivesClient } from './matched-request.js';
+import { mayBeRecorded } from './recording.js';
 
 const SMALL_BODY_BYTES = 64 * 1024;
 const STALLED = refusal(
@@ -37,6 +38,8 @@ export class RequestBody {
   get isNeeded(): boolean {
     const { view, match } = this.request;
     if (view.wantsBodyStart || view.wantsBody) return true;
+    // Only its end shows whether a chunked body fits into the journal.
+    if (view.head.bodyBytes < 0 && !view.body && this.#isForJournal) return true;
     return outlivesClient(match) && this.#mayHold && view.head.bodyBytes <= SMALL_BODY_BYTES;
   }
 
@@ -56,7 +59,7 @@ export class RequestBody {
   /** Pays in advance for a body that the route may need later, and says whether it did. Call `hold` next. */
   tryToKeep(): boolean {
     const { view, match } = this.request;
-    return match.route.keepsBody && this.#mayHold && this.share.keep(view.head.bodyBytes);
+    return (match.route.keepsBody || this.#isForJournal) && this.#mayHold && this.share.keep(view.head.bodyBytes);
   }
 
   hold(done: Done): void {
@@ -79,7 +82,7 @@ export class RequestBody {
     const { heldBytes } = this.share;
     if (heldBytes === 0) return;
     this.share.releaseHeld();
-    if (!match.route.keepsBody || !this.share.keep(heldBytes)) view.forgetBody();
+    if (!(match.route.keepsBody || this.#isForJournal) || !this.share.keep(heldBytes)) view.forgetBody();
   }
 
   /** The reply is passing, so no refusal or rerun can need the body any more. */
@@ -92,6 +95,12 @@ export class RequestBody {
   stopWaiting(): void {
     clearTimeout(this.#waiting?.timer);
     this.#waiting = undefined;
+  }
+
+  get #isForJournal(): boolean {
+    const { view, match, settings } = this.request;
+    const fits = view.head.bodyBytes <= (settings.rules.replay?.maxBytes ?? -Infinity);
+    return fits && match.route.spec.replay !== 'never' && mayBeRecorded(this.request);
   }
 
   get #mayHold(): boolean {

@@ -1,4 +1,4 @@
-import type { Answer, Requester, Reservation, Router, Step } from '../routing/router.js';
+import type { Answer, JournalPart, Requester, Reservation, Router, Step } from '../routing/router.js';
 import type { Ending, Intent, ReplyPart } from '../sessions/intent.js';
 
 /**
@@ -9,6 +9,7 @@ export class RouterChannel implements Requester {
   /** Set by `finish`. */
   ending: Ending | undefined = undefined;
   readonly #reservation: Reservation;
+  #onRecorded: ((isRecorded: boolean) => void)[] | undefined = undefined;
   #onTransferred: ((base64: string | null) => void) | undefined = undefined;
 
   constructor(
@@ -31,6 +32,15 @@ export class RouterChannel implements Requester {
     });
   }
 
+  /** Says whether the part may be passed on. Never resolves once the reservation is finished. */
+  record(part: JournalPart): Promise<boolean> {
+    this.send(['record', part]);
+    return new Promise((resolve) => {
+      this.#onRecorded ??= [];
+      this.#onRecorded.push(resolve);
+    });
+  }
+
   finish(ending: Ending, wantsAnswer = false): void {
     this.send(['finish', ending, wantsAnswer]);
     this.ending ??= ending;
@@ -39,6 +49,7 @@ export class RouterChannel implements Requester {
   receive(answer: Answer): void {
     if (this.ending && answer[0] !== 'finished') return;
     if (answer[0] === 'transferred') this.#onTransferred?.(answer[1]);
+    else if (answer[0] === 'recorded') this.#onRecorded?.shift()?.(answer[1]);
     else this.requester.receive(answer);
   }
 }

@@ -10,7 +10,7 @@ const NOT_REPEATED = ['content-length', 'date', 'trailer', OWNER_HEADER];
 
 /** `partsTo` is undefined if the session's host takes no parts. The result is undefined if the reply was not stored. */
 export async function saveReply(
-  reply: ReplyHead,
+  reply: Pick<ReplyHead, 'status' | 'fields'>,
   pieces: Buffer[],
   caller: string,
   partsTo: RouterChannel | undefined,

@@ -1,15 +1,18 @@
 import type { Client, ReplyHead } from '../proxy/exchange.js';
-import { usesHttps } from '../proxy/fields.js';
+import { endToEnd, usesHttps } from '../proxy/fields.js';
 import { carry, withCookie } from '../rules/app-close.js';
 import type { Cookie } from '../rules/cookies.js';
 import { ReplyMatch, statusSucceeds } from '../rules/read-reply.js';
 import { mayBeJson } from '../rules/request-view.js';
 import { repeatCookies } from '../rules/spell-refusal.js';
+import type { Translation } from '../rules/translate.js';
 import type { Outcome, SavedReply } from '../sessions/intent.js';
+import type { Recorded, RecordedReply } from '../sessions/recorded.js';
 import { type Refusal, refusal } from '../sessions/refusals.js';
 import { newCookieScope, newCorsFields } from './app-headers.js';
 import type { FrontContext } from './context.js';
 import { type MatchedRequest, namesSession } from './matched-request.js';
+import { ReplyRecorder } from './recording.js';
 import { isEventStream, type ReplyBody } from './reply-body.js';
 import type { RouterChannel } from './router-channel.js';
 import { saveReply } from './saved-reply.js';
@@ -17,14 +20,26 @@ import { saveReply } from './saved-reply.js';
 /** Statuses with which uvicorn, gunicorn and middleware refuse a request that is too slow, too large or one too many. */
 const SERVER_REFUSALS = [408, 413, 414, 429, 431, 503];
 
+export interface ReplyHandling {
+  /** Whether the session's journal wants the reply. */
+  readonly isRecorded: boolean;
+  readonly translation: Translation | undefined;
+}
+
 /** A worker's reply as the rules read it. It tells what the reply means for sessions. */
 export class WorkerReply {
   readonly found: ReplyMatch;
   /** What the gateway adds to the reply's head, apart from what it added to the request's. */
-  readonly addedFields: string[] | undefined;
+  addedFields: string[] | undefined;
   /** Set if the rules read the body. */
   body: ReplyBody | undefined = undefined;
   #saved: SavedReply | undefined = undefined;
+  /** Set while the rest of an event stream is still to be recorded. */
+  recorder: ReplyRecorder | undefined = undefined;
+  /** Whether the rest of the body must go through `ReplyBody.pump`. */
+  needsPumping = false;
+  readonly #translation: Translation | undefined;
+  #recorded: Recorded<RecordedReply> | undefined = undefined;
 
   /** Throws if the rules refuse the reply's head. */
   constructor(
@@ -32,11 +47,13 @@ export class WorkerReply {
     readonly head: ReplyHead,
     front: FrontContext,
     client: Client,
+    { isRecorded, translation }: ReplyHandling,
   ) {
     const { settings, match, view } = request;
     const { cookieName, appHeaders } = front.state;
-    const found = new ReplyMatch(settings.rules, match, head.status);
+    const found = new ReplyMatch(settings.rules, match, head.status, translation);
     this.found = found;
+    this.#translation = translation;
     front.learnAppHeader(newCorsFields(appHeaders, view.head, head));
     found.readHead(head, view, cookieName);
     if (found.cookieName !== undefined) front.learnCookieName(found.cookieName);
@@ -45,6 +62,11 @@ export class WorkerReply {
     const cookies = this.#cookiesToRepeat();
     const isHttps = match.route.setsGatewayCookie && usesHttps(view.head, client);
     this.addedFields = cookies.length > 0 ? repeatCookies(cookies) : found.setGatewayCookie(view, isHttps);
+    if (translation) this.#addFields(translation.reply(head, undefined).fields);
+    if (!isRecorded || !(this.needsSettling || this.#rulesReadBody)) return;
+    const recorder = new ReplyRecorder(settings.rules, head, found, translation);
+    if (this.isEndless) this.#recorded = head.status === 101 ? recorder.handshake() : 'skip';
+    else this.recorder = recorder;
   }
 
   /** Whether `readBody` must come before the outcome is known. */
@@ -52,13 +74,13 @@ export class WorkerReply {
     const { head } = this;
     // Once its client has seen part of the reply, a request cannot be run again.
     const mayRerun = this.request.match.route.failedReplies.length > 0 && head.status !== 101 && !isEventStream(head);
-    return mayRerun || this.#isToBeSaved || this.#rulesReadBody;
+    return mayRerun || this.recorder !== undefined || this.#isToBeSaved || this.#rulesReadBody || this.#translatesBody;
   }
 
   /** A stream's early events pass before its outcome is known, so its session is checked before them too. */
   get needsEarlyCheck(): boolean {
     const { match } = this.request;
-    return !this.#isSeedOrClose && namesSession(match) && isEventStream(this.head);
+    return !this.#isSeedOrClose && namesSession(match) && isEventStream(this.head) && this.#rulesReadBody;
   }
 
   /** Whether the router has anything to check or record before the client sees this reply. */
@@ -94,13 +116,31 @@ export class WorkerReply {
     const { head, found } = this;
     const { route, intent } = this.request.match;
     this.body = body;
-    if (isEventStream(head) && intent.role !== 'close') {
-      return body.readEvents(() => (route.bodyLearners.length > 0 ? found.named : found.bodySucceeded !== undefined));
-    }
     const mustRead = this.#rulesReadBody;
-    if (!(await body.holdWhole(mustRead))) return;
+    const { recorder } = this;
+    if (isEventStream(head) && intent.role !== 'close') {
+      const isKnown = () => (route.bodyLearners.length > 0 ? found.named : found.bodySucceeded !== undefined);
+      await (mustRead ? body.readEvents(isKnown) : body.holdFirstPiece());
+      this.#recorded ??= body.hasRelayed ? 'never' : recorder?.events(body.pieces, body.hasEnded);
+      this.needsPumping = typeof this.#recorded === 'object' && !body.hasEnded;
+      return;
+    }
+    this.recorder = undefined;
+    const mayStream = head.header('content-length') === undefined && !mustRead && route.failedReplies.length === 0;
+    if (recorder && mayStream && !this.#isToBeSaved) this.needsPumping = !(await body.holdIfQuick());
+    else if (!(await body.holdWhole(mustRead))) return;
+    if (this.needsPumping) return;
     if (mustRead || route.failedReplies.some(({ status }) => status.includes(head.status))) body.readHeld();
-    if (this.#isToBeSaved) this.#saved = await saveReply(head, body.pieces, intent.caller ?? '', partsTo);
+    const whole = () => (body.pieces.length === 1 ? (body.pieces[0] as Buffer) : Buffer.concat(body.pieces));
+    const changes = this.#translatesBody ? this.#translation?.reply(head, whole()) : undefined;
+    if (changes?.body) {
+      body.pieces = [changes.body];
+      this.#addFields(changes.fields);
+    }
+    this.#recorded ??= recorder?.whole(whole(), changes?.body ? undefined : head.header('content-encoding'));
+    if (!this.#isToBeSaved) return;
+    const fields = changes ? endToEnd(head.fields, changes.fields) : head.fields;
+    this.#saved = await saveReply({ status: head.status, fields }, body.pieces, intent.caller ?? '', partsTo);
   }
 
   outcome(): Outcome {
@@ -113,9 +153,19 @@ export class WorkerReply {
     // A 307 or 308 asks for the same request again, so nothing has ended.
     const unfinished = status === 307 || status === 308 || (route.spec.success !== undefined && !succeeded);
     if (ids.length === 0 || intent.role === 'close')
-      return { succeeded, ids, turnedAway, unfinished, replacesCookie, saved: this.#saved };
+      return { succeeded, ids, turnedAway, unfinished, replacesCookie, saved: this.#saved, reply: this.#recorded };
     const carried = withCookie(settings.rules, intent.carried ?? carry(settings.rules, view, false), cookie);
-    return { succeeded, ids, turnedAway, unfinished, replacesCookie, firstSight, carried };
+    return { succeeded, ids, turnedAway, unfinished, replacesCookie, firstSight, carried, reply: this.#recorded };
+  }
+
+  /** Each replaces an earlier added field of its name. */
+  #addFields(fields: string[]): void {
+    this.addedFields = endToEnd(this.addedFields ?? [], fields);
+  }
+
+  get #translatesBody(): boolean {
+    const { head } = this;
+    return this.#translation?.changesBodies === true && head.status !== 101 && !isEventStream(head) && mayBeJson(head);
   }
 
   get #isSeedOrClose(): boolean {

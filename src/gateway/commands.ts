@@ -12,6 +12,8 @@ function hostOf({ host }: GatewayParts): FleetHost {
 
 /** Carries out a command from the control socket, and resolves when its effect is complete. */
 export async function runCommand(gateway: GatewayParts, command: Command, progress: Progress): Promise<unknown> {
+  if ('move' in command && command.move && !gateway.config.policy.recovery?.rebuilds)
+    throw new Error('--move needs a gateway that runs with --recover (sessions.recover: replay)');
   switch (command.command) {
     case 'status':
       return freshStatus(gateway);
@@ -33,14 +35,21 @@ export async function runCommand(gateway: GatewayParts, command: Command, progre
     case 'reload':
       return gateway.reload(command.force);
     case 'drain':
-      return gateway.operations.drain(command.workers, command.deadlineMs ?? Infinity, progress);
+      return gateway.operations.drain(command.workers, command.deadlineMs ?? Infinity, progress, command.move);
     case 'scale':
-      return gateway.operations.scale(command.count, command.deadlineMs ?? Infinity, progress);
+      return gateway.operations.scale(command.count, command.deadlineMs ?? Infinity, progress, command.move);
     case 'restart':
       // The file may have been saved a moment ago, too recently for the watcher.
       if (gateway.hasFile)
         await gateway.reload().catch((error) => progress(`keeping the configuration in force: ${error.message}`));
-      return gateway.operations.restart(command.workers, command.deadlineMs ?? Infinity, progress);
+      return gateway.operations.restart(command.workers, command.deadlineMs ?? Infinity, progress, command.move);
+    case 'check-replay': {
+      const { managed, pool, config } = gateway;
+      if (!managed || !config.policy.recovery)
+        throw new Error('no sessions are recorded. Run the gateway with --recover record, and use the app for a while');
+      if (!pool.scaler) throw new Error('the gateway can start a spare worker only with workers.command');
+      return managed.checkReplay(pool.scaler, command.limit, progress);
+    }
     case 'survey':
       return hostOf(gateway).survey(command.topic, progress);
     case 'leave': {

@@ -280,7 +280,15 @@ export class Gateway implements GatewayParts {
       const store = new DiskStore(workers.socketDir);
       const discover = (id: string) => pool.discover(id);
       this.attached = new AttachedRouter({ policy: config.policy, store, workers: workerRegistry, log, discover });
-    } else this.managed = new ManagedSessions(config, workerRegistry, log, this.troubles.report, this.history);
+    } else
+      this.managed = new ManagedSessions(
+        config,
+        workerRegistry,
+        log,
+        this.troubles.report,
+        this.history,
+        () => this.#cookieName.value,
+      );
     // Other hosts' sessions, and those of attached workers, are known only once the pool and the fleet have started.
     const mayFindMore = config.fleet !== undefined || workers.kind === 'attached';
     await (mayFindMore ? this.#rules.checkStart(config, force) : this.#rules.acceptStart(() => this.config, force));

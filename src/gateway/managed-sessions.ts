@@ -3,6 +3,8 @@ import { join } from 'node:path';
 import type { History } from '../admin/history.js';
 import type { Config } from '../config/config.js';
 import { HttpAppCloser } from '../front/app-closer.js';
+import { JournalFiles } from '../journal/files.js';
+import type { Context } from '../owners/context.js';
 import { FileCheck } from '../owners/file-check.js';
 import type { OwnerRecord } from '../owners/listing.js';
 import { SessionRegistry } from '../owners/registry.js';
@@ -11,7 +13,10 @@ import { SlotFile } from '../owners/slots.js';
 import { DiskStore } from '../owners/store.js';
 import { Table } from '../owners/table.js';
 import { listTable } from '../owners/table-listing.js';
-import { compileRules } from '../rules/rules.js';
+import { descriptorLimit, journalsThatFit } from '../proxy/client-cap.js';
+import { type CheckReport, checkReplay, type Spares } from '../replay/check.js';
+import { HttpReplayer } from '../replay/replayer.js';
+import { compileRules, type Rules } from '../rules/rules.js';
 import type { Session } from '../sessions/lifecycle.js';
 import { nowMs } from '../system/clock.js';
 import type { Log } from '../system/log.js';
@@ -44,30 +49,65 @@ export class ManagedSessions {
   readonly closer: HttpAppCloser;
   /** Lists sessions for an operator on another host. */
   readonly list: (kind: string, digits: string) => Promise<OwnerRecord[]>;
+  readonly checkReplay: (spares: Spares, limit: number, progress: (message: string) => void) => Promise<CheckReport>;
   readonly #slots: SlotFile;
   readonly #fileCheck: FileCheck;
-  #closeSpec;
+  readonly #journals: JournalFiles;
+  readonly #replayer: HttpReplayer;
+  #rules: Rules;
   #checkedAtMs = 0;
   #timer: NodeJS.Timeout | undefined;
   #soon: NodeJS.Immediate | undefined;
 
-  constructor(config: Config, workers: WorkerRegistry, log: Log, onTrouble: ReportTrouble, history?: History) {
+  constructor(
+    config: Config,
+    workers: WorkerRegistry,
+    log: Log,
+    onTrouble: ReportTrouble,
+    history?: History,
+    cookieName?: () => string | undefined,
+  ) {
     const { runtimeDir, policy } = config;
     const store = new DiskStore(runtimeDir);
     store.prepare();
     const slots = new SlotFile(join(runtimeDir, 'in-flight'));
     // Each record needs one close at most. Only closes of sessions that left no record can pass this number.
     const maxWaiting = () => this.registry.policy.sessionLimit + this.registry.policy.pastSessionLimit;
-    const closer = new HttpAppCloser(() => this.#closeSpec, maxWaiting, workers, log);
+    const closer = new HttpAppCloser(() => this.#rules.close, maxWaiting, workers, log);
     const savedBodies = new SavedBodies(runtimeDir);
     const nameOf = (id: string) => history?.nameOf(id);
-    const context = { policy, store, savedBodies, slots, workers, nameOf, closer, log, now: nowMs };
+    const journals = new JournalFiles(runtimeDir, journalsThatFit(descriptorLimit()));
+    const settings = () => ({
+      rules: this.#rules,
+      cookieName: cookieName?.(),
+      timeoutMs: this.registry.policy.recovery?.timeoutMs ?? 0,
+    });
+    const replayer = new HttpReplayer(journals, runtimeDir, settings);
+    this.checkReplay = (spares, limit, progress) =>
+      checkReplay({
+        journals,
+        spares,
+        settings: settings(),
+        maxSessions: this.registry.policy.maxSessions,
+        limit,
+        progress,
+      });
+    const context: Context = {
+      ...{ policy, store, savedBodies, slots, workers, nameOf, closer, journals, replayer, log, now: nowMs },
+      tickSoon: () => this.#tickSoon(),
+      onRebuild: (report) => {
+        history?.rebuilt(report);
+        this.#tickSoon();
+      },
+    };
+    this.#journals = journals;
+    this.#replayer = replayer;
     const table = new Table(context);
     this.registry = new SessionRegistry(context, table);
     this.closer = closer;
     this.list = (kind, digits) => listTable(table, store, kind, digits);
     this.#slots = slots;
-    this.#closeSpec = compileRules(config.rules, config.ruleOptions).close;
+    this.#rules = compileRules(config.rules, config.ruleOptions);
     this.#fileCheck = new FileCheck(table, store, slots, onTrouble);
     table.onChange(({ hash, group, session }, before) => {
       history?.sessionChanged(hash, before, session);
@@ -86,7 +126,7 @@ export class ManagedSessions {
   }
 
   configure(config: Config): void {
-    this.#closeSpec = compileRules(config.rules, config.ruleOptions).close;
+    this.#rules = compileRules(config.rules, config.ruleOptions);
     this.registry.recheckAll(config.policy);
     this.#tickSoon();
   }
@@ -106,11 +146,13 @@ export class ManagedSessions {
     clearImmediate(this.#soon);
     this.#timer = undefined;
     this.closer.stop();
+    this.#replayer.stop();
     const deadlineMs = nowMs() + LAST_WRITES_MS;
     while (hasStarted && this.registry.tick() && nowMs() < deadlineMs);
     // The next gateway would not know sessions whose files are missing. The first check finds them, the second restores.
     for (let turn = 0; hasStarted && turn < 2; turn++) this.#fileCheck.check();
     while (this.#fileCheck.restoreSome() && nowMs() < deadlineMs + LAST_RESTORING_MS);
+    this.#journals.closeAll();
     this.#slots.close();
   }
 

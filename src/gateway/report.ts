@@ -49,6 +49,26 @@ async function statusOf(gateway: GatewayParts): Promise<Status> {
     troubles: gateway.troubles.list(),
     dropped_output_bytes: gateway.workerRegistry.droppedOutputBytes,
     fleet: gateway.host?.status() ?? null,
+    recovery: recoveryOf(gateway),
+  };
+}
+
+function recoveryOf({ config, managed, history }: GatewayParts): Status['recovery'] {
+  const { recovery } = config.policy;
+  if (!recovery || !managed) return null;
+  const { rebuilding, journalBytes, unrecoverable } = managed.registry.recoveryCounts();
+  const { recovered, moved, failed, totalMs, longestMs } = history.rebuilds;
+  const mode = recovery.rebuilds ? 'replay' : 'record';
+  return {
+    mode,
+    rebuilding,
+    recovered,
+    moved,
+    failed,
+    total_ms: totalMs,
+    longest_ms: longestMs,
+    journal_bytes: journalBytes,
+    unrecoverable,
   };
 }
 

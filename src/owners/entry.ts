@@ -1,9 +1,12 @@
 import type { Known } from '../sessions/decide.js';
 import type { Intent, SavedReply } from '../sessions/intent.js';
 import type { Session } from '../sessions/lifecycle.js';
+import type { Recovered } from '../sessions/recorded.js';
 import type { Refusal } from '../sessions/refusals.js';
+import type { Address } from '../sessions/worker.js';
 import type { Scheduled } from './deadlines.js';
 import { OWNER_FILE_VERSION, type OwnerFile } from './owner-file.js';
+import type { SessionJournal } from './session-journal.js';
 
 export interface Name {
   readonly hash: string;
@@ -24,6 +27,10 @@ export interface Running {
   /** A call with the same signature has been admitted while this one ran. */
   hasLookalike: boolean;
   cut(problem: Refusal): void;
+  /** Like `cut`, but the session is not lost, since the request may be sent again. */
+  interrupt(problem: Refusal): void;
+  /** Its whole reply is in the journal, so it needs nothing more of its worker. */
+  readonly isRecordedWhole: boolean;
 }
 
 /** A session in memory: what its owner file says, and the requests that concern it now. */
@@ -44,6 +51,14 @@ export class Entry implements Name, Known, Scheduled {
   hasSavedBody = false;
   /** The gateway is done sending the app's close. */
   appClosed = false;
+  recovered: Recovered | undefined = undefined;
+  /** Only its size while it has not been read, or is over. Undefined if the session has none. */
+  journal: SessionJournal | number | undefined = undefined;
+  isRebuilding = false;
+  /** Closes on their way to workers that no longer own it. They would free a new session of the same ID. */
+  closingCopies = 0;
+  /** Where the front of a rebuilt WebSocket connects. */
+  relay: Address | undefined = undefined;
 
   activeAtMs = 0;
   /** How many requests in progress keep it from idling. WebSockets do not. */
@@ -83,6 +98,19 @@ export class Entry implements Name, Known, Scheduled {
     for (const request of [...(this.running ?? [])]) if (only(request)) request.cut(problem);
   }
 
+  interruptRunning(problem: Refusal): void {
+    for (const request of this.running ?? []) if (!request.isRecordedWhole) request.interrupt(problem);
+  }
+
+  get hasUnrecordedReply(): boolean {
+    return [...(this.running ?? [])].some(({ isRecordedWhole }) => !isRecordedWhole);
+  }
+
+  /** The ID by which a worker knows the session, which by default is its owner. */
+  idOnWorker(ids = this.recovered?.ids): string {
+    return ids?.find(([client]) => client === this.id)?.[1] ?? this.id ?? '';
+  }
+
   static fromFile(hash: string, file: OwnerFile): Entry {
     const entry = new Entry(hash, file.session_id);
     entry.stream = file.stream === true;
@@ -91,6 +119,7 @@ export class Entry implements Name, Known, Scheduled {
     entry.carried = file.carried;
     if (file.broken_call !== undefined) entry.brokenCalls = [...(file.broken_calls ?? []), file.broken_call];
     entry.hasSavedBody = file.saved_file !== undefined;
+    entry.recovered = file.recovered;
     entry.appClosed = file.app_closed === true;
     return entry;
   }
@@ -116,6 +145,7 @@ export class Entry implements Name, Known, Scheduled {
     file.carried = this.carried ?? undefined;
     file.broken_call = this.brokenCalls?.at(-1);
     if (this.brokenCalls && this.brokenCalls.length > 1) file.broken_calls = this.brokenCalls.slice(0, -1);
+    file.recovered = this.recovered;
     file.app_closed = this.appClosed || undefined;
     file[saved?.bytes === undefined ? 'saved_reply' : 'saved_file'] = saved;
     return file;

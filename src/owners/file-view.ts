@@ -15,6 +15,7 @@ export function fileView(
   workers: WorkerList,
   policy: RegistryPolicy,
   nowMs: number,
+  hasJournal: (hash: string) => boolean,
 ): SessionView<Entry> & PlacementView<Entry> {
   const read = (hash: string) => {
     try {
@@ -41,6 +42,8 @@ export function fileView(
     },
     isSameSession: (one, other) => one.hash === other.hash,
     savedReply: ({ hash }) => read(hash)?.saved_reply ?? read(hash)?.saved_file,
+    needsRebuild: ({ hash, session }) =>
+      policy.recovery?.rebuilds === true && !workers.get(session?.owner ?? '') && hasJournal(hash),
     keyOwner: () => undefined,
     queueRefusal: () => queueRefusal(policy, 0),
   };

@@ -3,6 +3,7 @@
 import { isWorkerId } from '../sessions/ids.js';
 import type { SavedReply } from '../sessions/intent.js';
 import { type Cause, STATES, type State } from '../sessions/lifecycle.js';
+import type { Recovered } from '../sessions/recorded.js';
 
 export const OWNER_FILE_VERSION = 1;
 
@@ -30,6 +31,7 @@ export interface OwnerFile {
   broken_calls?: number[];
   /** The gateway is done sending the app's close. */
   app_closed?: true;
+  recovered?: Recovered;
   saved_reply?: SavedReply;
   /** In place of `saved_reply`, for one whose body is in a file of its own. */
   saved_file?: SavedReply;

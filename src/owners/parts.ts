@@ -3,7 +3,9 @@ import type { PlacementView } from '../sessions/placement.js';
 import type { Assignments } from './assignments.js';
 import type { Context } from './context.js';
 import type { Entry } from './entry.js';
+import type { Journaling } from './journaling.js';
 import type { Reaper } from './reaper.js';
+import type { Rebuilds } from './rebuilds.js';
 import type { Table } from './table.js';
 import type { WaitingRoom } from './waiting-room.js';
 
@@ -12,6 +14,8 @@ export interface RegistryParts {
   readonly context: Context;
   readonly table: Table;
   readonly reaper: Reaper;
+  readonly journaling: Journaling;
+  readonly rebuilds: Rebuilds;
   readonly assignments: Assignments;
   readonly waiting: WaitingRoom;
   readonly view: SessionView<Entry> & PlacementView<Entry>;

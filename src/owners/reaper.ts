@@ -6,6 +6,8 @@ import { messageOf } from '../system/log.js';
 import type { Context } from './context.js';
 import { Deadlines } from './deadlines.js';
 import type { Entry } from './entry.js';
+import type { Journaling } from './journaling.js';
+import type { Rebuilds } from './rebuilds.js';
 import type { Table } from './table.js';
 import type { WaitingRoom } from './waiting-room.js';
 
@@ -32,6 +34,8 @@ export class Reaper {
     private readonly context: Context,
     private readonly table: Table,
     private readonly waiting: WaitingRoom,
+    private readonly journaling: Journaling,
+    private readonly rebuilds: Rebuilds,
   ) {
     table.onChange((entry, before) => this.#changed(entry, before));
   }
@@ -50,7 +54,9 @@ export class Reaper {
     // An ended session has served its client in full, and a seed under way may still be run on another worker.
     const canBeLost = isLive(entry.session?.state) && entry.session?.state !== 'ended' && entry.lock !== 'seed';
     if (entry.session && canBeLost && !workers.get(entry.session.owner)) {
-      this.table.apply(entry, { type: 'lose', cause: 'owner_exited' });
+      // Only an open session is rebuilt before a request names it.
+      if (!this.rebuilds.isNeeded(entry)) this.table.apply(entry, { type: 'lose', cause: 'owner_exited' });
+      else if (entry.session.state === 'open') this.rebuilds.request(entry, false);
     }
     const { session } = entry;
     if (!session || this.#isHeld(entry)) return;
@@ -101,11 +107,11 @@ export class Reaper {
       this.#nextToGiveWay ??= this.#unseeded.values();
       const entry: Entry | undefined = this.#nextToGiveWay.next().value;
       if (!entry) this.#nextToGiveWay = undefined;
-      else if (entry.session && !entry.running && !entry.lock) {
+      else if (entry.session && !entry.running && !this.#isHeld(entry)) {
         const owner = this.#ownerToClose(entry, entry.session);
         const carried = owner && this.table.carried(entry);
         this.table.apply(entry, { type: 'release' });
-        if (owner) this.context.closer.close(owner, entry.id ?? '', carried, () => {});
+        if (owner) this.context.closer.close(owner, entry.idOnWorker(), carried, () => {});
         return true;
       }
     }
@@ -115,8 +121,8 @@ export class Reaper {
   /** Closes a session on its worker, then fences or forgets it. Calls back with the reason if it cannot. */
   releaseByHand(entry: Entry, fence: boolean, done: (failure?: string) => void): void {
     const { session } = entry;
-    if (!session || entry.lock || entry.closingApp) {
-      done('a seed or close of it is in progress; try again when that is over');
+    if (!session || entry.lock || entry.closingApp || entry.isRebuilding || entry.closingCopies > 0) {
+      done('a seed, close or rebuild of it is in progress; try again when that is over');
       return;
     }
     const event: Event = fence ? { type: 'close', owner: session.owner, cause: 'released' } : { type: 'release' };
@@ -143,7 +149,11 @@ export class Reaper {
   /** Whether something under way needs the record to stay as it is. */
   #isHeld(entry: Entry): boolean {
     return (
-      entry.lock !== undefined || entry.closingApp || (entry.session?.state === 'expired' && entry.hasFiniteRequest)
+      entry.lock !== undefined ||
+      entry.closingApp ||
+      entry.isRebuilding ||
+      entry.closingCopies > 0 ||
+      (entry.session?.state === 'expired' && entry.hasFiniteRequest)
     );
   }
 
@@ -218,12 +228,13 @@ export class Reaper {
     }
     const { slots } = this.context;
     const carried = this.table.carried(entry);
+    this.journaling.markOver(entry);
     // If the gateway dies now, the file would go on promising state that the worker has freed.
     const slot = slots.mark(entry.hash);
     entry.lock = 'close';
     // Whatever they would answer from now on could come from state that the close has freed.
     entry.cutRunning(RELEASED);
-    this.context.closer.close(owner, entry.id ?? '', carried, (failure) => {
+    this.context.closer.close(owner, entry.idOnWorker(), carried, (failure) => {
       let problem = failure;
       try {
         record(failure);
@@ -247,7 +258,7 @@ export class Reaper {
     if (!owner) return;
     const carried = this.table.carried(entry);
     entry.closingApp = true;
-    this.context.closer.close(owner, entry.id ?? '', carried, () => {
+    this.context.closer.close(owner, entry.idOnWorker(), carried, () => {
       entry.closingApp = false;
       entry.appClosed = true;
       entry.carried = undefined;

@@ -13,8 +13,11 @@ import type { Workers } from '../sessions/worker.js';
 import { Assignments } from './assignments.js';
 import type { Context } from './context.js';
 import type { Entry } from './entry.js';
+import { Journaling } from './journaling.js';
+import { Moves } from './moves.js';
 import type { RegistryParts } from './parts.js';
 import { Reaper } from './reaper.js';
+import { Rebuilds } from './rebuilds.js';
 import { RegistryReservation } from './reservation.js';
 import { Table } from './table.js';
 import { WaitingRoom } from './waiting-room.js';
@@ -24,7 +27,10 @@ const SESSIONS_PER_TICK = 100;
 function createParts(context: Context, table: Table): RegistryParts {
   const { workers } = context;
   const waiting = new WaitingRoom(context);
-  const reaper = new Reaper(context, table, waiting);
+  const journaling = new Journaling(context, table);
+  const rebuilds = new Rebuilds(context, table, journaling, waiting);
+  const reaper = new Reaper(context, table, waiting, journaling, rebuilds);
+  waiting.beforeSeeds = () => rebuilds.advance();
   const assignments = new Assignments();
   const view: RegistryParts['view'] = {
     workers,
@@ -38,18 +44,22 @@ function createParts(context: Context, table: Table): RegistryParts {
     find: (id) => reaper.lookup(hashId(id)),
     isSameSession: (one, other) => one === other,
     savedReply: (entry) => table.savedReply(entry),
+    lossBy: (entry, intent) => journaling.lossBy(entry, intent),
+    needsRebuild: (entry) => rebuilds.isNeeded(entry),
     keyOwner: (key) => assignments.keyOwner(key),
     queueRefusal: ({ cannotWait }) => queueRefusal(context.policy, waiting.queued, cannotWait),
   };
-  return { context, table, reaper, assignments, waiting, view, underWay: new Map() };
+  return { context, table, reaper, journaling, rebuilds, assignments, waiting, view, underWay: new Map() };
 }
 
 export class SessionRegistry implements Sessions {
   /** Only the tests' simulator looks at these from outside. */
   readonly parts: RegistryParts;
+  readonly #moves: Moves;
 
   constructor(context: Context, table = new Table(context)) {
     this.parts = createParts(context, table);
+    this.#moves = new Moves(context, table, this.parts.rebuilds);
     table.onChange((entry, before) => this.#changed(entry, before));
   }
 
@@ -68,14 +78,15 @@ export class SessionRegistry implements Sessions {
 
   /**
    * Takes over the sessions that an earlier gateway left. The workers that outlived it must be known by now. A session
-   * that had a call in flight is lost, and one that lasted only as long as a connection is over.
+   * that had a call in flight is lost unless its journal can mend that, and one that lasted only as long as a connection is over.
    */
   adopt(): void {
-    const { table, context } = this.parts;
+    const { table, context, journaling } = this.parts;
     table.load();
+    journaling.adopt();
     for (const hash of context.slots.leftOver()) {
       const entry = table.peek(hash);
-      if (entry) table.apply(entry, { type: 'lose', cause: 'gateway_killed' });
+      if (entry && !journaling.adoptInterrupted(entry)) table.apply(entry, { type: 'lose', cause: 'gateway_killed' });
     }
     context.slots.forgetLeftOver();
     for (const entry of table.entries()) {
@@ -93,7 +104,7 @@ export class SessionRegistry implements Sessions {
 
   /** Call it several times a second, and again at once while it returns true. */
   tick(): boolean {
-    const { context, table, reaper, waiting, underWay } = this.parts;
+    const { context, table, reaper, rebuilds, waiting, underWay } = this.parts;
     for (const [request, sinceMs] of underWay) {
       if (context.now() - sinceMs < context.policy.lockTimeoutMs) break;
       request.timeOut();
@@ -102,14 +113,21 @@ export class SessionRegistry implements Sessions {
     waiting.refuseOverdue();
     table.flush(SESSIONS_PER_TICK);
     const more = reaper.tick(SESSIONS_PER_TICK);
+    rebuilds.advance();
+    const hasMoreToMove = this.#moves.tick();
     waiting.wake();
-    return more;
+    return more || hasMoreToMove;
   }
 
   /** Has the next ticks look at every session. Call it when a worker is gone, or with a new policy. */
   recheckAll(policy = this.policy): void {
     this.parts.context.policy = policy;
     this.parts.reaper.sweepAll();
+  }
+
+  recoveryCounts(): { rebuilding: number; journalBytes: number; unrecoverable: number } {
+    const { rebuilds, journaling } = this.parts;
+    return { rebuilding: rebuilds.count, journalBytes: journaling.bytes, unrecoverable: journaling.dropped };
   }
 
   totals(): Record<State, number> {
@@ -161,9 +179,10 @@ export class SessionRegistry implements Sessions {
   #changed(entry: Entry, before: Session | undefined): void {
     const { context, assignments, waiting, underWay } = this.parts;
     const { key, session } = entry;
-    if (key !== undefined && isLive(before?.state) !== isLive(session?.state)) {
-      if (session && isLive(session.state)) assignments.holdKey(key, session.owner);
-      else if (before) assignments.dropKey(key, before.owner);
+    const [lastHolder, holder] = [before, session].map((each) => (isLive(each?.state) ? each?.owner : undefined));
+    if (key !== undefined && holder !== lastHolder) {
+      if (lastHolder !== undefined) assignments.dropKey(key, lastHolder);
+      if (holder !== undefined) assignments.holdKey(key, holder);
     }
     if (before?.state === 'open' && session?.cause === 'worker_dropped_call') {
       context.workers.get(session.owner)?.load.countDropped(context.now());

@@ -1,13 +1,14 @@
 // One request's dealings with the session registry. It asks `decide` where the request goes, carries that out, and then
 // takes the front's steps in turn. What the request holds while a worker has it is in running-request.ts.
 import { postAnswer } from '../routing/answers.js';
-import type { Answer, Requester, Reservation, Step } from '../routing/router.js';
+import type { Answer, JournalPart, Requester, Reservation, Step } from '../routing/router.js';
 import { decide, mustWait, type ToOwner, type ToPlace } from '../sessions/decide.js';
 import { hashId } from '../sessions/ids.js';
-import type { Intent, Outcome, ReplyPart } from '../sessions/intent.js';
+import type { Forwarding, Intent, Outcome, ReplyPart } from '../sessions/intent.js';
 import { chooseWorker } from '../sessions/placement.js';
 import {
   type FailureKind,
+  IDS_NEED_SWAPPING,
   noWholeReply,
   type Refusal,
   refusal,
@@ -68,6 +69,9 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       case 'settle':
         this.#settle(step[1]);
         break;
+      case 'record':
+        this.#record(step[1]);
+        break;
       case 'transfer':
         this.#answer(['transferred', this.#transfer(step[1])]);
         break;
@@ -80,7 +84,8 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       case 'finish':
         this.#isFinished = true;
         this.parts.waiting.leave(this);
-        running?.end(step[1]);
+        if (running) running.end(step[1]);
+        else this.#attempt?.abandon(step[1]);
         if (step[2]) this.#answer(['finished']);
     }
     this.parts.waiting.wake();
@@ -123,7 +128,11 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     } else if (decision.action === 'repeat') {
       this.#answer(['admission', { saved: decision.saved, owner: known?.session?.owner ?? '' }]);
     } else if (decision.action === 'wait') waiting.waitForSession(this, decision.known);
-    else {
+    else if (decision.action === 'rebuild') {
+      this.parts.rebuilds.request(decision.known, true);
+      waiting.waitForSession(this, decision.known);
+      waiting.mark(decision.known);
+    } else {
       const choice = chooseWorker(view, this.intent, decision);
       if ('worker' in choice) this.#sendTo(choice.worker, decision);
       else if ('refusal' in choice) this.refuse(choice.refusal);
@@ -133,23 +142,59 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
 
   #sendTo(worker: Worker, decision: ToOwner<Entry> | ToPlace): void {
     const { context, reaper, assignments, underWay } = this.parts;
-    const { id, role } = this.intent;
+    const { id } = this.intent;
     const isNew = decision.action === 'place' && decision.startsSession;
     if (decision.action === 'place') assignments.notePlaced(worker, decision);
     // If the worker turns out to be gone, it has left the pool, and the next decision will differ.
     if (!context.workers.confirm(worker.id, true)) this.#carryOutDecision();
     else if (this.#unreachable?.workerId === worker.id) this.refuse(this.#unreachable.refusal);
+    else if (this.intent.mayNotSwapIds && decision.known?.recovered?.ids.length) this.refuse(IDS_NEED_SWAPPING);
     else if (isNew && !reaper.makeRoom(id === undefined ? underWay.size : 0)) this.refuse(TOO_MANY_SESSIONS);
     else {
       const entry = decision.known ?? this.#newEntry(worker, isNew);
       const running = new RunningRequest(this.parts, this.intent, worker, entry, this);
-      running.isFirst = isNew && entry !== undefined;
+      running.isFirst = entry !== undefined && (isNew || (this.#attempt?.entry === entry && this.#attempt.isFirst));
       running.hasLookalike = this.#attempt?.hasLookalike ?? false;
       if (decision.action === 'owner' ? decision.needsSeat : isNew && !entry) running.takeSeat();
       this.#attempt = running;
       this.#noteReturn(entry);
-      this.#answer(['admission', role === 'close' ? { to: worker, takesParts: true } : { to: worker }]);
+      this.#answer(['admission', this.#forwarding(running, isNew)]);
     }
+  }
+
+  #forwarding(running: RunningRequest, isNew: boolean): Forwarding {
+    const { journaling, context } = this.parts;
+    const { entry, worker, intent } = running;
+    const takesParts = intent.role === 'close' || undefined;
+    if (!journaling.isOn) return { to: worker, takesParts, recovered: entry?.recovered };
+    const open = entry && journaling.begin(entry, intent, worker, isNew);
+    const relay = open?.kind === 'messages' ? entry?.relay : undefined;
+    running.journaled = open;
+    return {
+      to: relay ? { id: worker.id, name: worker.name, address: relay } : worker,
+      takesParts,
+      recovered: entry?.recovered,
+      isRecorded: entry ? open !== undefined : typeof intent.journal === 'object',
+      mayResend: context.policy.recovery?.rebuilds && (entry ? entry.journal !== undefined : intent.role === 'seed'),
+      mark: open && journaling.markFor(entry, open),
+    };
+  }
+
+  #record(part: JournalPart): void {
+    const running = this.#running;
+    const { entry, journaled } = running ?? {};
+    if (entry?.isRebuilding && !running?.cutWith) {
+      // If the rebuild succeeds, the request is cut, and the part belongs to a worker that the session has left.
+      entry.addWaiter({ mustWait: ({ isRebuilding }) => isRebuilding, admit: () => this.#record(part) });
+      return;
+    }
+    const counts = running !== undefined && typeof running.cutWith !== 'object';
+    if (counts && entry && journaled) {
+      if (typeof part === 'object' && 'message' in part)
+        this.parts.journaling.recordMessage(entry, journaled, part.message);
+      else this.parts.journaling.recordReply(entry, journaled, part);
+    }
+    this.#answer(['recorded', counts]);
   }
 
   /** The client has brought a cookie back, so it is no crawler, and its session is in use. */
@@ -202,11 +247,23 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   /** A living worker may still be running the request. A dead one has kept nothing, so a second run counts once. */
   #rerunIfDead(running: RunningRequest, reason: string): void {
     if (running.stage === 'over') return;
-    if (!this.parts.context.workers.get(running.worker.id)) {
+    const { entry, worker, journaled, cutWith } = running;
+    const isDead = !this.parts.context.workers.get(worker.id);
+    const wasAsked = typeof cutWith === 'object' && cutWith.sendAgain === true;
+    // A living worker's state is in doubt only after a call that changes it.
+    const needsRebuild = isDead || wasAsked || journaled?.kind === 'change';
+    if (entry && needsRebuild && this.parts.journaling.onWorkerFailed(entry, journaled, worker, isDead || !wasAsked)) {
+      running.leaveWorker();
+      this.admit();
+      return;
+    }
+    // Only a route's own `rerun` sends a request of a session again without a rebuild.
+    if (isDead && (this.intent.reruns || !entry) && journaled?.kind !== 'messages') {
       running.undo();
       this.admit();
       return;
     }
+    if (isDead) running.loseSession('owner_exited');
     running.cutWith ??= 'spared';
     if (this.intent.call !== undefined) running.loseSession('worker_dropped_call');
     this.#answer(['admission', { refusal: this.#withWorker(noWholeReply(reason)) }]);
@@ -224,6 +281,11 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
         problem ??= settle(this.parts, running, outcome);
       } catch (error) {
         problem = diskRefusal(this.parts.context, this.hash, error);
+      }
+      if (problem?.sendAgain) {
+        running.cutWith = problem;
+        this.#answer(['settled', problem]);
+        return;
       }
       if (problem || outcome.turnedAway) this.#loseSessionsOfRefusedCall(problem);
       running.replied(problem !== undefined);
@@ -254,13 +316,20 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
 
   /** A client carries on after a refused call, whoever refused it, and the session's state then lacks that call. */
   #loseSessionsOfRefusedCall(problem: Refusal | undefined): void {
-    const { table } = this.parts;
-    const { call, id, maybeIds = [], otherId } = this.intent;
-    if (call === undefined || (problem && HARMLESS_REFUSALS.includes(problem.kind))) return;
+    const { table, journaling } = this.parts;
+    const { call, id, maybeIds = [], otherId, journal, role } = this.intent;
+    const isRecordedChange =
+      journaling.isOn &&
+      journal !== 'skip' &&
+      !(typeof journal === 'object' && journal.isSafe) &&
+      role !== 'seed' &&
+      role !== 'close';
+    if ((call === undefined && !isRecordedChange) || (problem && HARMLESS_REFUSALS.includes(problem.kind))) return;
     if (this.#attempt) this.#attempt.cutWith ??= 'spared';
     for (const name of [id, ...maybeIds, otherId]) {
       const entry = name === undefined ? undefined : table.peek(hashId(name));
-      if (entry) table.lose(entry, 'call_refused');
+      if (entry && call !== undefined) table.lose(entry, 'call_refused');
+      else if (entry) journaling.drop(entry, 'one of its calls was refused');
     }
   }
 

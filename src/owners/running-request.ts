@@ -16,6 +16,7 @@ import type { Worker } from '../sessions/worker.js';
 import { diskRefusal } from './context.js';
 import type { Entry, Running } from './entry.js';
 import type { RegistryParts } from './parts.js';
+import type { OpenCall } from './session-journal.js';
 
 /** A session with more broken calls than this is lost, since the next could not be remembered. */
 const MAX_BROKEN_CALLS = 64;
@@ -49,6 +50,8 @@ export class RunningRequest implements Running {
   cutWith: Refusal | 'spared' | undefined = undefined;
   /** Set while a seed or close holds its session's lock. */
   lock: { readonly entry: Entry; hasWrittenParts: boolean } | undefined = undefined;
+  /** Its place in its session's journal. */
+  journaled: OpenCall | undefined = undefined;
   /** Its place in the file `in-flight`. */
   readonly #slot: number | undefined;
   #hasSeat = false;
@@ -63,7 +66,10 @@ export class RunningRequest implements Running {
     private readonly listener: CutListener,
   ) {
     const { role, key, call } = intent;
-    this.#slot = entry && call !== undefined ? parts.context.slots.mark(entry.hash) : undefined;
+    const { journal } = intent;
+    const isRecordedChange = typeof journal === 'object' && !journal.isSafe && role !== 'seed' && role !== 'close';
+    const mayBeRebuilt = isRecordedChange && parts.context.policy.recovery?.rebuilds && entry?.journal !== undefined;
+    this.#slot = entry && (call !== undefined || mayBeRebuilt) ? parts.context.slots.mark(entry.hash) : undefined;
     worker.load.inFlight++;
     if (key !== undefined && role !== 'follow') parts.assignments.holdKey(key, worker.id);
     if (entry) this.join(entry);
@@ -122,6 +128,29 @@ export class RunningRequest implements Running {
     this.listener.onCut(problem, this.worker);
   }
 
+  get isRecordedWhole(): boolean {
+    return this.journaled?.reply === 'whole';
+  }
+
+  interrupt(problem: Refusal): void {
+    if (this.cutWith || this.stage === 'over') return;
+    this.cutWith = problem;
+    this.listener.onCut(problem, this.worker);
+  }
+
+  /** Gives back all that the request holds, and leaves its session as it is, to be rebuilt. */
+  leaveWorker(): void {
+    this.#giveBack();
+  }
+
+  /** The request had left its worker to be sent again, and has ended before that. */
+  abandon(ending: Ending): void {
+    const { entry, journaled } = this;
+    if (!entry || journaled?.stage !== 'resending') return;
+    if (journaled.kind === 'messages' && isLive(entry.session?.state)) this.#release(entry);
+    else this.parts.journaling.onEnded(entry, journaled, ending);
+  }
+
   timeOut(): void {
     this.loseSession('lock_timeout');
     this.end('done');
@@ -143,7 +172,12 @@ export class RunningRequest implements Running {
     const { entry, stage } = this;
     this.cutWith ??= 'spared';
     try {
-      if (entry && (ending !== 'done' || this.lock || this.intent.lastsAsStream)) this.#record(entry, ending, stage);
+      const goesOn = entry && this.journaled && this.parts.journaling.onEnded(entry, this.journaled, ending);
+      // The front could not send the request again, so its client has been refused.
+      if (!goesOn && typeof this.cutWith === 'object' && this.cutWith.sendAgain && this.intent.call !== undefined)
+        this.loseSession('worker_dropped_call');
+      if (entry && !goesOn && (ending !== 'done' || this.lock || this.intent.lastsAsStream))
+        this.#record(entry, ending, stage);
     } catch (error) {
       diskRefusal(this.parts.context, entry?.hash, error);
     }
@@ -153,6 +187,7 @@ export class RunningRequest implements Running {
   /** Nothing was sent, so an ID that was acquired for this request alone is free again. */
   undo(): void {
     if (this.entry && this.isFirst && this.entry.requests === 1) this.#release(this.entry);
+    else if (this.entry && this.journaled) this.parts.journaling.onUnsent(this.entry, this.journaled);
     this.#giveBack();
   }
 
@@ -216,6 +251,7 @@ export class RunningRequest implements Running {
     else entry.running?.delete(this);
     this.#markActive(entry);
     waiting.mark(entry);
+    if (entry.isRebuilding || this.journaled?.wasSuspect) context.tickSoon?.();
   }
 
   #unlock(): void {

@@ -6,15 +6,43 @@
 import { hashId } from '../sessions/ids.js';
 import type { Outcome, Role } from '../sessions/intent.js';
 import { isLive, type Policy, type Session, verdict } from '../sessions/lifecycle.js';
-import { OWNED, OWNED_AFTER_CALL, type Refusal, refusalFor, TOO_MANY_SESSIONS } from '../sessions/refusals.js';
+import {
+  OWNED,
+  OWNED_AFTER_CALL,
+  type Refusal,
+  refusalFor,
+  SEND_AGAIN,
+  TOO_MANY_SESSIONS,
+} from '../sessions/refusals.js';
 import type { Entry, Name } from './entry.js';
 import type { RegistryParts } from './parts.js';
 import type { RunningRequest } from './running-request.js';
 
 export function settle(parts: RegistryParts, request: RunningRequest, outcome: Outcome): Refusal | undefined {
+  const { journaling } = parts;
+  const { entry: own, intent, worker } = request;
+  const isNew = journaling.isOn && !own && outcome.ids.every((id) => !parts.table.has(hashId(id)));
+  const problem = settleSessions(parts, request, outcome);
+  if (problem || outcome.isEarly || !journaling.isOn) return problem;
+  const named = outcome.ids.map((id) => parts.table.peek(hashId(id)));
+  const entry = request.entry ?? named[0];
+  if (!entry) return undefined;
+  // The calls of another session that this one has started or met would be missing from this one's journal.
+  if (named.some((each) => each !== entry)) journaling.drop(entry, 'one of its replies named another session');
+  else if (!own) request.journaled = journaling.begin(entry, { ...intent, marksDelivery: undefined }, worker, isNew);
+  const isResumed = request.journaled?.kind === 'messages' && outcome.reply === undefined;
+  if (request.journaled && !isResumed) journaling.recordReply(entry, request.journaled, outcome.reply);
+  // A reply that starts an unseeded session leaves nothing for its request to hold.
+  if (request.journaled && !request.entry) journaling.onEnded(entry, request.journaled, 'done');
+  return undefined;
+}
+
+function settleSessions(parts: RegistryParts, request: RunningRequest, outcome: Outcome): Refusal | undefined {
   const { context, table, reaper } = parts;
   const { intent, entry, worker } = request;
   const isConfirmed = context.workers.confirm(worker.id);
+  // A reply that may not be the owner's is not recorded, so the call counts as cut short.
+  if (entry && !isConfirmed && parts.rebuilds.isNeeded(entry)) return SEND_AGAIN;
   if (entry && !isConfirmed) table.apply(entry, { type: 'lose', cause: 'owner_exited' });
   const damage = entry && whyNotWhole(intent.role, entry.session, isConfirmed, context.policy);
   if (damage) return damage;

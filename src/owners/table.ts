@@ -1,6 +1,7 @@
 import { isIdHash, shortHash } from '../sessions/ids.js';
 import type { SavedReply } from '../sessions/intent.js';
 import { type Event, isLive, type LossCause, noSessions, type Session, step } from '../sessions/lifecycle.js';
+import type { Recovered } from '../sessions/recorded.js';
 import { refusalFor } from '../sessions/refusals.js';
 import { messageOf } from '../system/log.js';
 import { Archive, type PastState } from './archive.js';
@@ -17,6 +18,8 @@ const SESSIONS_HELD_WHOLE = 10_000;
 /** The sessions by name, in memory and on disk alike. Every change of state goes through `apply`. */
 export class Table {
   readonly totals = noSessions();
+  /** Hears of each session that leaves memory while its record stays. */
+  onArchived: (entry: Entry) => void = () => {};
   readonly #shards = new Shards<Entry>();
   readonly #archive: Archive;
   readonly #listeners: ChangeListener[] = [];
@@ -96,9 +99,11 @@ export class Table {
   archive(entry: Entry, untilMs: number): boolean {
     const { session, hash } = entry;
     if (session?.state !== 'lost' && session?.state !== 'expired') return false;
-    if (entry.aliases || entry.running || entry.waiters || this.#unwritten.has(entry)) return false;
+    if (entry.aliases || entry.running || entry.waiters || entry.isRebuilding || this.#unwritten.has(entry))
+      return false;
     const load = this.context.workers.get(session.owner)?.load;
     if (load) load.sessions[session.state]--;
+    this.onArchived(entry);
     this.#shard(hash).delete(hash);
     this.#archive.add(hash, session.state, untilMs);
     return true;
@@ -202,6 +207,19 @@ export class Table {
     else if (!before) this.context.store.create(entry.hash, entry.toFile(after, entry, saved));
     entry.session = after;
     if (before && after) this.rewrite(entry, saved);
+    this.#changed(entry, before);
+  }
+
+  /** Gives a rebuilt session its new owner. Throws, and changes nothing, if its first file cannot be written. */
+  move(entry: Entry, owner: string, recovered: Recovered): void {
+    const before = entry.session;
+    if (!before) return;
+    const after = { ...before, owner };
+    entry.carried = this.carried(entry);
+    this.context.store.replace(entry.hash, { ...entry.toFile(after, entry), recovered });
+    entry.session = after;
+    entry.recovered = recovered;
+    if (entry.aliases) this.rewrite(entry);
     this.#changed(entry, before);
   }
 
@@ -361,6 +379,12 @@ export class Table {
       this.#dropCarriedFromMemory(entry);
     }
     if (entry.session) this.#count(entry.session, 1);
+    // A session that moves in is not counted, or recycling would move the same sessions round for ever.
+    const load =
+      entry.session?.state === 'open' &&
+      before?.state !== 'open' &&
+      this.context.workers.get(entry.session.owner)?.load;
+    if (load) load.opened++;
     for (const listener of this.#listeners) listener(entry, before);
   }
 
@@ -370,9 +394,7 @@ export class Table {
     const load = this.context.workers.get(owner)?.load;
     if (!load) return;
     load.sessions[state] += by;
-    if (by < 0) return;
-    if (state === 'open') load.opened++;
-    else if (isLive(state)) load.lingeringActiveAtMs = this.context.now();
+    if (by > 0 && state !== 'open' && isLive(state)) load.lingeringActiveAtMs = this.context.now();
   }
 
   #shard(hash: string): Map<string, Entry> {

@@ -13,6 +13,8 @@ export interface WaitingRequest extends Waiter {
 }
 
 export class WaitingRoom {
+  /** Lets rebuilds take the room that has come free, before the seeds in the queue do. */
+  beforeSeeds: () => void = () => {};
   /** Oldest first. A request that only one worker can take has its own test of whether it can go on. */
   readonly #forRoom = new Map<WaitingRequest, { hash: string | undefined; until: (() => boolean) | undefined }>();
   readonly #forRoomByHash = new Map<string | undefined, Set<WaitingRequest>>();
@@ -102,6 +104,7 @@ export class WaitingRoom {
 
   #wakeQueue(): void {
     const { workers, policy } = this.context;
+    if (this.#forRoom.size > 0) this.beforeSeeds();
     for (const [request, { until }] of this.#forRoom) {
       if (!until && ![...workers.all()].some((worker) => takesSessions(worker, policy.maxSessions))) return;
       // A request that only one worker can take does not hold up those behind it.

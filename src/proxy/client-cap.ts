@@ -25,6 +25,11 @@ export function descriptorLimit(): number {
   return Number(/^Max open files +(\d+)/m.exec(fs.readFileSync('/proc/self/limits', 'latin1'))?.[1] ?? Infinity);
 }
 
+/** Opening a journal for each call costs as much as writing to it, so some descriptors go to keeping journals open. */
+export function journalsThatFit(descriptors: number): number {
+  return Math.min(4096, Math.ceil(descriptors / 16));
+}
+
 export function clientsThatFit(descriptors: number, workers: number): number {
   const reserved = Math.min(descriptors / 2, RESERVED_DESCRIPTORS + workers * DESCRIPTORS_PER_WORKER);
   return Math.floor((descriptors - reserved) / 2);

@@ -3,6 +3,7 @@
 // An exchange is one request and its reply, and has two sides. The client side reads the request and writes the reply.
 // A worker side sends the request to one worker and reads that worker's reply. A request that is tried again gets a new
 // worker side, and a request that the gateway answers itself has none.
+import type { Socket } from 'node:net';
 
 /** How to have the gateway at an address pass a connection on to one of its workers. */
 export interface HostTunnel {
@@ -127,11 +128,19 @@ export interface AcceptedClientSide extends AnyClientSide {
   /** Reads the whole body. Gives undefined once `accept` refuses a piece. */
   holdBody(accept: (bytes: number) => boolean, done: (body: Buffer | undefined) => void): void;
   /** Starts a worker side, in place of any that has failed or was dropped. `heldBody` is what `holdBody` gave, if anything. */
-  forward(to: Upstream, addedFields: string[], heldBody: Buffer | undefined, listener: WorkerListener): WorkerSide;
+  forward(
+    to: Upstream,
+    addedFields: string[],
+    heldBody: Buffer | undefined,
+    listener: WorkerListener,
+    target?: string,
+  ): WorkerSide;
   /** Sends the head of the worker side's reply, if it has not gone yet, and pieces that were read from that reply. */
   relayPart(addedFields: string[], pieces: Buffer[], flushed: () => void): void;
   /** Like `relayPart`, and then sends all the rest of the reply. */
   relay(addedFields: string[], pieces?: Buffer[]): void;
+  /** Like `relay` for a WebSocket's handshake, but leaves both sockets to the caller. No listener hears any more. */
+  takeSockets?(addedFields: string[]): { client: Socket; worker: Socket } | undefined;
   /** Like `answer`, but asks for each piece once the last has left, until `bodyBytes` have gone or it is aborted. */
   answerInParts(status: number, fields: string[], bodyBytes: number, next: PieceSource): void;
 }

@@ -7,7 +7,10 @@
 // An answer never arrives before `reserve` or `send` has returned (see answers.ts), so neither side has to guard against being
 // entered twice. Answers arrive in the order in which they were given, and one may still arrive after `finish`.
 import type { Admission, Ending, Intent, Outcome, ReplyPart } from '../sessions/intent.js';
+import type { Recorded, RecordedEvent, RecordedReply } from '../sessions/recorded.js';
 import type { Refusal } from '../sessions/refusals.js';
+
+export type JournalPart = Recorded<RecordedReply> | { readonly message: RecordedEvent };
 
 export type Step =
   /** Asks for a new admission. The request never left, or, with `wasSent`, may go again only if its worker is dead. */
@@ -16,6 +19,8 @@ export type Step =
   | [name: 'withdraw', refusal: Refusal | null]
   /** Records what the reply means. The client may see the reply once `settled` has come with no refusal. */
   | [name: 'settle', outcome: Outcome]
+  /** Adds a further part of a reply, or a client's WebSocket message, to the journal. `recorded` answers it. */
+  | [name: 'record', part: JournalPart]
   /** Stores or fetches one part of a long saved reply, and is answered by `transferred`. */
   | [name: 'transfer', part: ReplyPart]
   /** The request is a WebSocket whose client has just sent something. Only that now keeps its session from idling. */
@@ -29,6 +34,8 @@ export type Answer =
   /** Answers the reservation itself, a `retry`, or a `withdraw` with a refusal. It may come after a long wait. */
   | [name: 'admission', admission: Admission]
   | [name: 'settled', refusal: Refusal | null]
+  /** False if the request's worker has lost the session, so that the part must not be passed on. */
+  | [name: 'recorded', isRecorded: boolean]
   /** The part in base64, or null after a failure. */
   | [name: 'transferred', base64: string | null]
   /** The ending is recorded, so the client's next request will meet its consequences. */

@@ -10,6 +10,7 @@ const [QUOTE, COMMA, COLON, OPEN_ARRAY, OPEN_OBJECT] = [34, 44, 58, 91, 123];
 
 interface Field {
   readonly text: string;
+  readonly start: number;
   /** How many JSON values the field holds, itself included. */
   readonly values: number;
 }
@@ -73,7 +74,7 @@ export function scanJson(text: string, path: string[], skips: Skips = new Map())
     else if (code === OPEN_OBJECT || code === OPEN_ARRAY) members(code, depth, isOnPath ? path[depth] : undefined);
     else skip(LITERAL);
     if (depth < 4 && at - start > WORTH_SKIPPING) skips.set(start, { end: at, values: values - before });
-    if (isOnPath && depth === path.length) found = { text: text.slice(start, at), values: values - before };
+    if (isOnPath && depth === path.length) found = { text: text.slice(start, at), start, values: values - before };
   };
   value(0, true);
   if (!Number.isNaN(peek())) throw fail();

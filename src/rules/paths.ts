@@ -71,3 +71,8 @@ export function normalizePath(path: string): string {
     return /[\w.~:@!$&'()+,;=-]/.test(character) ? character : sequence.toUpperCase();
   });
 }
+
+/** Where the `{id}` of a pattern starts and ends in a path. */
+export function locateId(pattern: string, path: string): [start: number, end: number] | undefined {
+  return new RegExp(`^${toRegex(pattern, true)}/?$`, 'sd').exec(path)?.indices?.groups?.id;
+}

@@ -18,6 +18,8 @@ import { signedCandidates } from './sources.js';
 export class ReplyMatch {
   /** The IDs that the reply names, other than the request's own. */
   readonly ids: string[] = [];
+  /** Those of `ids` that are in no cookie. */
+  readonly minted: string[] = [];
   /** Whether the reply named any session, the request's own included. */
   named = false;
   /** Whether one of `ids` came from a source with `first_sight`. */
@@ -37,6 +39,8 @@ export class ReplyMatch {
     private readonly rules: Rules,
     private readonly ruleMatch: RuleMatch,
     private readonly status: number,
+    /** Set if the session's worker has chosen other IDs than its client knows. */
+    private readonly translation?: { clientId(id: string): string },
   ) {}
 
   readHead(reply: Message, view: RequestView, cookieName: string | undefined): void {
@@ -143,8 +147,9 @@ export class ReplyMatch {
   }
 
   #add(learner: Learner, value: string | undefined): void {
-    const id = learner.toId(value);
-    if (id === undefined) return;
+    const given = learner.toId(value);
+    if (given === undefined) return;
+    const id = this.translation?.clientId(given) ?? given;
     if (isTooLong(this.rules, id)) {
       throw new RefusalError(
         'worker_failed',
@@ -154,6 +159,7 @@ export class ReplyMatch {
     this.named = true;
     if (id === this.ruleMatch.intent.id || this.ids.includes(id)) return;
     this.ids.push(id);
+    if ((learner.cookie ?? learner.signed_cookie) === undefined) this.minted.push(id);
     this.firstSight ||= learner.first_sight !== undefined;
   }
 }

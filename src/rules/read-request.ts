@@ -205,8 +205,12 @@ function completeGroup({ route: { spec }, intent }: RuleMatch, view: RequestView
 function callToTrack(rules: Rules, { route, intent }: RuleMatch, { head }: RequestView): number | undefined {
   if (intent.group) return 0;
   if (!rules.loseInterrupted || intent.role === 'seed' || intent.role === 'close') return undefined;
-  const safe = route.spec.safe ?? (head.method === 'GET' || head.method === 'HEAD' || head.method === 'OPTIONS');
-  return safe ? undefined : callSignature(head.method, head.target, head.bodyBytes);
+  return isSafe(route, head.method) ? undefined : callSignature(head.method, head.target, head.bodyBytes);
+}
+
+/** Whether the request changes no state. */
+export function isSafe({ spec }: Route, method: string): boolean {
+  return spec.safe ?? (spec.replay === 'skip' || method === 'GET' || method === 'HEAD' || method === 'OPTIONS');
 }
 
 /** An FNV-1a hash. The target itself could be long, and a slice of it would keep the whole request in memory. */

@@ -16,6 +16,10 @@ export interface RuleOptions extends SourceOptions {
   readonly loseInterrupted: boolean;
   /** Whether the rules may give the refusal of a lost session a status of success. */
   readonly maskLost: boolean;
+  /** Undefined if no journals are kept. */
+  readonly replay?: { readonly ignore: string[]; readonly maxBytes: number };
+  /** JSON fields that repeat an ID, where no rule reads it. */
+  readonly idFields?: string[];
   readonly idBytes: number;
   readonly bodyBytes: number;
 }
@@ -27,6 +31,9 @@ export const UNUSED_OPTIONS = { secret: undefined, loseInterrupted: false, maskL
 export interface Learner extends ReplySource {
   readonly toId: ToId;
 }
+
+/** A place where an ID stands, in requests or in replies. */
+export type IdPlace = RequestSource & ReplySource;
 
 export interface Route {
   readonly spec: RouteSpec;
@@ -55,6 +62,7 @@ export interface Rules extends RuleOptions {
   readonly carries: string[];
   readonly readsSignedCookie: boolean;
   readonly opensOnReturn: boolean;
+  readonly idPlaces: IdPlace[];
 }
 
 export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
@@ -98,8 +106,22 @@ export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
     close,
     carries: [...new Set(placeholdersIn(close))].filter((name) => name !== 'id'),
     readsSignedCookie: [...routes, fallback].some(({ sources }) => sources.some((source) => source.spec.signed_cookie)),
+    idPlaces: idPlacesOf([...routes, fallback], options.idFields ?? []),
     opensOnReturn: spec.opens_on_return ?? readsGatewayCookie(spec),
   };
+}
+
+function idPlacesOf(routes: Route[], idFields: string[]): IdPlace[] {
+  const places: IdPlace[] = routes.flatMap((route) => [
+    ...route.sources.map(({ spec }) => spec),
+    ...route.headLearners,
+    ...route.bodyLearners,
+  ]);
+  const all = [...places.filter(({ hash }) => !hash), ...idFields.map((json) => ({ json }))];
+  // An ID that is swapped twice could be swapped back, so each place is listed once.
+  const keyOf = ({ header, query, path, json, form, text }: IdPlace) =>
+    [header, query, path, json, form, text].join('\n');
+  return [...new Map(all.map((place) => [keyOf(place), place])).values()];
 }
 
 export function readsGatewayCookie({ id, routes = [] }: RuleSpec): boolean {

@@ -161,6 +161,10 @@ const route = z
       .describe("Like a page load, it replaces a lost session of the gateway's cookie"),
     maybe_shared: z.boolean().optional().describe('An unknown ID goes to any worker, and two may give out the same'),
     app_first: z.boolean().optional().describe("On a health route: give the app's own answer, if it has this route"),
+    replay: z
+      .enum(['skip', 'never', 'messages'])
+      .optional()
+      .describe("skip: it changes nothing. never: no rebuild after it. messages: a WebSocket's messages are the calls"),
     safe: z.boolean().optional().describe('Whether it changes no state; by default GET, HEAD and OPTIONS'),
     key: template
       .optional()
@@ -174,6 +178,10 @@ const route = z
   .refine(
     (rule) => isGrouped(rule) || (rule.role === 'follow') === (rule.key !== undefined),
     'role follow and key go together',
+  )
+  .refine(
+    (rule) => rule.replay !== 'messages' || (rule.role === 'seed' && rule.lasts),
+    'replay: messages needs a seed with lasts',
   )
   .refine((rule) => rule.role !== 'group' || rule.key !== undefined, 'role group needs a key')
   .refine((rule) => isGrouped(rule) || rule.member === undefined, 'member needs the role group, or pinned with a key')

@@ -25,6 +25,7 @@ export interface Known {
   readonly host?: string;
   /** A seed or close of this ID is running. */
   readonly lock?: 'seed' | 'close';
+  readonly isRebuilding?: boolean;
   /** A request is running that will end by itself, unlike a WebSocket. */
   readonly hasFiniteRequest?: boolean;
   /** What each call looked like whose client left before the reply, and may yet send it again. */
@@ -41,6 +42,10 @@ export interface SessionView<Found extends Known> {
   find(id: string): Found | undefined;
   isSameSession(one: Found, other: Found): boolean;
   savedReply?(known: Found): SavedReply | undefined;
+  /** Why this request shows that its session cannot go on after an interrupted call, as the journal tells. */
+  lossBy?(known: Found, intent: Intent): LossCause | undefined;
+  /** Whether the session's owner cannot serve it, and a rebuild on another worker could. */
+  needsRebuild?(known: Found): boolean;
 }
 
 /** The request goes to its session's owner. With `needsSeat` it would open the session again, which takes room. */
@@ -65,6 +70,8 @@ export type Decision<Found> =
   | { readonly action: 'refuse'; readonly refusal: Refusal; readonly known?: Found; readonly loses?: LossCause }
   /** The request repeats a close, and gets the first close's reply. */
   | { readonly action: 'repeat'; readonly saved: SavedReply; readonly known: Found }
+  /** The session must be rebuilt on another worker first. Decide again once `mustWait` is false. */
+  | { readonly action: 'rebuild'; readonly known: Found }
   /** Another request of the session must finish first. Decide again once `mustWait` is false. */
   | { readonly action: 'wait'; readonly known: Found };
 
@@ -81,11 +88,17 @@ export function decide<Found extends Known>(view: SessionView<Found>, intent: In
     return { action: 'refuse', refusal: intent.ambiguousPath ? AMBIGUOUS_PATH : MISMATCH, known };
   }
   if (known?.host !== undefined) return { action: 'owner', known, needsSeat: false };
+  if (known?.session && isLive(known.session.state)) {
+    const cause = view.lossBy?.(known, intent);
+    if (cause) return lose(known, known.session, cause);
+    if (view.needsRebuild?.(known)) return { action: 'rebuild', known };
+  }
   if (known && mustWait(known, role, view.policy)) return { action: 'wait', known };
   return known?.session ? decideForSession(view, intent, known, known.session) : decideWithoutSession(intent);
 }
 
 export function mustWait(known: Known, role: Role, policy: RegistryPolicy): boolean {
+  if (known.isRebuilding) return true;
   if (known.lock && (known.lock === 'close' || role === 'seed' || role === 'close')) return true;
   return policy.serialize && known.hasFiniteRequest === true && isLive(known.session?.state);
 }

@@ -1,6 +1,7 @@
 import { hash, randomBytes } from 'node:crypto';
 
 export const OWNER_HEADER = 'x-ng-session-owner';
+export const RECOVERED_HEADER = 'x-ng-gateway-recovered';
 export const ERROR_HEADER = 'x-ng-gateway-error';
 
 /** The name of an ID's owner file, and its key in every table. */

@@ -1,5 +1,6 @@
 // What a request and its reply mean for sessions. The rules produce these values, and a router acts on them. All of it
 // is plain data that crosses between processes and hosts, so a field is only ever added, and never renamed.
+import type { DeliveryMark, Recorded, RecordedReply, RecordedRequest, Recovered } from './recorded.js';
 import type { Refusal } from './refusals.js';
 import type { Destination } from './worker.js';
 
@@ -53,6 +54,12 @@ export interface Intent {
   takesParts?: true;
   /** What the app's close will need from this seed. */
   carried?: string;
+  /** What the session's journal keeps of the request. Undefined means `never`. */
+  journal?: Recorded<RecordedRequest>;
+  /** The front is another process on this host, and marks a reply in the journal before it passes that reply on. */
+  marksDelivery?: true;
+  /** The front is on a host without recovery, which may be of a release that cannot swap a rebuilt session's IDs. */
+  mayNotSwapIds?: true;
   /** The front cannot hold this request's body for as long as a queue may take. */
   cannotWait?: boolean;
   /** In a fleet: no host has the request's session, and this host was chosen for the request. */
@@ -77,11 +84,20 @@ export const REPLY_PART_BYTES = 64 * 1024;
 /** A long saved reply crosses between processes in parts, so that no process holds copies of all of it. */
 export type ReplyPart = { readonly append: string } | { readonly readAt: number };
 
+export interface Forwarding {
+  readonly to: Destination;
+  readonly takesParts?: true;
+  readonly recovered?: Recovered;
+  /** The journal wants the reply, if the request has a session by then. */
+  readonly isRecorded?: boolean;
+  /** If the worker fails, the front may ask to send the request again, as the session can be rebuilt. */
+  readonly mayResend?: boolean;
+  readonly mark?: DeliveryMark;
+}
+
 /** Where a request goes. Only a host that sends `takesParts` can save a long reply in parts. Older ones do not. */
 export type Admission =
-  | { readonly to: Destination; readonly takesParts?: true }
-  | { readonly refusal: Refusal }
-  | { readonly saved: SavedReply; readonly owner: string };
+  Forwarding | { readonly refusal: Refusal } | { readonly saved: SavedReply; readonly owner: string };
 
 /** What a reply, or a part of one, means for sessions. */
 export interface Outcome {
@@ -92,6 +108,10 @@ export interface Outcome {
   readonly firstSight?: boolean;
   readonly carried?: string;
   readonly saved?: SavedReply;
+  /** What the journal keeps of the reply, or of its first part. Undefined means `never`. */
+  readonly reply?: Recorded<RecordedReply>;
+  /** Nothing is to be recorded yet. This only asks whether the session is still whole. */
+  readonly isEarly?: true;
   /** The reply replaces or deletes the cookie that named the request's session. */
   readonly replacesCookie?: boolean;
   /** The request has not taken effect yet, as after a redirect, so it ends no session. */

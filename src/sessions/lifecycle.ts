@@ -12,6 +12,12 @@ export function noSessions(): Record<State, number> {
   return { open: 0, unseeded: 0, ended: 0, fenced: 0, lost: 0, expired: 0 };
 }
 
+export const REBUILD_FAILURES = [
+  'replay_diverged',
+  'call_kills_workers',
+  'no_worker_to_rebuild',
+  'rebuild_failed',
+] as const;
 export const LOSS_CAUSES = [
   'owner_exited',
   'worker_dropped_call',
@@ -25,6 +31,8 @@ export const LOSS_CAUSES = [
   'lease_ended',
   'two_hosts',
   'member_left',
+  'call_not_resent',
+  ...REBUILD_FAILURES,
 ] as const;
 export const EXPIRY_CAUSES = ['idle_timeout', 'max_lifetime', 'abandoned_seed'] as const;
 export type LossCause = (typeof LOSS_CAUSES)[number];

@@ -35,6 +35,8 @@ export interface Refusal {
   readonly worker?: { readonly id: string; readonly name?: string };
   /** The worker has run the request, so it must not be sent again, whatever its kind allows. */
   readonly hasRun?: true;
+  /** The session is being rebuilt. A front that can send the request again asks to, and its client sees no refusal. */
+  readonly sendAgain?: true;
 }
 
 export function refusal(kind: FailureKind, message: string): Refusal {
@@ -72,6 +74,12 @@ export const CAUSE_TEXT: Record<Cause, string> = {
   lease_ended: 'its host left the fleet, or was out of reach for longer than fleet.lease',
   two_hosts: "the fleet's store gave its ID to two hosts while it failed over",
   member_left: 'a request of its group left or came twice, and its worker would still have counted it',
+  call_not_resent: 'one of its calls was interrupted, and its client went on without sending that call again',
+  replay_diverged:
+    "its worker was lost, and another gave different replies to its calls (the gateway's log names the first)",
+  call_kills_workers: 'one of its calls was in flight at the death of three workers',
+  no_worker_to_rebuild: 'its worker was lost, and no worker that has never held it had room for it in time',
+  rebuild_failed: "its worker was lost, and it could not be rebuilt on another (the gateway's log says why)",
   released: 'an operator released it',
   idle_timeout: 'it was idle for too long (sessions.idle_timeout)',
   max_lifetime: 'it reached sessions.max_lifetime',
@@ -147,6 +155,11 @@ export function noWholeReply(reason: string): Refusal {
   return refusal('worker_failed', `The worker got the request, but no whole reply came (${reason}). It may have run.`);
 }
 
+export const SEND_AGAIN: Refusal = { ...noWholeReply('its session has left that worker'), sendAgain: true };
+export const IDS_NEED_SWAPPING = refusal(
+  'unavailable',
+  'This session was rebuilt under another ID, and the host that got this request runs without sessions.recover. Nothing was sent.',
+);
 export const WAITED_TOO_LONG = refusal(
   'unavailable',
   'Other requests of this session kept it waiting for sessions.lock_timeout. Nothing was sent; try again.',

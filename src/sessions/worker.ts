@@ -69,6 +69,8 @@ export interface Worker extends Destination {
   readonly state: WorkerState;
   /** Whether it follows another worker under the same master, which has kept the address open meanwhile. */
   readonly isSuccessor?: boolean;
+  /** While it drains, its open sessions are rebuilt elsewhere. */
+  readonly movesSessions?: boolean;
   readonly load: Load;
 }
 

@@ -1,4 +1,5 @@
 import type { PoolSettings } from '../config/pool-settings.js';
+import type { RegistryPolicy } from '../sessions/policy.js';
 import type { Log } from '../system/log.js';
 import type { ReportTrouble } from '../system/troubles.js';
 import type { AnswererFinder } from './proc/find-answerer.js';
@@ -15,7 +16,7 @@ export interface PoolContext {
   readonly log: Log;
   readonly onTrouble: ReportTrouble;
   /** A function, because a reload replaces the policy. */
-  readonly policy: () => { readonly closeRetryWindowMs: number; readonly maxSessions: number };
+  readonly policy: () => Pick<RegistryPolicy, 'closeRetryWindowMs' | 'maxSessions' | 'recovery'>;
   readonly queuedSeeds: () => number;
   /** Sees the cookies that a new worker's first reply sets, and throws if they contradict the configuration. */
   readonly onFirstReply: (setCookie: string | undefined) => void;

@@ -21,13 +21,13 @@ export class Operations {
     private readonly isStopping: () => boolean,
   ) {}
 
-  async drain(names: string[], deadlineAfterMs: number, progress: Progress): Promise<string> {
+  async drain(names: string[], deadlineAfterMs: number, progress: Progress, moves = false): Promise<string> {
     const workers = this.#named(names);
-    for (const worker of workers) this.pool.drain(worker, nowMs() + deadlineAfterMs);
+    for (const worker of workers) this.pool.drain(worker, nowMs() + deadlineAfterMs, moves);
     const list = workers.map(({ name }) => name).join(', ');
     if (this.pool.scaler) {
       await this.#awaitExit(workers, progress);
-      return `Drained and stopped ${list}.${cutShort(workers)}`;
+      return `Drained and stopped ${list}.${this.#cutShort(workers)}`;
     }
     const busy = await this.#awaitDrained((worker) => workers.includes(worker), deadlineAfterMs, progress);
     if (busy.length > 0)
@@ -42,7 +42,7 @@ export class Operations {
     return openSessions(await this.#awaitDrained(() => true, deadlineAfterMs, progress));
   }
 
-  async restart(names: string[], deadlineAfterMs: number, progress: Progress): Promise<string> {
+  async restart(names: string[], deadlineAfterMs: number, progress: Progress, moves = false): Promise<string> {
     const scaler = this.#scaler('restart');
     const { registry, onRestart } = this.context;
     const workers = names.length > 0 ? this.#named(names) : registry.list();
@@ -54,21 +54,21 @@ export class Operations {
         const old = worker.latest;
         if (registry.has(old) && old.active) {
           progress(`starting a replacement for ${old.name}`);
-          const { name } = await scaler.replace(old, deadlineAfterMs).catch((error) => {
+          const { name } = await scaler.replace(old, deadlineAfterMs, moves).catch((error) => {
             throw new Error(`the restart has stopped, and ${old.name} goes on serving: ${error.message}`);
           });
           onRestart('asked');
           progress(`${name} is ready`);
-        } else this.pool.drain(old, nowMs() + deadlineAfterMs);
+        } else this.pool.drain(old, nowMs() + deadlineAfterMs, moves);
         await this.#awaitExit([old], progress);
       }
     } finally {
       this.#restarting = false;
     }
-    return `Restarted ${plural(workers.length, 'worker')}.${cutShort(workers)}`;
+    return `Restarted ${plural(workers.length, 'worker')}.${this.#cutShort(workers)}`;
   }
 
-  async scale(count: number, deadlineAfterMs: number, progress: Progress): Promise<string> {
+  async scale(count: number, deadlineAfterMs: number, progress: Progress, moves = false): Promise<string> {
     const scaler = this.#scaler('scale');
     const { elastic } = scaler;
     if (elastic && (count < elastic.min || count > elastic.max)) {
@@ -78,7 +78,7 @@ export class Operations {
     }
     const before = scaler.size;
     const leaving = scaler.resize(count);
-    for (const worker of leaving) this.pool.drain(worker, nowMs() + deadlineAfterMs);
+    for (const worker of leaving) this.pool.drain(worker, nowMs() + deadlineAfterMs, moves);
     const limitMs = nowMs() + scaler.bootLimitMs;
     const isReady = () => scaler.readyCount >= Math.min(count, scaler.size);
     const isOver = () => isReady() || scaler.bootError !== undefined || nowMs() >= limitMs;
@@ -89,7 +89,7 @@ export class Operations {
       throw new Error(`the pool stays at ${plural(scaler.size, 'worker')}: ${failure.message}`);
     }
     await this.#awaitExit(leaving, progress);
-    return `The pool has ${plural(scaler.size, 'worker')}.${cutShort(leaving)}`;
+    return `The pool has ${plural(scaler.size, 'worker')}.${this.#cutShort(leaving)}`;
   }
 
   /** Returns those of the wanted workers that are not drained at the deadline. */
@@ -122,6 +122,13 @@ export class Operations {
     if (this.isStopping()) throw new Error('the gateway is stopping');
   }
 
+  #cutShort(workers: PoolWorker[]): string {
+    const open = openSessions(workers);
+    if (open === 0) return '';
+    const sessions = plural(open, 'open session');
+    return this.context.policy().recovery?.rebuilds ? ` Left ${sessions} to be rebuilt or lost.` : ` Lost ${sessions}.`;
+  }
+
   #scaler(verb: string): Scaler {
     if (this.pool.scaler) return this.pool.scaler;
     throw new Error(
@@ -144,19 +151,15 @@ export class Operations {
   }
 }
 
-function waitingFor({ name, state, load }: PoolWorker): string {
+function waitingFor({ name, state, load, movesSessions }: PoolWorker): string {
   if (state === 'stopping') return `${name} is stopping`;
   if (load.sessions.open + load.inFlight > 0) {
-    return `${name} is draining: ${plural(load.sessions.open, 'open session')}, ${plural(load.inFlight, 'request')}`;
+    const left = `${plural(load.sessions.open, 'open session')}, ${plural(load.inFlight, 'request')}`;
+    return `${name} is draining: ${left}${movesSessions ? '. A session that cannot be moved stays until it ends' : ''}`;
   }
   return `${name} is draining: its ended and unseeded sessions must be quiet for sessions.close_retry_window`;
 }
 
 function openSessions(workers: PoolWorker[]): number {
   return workers.reduce((sum, { load }) => sum + load.sessions.open, 0);
-}
-
-function cutShort(workers: PoolWorker[]): string {
-  const lost = openSessions(workers);
-  return lost > 0 ? ` Lost ${plural(lost, 'open session')}.` : '';
 }

@@ -67,7 +67,8 @@ export class Pool<Settings extends PoolSettings = PoolSettings> {
   }
 
   /** The worker takes no new sessions from now on. The deadline holds only for a worker that the gateway can stop. */
-  drain(worker: PoolWorker, deadlineMs: number): void {
+  drain(worker: PoolWorker, deadlineMs: number, moves = false): void {
+    worker.movesSessions ||= moves;
     if (worker.drainAndStop) worker.drainAndStop(deadlineMs);
     else this.#context.registry.setState(worker, 'draining');
   }

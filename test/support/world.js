@@ -20,10 +20,14 @@ const OUT_OF_DESCRIPTORS = Object.assign(new Error('EMFILE'), { code: 'EMFILE' }
 export class Disk {
   files = new Map();
   marks = new Map();
+  /** The text of each journal. Only where there are any may a session change its owner. */
+  journals = undefined;
   full = false;
   unreadable = false;
   refusedWrites = 0;
   failedReads = 0;
+  /** The kinds of journal entry that a crash has torn. */
+  tornWrites = new Set();
   /** The gateway crashes just before this many more writes. */
   crashIn = Infinity;
   #slots = 0;
@@ -58,7 +62,7 @@ export class Disk {
         }),
       replace: (name, file) =>
         write(true, () => {
-          check(this.files.get(name)?.owner === file.owner, 'an ID has one owner');
+          check(this.journals || this.files.get(name)?.owner === file.owner, 'an ID has one owner');
           this.files.set(name, file);
         }),
     };
@@ -72,7 +76,37 @@ export class Disk {
         return slot;
       },
     };
-    return { store, slots, savedBodies: { keepOnly() {} } };
+    return { store, slots, savedBodies: { keepOnly() {} }, journals: this.journals && this.#mountJournals(run, write) };
+  }
+
+  #mountJournals(run, write) {
+    const { journals } = this;
+    const textOf = (hash) => {
+      if (!journals.has(hash)) throw Object.assign(new Error('ENOENT'), { code: 'ENOENT' });
+      return journals.get(hash);
+    };
+    const add = (hash, before, text) => {
+      // A crash or a full disk leaves half of the line.
+      if (!run.dead && (this.full || this.crashIn === 1)) {
+        journals.set(hash, before + text.slice(0, text.length / 2));
+        if (this.crashIn === 1) this.tornWrites.add(JSON.parse(text).type);
+      }
+      write(true, () => journals.set(hash, before + text));
+      return text.length;
+    };
+    return {
+      list: () => [...journals].map(([hash, text]) => [hash, text.length]),
+      pathOf: (hash) => hash,
+      create: (hash, text) => add(hash, '', text),
+      append: (hash, text) => add(hash, textOf(hash), text),
+      remove: (hash) => write(false, () => journals.delete(hash)),
+      lines: (hash, mend) => {
+        if (this.unreadable) throw OUT_OF_DESCRIPTORS;
+        const whole = textOf(hash).replace(/[^\n]*$/, '');
+        if (mend && !run.dead) journals.set(hash, whole);
+        return whole.split('\n').slice(0, -1);
+      },
+    };
   }
 
   /** The file that counts for a name. */

@@ -69,6 +69,17 @@ function showFleet({ fleet }: Overview): void {
   );
 }
 
+function showRecovery({ recovery }: Overview): void {
+  byId('recovery').hidden = recovery === null;
+  if (!recovery) return;
+  const { mode, recovered, moved, rebuilding, total_ms, longest_ms, journal_bytes, unrecoverable } = recovery;
+  const failures = Object.entries(recovery.failed).flatMap(([cause, count]) => (count > 0 ? `${count} ${cause}` : []));
+  const times = [total_ms / Math.max(1, recovered + moved), longest_ms].map((ms) => `${Math.round(ms)} ms`);
+  byId('journals').textContent =
+    `${mode} · ${Math.ceil(journal_bytes / 1024).toLocaleString()} KiB of journals · ${unrecoverable} went on without one`;
+  fillTable('rebuilds', [[...[recovered, moved, rebuilding].map(String), ...times, failures.join(', ') || '0']]);
+}
+
 function show(overview: Overview): void {
   const { samples, workers, max_sessions: cap, causes } = overview;
   const rates = samples.slice(1).map(({ at, requests }, index) => {
@@ -80,6 +91,7 @@ function show(overview: Overview): void {
   byId('summary').textContent =
     `${overview.listen} · preset ${overview.preset} · since ${new Date(overview.started_at).toLocaleString()}`;
   showFleet(overview);
+  showRecovery(overview);
   byId('trouble').hidden = overview.troubles.length === 0;
   byId('troubles').textContent = overview.troubles
     .map(({ kind, cause, since }) => `${kind}, since ${new Date(since).toLocaleString()}: ${cause}`)

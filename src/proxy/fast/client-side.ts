@@ -89,10 +89,16 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
     this.#readBody();
   }
 
-  forward(to: Upstream, addedFields: string[], heldBody: Buffer | undefined, listener: WorkerListener): FastWorkerSide {
+  forward(
+    to: Upstream,
+    addedFields: string[],
+    heldBody: Buffer | undefined,
+    listener: WorkerListener,
+    target?: string,
+  ): FastWorkerSide {
     const worker = new FastWorkerSide(this.engine, to, this.connection, listener, this.#writer);
     this.#worker = worker;
-    worker.send(this.request.method, requestText(this.request, addedFields, this.connection.client), heldBody);
+    worker.send(this.request.method, requestText(this.request, addedFields, this.connection.client, target), heldBody);
     return worker;
   }
 

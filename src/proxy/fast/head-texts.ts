@@ -10,9 +10,14 @@ function hasAny(head: TextHead, added: string[]): boolean {
   return false;
 }
 
-export function requestText(request: PlainRequest, added: string[], client: Client): string {
-  if (TO_REMOVE_FROM_REQUEST.test(request.lower) || hasAny(request, added) || request.closes) {
-    return `${request.firstLine}\r\n${fieldLines(requestFields(request.fields, added, client))}\r\n`;
+export function requestText(request: PlainRequest, added: string[], client: Client, target = request.target): string {
+  if (
+    TO_REMOVE_FROM_REQUEST.test(request.lower) ||
+    hasAny(request, added) ||
+    request.closes ||
+    target !== request.target
+  ) {
+    return `${request.method} ${target} HTTP/1.1\r\n${fieldLines(requestFields(request.fields, added, client))}\r\n`;
   }
   const from = client.address ? `x-forwarded-for: ${client.address}\r\n` : '';
   const how = `x-forwarded-proto: ${client.secure ? 'https' : 'http'}\r\nx-forwarded-host: ${request.host}\r\nvia: ${VIA}\r\n\r\n`;

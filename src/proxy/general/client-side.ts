@@ -97,7 +97,13 @@ export class GeneralClientSide implements AcceptedClientSide {
     this.#readBody(onData, () => done(pieces.length === 1 ? pieces.pop() : Buffer.concat(pieces.splice(0))));
   }
 
-  forward(to: Upstream, addedFields: string[], heldBody: Buffer | undefined, listener: WorkerListener): WorkerSide {
+  forward(
+    to: Upstream,
+    addedFields: string[],
+    heldBody: Buffer | undefined,
+    listener: WorkerListener,
+    target = this.request.target,
+  ): WorkerSide {
     const { websocket, bodyBytes } = this.request;
     const fields = requestFields(this.request.fields, addedFields, this.client);
     if (websocket) fields.push(...WEBSOCKET);
@@ -107,6 +113,7 @@ export class GeneralClientSide implements AcceptedClientSide {
     const request = {
       incoming: this.incoming,
       response: this.response,
+      target,
       fields: forNode(fields, bodyBytes < 0),
       websocket,
       wholeBody: heldBody ?? (this.hasWholeRequest ? EMPTY : undefined),
@@ -128,7 +135,13 @@ export class GeneralClientSide implements AcceptedClientSide {
     if (!this.#worker?.reply) return;
     const { message: reply, socket } = this.#worker.reply;
     if (reply.statusCode === 101) {
-      this.#tunnel(reply, socket, addedFields);
+      this.#switchProtocols(reply, addedFields);
+      joinSockets(
+        this.#socket,
+        socket,
+        () => this.#listener?.onClientData(),
+        () => this.#takeListener()?.onDone(),
+      );
       return;
     }
     if (!this.#writeHead(addedFields)) return;
@@ -143,6 +156,14 @@ export class GeneralClientSide implements AcceptedClientSide {
     else reply.once('end', end).pipe(response, { end: false });
     // A stream's head must not wait for its first event.
     process.nextTick(() => reply.complete || reply.readableDidRead || response.flushHeaders());
+  }
+
+  takeSockets(addedFields: string[]): { client: Socket; worker: Socket } | undefined {
+    const reply = this.#worker?.reply;
+    if (!reply) return undefined;
+    this.#listener = undefined;
+    this.#switchProtocols(reply.message, addedFields);
+    return { client: this.#socket, worker: reply.socket };
   }
 
   answer(status: number, fields: string[], body: Buffer, close = false): void {
@@ -252,17 +273,11 @@ export class GeneralClientSide implements AcceptedClientSide {
     }
   }
 
-  #tunnel(reply: IncomingMessage, worker: Socket, addedFields: string[]): void {
+  #switchProtocols(reply: IncomingMessage, addedFields: string[]): void {
     const client = this.#socket.off('end', this.#hangUp);
     this.response.detachSocket(client);
     const fields = [...endToEnd(reply.rawHeaders, addedFields), ...WEBSOCKET];
     client.write(headText(`HTTP/1.1 101 ${reply.statusMessage}`, fields), 'latin1');
-    joinSockets(
-      client,
-      worker,
-      () => this.#listener?.onClientData(),
-      () => this.#takeListener()?.onDone(),
-    );
   }
 
   #done(): void {

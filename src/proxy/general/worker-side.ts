@@ -17,6 +17,7 @@ export interface GeneralContext {
 export interface OutgoingRequest {
   readonly incoming: IncomingMessage;
   readonly response: ServerResponse;
+  readonly target: string;
   readonly fields: string[];
   readonly websocket: boolean;
   /** Undefined if the body is still to be read from `incoming`. */
@@ -87,7 +88,7 @@ export class GeneralWorkerSide implements WorkerSide {
       if (!this.#listener) return;
       this.#watch(outgoing, socket, request);
       try {
-        replaceHead(outgoing, request.incoming.url ?? '', request.fields);
+        replaceHead(outgoing, request.target, request.fields);
         upload(request, outgoing, body, this.#listener.tap);
       } catch (error) {
         this.fail(error as Error);

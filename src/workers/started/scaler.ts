@@ -107,12 +107,22 @@ export class Scaler implements Supervisor {
   }
 
   /** Drains the old worker once a new one is ready. If the new one cannot boot, this throws and the old one stays. */
-  async replace(old: PoolWorker, deadlineAfterMs: number): Promise<PoolWorker> {
+  async replace(old: PoolWorker, deadlineAfterMs: number, moves: boolean): Promise<PoolWorker> {
     const worker = await this.#launch();
     this.#replacements.add(worker);
     await this.#awaitReady(worker).finally(() => this.#replacements.delete(worker));
+    old.movesSessions ||= moves;
     old.drainAndStop?.(nowMs() + deadlineAfterMs);
     return worker;
+  }
+
+  /** Boots a worker that gets no session. It counts as draining, and so stops once `release` has been called. */
+  async spare(): Promise<{ worker: PoolWorker; release: () => void }> {
+    const worker = await this.#launch();
+    this.#replacements.add(worker);
+    worker.load.inFlight++;
+    await this.#awaitReady(worker, 'draining').finally(() => this.#replacements.delete(worker));
+    return { worker, release: () => void worker.load.inFlight-- };
   }
 
   /** Replaces one worker at a time. */
@@ -120,7 +130,7 @@ export class Scaler implements Supervisor {
     if (now < this.#recycleNotBeforeMs) return;
     this.#recycleNotBeforeMs = Infinity;
     try {
-      await this.replace(worker, Infinity);
+      await this.replace(worker, Infinity, this.context.settings().recycleMoves);
       this.context.onRestart('recycled');
       this.#recycleNotBeforeMs = 0;
     } catch (error) {
@@ -179,7 +189,7 @@ export class Scaler implements Supervisor {
   }
 
   /** Throws a `BootFailure` if the worker is at fault, and any other error if the gateway is. */
-  async #awaitReady(worker: StartedWorker): Promise<void> {
+  async #awaitReady(worker: StartedWorker, state: 'ready' | 'draining' = 'ready'): Promise<void> {
     const { registry, log } = this.context;
     try {
       worker.setAnswerer(await awaitBoot(worker, this.context));
@@ -197,7 +207,7 @@ export class Scaler implements Supervisor {
     }
     this.forgetFailures();
     log.info({ worker: worker.name, worker_id: worker.id, worker_pid: worker.pid }, 'ready');
-    registry.setState(worker, 'ready');
+    registry.setState(worker, state);
     worker.restoreFiles();
   }
 

@@ -164,6 +164,7 @@ export class StartedWorker extends PoolWorker {
 
   #lostSessions(): string {
     const open = this.load.lostByExit(nowMs());
-    return open > 0 ? `; its ${open} open session${open > 1 ? 's are' : ' is'} lost` : '';
+    const fate = this.context.policy().recovery?.rebuilds ? 'rebuilt where possible' : 'lost';
+    return open > 0 ? `; its ${open} open session${open > 1 ? 's are' : ' is'} ${fate}` : '';
   }
 }

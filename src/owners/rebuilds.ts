@@ -1,0 +1,304 @@
+// Rebuilds sessions on other workers: those whose owner has died or cannot be trusted, and those that are being moved.
+//
+// The guarantee is that every reply that a client has seen is one that the session's present owner gave too, and that
+// each call counts once there. So a rebuild goes to a worker that has never held the session, which is recorded before
+// it is tried. The owner file changes only after the last reply has matched. The session's requests wait meanwhile.
+//
+// A call that was in flight at a worker's death may have caused it. Its session therefore waits for a worker that has
+// started since, and such sessions go on there one at a time. If the call kills that worker too, no other call is blamed.
+import { shortHash } from '../sessions/ids.js';
+import { isLive, type LossCause } from '../sessions/lifecycle.js';
+import { seats, takesSessions } from '../sessions/placement.js';
+import { SEND_AGAIN } from '../sessions/refusals.js';
+import { formatAddress, type Worker } from '../sessions/worker.js';
+import { messageOf } from '../system/log.js';
+import type { Context, ReplayResult } from './context.js';
+import type { Entry } from './entry.js';
+import type { Journaling } from './journaling.js';
+import type { SessionJournal } from './session-journal.js';
+import type { Table } from './table.js';
+import type { WaitingRoom } from './waiting-room.js';
+
+/** A few at a time, so that a worker's own sessions are not starved. */
+const REPLAYS_PER_WORKER = 16;
+const MAX_TRIES = 5;
+/** How long a dead worker's replacement may take to appear as starting. */
+const REPLACEMENT_DUE_MS = 2000;
+/** After this long, a call that has seen only one death no longer holds up the others that were in flight with it. */
+const SUSPECT_TURN_MS = 2000;
+
+interface Job {
+  readonly entry: Entry;
+  readonly why: LossCause | 'move';
+  readonly sinceMs: number;
+  /** The workers that were ready at the latest death, and when that was. */
+  elders: { ids: string[]; sinceMs: number };
+  worker: Worker | undefined;
+  tries: number;
+  isDemanded: boolean;
+}
+
+/** The jobs that have a seat on one worker. */
+interface Line {
+  readonly demanded: Set<Job>;
+  readonly others: Set<Job>;
+  /** Rebuilt, and waiting for their suspect call's turn. */
+  readonly built: Map<Job, ReplayResult>;
+  replaying: number;
+  turn: { entry: Entry; sinceMs: number } | undefined;
+}
+
+export class Rebuilds {
+  readonly #jobs = new Map<Entry, Job>();
+  readonly #unseated = new Set<Job>();
+  readonly #lines = new Map<Worker, Line>();
+
+  constructor(
+    private readonly context: Context,
+    private readonly table: Table,
+    private readonly journaling: Journaling,
+    private readonly waiting: WaitingRoom,
+  ) {}
+
+  get count(): number {
+    return this.#jobs.size;
+  }
+
+  /** Whether the session's owner cannot serve it, and a rebuild could. */
+  isNeeded(entry: Entry): boolean {
+    const { session } = entry;
+    if (entry.journal === undefined || !this.context.policy.recovery?.rebuilds || !session) return false;
+    const journal = isLive(session.state) ? this.journaling.of(entry) : undefined;
+    return journal !== undefined && (journal.spoiledBy !== undefined || !this.context.workers.get(session.owner));
+  }
+
+  /** `isDemanded` says that a request waits for it. */
+  request(entry: Entry, isDemanded: boolean): void {
+    const isOwnerAlive = this.context.workers.get(entry.session?.owner ?? '') !== undefined;
+    const why = (isOwnerAlive && this.journaling.of(entry)?.spoiledBy) || 'owner_exited';
+    const job = this.#jobs.get(entry) ?? this.#newJob(entry, why);
+    job.isDemanded ||= isDemanded;
+    const line = job.worker && this.#lines.get(job.worker);
+    if (isDemanded && line?.others.delete(job)) line.demanded.add(job);
+    // A dead worker's requests are about to fail by themselves.
+    if (isOwnerAlive) entry.interruptRunning(SEND_AGAIN);
+    if (this.#unseated.has(job)) this.#seat(job);
+  }
+
+  /** Moves a session if it is between two calls, and a worker can take it right now. */
+  tryMove(entry: Entry): void {
+    const journal = this.journaling.of(entry);
+    if (!journal || entry.isRebuilding || entry.lock || entry.hasFiniteRequest || journal.slot !== undefined) return;
+    if (journal.staysOn === entry.session?.owner || journal.open.some(({ reply }) => reply === 'none')) return;
+    const worker = this.#choose(entry, journal, undefined);
+    if (worker && (this.#lines.get(worker)?.replaying ?? 0) < REPLAYS_PER_WORKER)
+      this.#take(this.#newJob(entry, 'move'), worker);
+  }
+
+  /** Finds workers for the jobs that have none, and lets those go on whose turn has come. */
+  advance(): void {
+    for (const job of this.#unseated) this.#seat(job);
+    for (const [worker, line] of this.#lines) this.#work(worker, line);
+  }
+
+  #newJob(entry: Entry, why: Job['why']): Job {
+    const sinceMs = this.context.now();
+    const job = { entry, why, sinceMs, elders: this.#elders(), worker: undefined, tries: 0, isDemanded: false };
+    entry.isRebuilding = true;
+    this.#jobs.set(entry, job);
+    this.#unseated.add(job);
+    return job;
+  }
+
+  #elders(): Job['elders'] {
+    const ready = [...this.context.workers.all()].filter(({ state }) => state !== 'starting');
+    return { ids: ready.map(({ id }) => id), sinceMs: this.context.now() };
+  }
+
+  #seat(job: Job): void {
+    const { entry } = job;
+    const { workers, policy, now } = this.context;
+    const journal = entry.journal;
+    if (typeof journal !== 'object' || !isLive(entry.session?.state)) return void this.#fail(job, 'rebuild_failed');
+    const all = [...workers.all()];
+    const isOwnerAlive = workers.get(entry.session?.owner ?? '') !== undefined;
+    // A suspect is known as such only once its front has reported the failure.
+    if (entry.hasUnrecordedReply && now() - job.sinceMs < REPLACEMENT_DUE_MS) return;
+    entry.interruptRunning(SEND_AGAIN);
+    const isReplacementDue =
+      now() - job.elders.sinceMs < REPLACEMENT_DUE_MS || all.some(({ state }) => state === 'starting');
+    const replacement = isSuspect(journal) && !isOwnerAlive ? this.#choose(entry, journal, job.elders.ids) : undefined;
+    const waitsForReplacement = isSuspect(journal) && !isOwnerAlive && isReplacementDue;
+    const worker = entry.hasUnrecordedReply
+      ? undefined
+      : (replacement ?? (waitsForReplacement ? undefined : this.#choose(entry, journal, undefined)));
+    if (worker) this.#take(job, worker);
+    else if (isOwnerAlive && all.every((each) => hasHeld(journal, each))) this.#fail(job, 'no_worker_to_rebuild');
+    else if (now() - job.sinceMs >= (policy.recovery?.timeoutMs ?? 0)) this.#fail(job, 'no_worker_to_rebuild');
+  }
+
+  /** The emptiest worker that has room, has never held the session, and is none of `except`. */
+  #choose(entry: Entry, journal: SessionJournal, except: string[] | undefined): Worker | undefined {
+    const maxSessions = entry.session?.state === 'open' ? this.context.policy.maxSessions : Infinity;
+    let best: Worker | undefined;
+    for (const worker of this.context.workers.all()) {
+      if (!takesSessions(worker, maxSessions) || hasHeld(journal, worker) || except?.includes(worker.id)) continue;
+      if (!best || seats(worker.load) < seats(best.load)) best = worker;
+    }
+    return best;
+  }
+
+  #take(job: Job, worker: Worker): void {
+    const line = this.#lines.get(worker) ?? {
+      demanded: new Set(),
+      others: new Set(),
+      built: new Map(),
+      replaying: 0,
+      turn: undefined,
+    };
+    this.#lines.set(worker, line);
+    this.#unseated.delete(job);
+    job.worker = worker;
+    worker.load.reserved++;
+    (job.isDemanded ? line.demanded : line.others).add(job);
+    this.#work(worker, line);
+  }
+
+  #work(worker: Worker, line: Line): void {
+    for (const jobs of [line.demanded, line.others]) {
+      for (const job of jobs) {
+        if (line.replaying >= REPLAYS_PER_WORKER) break;
+        jobs.delete(job);
+        this.#replay(job, worker, line);
+      }
+    }
+    for (const [job, result] of line.built) {
+      if (this.context.workers.get(worker.id) && this.#isTurnTaken(line)) break;
+      line.built.delete(job);
+      line.turn = { entry: job.entry, sinceMs: this.context.now() };
+      this.#complete(job, worker, result);
+    }
+    const isIdle = line.replaying + line.built.size + line.demanded.size + line.others.size === 0;
+    if (isIdle && !this.#isTurnTaken(line)) this.#lines.delete(worker);
+  }
+
+  #isTurnTaken({ turn }: Line): boolean {
+    const journal = turn?.entry.journal;
+    if (!turn || typeof journal !== 'object') return false;
+    const isYoung = this.context.now() - turn.sinceMs < SUSPECT_TURN_MS;
+    return journal.open.some(({ deaths, stage }) => stage !== 'awaited' && deaths > (isYoung ? 0 : 1));
+  }
+
+  #replay(job: Job, worker: Worker, line: Line): void {
+    const { entry, why } = job;
+    const { workers, now, replayer } = this.context;
+    const { journal } = entry;
+    if (!workers.confirm(worker.id, true)) return void this.#tryAgain(job);
+    const isRecorded = this.journaling.append(entry, { type: 'try', atMs: now(), worker: worker.id, why });
+    if (typeof journal !== 'object' || !isRecorded || !replayer) return void this.#fail(job, 'rebuild_failed');
+    journal.held.push(worker.id);
+    line.replaying++;
+    const awaited = journal.interrupted.filter(({ stage, kind }) => stage !== 'maybe delivered' && kind !== 'messages');
+    const plan = { hash: entry.hash, calls: journal.calls, awaited: awaited.map(({ call }) => call) };
+    replayer.replay(plan, worker, (result) => {
+      line.replaying--;
+      if (result.failure === undefined && isSuspect(journal)) line.built.set(job, result);
+      else this.#complete(job, worker, result);
+      this.#work(worker, line);
+      this.waiting.wake();
+    });
+  }
+
+  #complete(job: Job, worker: Worker, result: ReplayResult): void {
+    const { entry } = job;
+    const { workers, log, now } = this.context;
+    const { journal, session, recovered } = entry;
+    const isConfirmed = workers.confirm(worker.id);
+    const problem = result.failure?.message ?? (isConfirmed ? undefined : 'the worker exited');
+    this.journaling.append(entry, { type: 'tried', atMs: now(), worker: worker.id, failure: problem });
+    const discard = (why: string) => {
+      log.warn({ session: shortHash(entry.hash), worker: worker.name }, `cannot rebuild a session: ${why}`);
+      result.discard?.();
+      this.#closeCopy(entry, worker, result.ids);
+    };
+    if (problem !== undefined || typeof entry.journal !== 'object' || typeof journal !== 'object' || !session) {
+      discard(problem ?? 'it has ended meanwhile');
+      const cause = isConfirmed ? result.failure?.cause : undefined;
+      // A session that was only waiting for its turn is not to blame for this worker's death.
+      if (result.failure && !cause) this.#noteUnreachable(job, worker);
+      if (cause || problem === undefined) this.#fail(job, cause ?? 'rebuild_failed');
+      else this.#tryAgain(job);
+      return;
+    }
+    try {
+      this.table.move(entry, worker.id, { count: (recovered?.count ?? 0) + 1, ids: result.ids });
+    } catch (error) {
+      discard(`its owner file cannot be written: ${messageOf(error)}`);
+      return void this.#fail(job, 'rebuild_failed');
+    }
+    journal.spoiledBy = undefined;
+    entry.relay = result.relay;
+    entry.interruptRunning(SEND_AGAIN);
+    const previous = workers.get(session.owner);
+    if (previous) this.#closeCopy(entry, previous, recovered?.ids ?? []);
+    log.debug({ session: shortHash(entry.hash), worker: worker.name, cause: job.why }, 'rebuilt a session');
+    this.#end(job, undefined);
+  }
+
+  /** Frees the state that a worker has of a session which it does not own. */
+  #closeCopy(entry: Entry, worker: Worker, ids: ReplayResult['ids']): void {
+    const { closer, workers, log } = this.context;
+    if (!closer.available || entry.stream || entry.id === null || !workers.get(worker.id)) return;
+    try {
+      closer.close(worker, entry.idOnWorker(ids), this.table.carried(entry), () => entry.closingCopies--);
+      entry.closingCopies++;
+    } catch (error) {
+      log.error({ session: shortHash(entry.hash) }, `cannot close a copy of a session: ${messageOf(error)}`);
+    }
+  }
+
+  #noteUnreachable(job: Job, worker: Worker): void {
+    const { journal } = job.entry;
+    const address = formatAddress(worker.address);
+    job.tries++;
+    if (typeof journal === 'object') journal.held.push(address);
+    this.journaling.append(job.entry, { type: 'avoid', address });
+  }
+
+  #tryAgain(job: Job): void {
+    if (job.why === 'move' || job.tries >= MAX_TRIES) return void this.#fail(job, 'rebuild_failed');
+    this.#giveSeatBack(job);
+    job.elders = this.#elders();
+    this.#unseated.add(job);
+  }
+
+  #fail(job: Job, cause: LossCause): void {
+    const { entry } = job;
+    if (job.why !== 'move') this.table.lose(entry, cause);
+    else if (typeof entry.journal === 'object') entry.journal.staysOn = entry.session?.owner;
+    this.#end(job, cause);
+  }
+
+  #end(job: Job, failure: LossCause | undefined): void {
+    const { entry, why, sinceMs } = job;
+    this.#giveSeatBack(job);
+    this.#jobs.delete(entry);
+    this.#unseated.delete(job);
+    entry.isRebuilding = false;
+    this.waiting.mark(entry);
+    this.context.onRebuild?.({ isMove: why === 'move', durationMs: this.context.now() - sinceMs, failure });
+  }
+
+  #giveSeatBack(job: Job): void {
+    if (job.worker) job.worker.load.reserved--;
+    job.worker = undefined;
+  }
+}
+
+function isSuspect({ open }: SessionJournal): boolean {
+  return open.some(({ stage, deaths }) => stage === 'resending' && deaths > 0);
+}
+
+function hasHeld({ held }: SessionJournal, { id, address, isSuccessor }: Worker): boolean {
+  return held.includes(id) || (isSuccessor === true && held.includes(formatAddress(address)));
+}

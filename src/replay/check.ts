@@ -1,0 +1,136 @@
+// `replay --check`: replays recorded sessions on a spare worker, and reports which replies come out differently.
+//
+// A session's copy is never closed there unless its own client closed it, since the app's close could free an outside
+// resource that the live session uses. The copies go when the spare worker stops.
+import { inspect } from 'node:util';
+import type { JournalStore } from '../journal/files.js';
+import { BrokenJournal, type Summary, summarize } from '../journal/summary.js';
+import type { Difference } from '../rules/compare.js';
+import { shortHash } from '../sessions/ids.js';
+import type { Destination } from '../sessions/worker.js';
+import { codeOf, messageOf } from '../system/log.js';
+import { looksLikeTime, withAnyIndex } from './ignorable.js';
+import { type Divergence, Replay } from './replay.js';
+import type { ReplaySettings } from './replayer.js';
+
+const MAX_ROUTES = 100;
+const MAX_SHOWN_LENGTH = 60;
+
+interface Spare {
+  readonly worker: Destination;
+  release(): void;
+}
+
+export interface Spares {
+  spare(): Promise<Spare>;
+}
+
+export interface CheckReport {
+  sessions: number;
+  same: number;
+  /** How many would be the same with the fields of `ignore` ignored. */
+  same_with_ignore: number;
+  ignore: string[];
+  /** For each route with a reply that differed: in how many sessions, and the first such field. */
+  routes: { route: string; sessions: number; session: string; field: string; recorded?: string; replayed?: string }[];
+}
+
+interface Check {
+  readonly journals: JournalStore;
+  readonly spares: Spares;
+  readonly settings: ReplaySettings;
+  /** How many open sessions a worker can hold. */
+  readonly maxSessions: number;
+  readonly limit: number;
+  readonly progress: (message: string) => void;
+}
+
+/** Checks the latest `limit` sessions, one at a time. */
+export async function checkReplay(check: Check): Promise<CheckReport> {
+  const { journals, spares, settings, maxSessions, limit, progress } = check;
+  const report: CheckReport = { sessions: 0, same: 0, same_with_ignore: 0, ignore: [], routes: [] };
+  let spare: Spare | undefined;
+  let held = 0;
+  try {
+    for (const [hash] of journals.list().reverse()) {
+      const journal = report.sessions < limit ? readJournal(journals, hash) : undefined;
+      if (!journal) continue;
+      if (!spare || held >= maxSessions) {
+        spare?.release();
+        spare = undefined;
+        progress('starting a spare worker');
+        spare = await spares.spare();
+        held = 0;
+      }
+      const found = await divergences(journal, settings, spare.worker);
+      const isWebSocket = [...journal.summary.unsettled.values()].some(({ kind }) => kind === 'messages');
+      if (journal.summary.over !== 'fenced' && !isWebSocket) held++;
+      // The worker may have died of this session.
+      if (found.some(({ call }) => call === 0)) held = Infinity;
+      addTo(report, hash, found);
+    }
+  } finally {
+    spare?.release();
+  }
+  return report;
+}
+
+interface Journal {
+  readonly lines: string[];
+  readonly summary: Summary;
+}
+
+/** A copy, since a live session's journal grows. Undefined if it is gone, damaged, or has no reply yet. */
+function readJournal(journals: JournalStore, hash: string): Journal | undefined {
+  try {
+    const lines = [...journals.lines(hash)];
+    const summary = summarize(lines);
+    return summary.first && { lines, summary };
+  } catch (error) {
+    if (error instanceof BrokenJournal || codeOf(error) === 'ENOENT') return undefined;
+    throw error;
+  }
+}
+
+/** A replay that breaks off gives a last divergence, with the call 0. */
+async function divergences({ lines, summary }: Journal, settings: ReplaySettings, to: Destination) {
+  const replay = new Replay(settings.rules, settings.cookieName, to);
+  const timer = setTimeout(() => replay.close(), settings.timeoutMs);
+  const running = [...summary.unsettled.values()].filter(({ reply, kind }) => reply !== 'whole' && kind !== 'messages');
+  const found: Divergence[] = [];
+  try {
+    const omitted = running.map(({ call }) => call);
+    for await (const divergence of replay.run(lines, summary, omitted)) found.push(divergence);
+  } catch (error) {
+    found.push({ call: 0, route: '(any)', differences: [{ field: '(no reply)', replayed: messageOf(error) }] });
+  } finally {
+    clearTimeout(timer);
+    replay.close();
+  }
+  return found;
+}
+
+function addTo(report: CheckReport, hash: string, found: Divergence[]): void {
+  const all = found.flatMap(({ differences }) => differences);
+  const times = all.filter(looksLikeTime).map(({ field }) => withAnyIndex(field));
+  report.sessions++;
+  if (all.length === 0) report.same++;
+  if (all.length === times.length) report.same_with_ignore++;
+  report.ignore = [...new Set([...report.ignore, ...times])].slice(0, MAX_ROUTES);
+  for (const route of new Set(found.map((each) => each.route))) {
+    const differences = found.filter((each) => each.route === route).flatMap((each) => each.differences);
+    // A field that must not be ignored says more than a time that comes before it.
+    const serious = differences.find((each) => !looksLikeTime(each));
+    const known = report.routes.find((each) => each.route === route);
+    const first = { session: shortHash(hash), ...shown(serious ?? differences[0]) };
+    if (known) known.sessions++;
+    else if (report.routes.length < MAX_ROUTES) report.routes.push({ route, sessions: 1, ...first });
+    if (known && serious && report.ignore.includes(withAnyIndex(known.field))) Object.assign(known, first);
+  }
+}
+
+function shown({ field, recorded, replayed }: Difference = { field: '(body)' }) {
+  const text = (value: unknown) =>
+    value === undefined ? undefined : inspect(value, { breakLength: Infinity }).slice(0, MAX_SHOWN_LENGTH);
+  return { field, recorded: text(recorded), replayed: text(replayed) };
+}

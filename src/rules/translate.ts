@@ -1,0 +1,116 @@
+// A rebuilt session's worker may have chosen other IDs than those that its client knows. This swaps them in requests and
+// replies: only whole values, and only in the places where some rule says that an ID stands.
+import { decodeText, decompress } from './json.js';
+import { scanJson } from './json-scan.js';
+import { locateId } from './paths.js';
+import type { Message, RequestView } from './request-view.js';
+import type { IdPlace, Rules } from './rules.js';
+import { idExtractor } from './sources.js';
+
+/** The fields that replace those of their names, and the body if it has changed. */
+export interface Changes {
+  readonly fields: string[];
+  readonly body: Buffer | undefined;
+}
+
+export class Translation {
+  readonly #toWorker: Map<string, string>;
+  readonly #toClient: Map<string, string>;
+
+  constructor(
+    private readonly rules: Rules,
+    ids: [client: string, worker: string][],
+  ) {
+    this.#toWorker = new Map(ids);
+    this.#toClient = new Map(ids.map(([client, worker]) => [worker, client]));
+  }
+
+  get changesBodies(): boolean {
+    return this.rules.idPlaces.some(({ json, text }) => (json ?? text) !== undefined);
+  }
+
+  clientId(id: string): string {
+    return this.#toClient.get(id) ?? id;
+  }
+
+  /** The view must have been matched against the rules. */
+  request(view: RequestView): Changes & { target: string } {
+    const { target } = view.head;
+    const queryAt = target.includes('?') ? target.indexOf('?') : target.length;
+    let { path } = view;
+    let query = target.slice(queryAt + 1);
+    for (const place of this.rules.idPlaces) {
+      const [start, end] = (place.path && locateId(place.path, path)) || [0, 0];
+      const id = this.#swap(view.capture('id', { id: path.slice(start, end) }) ?? '', place, this.#toWorker);
+      if (id !== undefined) path = path.slice(0, start) + encodeURIComponent(id) + path.slice(end);
+      if (place.query) query = this.#inForm(query, place.query, place);
+    }
+    const prefix = view.wholePath.slice(0, view.wholePath.length - view.path.length);
+    const newPath = path === view.path ? target.slice(0, queryAt) : prefix + path;
+    const changes = this.#inMessage(view.head, view.body, this.#toWorker);
+    return { ...changes, target: queryAt < target.length ? `${newPath}?${query}` : newPath };
+  }
+
+  reply(head: Message, body: Buffer | undefined): Changes {
+    return this.#inMessage(head, body, this.#toClient);
+  }
+
+  /** The data of a server-sent event, with the client's IDs. */
+  event(data: string): string {
+    return this.#inText(data, this.#toClient);
+  }
+
+  #inMessage(head: Message, body: Buffer | undefined, ids: Map<string, string>): Changes {
+    const fields: string[] = [];
+    for (const place of this.rules.idPlaces) {
+      const value = place.header && this.#swap(head.header(place.header) ?? '', place, ids);
+      if (value && !fields.includes(place.header ?? '')) fields.push(place.header ?? '', value);
+    }
+    const coding = head.header('content-encoding');
+    const text = body?.length ? readable(() => decodeText(decompress(body, coding, this.rules.bodyBytes))) : undefined;
+    const changed = text && this.#inText(text, ids);
+    if (!changed || changed === text) return { fields, body: undefined };
+    if (coding !== undefined) fields.push('content-encoding', 'identity');
+    if (head.header('content-length') !== undefined) fields.push('content-length', String(Buffer.byteLength(changed)));
+    return { fields, body: Buffer.from(changed) };
+  }
+
+  /** The text is edited in place, since parsing and writing JSON would change long integers, 1.0 and NaN. */
+  #inText(original: string, ids: Map<string, string>): string {
+    let text = original;
+    for (const place of this.rules.idPlaces) {
+      if (place.text) text = this.#swap(text, { pattern: place.text }, ids) ?? text;
+      if (place.form && ids === this.#toWorker) text = this.#inForm(text, place.form, place);
+      const field = place.json === undefined ? undefined : readable(() => scanJson(text, place.json?.split('.') ?? []));
+      const isString = field?.text[0] === '"';
+      const id = field && this.#swap(isString ? JSON.parse(field.text) : field.text, place, ids);
+      if (!field || id === undefined) continue;
+      const written = isString || !/^-?\d+$/.test(id) ? JSON.stringify(id) : id;
+      text = text.slice(0, field.start) + written + text.slice(field.start + field.text.length);
+    }
+    return text;
+  }
+
+  #inForm(form: string, name: string, place: IdPlace): string {
+    return form.replace(/[^&]+/g, (pair) => {
+      const id = this.#swap(new URLSearchParams(pair).get(name) ?? '', place, this.#toWorker);
+      return id === undefined ? pair : `${pair.split('=', 1)[0]}=${encodeURIComponent(id)}`;
+    });
+  }
+
+  /** The value with its ID swapped. Undefined if it holds none of these IDs. */
+  #swap(value: string, { pattern }: IdPlace, ids: Map<string, string>): string | undefined {
+    const [start, end] =
+      pattern === undefined ? [0, value.length] : (new RegExp(pattern, 'd').exec(value)?.indices?.[1] ?? [0, 0]);
+    const id = ids.get(idExtractor({}, this.rules.spec.normalize)(value.slice(start, end)) ?? '');
+    return id && value.slice(0, start) + id + value.slice(end);
+  }
+}
+
+function readable<Value>(read: () => Value): Value | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,180 @@
+import fs from 'node:fs';
+import { describe, expect, test } from 'vitest';
+import { openBrowser } from '../../support/browser.js';
+import { on, startFleet, whole } from '../../support/fleets.js';
+import { journalsOf, LEDGERS, openLedger, startLedgers } from '../../support/ledgers.js';
+import { freePort } from '../../support/site.js';
+
+const RECOVERED = 'x-ng-gateway-recovered';
+
+async function expectLost(site, ledger, cause) {
+  expect((await ledger.add('late')).kind).toBe('session_lost');
+  expect(site.owner(ledger.id)).toMatchObject({ state: 'lost', cause });
+}
+
+describe.each([1, 2])('with %i fronts', (fronts) => {
+  test('a session keeps its ID and its state through several deaths, wherever a request names it', async () => {
+    const admin = await freePort();
+    const site = await startLedgers({ fronts, admin: { listen: admin } });
+    const ledger = await openLedger(site, 'a');
+    const { id } = ledger;
+    const ways = [
+      (item) => ledger.add(item),
+      (item) => site.send('/add', { json: { item }, headers: { 'x-ledger': id } }),
+      (item) => site.send(`/ledgers/${id}/add`, { json: { item } }),
+      (item) => site.send(`/add?x=1&ledger=${id}`, { json: { item } }),
+    ];
+    const items = ['a'];
+    for (const deaths of [1, 2]) {
+      await ledger.killOwner();
+      for (const add of ways) {
+        // An item that only holds the ID is not the ID.
+        items.push(`${items.length} ${id}`);
+        const reply = await add(items.at(-1));
+        expect(reply.json).toEqual({ ledger: id, items });
+        expect(reply.headers[RECOVERED]).toBe(String(deaths));
+        expect(reply.owner).toBe(site.owner(id).owner);
+      }
+    }
+    expect((await site.status()).recovery).toMatchObject({ recovered: 2, moved: 0, rebuilding: 0, unrecoverable: 0 });
+    expect((await site.cli('status')).stdout).toContain('Rebuilds: 2 recovered, 0 moved');
+    const metrics = await (await fetch(`http://127.0.0.1:${admin}/metrics`)).text();
+    expect(metrics).toContain('rebuilds_total{reason="recovered"} 2');
+    expect(fs.statSync(ledger.journal).mode & 0o777).toBe(0o600);
+  });
+
+  test("a call that its worker's death or a dropped connection cut short counts once", async () => {
+    const site = await startLedgers({ fronts });
+    const ledger = await openLedger(site, 'a');
+    const { reply } = await ledger.addAndHold('b');
+    await ledger.killOwner();
+    site.openGate('b');
+    expect((await reply).json.items).toEqual(['a', 'b']);
+    const before = site.owner(ledger.id).owner;
+    expect((await ledger.add('c', { drop: true })).json.items).toEqual(['a', 'b', 'c']);
+    await expect.poll(() => site.events({ action: 'close', worker: before }).length).toBe(1);
+  });
+
+  test("after the gateway's death a call is served when it is sent again, and any other call loses the session", async () => {
+    const site = await startLedgers({ fronts });
+    const [resending, carryingOn, idle] = [
+      await openLedger(site, 'a'),
+      await openLedger(site, 'a'),
+      await openLedger(site, 'a'),
+    ];
+    await resending.addAndHold('b');
+    await carryingOn.addAndHold('c');
+    await site.kill();
+    site.openGate('b');
+    site.openGate('c');
+    await site.start();
+    expect((await resending.add('b', { gate: 'b' })).json.items).toEqual(['a', 'b']);
+    await expectLost(site, carryingOn, 'call_not_resent');
+    const reply = await idle.add('a');
+    expect([reply.json.items, reply.headers[RECOVERED]]).toEqual([['a', 'a'], undefined]);
+    await idle.killOwner();
+    expect((await idle.add('d')).json.items).toEqual(['a', 'a', 'd']);
+  });
+});
+
+test('a reply that differs loses the session, is named in the log, the status and the page, and the half-built copy is closed', async () => {
+  const admin = await freePort();
+  const site = await startLedgers({ admin: { listen: admin } });
+  const ledger = await openLedger(site, 'a', 'dice', 'b');
+  await ledger.killOwner();
+  await expectLost(site, ledger, 'replay_diverged');
+  expect(site.logged(/the reply to call 3, POST \/add, differs in items.1/)).toHaveLength(1);
+  await expect.poll(() => site.events({ action: 'close' }).length).toBe(1);
+  expect(site.events({ item: 'b' })).toHaveLength(1);
+  expect((await site.cli('status')).stdout).toContain('Failed rebuilds: 1 replay_diverged');
+  const page = await (await openBrowser()).newPage();
+  await page.goto(`http://127.0.0.1:${admin}/`);
+  await expect.poll(() => page.innerText('#recovery')).toContain('1 replay_diverged');
+});
+
+test('ignored fields may differ, a skipped route is not sent again, and no rebuild follows a route that says never', async () => {
+  const site = await startLedgers({
+    workers: { count: 1 },
+    sessions: { replay: { ignore: ['elapsed_ms', '*.time'] } },
+  });
+  const [timed, paid] = [await openLedger(site), await openLedger(site)];
+  await timed.add('a', { timed: 'deep' });
+  await timed.post('/peek');
+  expect((await paid.post('/pay')).status).toBe(200);
+  await timed.killOwner();
+  expect((await timed.add('b')).json.items).toEqual(['a', 'b']);
+  await expectLost(site, paid, 'owner_exited');
+  expect([site.events({ action: 'peek' }).length, site.events({ action: 'pay' }).length]).toEqual([1, 1]);
+});
+
+test('a call that kills workers is given up after three, and the calls that ran beside it are served', async () => {
+  const site = await startLedgers({ workers: { count: 1 } });
+  const [poisoned, bystander] = [await openLedger(site, 'a'), await openLedger(site, 'a')];
+  const { reply } = await bystander.addAndHold('b');
+  const poison = poisoned.add('poison');
+  await expect.poll(() => site.logged(/SIGKILL/).length).toBeGreaterThan(0);
+  site.openGate('b');
+  expect((await poison).status).not.toBe(200);
+  expect(site.owner(poisoned.id)).toMatchObject({ state: 'lost', cause: 'call_kills_workers' });
+  expect((await reply).json.items).toEqual(['a', 'b']);
+  expect((await bystander.add('c')).json.items).toEqual(['a', 'b', 'c']);
+  expect(site.logged(/SIGKILL/)).toHaveLength(3);
+});
+
+test('a session goes on without a journal that is too long, gone, cut short or has a gap, and is never rebuilt from it', async () => {
+  const site = await startLedgers({ workers: { count: 1 }, sessions: { replay: { max_bytes: '8KiB' } } });
+  const [long, removed, cut] = [await openLedger(site, 'a'), await openLedger(site, 'a'), await openLedger(site, 'a')];
+  expect((await long.add('x'.repeat(9000))).status).toBe(200);
+  expect(fs.existsSync(long.journal)).toBe(false);
+  fs.rmSync(removed.journal);
+  expect((await removed.add('b')).json.items).toEqual(['a', 'b']);
+  const { size } = fs.statSync(cut.journal);
+  await cut.add('b');
+  fs.truncateSync(cut.journal, size);
+  await long.killOwner();
+  await expectLost(site, long, 'owner_exited');
+  await expectLost(site, removed, 'rebuild_failed');
+  await expectLost(site, cut, 'rebuild_failed');
+
+  const gapped = await openLedger(site, 'a');
+  for (const recover of ['off', 'replay']) {
+    await site.cli('stop', '--keep-workers');
+    await site.configure({ sessions: { recover } }).start();
+    expect((await gapped.add(recover)).status).toBe(200);
+    expect(journalsOf(site)).toEqual([]);
+  }
+  await gapped.killOwner();
+  await expectLost(site, gapped, 'owner_exited');
+});
+
+test('sessions outlive a stop of the gateway and all its workers, and a journal goes with its record', async () => {
+  const site = await startLedgers({ sessions: { close_retry_window: '300ms' } });
+  const ledger = await openLedger(site, 'a');
+  await site.cli('stop');
+  await site.start();
+  expect((await ledger.add('b')).json.items).toEqual(['a', 'b']);
+  expect((await ledger.post('/close')).status).toBe(200);
+  await expect.poll(() => journalsOf(site)).toEqual([]);
+  expect((await site.status()).recovery.journal_bytes).toBe(0);
+});
+
+test('with recovery off nothing is stored, and --move is refused', async () => {
+  const site = await startLedgers({ sessions: { recover: undefined } });
+  await openLedger(site, 'a');
+  expect(fs.existsSync(`${site.runtimeDir}/journals`)).toBe(false);
+  expect((await site.status()).recovery).toBeNull();
+  expect(await site.cli('restart', '--move')).toMatchObject({ code: 1, stderr: expect.stringContaining('--recover') });
+});
+
+test('in a fleet a session is rebuilt on its own host, and a host without recovery is refused its swapped ID', async () => {
+  const { hosts } = await startFleet(2, LEDGERS);
+  const [home, other] = hosts;
+  const id = (await other.send('/open', { json: {}, headers: await on(home) })).json.ledger;
+  const add = (item) => other.send('/add', { json: { ledger: id, item } });
+  await home.killWorker((await add('a')).owner);
+  expect(await add('b')).toMatchObject({ owner: home.owner(id).owner, json: { ledger: id, items: ['a', 'b'] } });
+  await other.cli('stop', '--keep-workers');
+  await other.configure({ sessions: { recover: 'off' } }).start();
+  await whole(hosts);
+  expect(await add('c')).toMatchObject({ status: 503, text: expect.stringContaining('without sessions.recover') });
+});
