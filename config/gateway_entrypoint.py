@@ -25,6 +25,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 
@@ -350,9 +351,11 @@ def on_signal(*_):
 
 
 def main():
-    program = os.environ.get("SESSION_GATEWAY") or shutil.which("session-gateway")
+    # Gym runs each server in an environment of its own, which it need not have put on PATH.
+    installed = shutil.which("session-gateway", path=sysconfig.get_path("scripts"))
+    program = os.environ.get("SESSION_GATEWAY") or installed or shutil.which("session-gateway")
     if not program:
-        fail("session-gateway is not on PATH. Install it, or name it in SESSION_GATEWAY")
+        fail("session-gateway is neither in this server's environment nor on PATH. Install it, or name it in SESSION_GATEWAY")
     # The guardian inherits the lock, so the next run takes this directory only once it has been cleared of processes.
     directory, _ = take_directory()
     path = os.path.join(directory, "gateway.yaml")

@@ -18,7 +18,7 @@ export type Command =
   | { command: 'ping' | 'suggest' }
   | { command: 'stop'; keepWorkers: boolean; timeoutMs?: number }
   | { command: 'release'; hash: string; fence: boolean }
-  | { command: 'drain' | 'restart'; workers: string[]; deadlineMs?: number; move?: boolean }
+  | { command: 'drain' | 'restart'; workers: string[]; deadlineMs?: number; move?: boolean; surge?: number }
   | { command: 'scale'; count: number; deadlineMs?: number; move?: boolean }
   | { command: 'check-replay'; limit: number }
   | { command: 'leave'; deadlineMs?: number }

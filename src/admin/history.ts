@@ -1,14 +1,19 @@
 import type { RebuildReport } from '../owners/context.js';
+import type { Entry } from '../owners/entry.js';
+import type { LossLog } from '../owners/loss-log.js';
+import type { WorkerNames } from '../runtime/worker-names.js';
 import { shortHash } from '../sessions/ids.js';
 import { type Cause, EXPIRY_CAUSES, LOSS_CAUSES, REBUILD_FAILURES, type Session } from '../sessions/lifecycle.js';
+import { nowMs } from '../system/clock.js';
 import type { Log } from '../system/log.js';
 import { RESTART_REASONS } from '../workers/context.js';
-import type { Loss } from './status.js';
+import type { PoolWorker } from '../workers/pool-worker.js';
+import type { Exit, Loss } from './status.js';
 
 const RECENT_LOSSES = 50;
 /** Sessions that one worker loses to one cause within this time are shown as one loss. */
 const SAME_LOSS_MS = 2000;
-const REMEMBERED_NAMES = 256;
+const RECENT_EXITS = 20;
 
 function zeroes<Key extends string>(keys: readonly Key[]): Record<Key, number> {
   return Object.fromEntries(keys.map((key) => [key, 0])) as Record<Key, number>;
@@ -22,18 +27,32 @@ export class History {
   readonly rebuilds = { recovered: 0, moved: 0, totalMs: 0, longestMs: 0, failed: zeroes(REBUILD_FAILURES) };
   /** Newest first. */
   readonly losses: Loss[] = [];
-  readonly #names = new Map<string, string>();
+  /** Newest first. A worker that failed to boot, or that the gateway stopped with no open session, is not among them. */
+  readonly exits: Exit[] = [];
+  /** How many workers have left each slot. */
+  readonly #departures = new Map<number, number>();
 
-  constructor(private readonly log: Log) {}
-
-  /** Keeps a worker's name, since a loss is often recorded after the worker has left the pool. */
-  rememberWorker(id: string, name: string): void {
-    this.#names.set(id, name);
-    if (this.#names.size > REMEMBERED_NAMES) this.#names.delete(this.#names.keys().next().value ?? '');
-  }
+  constructor(
+    private readonly log: Log,
+    private readonly names: WorkerNames,
+    private readonly lossLog: LossLog,
+  ) {}
 
   nameOf(workerId: string): string | undefined {
-    return this.#names.get(workerId);
+    return this.names.get(workerId);
+  }
+
+  workerLeft({ name, state, slot, launch, load, isSpare }: PoolWorker): void {
+    if (slot !== undefined && !isSpare) this.#departures.set(slot, this.restartsOf(slot) + 1);
+    const sessions = load.lostByExit(nowMs());
+    if ((state === 'stopping' || state === 'starting') && sessions === 0) return;
+    const how = state === 'stopping' ? 'was stopped' : (launch?.exit ?? 'is gone');
+    this.exits.unshift({ at: new Date().toISOString(), worker: name, how, sessions });
+    this.exits.length = Math.min(this.exits.length, RECENT_EXITS);
+  }
+
+  restartsOf(slot: number): number {
+    return this.#departures.get(slot) ?? 0;
   }
 
   rebuilt({ isMove, durationMs, failure }: RebuildReport): void {
@@ -47,13 +66,15 @@ export class History {
     }
   }
 
-  sessionChanged(hash: string, before: Session | undefined, after: Session | undefined): void {
-    if (!before || !after?.cause || after.cause === 'released') return;
+  sessionChanged({ hash, aliases = [], session: after }: Entry, before: Session | undefined): void {
+    if (!before || !after?.cause) return;
+    for (const name of [{ hash }, ...aliases]) this.lossLog.add(name.hash, after, this.nameOf(after.owner) ?? null);
+    if (after.cause === 'released') return;
     // A session that nobody seeded is no loss when its worker goes.
     if (after.cause === 'owner_exited' && before.state === 'unseeded') return;
     const counts: Partial<Record<Cause, number>> = after.state === 'lost' ? this.lost : this.expired;
     counts[after.cause] = (counts[after.cause] ?? 0) + 1;
-    const worker = this.#names.get(after.owner) ?? after.owner.slice(0, 8);
+    const worker = this.nameOf(after.owner) ?? after.owner.slice(0, 8);
     const session = shortHash(hash);
     const same = this.losses.find(
       ({ cause, at, worker: name }) =>

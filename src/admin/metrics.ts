@@ -59,6 +59,10 @@ export function renderMetrics(measures: Measures): Promise<string> {
   add('queued_seeds', 'Seeds that wait for room', [[{}, status.queued]]);
   const inFlight = workers.map(({ name, load }): Sample => [{ worker: name }, load.inFlight]);
   add('requests_in_flight', 'Requests with a worker', inFlight);
+  const memory = status.workers.flatMap(({ name, rss_bytes }): Sample[] =>
+    rss_bytes ? [[{ worker: name }, rss_bytes]] : [],
+  );
+  add('worker_rss_bytes', "A worker's resident memory, with its children", memory);
   add('workers', 'Workers', countByState(WORKER_STATES, workers));
   add('worker_restarts_total', 'Workers replaced', fromCounts('reason', history.restarts));
   add('dropped_output_bytes_total', "Workers' output that was not logged", [[{}, status.dropped_output_bytes]]);

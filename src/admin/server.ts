@@ -5,8 +5,8 @@ import { once } from 'node:events';
 import fs from 'node:fs';
 import http from 'node:http';
 import { isIP } from 'node:net';
-import { hashId, shortHash } from '../sessions/ids.js';
-import type { Session } from '../sessions/lifecycle.js';
+import { hashId } from '../sessions/ids.js';
+import { EXPIRY_CAUSES } from '../sessions/lifecycle.js';
 import { CAUSE_TEXT } from '../sessions/refusals.js';
 import type { Address } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
@@ -18,7 +18,7 @@ export interface AdminSource {
   settings(): { readonly token: string | undefined; readonly hosts: string[] };
   measures(): Promise<Measures>;
   /** Takes an ID, or the start of its hash. */
-  find(idOrHash: string): { hash: string; session: Session } | undefined;
+  find(idOrHash: string): Found | undefined;
 }
 
 const SAMPLE_MS = 1000;
@@ -28,6 +28,8 @@ const PAGE_FILES: Record<string, [file: string, type: string]> = {
   '/': ['index.html', 'text/html; charset=utf-8'],
   '/page.css': ['page.css', 'text/css; charset=utf-8'],
   '/page.js': ['page.js', 'text/javascript; charset=utf-8'],
+  '/draw.js': ['draw.js', 'text/javascript; charset=utf-8'],
+  '/words.js': ['words.js', 'text/javascript; charset=utf-8'],
 };
 const SAFE_FIELDS = {
   'cache-control': 'no-store',
@@ -88,8 +90,12 @@ export class AdminServer {
   }
 
   async #sample(): Promise<void> {
-    const { sessions, queued, requests } = (await this.source.measures()).status;
-    if (this.#samples.push({ at: Date.now(), open: sessions.open, queued, requests }) > SAMPLES) this.#samples.shift();
+    const measures = await this.source.measures();
+    const { sessions, queued, requests, app_errors, refusals } = measures.status;
+    const errors = Object.values(refusals).reduce((sum, count) => sum + count, app_errors);
+    const latencies = [...measures.requests.latencies];
+    if (this.#samples.push({ at: Date.now(), open: sessions.open, queued, requests, errors, latencies }) > SAMPLES)
+      this.#samples.shift();
   }
 
   async #answer({ method, url = '', headers }: http.IncomingMessage): Promise<Reply> {
@@ -114,25 +120,20 @@ export class AdminServer {
     const page = this.#page.get(path);
     if (page) return page;
     if (path === '/metrics') return [200, METRICS_TYPE, await renderMetrics(await this.source.measures())];
-    if (path === '/owner') return this.#owner(new URLSearchParams(query).get('id') ?? '');
+    if (path === '/owner') {
+      const found = this.source.find(new URLSearchParams(query).get('id') ?? '');
+      return [found ? 200 : 404, JSON_TYPE, JSON.stringify(found ?? null)];
+    }
     if (path !== '/status') return [404, 'text/plain', 'Not found.\n'];
-    const { status } = await this.source.measures();
-    const overview: Overview = { ...status, samples: this.#samples, causes: CAUSE_TEXT };
-    return [200, JSON_TYPE, JSON.stringify(overview)];
-  }
-
-  #owner(idOrHash: string): Reply {
-    const match = this.source.find(idOrHash);
-    if (!match) return [404, JSON_TYPE, 'null'];
-    const { owner, state, cause, acquiredAtMs } = match.session;
-    const found: Found = {
-      session: shortHash(match.hash),
-      owner,
-      state,
-      cause: cause ?? null,
-      acquired_at: new Date(acquiredAtMs).toISOString(),
+    const { status, latencyBoundsMs } = await this.source.measures();
+    const overview: Overview = {
+      ...status,
+      samples: this.#samples,
+      latency_bounds_ms: latencyBoundsMs,
+      causes: CAUSE_TEXT,
+      expiry_causes: EXPIRY_CAUSES,
     };
-    return [200, JSON_TYPE, JSON.stringify(found)];
+    return [200, JSON_TYPE, JSON.stringify(overview)];
   }
 }
 

@@ -12,6 +12,21 @@ export interface WorkerStatus {
   sessions: number;
   in_flight: number;
   address: string;
+  /** The next two are null for a worker that someone else started. */
+  slot: number | null;
+  /** How many workers have left its slot since the gateway started. */
+  restarts: number | null;
+  started_at: string;
+  /** With its children. Null where the system does not show it. */
+  rss_bytes: number | null;
+}
+
+/** A worker that exited by itself, or was stopped while it had open sessions. */
+export interface Exit {
+  at: string;
+  worker: string;
+  how: string;
+  sessions: number;
 }
 
 /** Sessions that were lost together. */
@@ -89,6 +104,12 @@ export interface Status {
   /** Signs that the rules miss some sessions. Empty when all is well. */
   warnings: string[];
   recent_losses: Loss[];
+  recent_exits: Exit[];
+  /** Workers' replies with a status of 5xx. */
+  app_errors: number;
+  /** The gateway's own refusals, by kind. */
+  refusals: Record<string, number>;
+  max_memory_bytes: number | null;
   /** While workers cannot boot, the reason and the output of the last worker that tried. */
   boot_error: string | null;
   /** Empty when all is well. */
@@ -106,12 +127,18 @@ export interface Sample {
   open: number;
   queued: number;
   requests: number;
+  /** Refusals, and workers' replies with a status of 5xx. */
+  errors: number;
+  /** How many requests have taken up to each of `latency_bounds_ms`, and then how many took longer. */
+  latencies: number[];
 }
 
 /** What the status page reads. */
 export interface Overview extends Status {
   samples: Sample[];
+  latency_bounds_ms: number[];
   causes: Record<Cause, string>;
+  expiry_causes: readonly Cause[];
 }
 
 /** The answer to a search for a session's owner. */
@@ -119,7 +146,10 @@ export interface Found {
   /** The start of the hash of the session's ID. */
   session: string;
   owner: string;
+  /** The owner's name, even if it is gone. */
+  worker: string | null;
   state: State;
   cause: Cause | null;
   acquired_at: string;
+  changed_at: string;
 }

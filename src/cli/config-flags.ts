@@ -5,9 +5,12 @@ import type { Config } from '../config/config.js';
 import { chooseFile, DEFAULT_FILE } from '../config/locate.js';
 import { presetNames } from '../config/preset-files.js';
 import { type GlobalOptions, textOption } from './options.js';
+import { uvicornCommand } from './uvicorn.js';
 
 interface ConfigFlags extends GlobalOptions {
+  app?: string;
   listen?: string;
+  admin?: string;
   workers?: string;
   preset?: string;
   fronts?: string;
@@ -18,6 +21,7 @@ interface ConfigFlags extends GlobalOptions {
 export function configFlags(yargs: Argv<GlobalOptions>): Argv<ConfigFlags> {
   return yargs
     .option('listen', textOption('PORT, HOST:PORT or unix:PATH'))
+    .option('admin', textOption('Where to serve the status page and the metrics: PORT'))
     .option('workers', textOption('How many workers to start'))
     .option('preset', textOption(`One of ${presetNames().join(', ')}`))
     .option('recover', {
@@ -37,10 +41,12 @@ interface ConfigSource {
 export async function configSource(flags: ConfigFlags): Promise<ConfigSource> {
   // The schema is slow to load, and `owners` and the help do without it.
   const { loadConfig } = await import('../config/load.js');
-  const words = flags['--']?.length ? flags['--'].map(String) : undefined;
+  const given = flags['--']?.length ? flags['--'].map(String) : undefined;
+  const words = flags.app === undefined ? given : uvicornCommand(flags.app, given ?? []);
   const path = chooseFile(flags.config) ?? (words ? undefined : DEFAULT_FILE);
   const overrides = {
     listen: flags.listen,
+    'admin.listen': flags.admin,
     fronts: flags.fronts,
     runtime_dir: flags['runtime-dir'] && resolve(flags['runtime-dir']),
     'workers.count': flags.workers,

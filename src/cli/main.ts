@@ -45,7 +45,7 @@ export async function main(args: string[]): Promise<number> {
       .option('config', { ...textOption('The config file'), alias: 'c', defaultDescription: DEFAULT_FILE })
       .option('runtime-dir', textOption("In place of the file's runtime_dir"))
       .command(await loadCommands(args[0]))
-      .example('$0 run --workers 4 --preset starlette -- uvicorn app:app --uds {socket}', '')
+      .example('$0 run app:app --workers 4 --preset starlette', '')
       .example('$0 status', '')
       .check((options) => {
         const repeated = Object.keys(options).find(

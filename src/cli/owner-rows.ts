@@ -4,7 +4,9 @@ import { join } from 'node:path';
 import type { Location } from '../config/locate.js';
 import { livingWorkers } from '../gateway/offline.js';
 import { findOwner, judgeRecord, listOwnerFiles, type OwnerRecord, type ReadOptions } from '../owners/listing.js';
+import { findLoss } from '../owners/loss-log.js';
 import { OWNERS_DIR } from '../owners/store.js';
+import { WorkerNames } from '../runtime/worker-names.js';
 import { shortHash } from '../sessions/ids.js';
 import { age } from './output.js';
 import { Spool } from './spool.js';
@@ -12,6 +14,10 @@ import { Spool } from './spool.js';
 export const HEADINGS = ['ID', 'WORKER', 'STATE', 'AGE', 'CAUSE'];
 
 export interface Listed extends OwnerRecord {
+  /** Unlike `worker`, it stays when the worker has gone. */
+  worker_name?: string | null;
+  /** It has no owner file any more, and comes from the record of losses. */
+  forgotten?: true;
   /** The owner's name, or null if the owner is gone. */
   worker: string | null;
   /** With --fleet, the address of the session's host. */
@@ -70,9 +76,11 @@ function workerFinder({ runtimeDir, socketDir }: Location): (record: OwnerRecord
   for (const file of socketDir && fs.existsSync(socketDir) ? fs.readdirSync(socketDir) : []) {
     if (file.endsWith('.sock')) names.set(file.slice(0, -5), `worker-${file.slice(0, 8)}`);
   }
+  const past = new WorkerNames(runtimeDir).load();
   return (record) => ({
     ...judgeRecord(record, (owner) => names.has(owner)),
     worker: names.get(record.owner) ?? null,
+    worker_name: names.get(record.owner) ?? past.get(record.owner) ?? null,
   });
 }
 
@@ -81,7 +89,7 @@ export function row(record: Omit<Listed, 'state'> & { state: string }, nowMs = D
   const shown = id.length > MAX_ID_WIDTH ? `${id.slice(0, MAX_ID_WIDTH - 1)}…` : id;
   return [
     shown,
-    record.worker ?? record.owner.slice(0, 8),
+    record.worker ?? record.worker_name ?? record.owner.slice(0, 8),
     record.state,
     age(record.acquired_at, nowMs),
     record.cause ?? '',
@@ -92,4 +100,13 @@ export function findOrFail(location: Location, id: string): OwnerRecord {
   const record = findOwner(location.socketDir ?? location.runtimeDir, id);
   if (!record) throw new Error(`no session in ${ownersDir(location)} has this ID, or a hash that starts so`);
   return record;
+}
+
+/** A session on record, or else the last loss of one whose owner file has gone. */
+export function findEvenIfForgotten(location: Location, id: string): Listed | undefined {
+  const record = findOwner(location.socketDir ?? location.runtimeDir, id);
+  const loss = record ? undefined : findLoss(location.runtimeDir, id);
+  if (!loss) return record && withWorkers(location, [record])[0];
+  const { version: _, worker, ...past } = loss;
+  return { session_id: null, aliases: [], ...past, worker: null, worker_name: worker, forgotten: true };
 }

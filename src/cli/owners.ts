@@ -5,7 +5,16 @@ import { CAUSE_TEXT } from '../sessions/refusals.js';
 import { fleetOwner, fleetSessions } from './fleet-owners.js';
 import { booleanOption, command, JSON_OPTION, locationOf, textOption } from './options.js';
 import { age, jsonLines, note, print, printJson, printLines, table, tableLines } from './output.js';
-import { findOrFail, HEADINGS, type Listed, ownersDir, readSessions, row, withWorkers } from './owner-rows.js';
+import {
+  findEvenIfForgotten,
+  findOrFail,
+  HEADINGS,
+  type Listed,
+  ownersDir,
+  readSessions,
+  row,
+  withWorkers,
+} from './owner-rows.js';
 import { watchOwners } from './owners-watch.js';
 import { release } from './release.js';
 
@@ -13,10 +22,15 @@ function describeSession(location: Location, record: Listed): string {
   return table([
     ['ID', record.session_id ?? '(not in the file)'],
     ...record.aliases.map((alias) => ['Also named', alias]),
-    ['Worker', `${record.worker ?? '(gone)'} ${record.owner}`],
+    [
+      'Worker',
+      `${record.worker ?? `${record.worker_name ?? ''} ${record.forgotten ? '' : '(gone)'}`.trim()} ${record.owner}`,
+    ],
     ['State', `${record.state} for ${age(record.changed_at)}${record.cause ? `: ${CAUSE_TEXT[record.cause]}` : ''}`],
     ['Acquired', `${record.acquired_at} (${age(record.acquired_at)} ago)`],
-    record.host ? ['Host', record.host] : ['File', join(ownersDir(location), record.hash)],
+    record.host
+      ? ['Host', record.host]
+      : ['File', record.forgotten ? '(none any more)' : join(ownersDir(location), record.hash)],
   ]);
 }
 
@@ -59,7 +73,7 @@ export const owners = command({
     } else if (id !== undefined) {
       const [record] = options.fleet
         ? await fleetOwner(location.runtimeDir, id)
-        : withWorkers(location, [findOrFail(location, id)]);
+        : [findEvenIfForgotten(location, id) ?? withWorkers(location, [findOrFail(location, id)])[0]];
       if (!record) throw new Error('no host that answers has a session with this ID, or a hash that starts so');
       if (options.json) printJson(record);
       else print(describeSession(location, record));

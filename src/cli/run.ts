@@ -1,3 +1,6 @@
+import type { GatewayParts } from '../gateway/parts.js';
+import { takeActivatedSocket } from '../runtime/socket-activation.js';
+import { type Address, formatAddress } from '../sessions/worker.js';
 import { NonBlockingWriter } from '../system/non-blocking-writer.js';
 import { configFlags, configSource } from './config-flags.js';
 import { booleanOption, command } from './options.js';
@@ -22,15 +25,37 @@ async function finish(output: NonBlockingWriter, failure: Error | undefined): Pr
   errors.close();
 }
 
+function summaryOf({ config, address, adminAddress, workerRegistry }: GatewayParts): string {
+  const urlOf = (at: Address, scheme = 'http') =>
+    'path' in at ? formatAddress(at) : `${scheme}://${formatAddress(at)}`;
+  const ready = workerRegistry.list().filter(({ state }) => state === 'ready');
+  return [
+    '',
+    `  Serving on   ${urlOf(address, config.tls && 'https')}`,
+    `  Preset       ${config.preset}`,
+    `  Workers      ${ready.length} ready`,
+    `  Status page  ${adminAddress ? urlOf(adminAddress) : 'off (--admin 9090 turns it on)'}`,
+    '',
+    '  Press Ctrl-C to stop.',
+    '',
+  ].join('\n');
+}
+
 export const run = command({
-  command: 'run',
+  command: 'run [app]',
   describe: 'Run the gateway and its workers in the foreground',
   builder: (yargs) =>
     configFlags(yargs)
+      .positional('app', {
+        type: 'string',
+        describe: 'MODULE:APP, to run with uvicorn. Words after -- are further flags of uvicorn',
+      })
       .option('force', booleanOption('Adopt sessions even if their requests may no longer find them under these rules'))
       .example('$0 run', 'Use gateway.yaml')
-      .example('$0 run --workers 4 --preset starlette -- uvicorn app:app --uds {socket}', 'Use no file'),
+      .example('$0 run app:app --workers 4 --preset starlette', 'Use no file')
+      .example('$0 run --workers 4 --preset shiny -- shiny run app.py --port {port}', 'Run any command'),
   async handler(flags) {
+    const socket = takeActivatedSocket();
     const source = await configSource(flags);
     // These are slow to load, and the help does without them.
     const { Gateway } = await import('../gateway/gateway.js');
@@ -50,7 +75,8 @@ export const run = command({
         void gateway.stop();
       });
     }
-    await gateway.start({ force: flags.force }).catch(() => {});
+    await gateway.start({ force: flags.force, socket }).catch(() => {});
+    if (process.stdout.isTTY && gateway.isReady) output.writer.write(printableLines(summaryOf(gateway)));
     const failure = await gateway.stopped;
     await stopWatching?.();
     await finish(output.writer, failure);

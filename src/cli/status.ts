@@ -1,6 +1,6 @@
 import { ask } from '../admin/control.js';
 import type { Status } from '../admin/status.js';
-import { plural, printable } from '../system/text.js';
+import { mebibytes, plural, printable } from '../system/text.js';
 import { sleep } from '../system/wait.js';
 import { booleanOption, command, JSON_OPTION, locationOf } from './options.js';
 import { age, note, print, printJson, table } from './output.js';
@@ -54,7 +54,7 @@ async function fetchStatus(runtimeDir: string, wholeFleet: boolean): Promise<Sta
 
 function describe(status: Status): string {
   // A gateway of an earlier release reports none of these.
-  const { troubles = [], warnings = [], share_without_session: share } = status;
+  const { troubles = [], warnings = [], recent_exits: exits = [], share_without_session: share } = status;
   const unnamed = share > 0 ? `, ${Math.round(share * 100)}% without a session` : '';
   const cap = status.max_sessions === null ? '' : `/${status.max_sessions}`;
   const states = Object.entries(status.sessions).filter(([state, count]) => count > 0 || state === 'open');
@@ -72,7 +72,7 @@ function describe(status: Status): string {
     ...warnings.map((warning) => `Warning: ${printable(warning)}`),
     '',
     table([
-      ['WORKER', 'STATE', 'PID', 'SESSIONS', 'IN FLIGHT', 'ID'],
+      ['WORKER', 'STATE', 'PID', 'SESSIONS', 'IN FLIGHT', 'ID', 'AGE', 'MEMORY'],
       ...status.workers.map((worker) => [
         worker.name,
         worker.state,
@@ -80,8 +80,13 @@ function describe(status: Status): string {
         `${worker.sessions}${cap}`,
         worker.in_flight,
         worker.id,
+        worker.started_at ? age(worker.started_at) : '-',
+        worker.rss_bytes ? mebibytes(worker.rss_bytes) : '-',
       ]),
     ]),
+    ...(exits.length > 0
+      ? ['', ...exits.slice(0, 5).map(({ at, worker, how }) => `${age(at)} ago, ${worker} ${printable(how)}`)]
+      : []),
     ...(losses.length > 0 ? ['', table([['LOST OR EXPIRED', 'WORKER', 'SESSIONS', 'CAUSE'], ...losses])] : []),
     ...(!status.boot_error ? [] : ['', ...status.boot_error.split('\n').map(printable)]),
     ...describeFleet(status),

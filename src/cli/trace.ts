@@ -4,13 +4,14 @@ import type { JournalEntry } from '../journal/entries.js';
 import { JournalFiles } from '../journal/files.js';
 import { entriesOf } from '../journal/summary.js';
 import { findOwner } from '../owners/listing.js';
+import { WorkerNames } from '../runtime/worker-names.js';
 import { hashId, isHashStart, shortHash } from '../sessions/ids.js';
 import type { Cause } from '../sessions/lifecycle.js';
 import type { RecordedEvent } from '../sessions/recorded.js';
 import { CAUSE_TEXT } from '../sessions/refusals.js';
-import { readRecords } from '../workers/records.js';
 import { booleanOption, command, JSON_OPTION, locationOf } from './options.js';
 import { print, printJson, table } from './output.js';
+import { findEvenIfForgotten } from './owner-rows.js';
 
 const MAX_SHOWN_LENGTH = 100;
 
@@ -80,9 +81,10 @@ export const trace = command({
       .example('$0 trace 3f2a9c1b04de', ''),
   handler(options) {
     const { id } = options;
-    const { runtimeDir } = locationOf(options);
+    const location = locationOf(options);
+    const { runtimeDir } = location;
     const journals = new JournalFiles(runtimeDir);
-    const record = findOwner(runtimeDir, id);
+    const record = findOwner(runtimeDir, id) ?? findEvenIfForgotten(location, id);
     const isNamed = (hash: string) =>
       hash === (record?.hash ?? hashId(id)) || (!record && isHashStart(id) && hash.startsWith(id));
     const [hash, other] = journals
@@ -96,12 +98,12 @@ export const trace = command({
     const session = shortHash(hash ?? record?.hash ?? '');
     const { state = 'forgotten', cause = null } = record ?? {};
     if (options.json) return printJson({ session, state, cause, has_journal: hash !== undefined, steps });
-    const names = new Map(readRecords(runtimeDir).map((worker) => [worker.id, `${worker.name} `]));
+    const names = new WorkerNames(runtimeDir).load();
     const rows = steps.map(({ at, worker, call = '', event, text, body = '' }) => {
       const shown = body.length > MAX_SHOWN_LENGTH ? `${body.slice(0, MAX_SHOWN_LENGTH)}…` : body;
       return [
         at,
-        `${names.get(worker) ?? ''}${worker.slice(0, 8)}`,
+        `${names.get(worker) ?? ''} ${worker.slice(0, 8)}`.trim(),
         call,
         event,
         `${text} ${shown.replaceAll('\n', ' ')}`.trim(),

@@ -28,6 +28,9 @@ export interface StartedSettings extends HealthSettings {
   readonly count: number;
   readonly elastic: { readonly min: number; readonly max: number; readonly shrinkAfterMs: number } | undefined;
   readonly recycleAfter: number;
+  readonly maxMemoryBytes: number;
+  /** Whether the command or its environment has `{slot}`. */
+  readonly usesSlot: boolean;
   readonly recycleMoves: boolean;
   readonly stopTimeoutMs: number;
   readonly orphanTimeoutMs: number;

@@ -21,8 +21,11 @@ const ONLY_WITH_COMMAND = [
   'shrink_after',
   'recycle_after',
   'recycle_moves',
+  'max_memory',
   'kill_unhealthy_after',
 ] as const;
+
+const UNKNOWN_PLACEHOLDER = /(?<![$%])\{(?!(socket|port|slot)\})[a-z_]\w*\}/gi;
 
 export function checkSocketPath(key: string, path: string): void {
   const bytes = Buffer.byteLength(path);
@@ -106,6 +109,8 @@ function resolveStarted(workers: Section, health: HealthSettings, baseDir: strin
     count: workers.count ?? elastic?.min ?? 1,
     elastic,
     recycleAfter: workers.recycle_after ?? Infinity,
+    maxMemoryBytes: workers.max_memory ?? Infinity,
+    usesSlot: uses('{slot}'),
     recycleMoves: workers.recycle_moves ?? false,
     stopTimeoutMs: workers.stop_timeout ?? 10_000,
     orphanTimeoutMs: workers.orphan_timeout ?? 60_000,
@@ -129,6 +134,10 @@ function elasticRange({ min, max, count, max_sessions, shrink_after }: Section):
 /** A missing program or directory is no error, since a file is often checked on one machine and run on another. */
 export function workerWarnings(workers: PoolSettings): string[] {
   if (workers.kind !== 'started') return [];
+  const texts = [...workers.command, ...Object.values(workers.env)];
+  // A script that is given on the command line has braces of its own.
+  const unknown = texts.flatMap((text) => (/\s/.test(text) ? [] : (text.match(UNKNOWN_PLACEHOLDER) ?? [])))[0];
+  if (unknown) return [`workers: ${unknown} is passed on as it is. The placeholders are {socket}, {port} and {slot}`];
   if (workers.portRanges && workers.listensOn === 'socket')
     return ['workers.port_range: it has no effect, since the workers listen on {socket}'];
   if (!fs.existsSync(workers.cwd)) return [`workers.cwd: there is no directory ${workers.cwd}`];

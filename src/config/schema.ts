@@ -50,7 +50,10 @@ const workers = section({
   max: count(1, MAX_WORKERS).describe('The largest size of an elastic pool'),
   shrink_after: duration.describe('How long an elastic pool must be too large before it shrinks. Default: 5m'),
   recycle_after: count(1).describe('Replace a worker after this many sessions. Default: never'),
-  recycle_moves: flag.describe("Move a recycled worker's sessions, as --move does. Default: false"),
+  max_memory: size(MIB, 2 ** 44).describe('Replace a worker whose processes use more than this. Default: no limit'),
+  recycle_moves: flag.describe(
+    'Move the sessions of a worker that is replaced for recycle_after or max_memory, as --move does. Default: false',
+  ),
   start_timeout: positiveDuration.describe('Default: 5m'),
   stop_timeout: duration.describe('From SIGTERM to SIGKILL. Default: 10s'),
   orphan_timeout: duration.describe('How long workers wait for a new gateway. Default: 60s'),

@@ -1,4 +1,5 @@
-import cluster, { type Worker } from 'node:cluster';
+import { type ChildProcess, fork } from 'node:child_process';
+import cluster from 'node:cluster';
 import { fileURLToPath } from 'node:url';
 import type { Primary } from '../front/front.js';
 import { RouterServer } from '../routing/remote-router.js';
@@ -12,6 +13,23 @@ const PROGRAM = fileURLToPath(new URL('../gateway/front-main.js', import.meta.ur
 const SILENT_SECONDS = 20;
 const MAX_ERROR_OUTPUT = 4096;
 
+/** Cluster opens the port, and closes it with the last front. A socket that was passed to the gateway must stay open. */
+function startProcess(socketFd: number | undefined): ChildProcess {
+  const env = { [CODE_VARIABLE]: RUNNING_CODE };
+  // A child that inherited the log's pipe would switch it to blocking writes, for this process too.
+  const stdio = ['ignore', 'ignore', 'pipe', ...(socketFd === undefined ? [] : [socketFd]), 'ipc'] as const;
+  // The socket has the same number in the child: the first after standard error.
+  if (socketFd !== undefined)
+    return fork(PROGRAM, { env: { ...process.env, ...env }, execArgv: [], stdio: [...stdio] });
+  // Fronts accept for themselves. Handing a connection to one that is killed just then would leave it hanging.
+  cluster.schedulingPolicy = cluster.SCHED_NONE;
+  cluster.setupPrimary({ exec: PROGRAM, args: [], execArgv: [], stdio: [...stdio] });
+  const worker = cluster.fork(env);
+  // Cluster forgets only the processes that exit.
+  worker.on('error', () => worker.process.pid === undefined && delete cluster.workers?.[worker.id]);
+  return worker.process;
+}
+
 /** The primary's end of one front in another process. */
 export class ChildFront {
   readonly outbox: Outbox<ToFront>;
@@ -19,19 +37,15 @@ export class ChildFront {
   readonly started: Promise<void>;
   /** Resolves with how it ended. */
   readonly exited: Promise<string>;
-  readonly #process: Worker;
+  readonly #process: ChildProcess;
   readonly #orders = new Map<number, (failure: string | null) => void>();
   #orderCount = 0;
   #gone = false;
 
-  constructor(primary: Primary, sink: LogSink) {
-    // Fronts accept for themselves. Handing a connection to one that is killed just then would leave it hanging.
-    cluster.schedulingPolicy = cluster.SCHED_NONE;
-    // A child that inherited the log's pipe would switch it to blocking writes, for this process too.
-    cluster.setupPrimary({ exec: PROGRAM, args: [], execArgv: [], stdio: ['ignore', 'ignore', 'pipe', 'ipc'] });
-    const child = cluster.fork({ [CODE_VARIABLE]: RUNNING_CODE });
+  constructor(primary: Primary, sink: LogSink, socketFd: number | undefined) {
+    const child = startProcess(socketFd);
     let errorOutput = '';
-    child.process.stderr
+    child.stderr
       ?.setEncoding('utf8')
       .on('error', () => {})
       .on('data', (text) => {
@@ -46,7 +60,7 @@ export class ChildFront {
       void this.kill();
     }, 1000).unref();
     this.#process = child;
-    this.outbox = new Outbox((batch) => child.isConnected() && child.send(batch, () => {}));
+    this.outbox = new Outbox((batch) => child.connected && child.send(batch, () => {}));
     const server = new RouterServer(primary.router, (answer) => this.outbox.post(answer));
     this.started = new Promise((resolve, reject) =>
       this.#orders.set(0, (failure) => (failure === null ? resolve() : reject(new Error(failure)))),
@@ -69,13 +83,11 @@ export class ChildFront {
       for (const number of this.#orders.keys()) this.#done(number, 'the front exited');
     };
     // The channel closes together with the clients' connections, and so before any of them can resend.
-    child.process.once('disconnect', gone);
+    child.once('disconnect', gone);
     this.exited = new Promise<string>((resolve) => {
       child.on('error', (error) => {
         if (this.pid !== undefined) return;
         this.#done(0, error.message);
-        // Cluster forgets only the processes that exit.
-        delete cluster.workers?.[child.id];
         resolve('could not start');
       });
       child.once('exit', (code, signal) => resolve(signal ? `was killed by ${signal}` : `exited with code ${code}`));
@@ -83,7 +95,7 @@ export class ChildFront {
   }
 
   get pid(): number | undefined {
-    return this.#process.process.pid;
+    return this.#process.pid;
   }
 
   order(order: Order): Promise<void> {
@@ -95,7 +107,7 @@ export class ChildFront {
   }
 
   kill(): Promise<string> {
-    if (this.pid !== undefined) this.#process.process.kill('SIGKILL');
+    if (this.pid !== undefined) this.#process.kill('SIGKILL');
     return this.exited;
   }
 

@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import type { Config } from '../config/config.js';
 import type { FrontState, Primary } from '../front/front.js';
-import type { Address } from '../sessions/worker.js';
+import type { ListenAddress } from '../sessions/worker.js';
 import { hashOfInstalledCode, MIXED_RELEASES, RUNNING_CODE } from '../system/installed-code.js';
 import { messageOf } from '../system/log.js';
 import type { LogSink } from '../system/logger.js';
@@ -21,7 +21,7 @@ const LONGEST_PAUSE_MS = 2000;
 export class FrontCluster implements Fronts {
   readonly #processes = new Set<ChildFront>();
   readonly #listening = new Set<ChildFront>();
-  #latest!: { config: string; address: Address; state: FrontState };
+  #latest!: { config: string; address: ListenAddress; state: FrontState };
   #frontInPrimary: LocalFront | undefined;
   #stopping = false;
 
@@ -30,7 +30,7 @@ export class FrontCluster implements Fronts {
     private readonly sink: LogSink,
   ) {}
 
-  async listen(config: Config, address: Address, state: FrontState): Promise<void> {
+  async listen(config: Config, address: ListenAddress, state: FrontState): Promise<void> {
     this.#latest = { config: packConfig(config), address, state };
     await Promise.all(Array.from({ length: config.fronts }, () => this.#start()));
   }
@@ -66,11 +66,12 @@ export class FrontCluster implements Fronts {
     await this.#frontInPrimary?.close();
     await this.#orderAll({ order: 'close' }, ORDER_TIMEOUT_MS);
     await Promise.all([...this.#processes].map((front) => front.kill()));
-    if (this.#latest && 'path' in this.#latest.address) fs.rmSync(this.#latest.address.path, { force: true });
+    const address = this.#latest?.address;
+    if (address && 'path' in address && address.fd === undefined) fs.rmSync(address.path, { force: true });
   }
 
   async #start(): Promise<void> {
-    const front = new ChildFront(this.primary, this.sink);
+    const front = new ChildFront(this.primary, this.sink, this.#latest.address.fd);
     this.#processes.add(front);
     const exited = front.exited.finally(() => {
       this.#processes.delete(front);

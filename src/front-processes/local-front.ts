@@ -6,12 +6,14 @@ import { clientsThatFit, descriptorLimit, journalsThatFit } from '../proxy/clien
 import { Listener } from '../proxy/listener.js';
 import { compileRules } from '../rules/rules.js';
 import { OWNER_HEADER } from '../sessions/ids.js';
-import type { Address } from '../sessions/worker.js';
+import type { ListenAddress } from '../sessions/worker.js';
 import { codeOf } from '../system/log.js';
 import { until } from '../system/wait.js';
 import type { Fronts } from './fronts.js';
 
 const TROUBLE_REPEAT_MS = 500;
+/** How long a stopping front waits for the request of a client that has just connected. */
+const FIRST_REQUEST_MS = 1000;
 
 function settingsOf(config: Config): FrontSettings {
   return {
@@ -74,7 +76,7 @@ export class LocalFront implements Fronts {
 
   constructor(private readonly primary: Primary) {}
 
-  async listen(config: Config, address: Address, state: FrontState): Promise<void> {
+  async listen(config: Config, address: ListenAddress, state: FrontState): Promise<void> {
     const { headerBytes, headerTimeoutMs, clientIdleMs, workerIdleMs, connections } = config.limits;
     const front = new Front(settingsOf(config), state, this.primary);
     this.#front = front;
@@ -118,6 +120,8 @@ export class LocalFront implements Fronts {
   }
 
   async drain(): Promise<void> {
+    this.#listener?.stopListening();
+    await until(() => !this.#listener?.awaitsHead, FIRST_REQUEST_MS, 5);
     this.#listener?.stopAccepting();
     await until(() => !this.#front?.hasFiniteRequests);
   }

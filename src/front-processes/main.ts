@@ -49,6 +49,7 @@ process.on('message', (batch: ToFront[]) => {
     }
   }
 });
+process.on('disconnect', () => process.exit());
 // A terminal sends these to the whole group, and the primary decides the order of stopping.
 for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {});
 if (process.env[CODE_VARIABLE] === undefined) {

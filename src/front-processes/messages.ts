@@ -3,7 +3,7 @@ import v8 from 'node:v8';
 import type { Config } from '../config/config.js';
 import type { FrontState, Report } from '../front/front.js';
 import type { AnswerMessage, StepMessage } from '../routing/remote-router.js';
-import type { Address } from '../sessions/worker.js';
+import type { ListenAddress } from '../sessions/worker.js';
 import type { TroubleKind } from '../system/troubles.js';
 
 export type ToPrimary =
@@ -15,7 +15,7 @@ export type ToPrimary =
   | [name: 'done', order: number, failure: string | null];
 
 export type Order =
-  | { order: 'listen'; config: string; address: Address; state: FrontState }
+  | { order: 'listen'; config: string; address: ListenAddress; state: FrontState }
   | { order: 'configure'; config: string }
   | { order: 'report' | 'drain' | 'close' };
 

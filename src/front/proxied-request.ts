@@ -393,6 +393,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     }
     const { head, body } = reply;
     this.#record.status = head.status;
+    this.#record.newId = reply.found.ids[0];
     this.#noteEndless(reply);
     if (head.status === 101) this.onClientData();
     this.#body.forget();

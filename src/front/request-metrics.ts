@@ -10,12 +10,14 @@ export interface Counts {
   latencySumMs: number;
   /** Requests that named no session, apart from health checks. */
   withoutSession: number;
+  /** Replies with a status of 5xx that are not the gateway's refusals. */
+  appErrors: number;
   readonly refusals: Partial<Record<FailureKind, number>>;
 }
 
 function noCounts(): Counts {
   const latencies = Array(LATENCY_BOUNDS_MS.length + 1).fill(0);
-  return { statuses: Array(10).fill(0), latencies, latencySumMs: 0, withoutSession: 0, refusals: {} };
+  return { statuses: Array(10).fill(0), latencies, latencySumMs: 0, withoutSession: 0, appErrors: 0, refusals: {} };
 }
 
 function add(counts: number[], index: number, by: number): void {
@@ -34,6 +36,7 @@ export class RequestMetrics {
     add(counts.latencies, bucket, 1);
     counts.latencySumMs += durationMs;
     if (refusal) counts.refusals[refusal] = (counts.refusals[refusal] ?? 0) + 1;
+    else if (status >= 500) counts.appErrors++;
   }
 
   /** Hands over the counts, and starts again from nothing. */
@@ -49,6 +52,7 @@ export class RequestMetrics {
     for (const [index, count] of other.latencies.entries()) add(counts.latencies, index, count);
     counts.latencySumMs += other.latencySumMs;
     counts.withoutSession += other.withoutSession;
+    counts.appErrors += other.appErrors;
     for (const [kind, count] of Object.entries(other.refusals) as [FailureKind, number][]) {
       counts.refusals[kind] = (counts.refusals[kind] ?? 0) + count;
     }

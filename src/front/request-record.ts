@@ -8,6 +8,7 @@ import { isHealthRoute } from './health.js';
 import { type MatchedRequest, namesSession } from './matched-request.js';
 
 const REQUEST_ID_HEADER = 'x-request-id';
+const TRACE_PARENT = /^[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-/;
 
 function requestIdOf(head: RequestHead): string {
   const given = head.header(REQUEST_ID_HEADER);
@@ -21,6 +22,8 @@ export class RequestRecord {
   /** 0 until the client gets a reply. */
   status = 0;
   refusal: Refusal | undefined = undefined;
+  /** The first ID that the reply has named, other than the request's own. */
+  newId: string | undefined = undefined;
   /** Undefined while the access log is off. */
   readonly #requestId: string | undefined;
   readonly #startedAtMs = performance.now();
@@ -40,6 +43,7 @@ export class RequestRecord {
     if (!namesSession(match) && !isHealthRoute(match.route)) front.metrics.counts.withoutSession++;
     if (!this.#requestId) return;
     const { route, intent, source } = match;
+    const id = intent.id ?? this.newId;
     const line = {
       request_id: this.#requestId,
       client: clientAddress || undefined,
@@ -47,7 +51,8 @@ export class RequestRecord {
       // A query, and a path that a rule reads, can hold a session ID.
       path: source?.spec.path ?? view.rawPath,
       role: route.spec.role,
-      session: intent.id === undefined ? undefined : shortHash(hashId(intent.id)),
+      session: id === undefined ? undefined : shortHash(hashId(id)),
+      trace_id: TRACE_PARENT.exec(view.head.header('traceparent') ?? '')?.[1],
       worker_id: this.worker?.id,
       status: this.status,
       refusal: this.refusal?.kind,

@@ -42,7 +42,13 @@ export async function runCommand(gateway: GatewayParts, command: Command, progre
       // The file may have been saved a moment ago, too recently for the watcher.
       if (gateway.hasFile)
         await gateway.reload().catch((error) => progress(`keeping the configuration in force: ${error.message}`));
-      return gateway.operations.restart(command.workers, command.deadlineMs ?? Infinity, progress, command.move);
+      return gateway.operations.restart(
+        command.workers,
+        command.deadlineMs ?? Infinity,
+        progress,
+        command.move,
+        command.surge,
+      );
     case 'check-replay': {
       const { managed, pool, config } = gateway;
       if (!managed || !config.policy.recovery)

@@ -13,6 +13,7 @@ import { FrontCluster } from '../front-processes/cluster.js';
 import type { Fronts } from '../front-processes/fronts.js';
 import { LocalFront } from '../front-processes/local-front.js';
 import { AttachedRouter } from '../owners/attached-router.js';
+import { LossLog } from '../owners/loss-log.js';
 import { DiskStore } from '../owners/store.js';
 import { compileRules } from '../rules/rules.js';
 import { AppHeadersFile } from '../runtime/app-headers-file.js';
@@ -22,7 +23,8 @@ import { OrphanWatchdog } from '../runtime/orphan-watchdog.js';
 import { checkAddress, listenError, takeDirectory } from '../runtime/preflight.js';
 import { RulesGuard } from '../runtime/rules-guard.js';
 import { Upkeep } from '../runtime/upkeep.js';
-import { type Address, formatAddress } from '../sessions/worker.js';
+import { WorkerNames } from '../runtime/worker-names.js';
+import { type Address, formatAddress, type ListenAddress } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import { createLogger, type LogSink } from '../system/logger.js';
 import { Troubles } from '../system/troubles.js';
@@ -53,7 +55,7 @@ const MOVING_RUNTIME_DIR =
 
 /** The primary: wires the parts together, and knows the order in which they start and stop. */
 export class Gateway implements GatewayParts {
-  address: Address;
+  address: ListenAddress;
   readonly log;
   readonly workerRegistry = new WorkerRegistry();
   readonly history: History;
@@ -69,6 +71,7 @@ export class Gateway implements GatewayParts {
   host: FleetHost | undefined;
   fronts: Fronts | undefined;
   adminAddress: Address | undefined;
+  readonly #names: WorkerNames;
   readonly #cookieName: CookieName;
   readonly #appHeaders: AppHeadersFile;
   readonly #watchdog: OrphanWatchdog;
@@ -94,7 +97,8 @@ export class Gateway implements GatewayParts {
   ) {
     this.address = config.listen;
     this.log = createLogger(config.log.level, sink);
-    this.history = new History(this.log);
+    this.#names = new WorkerNames(config.runtimeDir);
+    this.history = new History(this.log, this.#names, new LossLog(config.runtimeDir));
     this.troubles = new Troubles(this.log);
     this.warnings = new Warnings(this.log, config.preset);
     this.#appHeaders = new AppHeadersFile(config.runtimeDir, () => this.#tellFronts());
@@ -104,8 +108,9 @@ export class Gateway implements GatewayParts {
     this.stopped = new Promise((resolve) => {
       this.#onStopped = resolve;
     });
-    this.workerRegistry.onChange((_, { id, name }) => {
-      this.history.rememberWorker(id, name);
+    this.workerRegistry.onChange((event, worker) => {
+      if (event === 'added') this.#names.add(worker.id, worker.name);
+      else if (event === 'removed') this.history.workerLeft(worker);
       this.#tellFronts();
     });
     const context = this.#poolContext();
@@ -135,7 +140,8 @@ export class Gateway implements GatewayParts {
   }
 
   /** Resolves once it listens, or was stopped meanwhile. If it fails, all that it started is stopped first. */
-  async start({ force = false } = {}): Promise<void> {
+  async start({ force = false, socket }: { force?: boolean; socket?: ListenAddress } = {}): Promise<void> {
+    this.address = socket ?? this.address;
     try {
       this.#starting = this.#takeOver(force);
       await this.#starting;
@@ -266,7 +272,8 @@ export class Gateway implements GatewayParts {
     for (const warning of config.warnings) log.warn({}, warning);
     this.#lock = await takeDirectory(runtimeDir, log, () => this.isStopping);
     this.#upkeep = this.#startUpkeep(this.#lock);
-    this.address = await checkAddress('listen', config.listen);
+    this.#names.load();
+    if (this.address.fd === undefined) this.address = await checkAddress('listen', config.listen);
     this.adminAddress = config.admin && (await checkAddress('admin.listen', config.admin.listen));
     if (config.fleet) await checkAddress('fleet.listen', config.fleet.listen);
     if (workers.kind === 'started') this.#watchdog.watch(workers, this.#upkeep.directoryFd);
@@ -329,7 +336,7 @@ export class Gateway implements GatewayParts {
     await this.fronts.listen(config, this.address, this.#frontState()).catch((error) => {
       throw listenError('listen', this.address, error);
     });
-    const path = this.#pathInside(this.address);
+    const path = this.address.fd === undefined ? this.#pathInside(this.address) : undefined;
     if (path !== undefined) this.#relay = new SocketRelay(path);
     this.#upkeep?.round();
     this.#listening = true;

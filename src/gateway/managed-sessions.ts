@@ -109,8 +109,9 @@ export class ManagedSessions {
     this.#slots = slots;
     this.#rules = compileRules(config.rules, config.ruleOptions);
     this.#fileCheck = new FileCheck(table, store, slots, onTrouble);
-    table.onChange(({ hash, group, session }, before) => {
-      history?.sessionChanged(hash, before, session);
+    table.onChange((entry, before) => {
+      const { group, session } = entry;
+      history?.sessionChanged(entry, before);
       if (group && session?.state === 'lost') retireOwner(session, workers, log);
     });
     workers.onChange((event) => {

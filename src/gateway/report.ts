@@ -1,11 +1,16 @@
 // The gateway as its status and metrics show it.
 import type { AdminSource } from '../admin/server.js';
-import type { Status } from '../admin/status.js';
+import type { Found, Status, WorkerStatus } from '../admin/status.js';
 import { LATENCY_BOUNDS_MS } from '../front/request-metrics.js';
+import { findLoss, recordOf } from '../owners/loss-log.js';
+import { shortHash } from '../sessions/ids.js';
 import { noSessions, type State } from '../sessions/lifecycle.js';
 import { formatAddress } from '../sessions/worker.js';
 import { VERSION } from '../system/version.js';
+import type { PoolWorker } from '../workers/pool-worker.js';
 import type { GatewayParts } from './parts.js';
+
+const MEMORY_AGE_MS = 2000;
 
 /** In attach mode the counts of sessions can lag, so the owner files are counted first. */
 export async function freshStatus(gateway: GatewayParts): Promise<Status> {
@@ -17,7 +22,8 @@ async function statusOf(gateway: GatewayParts): Promise<Status> {
   await gateway.fronts?.report();
   const { config, pool, adminAddress } = gateway;
   const { maxSessions } = config.policy;
-  const { statuses, withoutSession } = gateway.metrics.counts;
+  const maxMemoryBytes = config.workers.kind === 'started' ? config.workers.maxMemoryBytes : Infinity;
+  const { statuses, withoutSession, refusals, appErrors } = gateway.metrics.counts;
   const requests = statuses.reduce((sum, count) => sum + count);
   return {
     pid: process.pid,
@@ -28,15 +34,7 @@ async function statusOf(gateway: GatewayParts): Promise<Status> {
     started_at: gateway.startedAt,
     ready: gateway.isReady,
     fronts: (gateway.fronts?.pids() ?? []).map((pid) => ({ pid })),
-    workers: gateway.workerRegistry.list().map(({ id, name, pid, state, load, address }) => ({
-      id,
-      name,
-      pid: pid ?? null,
-      state,
-      sessions: load.sessions.open,
-      in_flight: load.inFlight,
-      address: formatAddress(address),
-    })),
+    workers: gateway.workerRegistry.list().map((worker) => workerStatus(worker, gateway)),
     max_sessions: maxSessions === Infinity ? null : maxSessions,
     sessions: (gateway.managed?.registry ?? gateway.attached)?.totals() ?? noSessions(),
     queued: gateway.queued,
@@ -45,11 +43,32 @@ async function statusOf(gateway: GatewayParts): Promise<Status> {
     share_without_session: withoutSession / Math.max(1, requests),
     warnings: gateway.warnings.list(),
     recent_losses: gateway.history.losses,
+    recent_exits: gateway.history.exits,
+    app_errors: appErrors,
+    refusals,
+    max_memory_bytes: maxMemoryBytes === Infinity ? null : maxMemoryBytes,
     boot_error: pool.scaler?.bootError?.message || null,
     troubles: gateway.troubles.list(),
     dropped_output_bytes: gateway.workerRegistry.droppedOutputBytes,
     fleet: gateway.host?.status() ?? null,
     recovery: recoveryOf(gateway),
+  };
+}
+
+function workerStatus(worker: PoolWorker, { history }: GatewayParts): WorkerStatus {
+  const { id, name, pid, state, load, address, slot } = worker;
+  return {
+    id,
+    name,
+    pid: pid ?? null,
+    state,
+    sessions: load.sessions.open,
+    in_flight: load.inFlight,
+    address: formatAddress(address),
+    slot: slot ?? null,
+    restarts: slot === undefined ? null : history.restartsOf(slot),
+    started_at: new Date(worker.startedAtMs).toISOString(),
+    rss_bytes: worker.rssBytes(MEMORY_AGE_MS) ?? null,
   };
 }
 
@@ -86,8 +105,19 @@ export function adminSource(gateway: GatewayParts): AdminSource {
       requests: gateway.metrics.counts,
       latencyBoundsMs: LATENCY_BOUNDS_MS,
     }),
-    find: (idOrHash) => (gateway.managed?.registry ?? gateway.attached)?.find(idOrHash),
+    find: (idOrHash) => findSession(gateway, idOrHash),
   };
+}
+
+/** A session on record, or else the last loss of one. */
+function findSession({ managed, attached, history, config }: GatewayParts, idOrHash: string): Found | undefined {
+  const match = (managed?.registry ?? attached)?.find(idOrHash);
+  const found = match
+    ? recordOf(match.hash, match.session, history.nameOf(match.session.owner) ?? null)
+    : findLoss(config.runtimeDir, idOrHash);
+  if (!found) return undefined;
+  const { hash, owner, worker, state, cause, acquired_at, changed_at } = found;
+  return { session: shortHash(hash), owner, worker, state, cause, acquired_at, changed_at };
 }
 
 /** Answers an operator who asks on another host. The topics are `status`, `owners XX` and `owner HASH`. */

@@ -7,7 +7,7 @@ import { FastEngine } from './fast/engine.js';
 import { GeneralEngine } from './general/engine.js';
 
 export interface ListenerOptions extends Omit<EngineOptions, 'beforeConnect'> {
-  readonly address: Address;
+  readonly address: Address & { readonly fd?: number };
   readonly tls: tls.SecureContextOptions | undefined;
   readonly fastLane: boolean;
   readonly maxConnections: number;
@@ -72,7 +72,7 @@ export class Listener {
 
   listen(): Promise<void> {
     return new Promise((resolve, reject) => {
-      this.#server.once('error', reject).listen({ ...this.options.address, backlog: BACKLOG }, () => {
+      this.#server.once('error', reject).listen({ ...this.options.address }, BACKLOG, () => {
         this.#server.off('error', reject).on('error', this.options.onError);
         resolve();
       });
@@ -83,9 +83,19 @@ export class Listener {
     if (this.#server instanceof tls.Server) this.#server.setSecureContext(context);
   }
 
+  /** Takes no more connections. */
+  stopListening(): void {
+    this.#server.close();
+  }
+
+  /** Whether a client is about to send a request, and would take a closed connection for a failure. */
+  get awaitsHead(): boolean {
+    return this.#connections().some(({ awaitsHead, idleSinceMs }) => awaitsHead && idleSinceMs !== undefined);
+  }
+
   /** Takes no more connections, and no more requests on the connections that are open. */
   stopAccepting(): void {
-    this.#server.close();
+    this.stopListening();
     this.#general.closeIdleConnections();
     this.#fast?.closeIdleConnections();
   }

@@ -91,3 +91,6 @@ export interface Workers extends WorkerList {
    */
   confirm(id: string, willSend?: boolean): boolean;
 }
+
+/** Where the gateway listens. With `fd`, the socket is open already, and belongs to whoever passed it. */
+export type ListenAddress = Address & { readonly fd?: number };

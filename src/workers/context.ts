@@ -6,7 +6,7 @@ import type { AnswererFinder } from './proc/find-answerer.js';
 import type { RecordWriter } from './records.js';
 import type { WorkerRegistry } from './worker-registry.js';
 
-export const RESTART_REASONS = ['exited', 'boot_failed', 'unhealthy', 'recycled', 'asked'] as const;
+export const RESTART_REASONS = ['exited', 'boot_failed', 'unhealthy', 'recycled', 'memory', 'asked'] as const;
 export type RestartReason = (typeof RESTART_REASONS)[number];
 
 /** What the pool needs from the rest of the gateway. */

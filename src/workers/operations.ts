@@ -26,7 +26,7 @@ export class Operations {
     for (const worker of workers) this.pool.drain(worker, nowMs() + deadlineAfterMs, moves);
     const list = workers.map(({ name }) => name).join(', ');
     if (this.pool.scaler) {
-      await this.#awaitExit(workers, progress);
+      await this.#awaitExit(workers, this.#adviser(deadlineAfterMs, moves, false, progress));
       return `Drained and stopped ${list}.${this.#cutShort(workers)}`;
     }
     const busy = await this.#awaitDrained((worker) => workers.includes(worker), deadlineAfterMs, progress);
@@ -42,29 +42,40 @@ export class Operations {
     return openSessions(await this.#awaitDrained(() => true, deadlineAfterMs, progress));
   }
 
-  async restart(names: string[], deadlineAfterMs: number, progress: Progress, moves = false): Promise<string> {
+  /** `surge` workers are replaced at a time. After a failure no further one is begun. */
+  async restart(
+    names: string[],
+    deadlineAfterMs: number,
+    progress: Progress,
+    moves = false,
+    surge = 1,
+  ): Promise<string> {
     const scaler = this.#scaler('restart');
     const { registry, onRestart } = this.context;
     const workers = names.length > 0 ? this.#named(names) : registry.list();
     if (this.#restarting) throw new Error('a restart is in progress already');
-    this.#restarting = true;
-    try {
-      for (const worker of workers) {
+    const waiting = [...workers];
+    const advise = this.#adviser(deadlineAfterMs, moves, surge < workers.length, progress);
+    const replaceInTurn = async () => {
+      for (let worker = waiting.shift(); worker; worker = waiting.shift()) {
         // Under a master, another worker may have taken this one's place, and the successor runs the old command too.
         const old = worker.latest;
         if (registry.has(old) && old.active) {
           progress(`starting a replacement for ${old.name}`);
           const { name } = await scaler.replace(old, deadlineAfterMs, moves).catch((error) => {
+            waiting.length = 0;
             throw new Error(`the restart has stopped, and ${old.name} goes on serving: ${error.message}`);
           });
           onRestart('asked');
           progress(`${name} is ready`);
         } else this.pool.drain(old, nowMs() + deadlineAfterMs, moves);
-        await this.#awaitExit([old], progress);
+        await this.#awaitExit([old], advise);
       }
-    } finally {
+    };
+    this.#restarting = true;
+    await Promise.all(Array.from({ length: Math.min(surge, workers.length) }, replaceInTurn)).finally(() => {
       this.#restarting = false;
-    }
+    });
     return `Restarted ${plural(workers.length, 'worker')}.${this.#cutShort(workers)}`;
   }
 
@@ -88,7 +99,7 @@ export class Operations {
       scaler.resize(Math.max(Math.min(before, count), scaler.readyCount));
       throw new Error(`the pool stays at ${plural(scaler.size, 'worker')}: ${failure.message}`);
     }
-    await this.#awaitExit(leaving, progress);
+    await this.#awaitExit(leaving, this.#adviser(deadlineAfterMs, moves, false, progress));
     return `The pool has ${plural(scaler.size, 'worker')}.${this.#cutShort(leaving)}`;
   }
 
@@ -120,6 +131,22 @@ export class Operations {
       last = message;
     }
     if (this.isStopping()) throw new Error('the gateway is stopping');
+  }
+
+  /** Passes progress on, and follows the first news of a draining worker with what would hurry it. */
+  #adviser(deadlineAfterMs: number, moves: boolean, othersWait: boolean, progress: Progress): Progress {
+    const canMove = this.context.policy().recovery?.rebuilds;
+    const ways = [
+      ...(deadlineAfterMs === Infinity
+        ? ['"drain WORKER --deadline 1m" stops a worker then, whatever it still holds']
+        : []),
+      ...(canMove && !moves ? ['"drain WORKER --move" takes its sessions elsewhere'] : []),
+      ...(othersWait ? ['"restart --surge all" would not have the other workers wait for it'] : []),
+    ];
+    return (message) => {
+      progress(message);
+      if (ways.length > 0 && message.includes('is draining')) progress(`To hurry: ${ways.splice(0).join('; ')}.`);
+    };
   }
 
   #cutShort(workers: PoolWorker[]): string {

@@ -2,13 +2,20 @@ import { type Address, Load, type Worker, type WorkerState } from '../sessions/w
 import { nowMs } from '../system/clock.js';
 import type { ProcessIdentity } from '../system/process-identity.js';
 import type { Answerer, Change } from './answerer.js';
+import { residentBytes } from './proc/memory.js';
 
 /** A worker of any kind. Each kind supplies those of the optional methods that mean something for it. */
 export class PoolWorker implements Worker {
   readonly load = new Load();
   /** The run of `workers.command` that the worker belongs to, if a gateway started it. */
-  readonly launch?: { readonly id: string; readonly process: ProcessIdentity | undefined };
+  readonly launch?: { readonly id: string; readonly process: ProcessIdentity | undefined; readonly exit?: string };
+  /** Of a started worker: its place in the pool, from 0, which its replacement takes over. */
+  readonly slot?: number;
+  /** It was started to try replays on, and takes no other worker's place. */
+  isSpare = false;
   readonly probes = { isUnderWay: false, failuresInARow: 0, lastAtMs: undefined as number | undefined };
+  /** When it started, or for a worker that someone else started, when this gateway first saw it. */
+  startedAtMs = Date.now();
   stateSinceMs = nowMs();
   pid: number | undefined;
   /** When a draining worker is stopped, whatever sessions it still holds. */
@@ -24,6 +31,8 @@ export class PoolWorker implements Worker {
   /** When the worker's legacy record was written (adoption.ts). Cleared once the worker has been checked. */
   legacyRecordAtMs: number | undefined;
 
+  #memory: { bytes: number | undefined; atMs: number } | undefined;
+
   constructor(
     readonly id: string,
     readonly name: string,
@@ -33,6 +42,14 @@ export class PoolWorker implements Worker {
 
   get active(): boolean {
     return this.state !== 'draining' && this.state !== 'stopping';
+  }
+
+  /** With its children. It is measured anew if the last measure is older than `maxAgeMs`. */
+  rssBytes(maxAgeMs: number): number | undefined {
+    const pid = this.pid ?? this.answerer?.record.process.pid;
+    if (pid !== undefined && (!this.#memory || nowMs() - this.#memory.atMs >= maxAgeMs))
+      this.#memory = { bytes: residentBytes(pid), atMs: nowMs() };
+    return this.#memory?.bytes;
   }
 
   /** This worker, or the last of its successors. */

@@ -21,6 +21,9 @@ export interface WorkerRecord {
   readonly process?: ProcessIdentity;
   /** Of a worker that the gateway started: the ID of the first worker of that run of the command. */
   readonly launch?: string;
+  /** Of a worker that the gateway started: its place in the pool, from 0. Missing in records of the first release. */
+  readonly slot?: number;
+  readonly startedAtMs?: number;
   /** Null where the system does not show the answerer. Missing until the worker is ready, and in legacy records. */
   readonly answerer?: AnswererRecord | null;
   /** Of a listed worker: what tells its listening socket from a later one. Null if nothing does. */

@@ -70,6 +70,13 @@ test('in Chromium, the page shows workers, plots, losses and a search, and hosti
   site.openGate('broken');
   await site.killWorker(lost.owner);
   await text('#losses').toContain('the worker that held it exited');
+  await text('#lately').toMatch(/1 worker exited, the latest \d+ s ago. 1 session was lost/);
+  await text('#exits').toMatch(/worker-\d .*SIGKILL.*, with 1 open session/);
+  await gym(site).call('lost');
+  await text('#errors').toMatch(/1\s+The session was lost or unknown session_lost/);
+  await text('#workers').toMatch(/\d+ MiB/);
+  await page.setViewportSize({ width: 360, height: 740 });
+  expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(360);
   await text('#boot-error').toContain(HOSTILE);
   for (const plot of ['#sessions-plot', '#requests-plot']) {
     await expect

@@ -29,6 +29,8 @@ export default function setup(project) {
   process.env.VALKEY ??= valkey();
   process.env.IP = debianProgram('ip', 'iproute2');
   process.env.OPENSSL = debianProgram('openssl');
+  process.env.SOCKET_ACTIVATE = debianProgram('systemd-socket-activate', 'systemd');
+  process.env.SYSTEMD_ANALYZE = debianProgram('systemd-analyze', 'systemd');
   process.env.PYTHONDONTWRITEBYTECODE = '1';
   // Tests bring their own certificates, and reading these would slow the start of every Node process.
   delete process.env.NODE_EXTRA_CA_CERTS;

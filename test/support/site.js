@@ -23,10 +23,17 @@ export const NODE_WORKER = [process.execPath, join(FIXTURES, 'worker.js'), '{soc
 export const sha256 = (text) => createHash('sha256').update(text).digest('hex');
 export const isAlive = (pid) => identify(pid) !== undefined;
 
-/** Picks a port below the system's own range, so that no outgoing connection takes the port before it is bound. */
+const PORTS_EACH = 2000;
+let portsTried = Math.floor(Math.random() * PORTS_EACH);
+
+/**
+ * Picks a port below the system's own range, so that no outgoing connection takes the port before it is bound.
+ * Test files that run at the same time pick from ranges of their own, for the same reason.
+ */
 export async function freePort() {
+  const first = 10_000 + (Number(process.env.VITEST_POOL_ID ?? 0) % 11) * PORTS_EACH;
   for (;;) {
-    const port = await tryPort('127.0.0.1', 10_000 + Math.floor(Math.random() * 22_000)).catch(() => undefined);
+    const port = await tryPort('127.0.0.1', first + (portsTried++ % PORTS_EACH)).catch(() => undefined);
     if (port) return port;
   }
 }

@@ -49,10 +49,10 @@ export class Launch {
 
   /** Throws if the launch's files cannot be written. A command that cannot be run is reported as an exit. */
   spawn({ command, env, cwd }: StartedSettings): void {
-    const { name, address } = this.record;
+    const { name, address, slot = 0 } = this.record;
     const fd = this.#createFiles();
-    const [program = '', ...args] = command.map((word) => fill(word, address));
-    const own = Object.fromEntries(Object.entries(env).map(([key, value]) => [key, fill(value, address)]));
+    const [program = '', ...args] = command.map((word) => fill(word, address, slot));
+    const own = Object.fromEntries(Object.entries(env).map(([key, value]) => [key, fill(value, address, slot)]));
     const environ = { ...environment(name, address), ...own, [ID_VARIABLE]: this.id };
     const failed = (error: unknown) => {
       if (isShortage(error)) this.shortage = error;
@@ -135,7 +135,8 @@ export class Launch {
   }
 }
 
-function fill(text: string, address: Address): string {
+function fill(template: string, address: Address, slot: number): string {
+  const text = template.replaceAll('{slot}', String(slot));
   return 'path' in address
     ? text.replaceAll('{socket}', () => address.path)
     : text.replaceAll('{port}', String(address.port));

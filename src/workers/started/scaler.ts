@@ -7,6 +7,7 @@ import type { Address } from '../../sessions/worker.js';
 import { nowMs } from '../../system/clock.js';
 import { messageOf } from '../../system/log.js';
 import { workerSocket } from '../../system/paths.js';
+import { mebibytes } from '../../system/text.js';
 import { until } from '../../system/wait.js';
 import type { DriverContext } from '../context.js';
 import type { PoolWorker } from '../pool-worker.js';
@@ -21,6 +22,7 @@ import { StartedWorker, type Supervisor } from './worker.js';
 
 const BOOT_TRIES_AT_START = 3;
 const RECYCLE_RETRY_MS = 60_000;
+const START_PROGRESS_MS = 3000;
 
 export class Scaler implements Supervisor {
   /** How many workers there should be, apart from those that drain or stop. */
@@ -68,11 +70,18 @@ export class Scaler implements Supervisor {
 
   /** Waits until the whole pool is ready, or boots keep failing. Throws if the gateway cannot serve by then. */
   async awaitFirstWorkers(): Promise<void> {
-    const { registry, isStopped } = this.context;
+    const { registry, isStopped, log } = this.context;
     const failedRounds = () => Math.max(this.#backoff.bootFailures, this.#backoff.shortages);
     const isOver = () =>
       isStopped() || this.readyCount >= this.size || this.#cannotBoot || failedRounds() >= BOOT_TRIES_AT_START;
-    if (!(await until(isOver, this.bootLimitMs)) && !registry.ready)
+    const sinceMs = nowMs();
+    const tell = () =>
+      log.info(
+        {},
+        `starting: ${this.readyCount} of ${this.size} workers are ready after ${Math.round((nowMs() - sinceMs) / 1000)} s`,
+      );
+    const timer = setInterval(tell, START_PROGRESS_MS);
+    if (!(await until(isOver, this.bootLimitMs).finally(() => clearInterval(timer))) && !registry.ready)
       throw this.bootError ?? new Error('no worker stayed up for long enough to serve');
     if (this.bootError && (this.#cannotBoot || !registry.ready)) throw this.bootError;
   }
@@ -87,7 +96,10 @@ export class Scaler implements Supervisor {
         log.warn({ worker: worker.name }, 'unhealthy for workers.kill_unhealthy_after: killing it');
         onRestart('unhealthy');
         void worker.stop(0);
-      } else if (worker.state === 'ready' && worker.load.opened >= recycleAfter) void this.#recycle(worker, now);
+      } else if (worker.state === 'ready' && worker.load.opened >= recycleAfter)
+        void this.#recycle(worker, now, 'recycled');
+      else if (worker.state === 'ready' && !worker.isTooLargeAtStart && this.#excessMemory(worker))
+        void this.#recycle(worker, now, 'memory');
     }
   }
 
@@ -108,7 +120,7 @@ export class Scaler implements Supervisor {
 
   /** Drains the old worker once a new one is ready. If the new one cannot boot, this throws and the old one stays. */
   async replace(old: PoolWorker, deadlineAfterMs: number, moves: boolean): Promise<PoolWorker> {
-    const worker = await this.#launch();
+    const worker = await this.#launch(old.slot);
     this.#replacements.add(worker);
     await this.#awaitReady(worker).finally(() => this.#replacements.delete(worker));
     old.movesSessions ||= moves;
@@ -118,25 +130,35 @@ export class Scaler implements Supervisor {
 
   /** Boots a worker that gets no session. It counts as draining, and so stops once `release` has been called. */
   async spare(): Promise<{ worker: PoolWorker; release: () => void }> {
-    const worker = await this.#launch();
+    const worker = await this.#launch(0);
     this.#replacements.add(worker);
+    worker.isSpare = true;
     worker.load.inFlight++;
     await this.#awaitReady(worker, 'draining').finally(() => this.#replacements.delete(worker));
     return { worker, release: () => void worker.load.inFlight-- };
   }
 
   /** Replaces one worker at a time. */
-  async #recycle(worker: PoolWorker, now: number): Promise<void> {
+  async #recycle(worker: PoolWorker, now: number, reason: 'recycled' | 'memory'): Promise<void> {
     if (now < this.#recycleNotBeforeMs) return;
     this.#recycleNotBeforeMs = Infinity;
+    if (reason === 'memory')
+      this.context.log.warn({ worker: worker.name }, `${this.#excessMemory(worker)}: replacing it`);
     try {
       await this.replace(worker, Infinity, this.context.settings().recycleMoves);
-      this.context.onRestart('recycled');
+      this.context.onRestart(reason);
       this.#recycleNotBeforeMs = 0;
     } catch (error) {
       this.context.log.error({ worker: worker.name }, `cannot be recycled yet: ${messageOf(error)}`);
       this.#recycleNotBeforeMs = nowMs() + RECYCLE_RETRY_MS;
     }
+  }
+
+  /** Says how much memory the worker uses, if that is too much. */
+  #excessMemory(worker: PoolWorker): string | undefined {
+    const { maxMemoryBytes, probeIntervalMs } = this.context.settings();
+    const bytes = maxMemoryBytes === Infinity ? 0 : (worker.rssBytes(probeIntervalMs) ?? 0);
+    return bytes > maxMemoryBytes ? `uses ${mebibytes(bytes)}, which is past workers.max_memory` : undefined;
   }
 
   forgetFailures(): void {
@@ -145,7 +167,7 @@ export class Scaler implements Supervisor {
   }
 
   #fit(now: number): void {
-    const { log, policy, queuedSeeds } = this.context;
+    const { log, policy, queuedSeeds, settings } = this.context;
     const active = this.active;
     if (this.elastic) {
       const sessions = active.reduce((sum, { load }) => sum + seats(load), queuedSeeds());
@@ -154,7 +176,13 @@ export class Scaler implements Supervisor {
       if (size !== this.size) log.info({ sessions }, `resizing the pool from ${this.size} to ${size}`);
       this.size = size;
     }
-    const surplus = active.length > this.size ? active.reverse().sort((a, b) => worth(a) - worth(b)) : [];
+    // Slots stay those from 0 up, each taken once, since they may stand for GPUs.
+    const isMisplaced = (worker: StartedWorker) =>
+      settings().usesSlot &&
+      (worker.slot >= this.size || this.active.findLast(({ slot }) => slot === worker.slot) !== worker);
+    const order = (a: StartedWorker, b: StartedWorker) =>
+      Number(isMisplaced(b)) - Number(isMisplaced(a)) || worth(a) - worth(b);
+    const surplus = active.length > this.size ? active.reverse().sort(order) : [];
     for (const worker of surplus.slice(0, active.length - this.size)) worker.drainAndStop(Infinity);
     if (now < this.#backoff.notBeforeMs) return;
     const present = this.active.filter(({ state, isSuccessor }) => state !== 'starting' || isSuccessor);
@@ -206,13 +234,18 @@ export class Scaler implements Supervisor {
       throw failure;
     }
     this.forgetFailures();
+    worker.rssBytes(0);
+    const excess = this.#excessMemory(worker);
+    worker.isTooLargeAtStart = excess !== undefined;
+    if (excess)
+      log.error({ worker: worker.name }, `${excess} already, so it will not be replaced for that. Raise the limit`);
     log.info({ worker: worker.name, worker_id: worker.id, worker_pid: worker.pid }, 'ready');
     registry.setState(worker, state);
     worker.restoreFiles();
   }
 
-  /** Runs the command. The worker that this returns is still starting. */
-  async #launch(): Promise<StartedWorker> {
+  /** Runs the command, by default in the first free slot. The worker that this returns is still starting. */
+  async #launch(givenSlot?: number): Promise<StartedWorker> {
     const { registry, settings, isStopped } = this.context;
     const id = randomId();
     const address = await this.#newAddress(id);
@@ -220,7 +253,10 @@ export class Scaler implements Supervisor {
     const names = this.workers.map(({ name }) => name);
     let number = 1;
     while (names.includes(`worker-${number}`)) number++;
-    const record: WorkerRecord = { version: 1, id, name: `worker-${number}`, address, state: 'starting' };
+    const taken = this.active.map(({ slot }) => slot);
+    let slot = givenSlot ?? 0;
+    while (givenSlot === undefined && taken.includes(slot)) slot++;
+    const record: WorkerRecord = { version: 1, id, name: `worker-${number}`, address, state: 'starting', slot };
     const launch = new Launch(record, this.context);
     launch.spawn(settings());
     const worker = new StartedWorker(record, launch, this.context, this);

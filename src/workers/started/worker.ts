@@ -23,6 +23,9 @@ export interface Supervisor {
 
 export class StartedWorker extends PoolWorker {
   override readonly launch: Launch;
+  override readonly slot: number;
+  /** It was past `workers.max_memory` as soon as it was ready, so a replacement would be too. */
+  isTooLargeAtStart = false;
   readonly #pin: SocketPin | undefined;
   /** Whether the system does not show which process answers. */
   #isAnswererHidden: boolean;
@@ -36,6 +39,8 @@ export class StartedWorker extends PoolWorker {
   ) {
     super(record.id, record.name, record.address, record.state === 'unhealthy' ? 'ready' : record.state);
     this.launch = launch;
+    this.slot = record.slot ?? (Number(/\d+$/.exec(record.name)) || 1) - 1;
+    this.startedAtMs = record.startedAtMs ?? this.startedAtMs;
     this.pid = launch.pid;
     this.isSuccessor = record.id !== launch.id;
     this.#pin = 'path' in record.address ? new SocketPin(record.address.path) : undefined;
@@ -51,9 +56,20 @@ export class StartedWorker extends PoolWorker {
   }
 
   record(): WorkerRecord {
-    const { id, name, address, state, launch } = this;
+    const { id, name, address, state, launch, slot, startedAtMs } = this;
     const answerer = this.#isAnswererHidden ? null : this.answerer?.record;
-    return { version: 1, id, name, address, state, process: launch.process, launch: launch.id, answerer };
+    return {
+      version: 1,
+      id,
+      name,
+      address,
+      state,
+      process: launch.process,
+      launch: launch.id,
+      slot,
+      startedAtMs,
+      answerer,
+    };
   }
 
   saveRecord(): void {
@@ -131,7 +147,13 @@ export class StartedWorker extends PoolWorker {
       onRestart('exited');
     }
     const state = active ? 'starting' : 'stopping';
-    const record: WorkerRecord = { ...this.record(), id: randomId(), answerer: undefined, state };
+    const record: WorkerRecord = {
+      ...this.record(),
+      id: randomId(),
+      answerer: undefined,
+      startedAtMs: undefined,
+      state,
+    };
     const successor = new StartedWorker(record, launch, this.context, this.supervisor);
     this.successor = successor;
     successor.saveRecord();

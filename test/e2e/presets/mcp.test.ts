@@ -10,8 +10,10 @@ import { exampleConfig, runRecipe } from '../../support/recipes.js';
 import { FIXTURES, Site } from '../../support/site.js';
 
 const site = new Site();
-const { routes } = exampleConfig('recipes', 'MCP without sessions').sessions;
-beforeAll(() => runRecipe(site.configure({ sessions: { routes } }), 'MCP', 'mcp_server'));
+const { routes } = exampleConfig('mcp', 'Handles in tool results').sessions;
+beforeAll(() =>
+  runRecipe(site.configure({ sessions: { routes } }), 'Run it', 'mcp_server', [], process.env.PYTHON, 'mcp'),
+);
 afterAll(() => site.dispose());
 
 async function connect(path) {
