@@ -3,7 +3,8 @@ import { execFileSync } from 'node:child_process';
 import { valkey } from '../scripts/tools.js';
 import { freePort, Site, waitFor } from '../test/support/site.js';
 import { Store } from '../test/support/store.js';
-import { closedLoop, fixedRate, LOADS, openSessions, SMALL } from './loads.js';
+import { SMALL } from './clients.js';
+import { closedLoop, fixedRate, LOADS, openSessions } from './loads.js';
 import { Rig } from './rig.js';
 import { cpuMicroseconds, median } from './usage.js';
 

@@ -1,26 +1,15 @@
 // The loads that `npm run bench` puts on a proxy. Each gives how many units of work it has done.
-import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { WebSocket } from 'ws';
 import { stream } from '../test/support/client.js';
+import { callTool, loadPage, padded, SMALL, START_SESSION, seed } from './clients.js';
 import { Caller } from './wire.js';
 
 const CONNECTIONS = 64;
-const padded = (bytes) => Buffer.from(JSON.stringify({ padding: 'x'.repeat(bytes - 14) }));
-export const SMALL = padded(300);
 const LARGE = padded(64 * 1024);
 const times = (count, make) => Promise.all(Array.from({ length: count }, make));
 export const urlOf = ({ address }) => `http://${address.host}:${address.port}`;
-
-export async function seed(caller, proxy, id = randomUUID()) {
-  const session = {
-    routed: proxy.routed,
-    name: Buffer.from(JSON.stringify({ resources_session_id: id, episode_id: { rollout_id: id, attempt: 0 } })),
-  };
-  await caller.post('/seed_session', session.name, session);
-  return session;
-}
 
 /** Runs `work` over and over on each of 64 connections. */
 export async function closedLoop(proxy, more, work) {
@@ -46,19 +35,29 @@ export async function openSessions(proxy, count) {
   await closedLoop(
     proxy,
     () => started++ < count,
-    async (caller) => sessions.push(await seed(caller, proxy)),
+    async (caller) => sessions.push(await START_SESSION[proxy.preset](caller, proxy)),
   );
   return sessions;
 }
 
-const calls = (body) => (proxy, ms) =>
-  closedLoop(proxy, lasting(ms), (caller, turn) =>
-    caller.post('/increment_counter', body, proxy.sessions[turn % proxy.sessions.length]),
-  );
+const onSessions = (call) => (proxy, ms) =>
+  closedLoop(proxy, lasting(ms), (caller, turn) => call(caller, proxy.sessions[turn % proxy.sessions.length], proxy));
+const calls = (body) => onSessions((caller, session) => caller.post('/increment_counter', body, session));
+
+/** Any other load is for the Gym preset. */
+export const PRESET_OF_LOAD = { 'MCP tool call': 'mcp', 'browser GET': 'browser' };
 
 export const LOADS = {
   'small call': calls(SMALL),
   '64 KiB each way': calls(LARGE),
+  'new connection': onSessions(async (_, session, { address }) => {
+    const caller = await Caller.connect(address);
+    await caller.post('/increment_counter', SMALL, session);
+    // A reset leaves no socket in TIME_WAIT, of which the load would soon have too many.
+    caller.socket.resetAndDestroy();
+  }),
+  'MCP tool call': onSessions(callTool),
+  'browser GET': onSessions(loadPage),
   episode: (proxy, ms) =>
     closedLoop(proxy, lasting(ms), async (caller) => {
       const session = await seed(caller, proxy);

@@ -10,9 +10,26 @@ export async function answers(port) {
   await waitFor(() => send(`http://127.0.0.1:${port}`, '/held').catch(() => false));
 }
 
-/** HAProxy at its best for this job: one thread, a stick table on the ID in the signed cookie, no redispatch. */
-export function haproxyCommand(site, port, sockets) {
-  const id = "word(1,.),b64dec,json_query('$.session_id')";
+const ID_IN_COOKIE = "word(1,.),b64dec,json_query('$.session_id')";
+const TABLE = 'stick-table type string len 64 size 2m expire 2h';
+
+/** How HAProxy does the job of each of the gateway's presets. */
+const STICKINESS = {
+  'nemo-gym-resources': `${TABLE}
+  acl names_in_body path /seed_session /close_session
+  http-request wait-for-body time 5s if names_in_body
+  http-request set-var(txn.id) req.body,json_query('$.resources_session_id') if names_in_body
+  http-request set-var(txn.id) req.cook(${COOKIE}),${ID_IN_COOKIE} unless { var(txn.id) -m found }
+  stick on var(txn.id)
+  stick store-response res.cook(${COOKIE}),${ID_IN_COOKIE}`,
+  mcp: `${TABLE}
+  stick on req.hdr(mcp-session-id)
+  stick store-response res.hdr(mcp-session-id)`,
+  browser: 'cookie worker insert indirect nocache',
+};
+
+/** HAProxy at its best for this job: one thread, and no redispatch. */
+export function haproxyCommand(site, port, sockets, preset = 'nemo-gym-resources') {
   const config = `
 global
   nbthread 1
@@ -27,14 +44,8 @@ defaults
 listen sessions
   bind 127.0.0.1:${port}
   balance roundrobin
-  stick-table type string len 64 size 2m expire 2h
-  acl names_in_body path /seed_session /close_session
-  http-request wait-for-body time 5s if names_in_body
-  http-request set-var(txn.id) req.body,json_query('$.resources_session_id') if names_in_body
-  http-request set-var(txn.id) req.cook(${COOKIE}),${id} unless { var(txn.id) -m found }
-  stick on var(txn.id)
-  stick store-response res.cook(${COOKIE}),${id}
-${sockets.map((path, index) => `  server w${index} unix@${path} pool-purge-delay 1s`).join('\n')}
+  ${STICKINESS[preset]}
+${sockets.map((path, index) => `  server w${index} unix@${path} cookie w${index} pool-purge-delay 1s`).join('\n')}
 `;
   fs.writeFileSync(`${site.dir}/haproxy.cfg`, config);
   return [debianProgram('haproxy'), '-db', '-q', '-f', `${site.dir}/haproxy.cfg`];

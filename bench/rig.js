@@ -1,4 +1,4 @@
-// Stub workers, and any of the proxies in front of them.
+// Two workers, and any of the proxies in front of them.
 import fs from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { python } from '../scripts/tools.js';
@@ -13,7 +13,7 @@ const GATEWAYS = {
   'runtime_dir: tmpfs': {},
   'engine: general': { engine: 'general' },
   'fronts: 2': { fronts: 2 },
-  'recover: replay': { sessions: { preset: 'nemo-gym-resources', recover: 'replay', replay: { budget: '16GiB' } } },
+  'recover: replay': { sessions: { recover: 'replay', replay: { budget: '16GiB' } } },
 };
 const OTHERS = {
   HAProxy: haproxyCommand,
@@ -36,33 +36,35 @@ export const PROXIES = [...Object.keys(GATEWAYS), ...Object.keys(OTHERS)];
 export class Rig {
   #sites = new Set();
 
-  async startWorkers() {
+  /** `command` takes a worker's socket and name. */
+  async startWorkers(command = (path, name) => [process.execPath, here('stub-worker.js'), path, name]) {
     const site = this.#newSite();
     this.sockets = ['a', 'b'].map((name) => `${site.dir}/${name}.sock`);
-    for (const [index, path] of this.sockets.entries())
-      site.spawn([process.execPath, here('stub-worker.js'), path, `w${index}`], { stdio: 'inherit' });
+    for (const [index, path] of this.sockets.entries()) site.spawn(command(path, `w${index}`), { stdio: 'inherit' });
     await waitFor(() => this.sockets.every((path) => fs.existsSync(path)));
   }
 
-  /** A gateway has its default configuration, with the Gym preset and so every guarantee on. */
-  async start(name, { config = {}, nodeOptions = process.env.GATEWAY_NODE_OPTIONS } = {}) {
+  /** A gateway has its default configuration, and by default the Gym preset, which has every guarantee on. */
+  async start(
+    name,
+    { preset = 'nemo-gym-resources', config = {}, nodeOptions = process.env.GATEWAY_NODE_OPTIONS } = {},
+  ) {
     const site = this.#newSite(name.includes('tmpfs') ? '/dev/shm' : undefined);
     const port = await freePort();
     let child;
     if (GATEWAYS[name]) {
       if (nodeOptions) site.env.NODE_OPTIONS = nodeOptions;
       const workers = { addresses: this.sockets.map((path) => `unix:${path}`) };
-      site
-        .configure({ listen: port, workers, sessions: { preset: 'nemo-gym-resources' }, ...GATEWAYS[name] })
-        .configure(config);
+      site.configure({ listen: port, workers, sessions: { preset } }).configure(GATEWAYS[name]).configure(config);
       child = (await site.start()).gateway;
     } else {
-      child = site.spawn(OTHERS[name](site, port, this.sockets), { stdio: 'inherit' });
+      child = site.spawn(OTHERS[name](site, port, this.sockets, preset), { stdio: 'inherit' });
       await Promise.race([answers(port), child.exited.then(() => Promise.reject(new Error(`${name} exited`)))]);
     }
     const stop = () => this.#sites.delete(site) && site.dispose();
     return {
       name,
+      preset,
       site,
       stop,
       address: { host: '127.0.0.1', port },

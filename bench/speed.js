@@ -1,16 +1,17 @@
-// npm run bench [-- --only cpu,latency,parked,stream,sessions] [--proxies A,B] [--loads A,B] [--rounds N] [--chart FILE]
+// npm run bench [-- --only cpu,latency,uvicorn,parked,stream,sessions] [--proxies A,B] [--loads A,B] [--rounds N] [--chart FILE]
 import fs from 'node:fs';
 import { parseArgs } from 'node:util';
 import { chart } from './chart.js';
-import { fixedRate, LOADS, openSessions } from './loads.js';
+import { fixedRate, LOADS, openSessions, PRESET_OF_LOAD } from './loads.js';
 import { manySessions, parked, slowReader } from './memory.js';
+import { realWorkers } from './real-workers.js';
 import { PROXIES, Rig } from './rig.js';
 import { cpuMicroseconds, median, memoryBytes, total } from './usage.js';
 
 const text = (value) => ({ type: 'string', default: value });
 const { values: flags } = parseArgs({
   options: {
-    only: text('cpu,latency,parked,stream,sessions'),
+    only: text('cpu,latency,uvicorn,parked,stream,sessions'),
     proxies: text(PROXIES.join()),
     loads: text(Object.keys(LOADS).join()),
     rounds: text('5'),
@@ -34,29 +35,38 @@ async function inRounds(proxies, measure) {
   );
 }
 
-async function cpu(all) {
-  const costs = {};
-  for (const name of flags.loads.split(',')) {
-    const proxies = all.filter((proxy) => name !== 'WebSocket echo' || !proxy.name.includes('aiohttp'));
-    const results = await inRounds(proxies, async (proxy) => {
-      const [before, startMs] = [total(proxy.pids, cpuMicroseconds), performance.now()];
-      const done = await LOADS[name](proxy, RUN_MS);
-      return {
-        cost: (total(proxy.pids, cpuMicroseconds) - before) / done,
-        rate: (done * 1000) / (performance.now() - startMs),
-      };
-    });
-    costs[name] = Object.fromEntries(proxies.map((proxy, index) => [proxy.name, results[index].cost]));
-    const row = ({ cost, rate }, { pids }) => ({
-      'CPU µs': rounded(cost, 1),
-      '× HAProxy': rounded(cost / costs[name].HAProxy, 2),
-      'a second': rounded(rate),
-      'RSS MB': rounded(total(pids, memoryBytes) / 1e6),
-    });
-    console.log(name);
-    console.table(Object.fromEntries(proxies.map((proxy, index) => [proxy.name, row(results[index], proxy)])));
+/** Starts the proxies for one preset, each with 1,000 sessions, and stops them after `work`. */
+async function withProxies(rig, preset, work) {
+  const proxies = [];
+  for (const name of names) {
+    const proxy = await rig.start(name, { preset });
+    proxies.push({ ...proxy, sessions: await openSessions(proxy, 1000) });
   }
-  if (flags.chart) fs.writeFileSync(flags.chart, chart(costs));
+  await work(proxies);
+  for (const proxy of proxies) await proxy.stop();
+}
+
+/** Gives each proxy's microseconds for one unit of the load. */
+async function cpu(all, name) {
+  const proxies = all.filter((proxy) => name !== 'WebSocket echo' || !proxy.name.includes('aiohttp'));
+  const results = await inRounds(proxies, async (proxy) => {
+    const used = () => [total(proxy.pids, cpuMicroseconds), cpuMicroseconds(proxy.pids[0])];
+    const [before, startMs] = [used(), performance.now()];
+    const done = await LOADS[name](proxy, RUN_MS);
+    const [cost, primary] = used().map((after, index) => (after - before[index]) / done);
+    return { cost, primary, rate: (done * 1000) / (performance.now() - startMs) };
+  });
+  const costs = Object.fromEntries(proxies.map((proxy, index) => [proxy.name, results[index].cost]));
+  const row = ({ cost, primary, rate }, proxy) => ({
+    'CPU µs': rounded(cost, 1),
+    '× HAProxy': rounded(cost / costs.HAProxy, 2),
+    'a second': rounded(rate),
+    'RSS MB': rounded(total(proxy.pids, memoryBytes) / 1e6),
+    ...(proxy.name.startsWith('fronts') && { 'primary µs': rounded(primary, 1) }),
+  });
+  console.log(name);
+  console.table(Object.fromEntries(proxies.map((proxy, index) => [proxy.name, row(results[index], proxy)])));
+  return costs;
 }
 
 async function latency(rig, proxies) {
@@ -82,15 +92,18 @@ async function latency(rig, proxies) {
 const rig = new Rig();
 try {
   await rig.startWorkers();
-  const proxies = [];
-  for (const name of wants('cpu') || wants('latency') ? names : []) {
-    const proxy = await rig.start(name);
-    proxies.push({ ...proxy, sessions: await openSessions(proxy, 1000) });
+  const loads = wants('cpu') ? flags.loads.split(',') : [];
+  const costs = {};
+  for (const preset of new Set(loads.map((name) => PRESET_OF_LOAD[name]))) {
+    await withProxies(rig, preset, async (proxies) => {
+      const own = loads.filter((name) => PRESET_OF_LOAD[name] === preset);
+      for (const proxy of proxies) await LOADS[own[0]](proxy, 2 * RUN_MS);
+      for (const name of own) costs[name] = await cpu(proxies, name);
+    });
   }
-  for (const proxy of proxies) await LOADS['small call'](proxy, 2 * RUN_MS);
-  if (wants('latency')) await latency(rig, proxies);
-  if (wants('cpu')) await cpu(proxies);
-  for (const proxy of proxies) await proxy.stop();
+  if (flags.chart) fs.writeFileSync(flags.chart, chart(costs));
+  if (wants('latency')) await withProxies(rig, undefined, (proxies) => latency(rig, proxies));
+  if (wants('uvicorn')) await realWorkers(inRounds);
   if (wants('parked')) await parked(rig, names);
   if (wants('stream')) await slowReader(rig);
   if (wants('sessions')) await manySessions(rig, Number(flags.sessions), inRounds);

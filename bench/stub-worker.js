@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import net from 'node:net';
 import { WebSocketServer } from 'ws';
 import { signedCookie } from '../test/fixtures/signing.js';
+import { eventOf, PAGE } from './clients.js';
 import { COOKIE } from './peers.js';
 import { messages } from './wire.js';
 
@@ -31,6 +32,20 @@ async function answer(socket, head, body) {
     const timer = setInterval(() => socket.write(`6c\r\ndata: ${'x'.repeat(100)}\n\n\r\n`), 10);
     return socket.on('close', () => clearInterval(timer));
   }
+  if (target === '/mcp') {
+    const id = /\nmcp-session-id: ([^\r]*)/i.exec(head)?.[1] ?? randomUUID();
+    const event = eventOf(body);
+    // uvicorn writes the head, each event and the end one by one.
+    socket.write(
+      `${HEAD}cache-control: no-cache, no-transform\r\nconnection: keep-alive\r\ncontent-type: text/event-stream\r\nmcp-session-id: ${id}\r\nx-accel-buffering: no\r\ntransfer-encoding: chunked\r\n\r\n`,
+    );
+    socket.write(`${event.length.toString(16)}\r\n${event}\r\n`);
+    return socket.write('0\r\n\r\n');
+  }
+  if (target.startsWith('/page'))
+    return socket.write(
+      `${HEAD}content-length: ${PAGE.length}\r\ncontent-type: text/html; charset=utf-8\r\n\r\n${PAGE}`,
+    );
   if (target === '/gigabyte') {
     socket.write(`${HEAD}content-length: ${1024 * MEBIBYTE.length}\r\n\r\n`);
     for (let count = 0; count < 1024; count++) await new Promise((resolve) => socket.write(MEBIBYTE, resolve));
