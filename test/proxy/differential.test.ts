@@ -13,7 +13,7 @@ import { Listener } from '../../src/proxy/listener.js';
 import { pairs } from '../../src/proxy/streams.js';
 import { HEADER_BYTES, parseWithNode, someReply, someRequest, split } from '../support/http-cases.js';
 import { newSite } from '../support/sites.js';
-import { forSeeds } from '../support/world.js';
+import { forSeeds, random } from '../support/world.js';
 
 const CASES = Number(process.env.CASES ?? 60_000);
 const ADDED = ['x-ng-session-owner', 'w'];
@@ -87,43 +87,57 @@ test("the fast lane takes only requests that Node's parser frames alike, and han
   expect(Math.min(counts.taken, counts.handedOver)).toBeGreaterThan(CASES / 10);
 });
 
-test("the fast lane takes only replies that Node's parser frames alike", { timeout: 0 }, () => {
-  let plain = 0;
-  forSeeds(CASES / 2, (dice) => {
+/** Node's client takes over where a chunked body stops being plain, and works in later turns of the event loop. */
+async function readReply(pieces, repliesTo) {
+  const connection = new WorkerConnection(HEADER_BYTES);
+  const seen = { head: undefined, body: '', whole: false, failed: false };
+  connection.attach(SOCKET);
+  connection.expect(repliesTo, {
+    onReplyHead: (head) => Object.assign(seen, { head }),
+    onReplyPiece: (piece) => Object.assign(seen, { body: seen.body + piece.toString('latin1') }),
+    onReplyEnd: () => Object.assign(seen, { whole: true }),
+    onNothingMoreYet() {},
+    onReplyError: () => Object.assign(seen, { failed: true }),
+  });
+  feed(connection, pieces);
+  if (seen.head.isChunked && !seen.whole) await new Promise(setImmediate);
+  return seen;
+}
+
+test("the fast lane takes only replies that Node's parser frames alike", { timeout: 0 }, async () => {
+  const counts = { plain: 0, chunked: 0, failed: 0 };
+  for (let seed = 1; seed <= CASES / 2; seed++) {
+    const dice = random(seed);
     const text = someReply(dice);
     const repliesTo = dice.pick(['GET', 'GET', 'POST', 'HEAD']);
     const headEnd = text.indexOf('\r\n\r\n') + 2;
     // Whatever this leaves is read by Node's own client, which the next test covers.
-    if (headEnd >= HEADER_BYTES - 2 || !readReplyHead(text.slice(0, headEnd), repliesTo)) return;
-    const pieces = split(dice, text);
-    const connection = new WorkerConnection(HEADER_BYTES);
-    const seen = { head: undefined, body: '', whole: false };
-    connection.attach(SOCKET);
-    connection.expect(repliesTo, {
-      onReplyHead: (head) => Object.assign(seen, { head }),
-      onReplyPiece: (piece) => Object.assign(seen, { body: seen.body + piece.toString('latin1') }),
-      onReplyEnd: () => Object.assign(seen, { whole: true }),
-      onNothingMoreYet() {},
-      onReplyError() {},
-    });
-    feed(connection, pieces.length > 7 ? [pieces[0], pieces.slice(1).join('')] : pieces);
-    const { head, body, whole } = seen;
+    if (headEnd >= HEADER_BYTES - 2 || !readReplyHead(text.slice(0, headEnd), repliesTo)) continue;
+    // A head that comes in many pieces is left to Node.
+    const cuts = split(dice, text);
+    const pieces = cuts.length > 7 ? [text.slice(0, headEnd + 2), ...split(dice, text.slice(headEnd + 2))] : cuts;
+    const { head, body, whole, failed } = await readReply(pieces, repliesTo);
+    const { messages, refused } = parseWithNode(text, { repliesTo });
+    const about = `seed ${seed}: ${JSON.stringify(text)}`;
+    if (failed) {
+      assert.ok(refused && messages[0].body.startsWith(body), about);
+      counts.failed++;
+      continue;
+    }
+    assert.ok(whole || !refused, about);
     // Node reckons that such a reply ends with its connection, before it is told that there is no body.
     const isOpenEnded = repliesTo === 'HEAD' && head.length < 0 && head.status !== 204 && head.status !== 304;
-    const reply = {
-      status: head.status,
-      fields: head.fields,
-      body,
-      whole,
-      closes: head.closes || isOpenEnded,
-      upgrade: false,
-    };
-    assert.deepStrictEqual(reply, parseWithNode(text, { repliesTo }).messages[0]);
+    const { status, fields, isChunked } = head;
+    const reply = { status, fields, body, whole, closes: head.closes || isOpenEnded, upgrade: false };
+    assert.deepStrictEqual({ about, ...reply }, { about, ...messages[0] });
+    counts[isChunked ? 'chunked' : 'plain']++;
+    if (isChunked) continue;
     const relayed = parseWithNode(`${replyText(head, ADDED, false)}\r\n${body}`, { repliesTo, ...ROOMY });
-    assert.deepStrictEqual(relayed.messages, [{ ...reply, fields: endToEnd(head.fields, ADDED), closes: isOpenEnded }]);
-    plain++;
-  });
-  expect(plain).toBeGreaterThan(CASES / 10);
+    assert.deepStrictEqual(relayed.messages, [{ ...reply, fields: endToEnd(fields, ADDED), closes: isOpenEnded }]);
+  }
+  expect(counts.plain).toBeGreaterThan(CASES / 10);
+  expect(counts.chunked).toBeGreaterThan(CASES / 50);
+  expect(counts.failed).toBeGreaterThan(CASES / 1000);
 });
 
 /** Fields that speak of one connection, and the order of different fields, may differ between the engines. */

@@ -78,17 +78,29 @@ const SPLINTERS = [
   '"',
 ];
 
-function fieldsAndBody({ below, pick, chance }, first) {
+/** Mostly plain chunks, and now and then an extension, a trailer, a long size or a wrong byte. */
+function chunked(dice, body) {
+  const { below, pick, chance } = dice;
+  const sizeLine = (size) => {
+    const digits = size.toString(16).padStart(chance(0.1) ? below(12) : 0, '0');
+    return `${chance(0.2) ? digits.toUpperCase() : digits}${chance(0.05) ? pick([';a=b', ';a', ' ', '; a="b"']) : ''}\r\n`;
+  };
+  const chunks = split(dice, body).map((piece) => `${sizeLine(piece.length)}${piece}\r\n`);
+  const text = `${chunks.join('')}${sizeLine(0)}${chance(0.05) ? 'X-Sum: 1\r\n' : ''}\r\n`;
+  return chance(0.5) ? mutate(dice, text) : text;
+}
+
+function fieldsAndBody(dice, first, chunkedShare) {
+  const { below, pick, chance } = dice;
   const body = pick(['', 'abc', '0\r\n\r\n', 'GET /smuggled HTTP/1.1\r\nHost: a\r\n\r\n', 'x'.repeat(below(1500))]);
-  const isChunked = chance(0.08);
+  const isChunked = chance(chunkedShare);
   const lines = [...first, `Cookie: a=${'b'.repeat(chance(0.03) ? HEADER_BYTES - below(200) : below(20))}`];
   if (isChunked) lines.push('Transfer-Encoding: chunked');
   else if (body || chance(0.7)) lines.push(`Content-Length: ${body.length}`);
   if (chance(0.3)) lines.push(`Connection: ${pick(['keep-alive', 'keep-alive', 'close'])}`);
   while (chance(0.25))
     lines.splice(below(lines.length + 1), 0, `${pick(NAMES)}:${pick([' ', ' ', '', '  ', '\t'])}${pick(VALUES)}`);
-  const chunks = `${body && `${body.length.toString(16)}\r\n${body}\r\n`}0\r\n\r\n`;
-  return `${lines.join('\r\n')}\r\n\r\n${isChunked ? chunks : body}`;
+  return `${lines.join('\r\n')}\r\n\r\n${isChunked ? chunked(dice, body) : body}`;
 }
 
 export function mutate({ below, pick, chance }, whole, splinters = SPLINTERS) {
@@ -112,7 +124,7 @@ export function someRequest(dice) {
   const target = pick(['/', '/a//b?c=%20&d', '/seed_session', '/{x}|\\^`', '/#a', '//a', '/?', '*', 'http://a/b']);
   return mutate(
     dice,
-    `${method} ${target} ${version(dice)}\r\n${fieldsAndBody(dice, chance(0.97) ? ['Host: a'] : [])}`,
+    `${method} ${target} ${version(dice)}\r\n${fieldsAndBody(dice, chance(0.97) ? ['Host: a'] : [], 0.08)}`,
   );
 }
 
@@ -130,7 +142,7 @@ export function someReply(dice) {
     '600 Odd',
   ]);
   const early = dice.chance(0.03) ? 'HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n' : '';
-  return mutate(dice, `${early}${version(dice)} ${status}\r\n${fieldsAndBody(dice, [])}`);
+  return mutate(dice, `${early}${version(dice)} ${status}\r\n${fieldsAndBody(dice, [], 0.4)}`);
 }
 
 /** In one piece, byte by byte, or cut anywhere. */

@@ -174,7 +174,7 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
   #beginReply(addedFields: string[]): void {
     const head = this.#worker?.replyHead;
     if (!head || this.#writer.hasBegun) return;
-    const hasLength = head instanceof PlainReply || head.header('content-length') !== undefined;
+    const hasLength = head instanceof PlainReply ? !head.isChunked : head.header('content-length') !== undefined;
     const isChunked = !hasLength && !hasNoBody(this.request.method, head.status);
     this.#writer.begin(replyText(head, addedFields, isChunked) + this.#lastLines(), isChunked);
   }

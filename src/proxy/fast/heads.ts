@@ -6,8 +6,9 @@ const FIELDS = "(?:[\\w!#$%&'*+.^`|~-]+:[\\t\\x20-\\x7e\\x80-\\xff]*\\r\\n)*$";
 const REQUEST = new RegExp(`^(?:GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS) /[!-~]* HTTP/1\\.1\\r\\n${FIELDS}`);
 const REPLY = new RegExp(`^HTTP/1\\.1 [2-5]\\d\\d [\\x20-\\x7e]*\\r\\n${FIELDS}`);
 /** Fields that change framing, or that Node's parser gives a meaning of its own. */
-const UNUSUAL = /\n(?:transfer-encoding|upgrade|expect|trailer|te|proxy-[^:]*):/;
+const UNUSUAL = /\n(?:upgrade|expect|trailer|te|proxy-[^:]*):/;
 const LENGTH = /^ *\d{1,15}$/;
+const CHUNKED = /^ *chunked$/;
 const CONNECTION = /^ *(?:keep-alive|close)$/;
 
 /** The text to search for, by field name. Names come from the code and the rules, so this cache stays small. */
@@ -40,6 +41,7 @@ export class TextHead {
   readonly lower: string;
   /** The Content-Length, or -1. */
   length = -1;
+  isChunked = false;
   closes = false;
 
   constructor(readonly text: string) {
@@ -84,11 +86,15 @@ export class TextHead {
     return at < 0 ? this.text : this.text.slice(0, at) + this.text.slice(this.lower.indexOf('\n', at + 1));
   }
 
-  /** Sets `length` and `closes`. False if any field about framing or the connection is not plain. */
+  /** Sets `length`, `isChunked` and `closes`. False if any field about framing or the connection is not plain. */
   readFraming(): boolean {
     const length = this.#only('\ncontent-length:', LENGTH);
     const connection = this.#only('\nconnection:', CONNECTION);
-    if (length === undefined || connection === undefined || UNUSUAL.test(this.lower)) return false;
+    const coding = this.#only('\ntransfer-encoding:', CHUNKED);
+    if (length === undefined || connection === undefined || coding === undefined || UNUSUAL.test(this.lower))
+      return false;
+    if (length !== '' && coding !== '') return false;
+    this.isChunked = coding !== '';
     if (length !== '') this.length = Number(length);
     this.closes = connection.endsWith('close');
     return true;
@@ -113,8 +119,8 @@ export interface FastReplyHead extends ReplyHead {
 export interface ReplyReceiver {
   onInformation(statusLine: string, fields: string[]): void;
   onReplyHead(head: FastReplyHead): void;
-  /** The piece may be in the shared buffer. */
-  onReplyPiece(piece: Buffer): void;
+  /** The piece may be in the shared buffer. `isLast` says that the reply's end, without trailers, follows at once. */
+  onReplyPiece(piece: Buffer, isLast?: boolean): void;
   /** All that has arrived has been passed on, and the reply is not over. */
   onNothingMoreYet(): void;
   /** `isReusable` says whether the connection could carry another request. */
@@ -139,7 +145,7 @@ export function readRequestHead(text: string): PlainRequest | undefined {
   if (!REQUEST.test(text)) return undefined;
   const head = new PlainRequest(text);
   const host = head.header('host');
-  if (!head.readFraming() || host === undefined || host.includes('\n')) return undefined;
+  if (!head.readFraming() || head.isChunked || host === undefined || host.includes('\n')) return undefined;
   const space = text.indexOf(' ');
   head.method = text.slice(0, space);
   head.target = text.slice(space + 1, text.indexOf(' ', space + 1));
@@ -153,6 +159,7 @@ export function readReplyHead(text: string, method: string): PlainReply | undefi
   const head = new PlainReply(text);
   head.status = text.charCodeAt(9) * 100 + text.charCodeAt(10) * 10 + text.charCodeAt(11) - 48 * 111;
   if (!head.readFraming()) return undefined;
+  if (head.isChunked) return hasNoBody(method, head.status) ? undefined : head;
   // Parsers have differed on a 204 or 304 that claims a body.
   if ((head.status === 204 || head.status === 304) && head.length > 0) return undefined;
   head.bodyBytes = hasNoBody(method, head.status) ? 0 : head.length;

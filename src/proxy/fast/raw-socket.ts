@@ -8,8 +8,8 @@ interface WithHandle {
   _handle?: { fd?: number } | null;
 }
 
-const JOIN_BELOW_BYTES = 8192;
-const joined = Buffer.allocUnsafeSlow(2 * JOIN_BELOW_BYTES);
+/** What fits in here is cheaper to copy together than to pass to the system in parts. */
+const joined = Buffer.allocUnsafeSlow(16 * 1024);
 
 /** -1 where bytes cannot go straight to the system. */
 export function descriptorOf(socket: net.Socket): number {
@@ -36,30 +36,33 @@ export function readingShared(accepted: net.Socket, callback: (length: number) =
 }
 
 /**
- * Writes text and then bytes, which may be in the shared buffer, and says whether the system took them all. While
- * the socket has nothing queued this is one system call, with no stream in between.
+ * Writes text, then bytes, which may be in the shared buffer, and then a short tail. Says whether the system took them
+ * all. While the socket has nothing queued this is one system call, with no stream in between.
  */
-export function write(socket: net.Socket, descriptor: number, text: string, bytes?: Buffer): boolean {
+export function write(socket: net.Socket, descriptor: number, text: string, bytes?: Buffer, tail = ''): boolean {
   if (socket.destroyed || socket.writableEnded) return true;
-  const length = bytes?.length ?? 0;
+  const tailAt = text.length + (bytes?.length ?? 0);
+  const total = tailAt + tail.length;
   let written = 0;
   if (descriptor >= 0 && socket.writableLength === 0) {
     try {
-      if (!bytes) written = fs.writeSync(descriptor, text, null, 'latin1');
-      else if (text === '') written = fs.writeSync(descriptor, bytes, 0, length);
-      else if (text.length < JOIN_BELOW_BYTES && length < JOIN_BELOW_BYTES) {
+      if (!bytes) written = fs.writeSync(descriptor, text + tail, null, 'latin1');
+      else if (total === bytes.length) written = fs.writeSync(descriptor, bytes, 0, total);
+      else if (total <= joined.length) {
         joined.write(text, 0, 'latin1');
         joined.set(bytes, text.length);
-        written = fs.writeSync(descriptor, joined, 0, text.length + length);
-      } else written = fs.writevSync(descriptor, [Buffer.from(text, 'latin1'), bytes]);
+        for (let at = tailAt; at < total; at++) joined[at] = tail.charCodeAt(at - tailAt);
+        written = fs.writeSync(descriptor, joined, 0, total);
+      } else written = fs.writevSync(descriptor, [Buffer.from(text, 'latin1'), bytes, Buffer.from(tail, 'latin1')]);
     } catch {
       // The socket is full or broken. The stream's write below waits in the first case, and reports the second.
     }
-    if (written === text.length + length) return true;
+    if (written === total) return true;
   }
   socket.cork();
   if (written < text.length) socket.write(text.slice(written), 'latin1');
-  if (bytes) socket.write(owned(bytes.subarray(Math.max(0, written - text.length))));
+  if (bytes && written < tailAt) socket.write(owned(bytes.subarray(Math.max(0, written - text.length))));
+  if (tail) socket.write(tail.slice(Math.max(0, written - tailAt)), 'latin1');
   socket.uncork();
   return socket.writableLength === 0;
 }

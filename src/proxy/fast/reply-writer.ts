@@ -2,8 +2,6 @@ import type { Socket } from 'node:net';
 import { endToEnd, fieldLines, headText } from '../fields.js';
 import { whenFlushed, write } from './raw-socket.js';
 
-const CRLF = Buffer.from('\r\n');
-
 export interface WriterListener {
   /** `isBlocked` has changed. */
   onBackpressure(): void;
@@ -43,11 +41,12 @@ export class ReplyWriter {
     if (this.#head) this.#write('');
   }
 
-  /** The piece may be in the shared buffer. */
-  write(piece: Buffer): void {
+  /** The piece may be in the shared buffer. With `isLast`, the end of a chunked body shares its system call. */
+  write(piece: Buffer, isLast = false): void {
     if (piece.length === 0) return;
     if (!this.#isChunked) this.#write('', piece);
-    else this.#write(`${piece.length.toString(16)}\r\n`, Buffer.concat([piece, CRLF]));
+    else this.#write(`${piece.length.toString(16)}\r\n`, piece, isLast ? '\r\n0\r\n\r\n' : '\r\n');
+    if (isLast) this.#isChunked = false;
   }
 
   end(trailers: string[]): void {
@@ -59,8 +58,8 @@ export class ReplyWriter {
     else if (!socket.destroyed && !socket.errored) this.listener.onWritten();
   }
 
-  #write(text: string, bytes?: Buffer): void {
-    const taken = write(this.socket, this.descriptor, (this.#head ?? '') + text, bytes);
+  #write(text: string, bytes?: Buffer, tail?: string): void {
+    const taken = write(this.socket, this.descriptor, (this.#head ?? '') + text, bytes, tail);
     if (this.#head) this.#head = '';
     if (!taken && !this.isBlocked) this.#checkBlocked();
   }

@@ -1,4 +1,5 @@
 import type { Socket } from 'node:net';
+import { ChunkReader } from './chunks.js';
 import { type ReplyReceiver, readReplyHead } from './heads.js';
 import { INCOMPLETE, Inbox } from './inbox.js';
 import { NodeParsedReply } from './node-parsed-reply.js';
@@ -17,6 +18,7 @@ export class WorkerConnection {
   #method = '';
   /** -1 until the head has been read. */
   #bodyLeft = -1;
+  #chunks: ChunkReader | undefined = undefined;
   #reusable = false;
   #parsed: NodeParsedReply | undefined = undefined;
   #paused = false;
@@ -59,8 +61,8 @@ export class WorkerConnection {
     }
     inbox.add(bytes, length);
     if (this.#bodyLeft < 0 && !this.#parsed) this.#readHead(receiver);
-    if (this.#parsed) this.#parsed.push(inbox.drain());
-    else if (this.#bodyLeft >= 0) this.#readBody(receiver);
+    if (this.#bodyLeft >= 0 && !this.#parsed) this.#readBody(receiver);
+    this.#parsed?.push(inbox.drain());
     inbox.keep();
   }
 
@@ -82,14 +84,12 @@ export class WorkerConnection {
     if (text === INCOMPLETE) return;
     const head = text === undefined ? undefined : readReplyHead(text, this.#method);
     if (!head) {
-      this.#parsed = new NodeParsedReply(this.#method, this.headerBytes, receiver, (trailers, reusable) => {
-        this.#parsed = undefined;
-        if (this.#receiver === receiver) this.#end(receiver, trailers, reusable);
-      });
+      this.#parseWithNode(receiver);
       return;
     }
     this.#inbox.skip(head.text.length + 2);
     this.#bodyLeft = head.bodyBytes;
+    this.#chunks = head.isChunked ? new ChunkReader() : undefined;
     this.#reusable = !head.closes;
     this.isPassingHead = true;
     receiver.onReplyHead(head);
@@ -97,15 +97,29 @@ export class WorkerConnection {
   }
 
   #readBody(receiver: ReplyReceiver): void {
+    const chunks = this.#chunks;
+    const inbox = this.#inbox;
     while (this.#receiver === receiver) {
-      const piece = this.#inbox.take(this.#bodyLeft);
+      const piece = chunks ? chunks.take(inbox) : inbox.take(this.#bodyLeft);
       if (!piece) break;
-      this.#bodyLeft -= piece.length;
-      receiver.onReplyPiece(piece);
+      if (!chunks) this.#bodyLeft -= piece.length;
+      if (piece.length > 0) receiver.onReplyPiece(piece, chunks?.isOver);
     }
     if (this.#receiver !== receiver) return;
-    if (this.#bodyLeft === 0) this.#end(receiver, NO_TRAILERS, this.#reusable && this.#inbox.size === 0);
+    if (chunks?.leadUp !== undefined) this.#parseWithNode(receiver, chunks.leadUp);
+    if (chunks ? chunks.isOver : this.#bodyLeft === 0)
+      this.#end(receiver, NO_TRAILERS, this.#reusable && inbox.size === 0);
     else receiver.onNothingMoreYet();
+  }
+
+  /** With `leadUp`, the head has been passed on already, and only the rest of a chunked body is left to read. */
+  #parseWithNode(receiver: ReplyReceiver, leadUp?: string): void {
+    const onEnd = (trailers: string[], reusable: boolean) => {
+      this.#parsed = undefined;
+      if (this.#receiver === receiver)
+        this.#end(receiver, trailers, reusable && (leadUp === undefined || this.#reusable));
+    };
+    this.#parsed = new NodeParsedReply(this.#method, this.headerBytes, receiver, onEnd, leadUp);
   }
 
   #end(receiver: ReplyReceiver, trailers: string[], reusable: boolean): void {

@@ -110,12 +110,12 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
     this.listener.onReply(head);
   }
 
-  onReplyPiece(piece: Buffer): void {
+  onReplyPiece(piece: Buffer, isLast?: boolean): void {
     const reply = this.#reply;
     if (!reply) return;
     const { taker } = reply;
     this.listener.tap?.onReplyPiece(piece);
-    if (typeof taker === 'object') taker.write(piece);
+    if (typeof taker === 'object') taker.write(piece, isLast);
     else if (taker) {
       reply.taker = undefined;
       taker(owned(piece));
