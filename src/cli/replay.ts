@@ -52,6 +52,10 @@ export const replay = command({
     const report = await ask<CheckReport>(locationOf(options).runtimeDir, check, note);
     if (report.sessions === 0)
       throw new Error('no session has been recorded yet. Use the app through the gateway first');
+    if (report.without_journal > 0)
+      note(
+        `warning: ${plural(report.without_journal, 'further session')} had no journal, and could not be rebuilt. The log says why.`,
+      );
     const isSafe = report.same === report.sessions;
     printResult(options, { safe: isSafe, ...report }, describe(report));
     if (!isSafe) process.exitCode = 1;

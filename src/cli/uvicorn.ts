@@ -10,9 +10,11 @@ export function uvicornCommand(app: string, moreFlags: string[]): string[] {
   if (!/^[\p{L}\p{N}_.-]+:[\p{L}\p{N}_.]+$/u.test(app))
     throw new Error(`"${app}" must name a module and its app, such as main:app. Any other command goes after "--"`);
   const { VIRTUAL_ENV, PATH } = process.env;
-  const places = [VIRTUAL_ENV && join(VIRTUAL_ENV, 'bin'), process.env[SCRIPTS_VARIABLE], PATH].filter(Boolean);
-  const uvicorn = findProgram('uvicorn', '.', places.join(delimiter));
+  const flags = [app, '--uds', '{socket}', ...moreFlags];
+  // An environment that shares another's packages has the module, but not the script.
+  if (VIRTUAL_ENV) return [join(VIRTUAL_ENV, 'bin', 'python'), '-m', 'uvicorn', ...flags];
+  const uvicorn = findProgram('uvicorn', '.', [process.env[SCRIPTS_VARIABLE], PATH].filter(Boolean).join(delimiter));
   if (!uvicorn)
     throw new Error('uvicorn was not found. Activate the environment that has your app, or install uvicorn');
-  return [uvicorn, app, '--uds', '{socket}', ...moreFlags];
+  return [uvicorn, ...flags];
 }

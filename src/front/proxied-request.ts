@@ -57,6 +57,8 @@ interface Run {
   /** What the gateway adds to the reply's head. */
   replyFields: string[];
   reply: WorkerReply | undefined;
+  /** All of a recorded stream's events have passed, and only its end is still to be written. */
+  hasPassedEvents: boolean;
 }
 
 function fieldsOfReply({ replyFields, reply }: Run): string[] {
@@ -155,7 +157,8 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
     this.#clientLeft = true;
     this.#run?.reply?.body?.onClientLeft();
     const runsOn = isWithWorker(this.#phase) && outlivesClient(this.match) && this.#run?.client.hasWholeRequest;
-    if (this.#phase === 'relaying' && this.#run?.reply?.recorder && this.#run.reply.needsPumping)
+    if (this.#run?.hasPassedEvents) this.#abort('done');
+    else if (this.#phase === 'relaying' && this.#run?.reply?.recorder && this.#run.reply.needsPumping)
       this.#replyTimer = setTimeout(() => this.#abort('client_left'), END_OF_STREAM_MS);
     else if (!runsOn) this.#abort('client_left');
   }
@@ -254,7 +257,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
       changes?.target,
     );
     const replyFields = recovered ? [...fields, RECOVERED_HEADER, String(recovered.count)] : fields;
-    this.#run = { client, worker, admission, translation, replyFields, reply: undefined };
+    this.#run = { client, worker, admission, translation, replyFields, reply: undefined, hasPassedEvents: false };
   }
 
   /** Answers a repeated close with the reply that the first close got. */
@@ -415,6 +418,7 @@ export class ProxiedRequest implements MatchedRequest, ClientListener, WorkerLis
       return part === undefined || (this.#router?.record(part) ?? false);
     };
     if (!(await body.pump(mayPass))) return;
+    run.hasPassedEvents = recorder !== undefined;
     if (this.#clientLeft) this.#abort(hasMissedEvent ? 'client_left' : 'done');
     else run.client.relay(fieldsOfReply(run), body.pieces.splice(0));
   }

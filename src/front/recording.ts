@@ -8,7 +8,6 @@ import { recordBody } from '../rules/compare.js';
 import { EventReader } from '../rules/events.js';
 import { decompress } from '../rules/json.js';
 import type { ReplyMatch } from '../rules/read-reply.js';
-import { isSafe } from '../rules/read-request.js';
 import type { Rules } from '../rules/rules.js';
 import type { Translation } from '../rules/translate.js';
 import type { DeliveryMark, Recorded, RecordedEvent, RecordedReply, RecordedRequest } from '../sessions/recorded.js';
@@ -29,7 +28,7 @@ export function mayBeRecorded({ settings, match }: MatchedRequest): boolean {
 
 export function recordRequest(request: MatchedRequest, head: RequestHead, client: Client): Recorded<RecordedRequest> {
   const { match, view } = request;
-  const { replay, lasts } = match.route.spec;
+  const { replay, lasts, safe } = match.route.spec;
   const { method, target, websocket, bodyBytes } = head;
   const hasMessages = (websocket && replay === 'messages') || undefined;
   // Such a stream never ends. It is cut at a rebuild, and its client opens another.
@@ -38,7 +37,9 @@ export function recordRequest(request: MatchedRequest, head: RequestHead, client
   if (replay === 'never' || ((websocket || lasts) && !hasMessages) || (bodyBytes !== 0 && !view.body)) return 'never';
   const fields = requestFields(head.fields, [], client);
   const body = view.body?.toString('latin1') ?? '';
-  return { method, target, fields, body, isSafe: isSafe(match.route, method) || undefined, hasMessages };
+  // Many apps change state on a GET, and a replay that left one out would give wrong state without a sign.
+  const isSafe = (safe ?? method === 'OPTIONS') || undefined;
+  return { method, target, fields, body, isSafe, hasMessages };
 }
 
 /** Call it right before the reply's first byte goes to the client. */

@@ -90,6 +90,7 @@ export class ManagedSessions {
         settings: settings(),
         maxSessions: this.registry.policy.maxSessions,
         limit,
+        withoutJournal: this.registry.recoveryCounts().unrecoverable,
         progress,
       });
     const context: Context = {

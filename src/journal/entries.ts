@@ -35,6 +35,8 @@ export type JournalEntry =
   | CallEntry
   | { readonly type: 'reply'; readonly call: number; readonly atMs: number; readonly reply: RecordedReply }
   | { readonly type: 'passing'; readonly call: number }
+  /** The call has turned out to open an endless stream. A replay leaves it out, and its client opens another. */
+  | { readonly type: 'endless'; readonly call: number }
   /** The client of a WebSocket has sent a message. */
   | { readonly type: 'message'; readonly call: number; readonly atMs: number; readonly message: RecordedEvent }
   /** No process at this address may be tried, since one there may have received a request of the session. */

@@ -12,7 +12,7 @@ export interface UnsettledCall {
   readonly worker: string;
   /** A resend has the same digest. */
   readonly digest: string;
-  readonly kind: 'safe' | 'seed' | 'change' | 'messages';
+  kind: 'safe' | 'seed' | 'change' | 'messages';
   reply: 'none' | 'begun' | 'whole';
   /** False while a `passing` entry is still due. */
   mayHavePassed: boolean;
@@ -28,7 +28,7 @@ export interface Summary {
   readonly held: Set<string>;
   /** The calls that have no whole reply, and the last ones, whose delivery no later entry confirms. */
   readonly unsettled: Map<number, UnsettledCall>;
-  /** The calls that were sent again. */
+  /** The calls that were sent again, or that opened an endless stream. */
   readonly replaced: Set<number>;
   /** The first call that got a reply, and the cookie that it was given. */
   first: { call: number; cookie: string | undefined } | undefined;
@@ -75,6 +75,7 @@ export function summarize(lines: Iterable<string>): Summary {
     if (entry.type === 'start' || entry.type === 'try') summary.held.add(entry.worker);
     else if (entry.type === 'avoid') summary.held.add(entry.address);
     else if (entry.type === 'over') summary.over = entry.state;
+    else if (entry.type === 'endless' && unsettled.delete(entry.call)) summary.replaced.add(entry.call);
     else if (entry.type === 'passing' && call) call.mayHavePassed = true;
     else if (entry.type === 'reply' && call) {
       call.reply = entry.reply.goesOn ? 'begun' : 'whole';

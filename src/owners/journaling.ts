@@ -174,8 +174,12 @@ export class Journaling {
   }
 
   recordReply(entry: Entry, open: OpenCall, reply: Recorded<RecordedReply> = 'never'): void {
-    if (reply === 'never' || (reply === 'skip' && open.kind !== 'safe'))
-      this.drop(entry, 'it had a reply that cannot be recorded');
+    const isRead = typeof open.request === 'object' && open.request.method === 'GET';
+    if (reply === 'skip' && (isRead || open.kind === 'safe')) {
+      open.kind = 'safe';
+      if (typeof entry.journal === 'object') entry.journal.close(open);
+      this.append(entry, { type: 'endless', call: open.call });
+    } else if (typeof reply === 'string') this.drop(entry, 'it had a reply that cannot be recorded');
     if (typeof reply === 'string') return;
     open.reply = reply.goesOn ? 'begun' : 'whole';
     open.deaths = 0;
@@ -208,7 +212,8 @@ export class Journaling {
       return false;
     }
     open.stage = 'resending';
-    if (open.kind !== 'safe') journal.spoiledBy ??= 'worker_dropped_call';
+    // After a move, the session's new owner has never had this call.
+    if (open.kind !== 'safe' && worker.id === entry.session?.owner) journal.spoiledBy ??= 'worker_dropped_call';
     // A master's next child accepts the connections that were waiting for this one.
     const address = formatAddress(worker.address);
     journal.held.push(address);

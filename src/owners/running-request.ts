@@ -53,7 +53,7 @@ export class RunningRequest implements Running {
   /** Its place in its session's journal. */
   journaled: OpenCall | undefined = undefined;
   /** Its place in the file `in-flight`. */
-  readonly #slot: number | undefined;
+  #slot: number | undefined;
   #hasSeat = false;
   #isSessionlessStream = false;
 
@@ -104,6 +104,7 @@ export class RunningRequest implements Running {
   markEndless(): void {
     const { entry } = this;
     if (this.kind === 'finite') this.kind = 'stream';
+    if (this.intent.call === undefined && this.journaled?.kind === 'safe') this.#clearSlot();
     if (entry?.session?.state === 'expired') this.cut(refusalFor('session_expired', entry.session));
     if (entry) this.parts.waiting.mark(entry);
     // A stream that has not named a session by now may never do so, and must not keep a seat or run into `lock_timeout`.
@@ -245,13 +246,18 @@ export class RunningRequest implements Running {
     if (intent.key !== undefined && intent.role !== 'follow') assignments.dropKey(intent.key, worker.id);
     if (!entry) return;
     if (entry.group && entry.running?.size === 1 && isLive(entry.session?.state)) this.#release(entry);
-    if (this.#slot !== undefined) context.slots.clear(this.#slot);
+    this.#clearSlot();
     if (this.kind !== 'websocket') entry.busy--;
     if (entry.running?.size === 1) entry.running = undefined;
     else entry.running?.delete(this);
     this.#markActive(entry);
     waiting.mark(entry);
     if (entry.isRebuilding || this.journaled?.wasSuspect) context.tickSoon?.();
+  }
+
+  #clearSlot(): void {
+    if (this.#slot !== undefined) this.parts.context.slots.clear(this.#slot);
+    this.#slot = undefined;
   }
 
   #unlock(): void {

@@ -31,6 +31,8 @@ export interface CheckReport {
   /** How many would be the same with the fields of `ignore` ignored. */
   same_with_ignore: number;
   ignore: string[];
+  /** How many sessions have gone on without their journals, and so could be neither checked nor rebuilt. */
+  without_journal: number;
   /** For each route with a reply that differed: in how many sessions, and the first such field. */
   routes: { route: string; sessions: number; session: string; field: string; recorded?: string; replayed?: string }[];
 }
@@ -42,13 +44,21 @@ interface Check {
   /** How many open sessions a worker can hold. */
   readonly maxSessions: number;
   readonly limit: number;
+  readonly withoutJournal: number;
   readonly progress: (message: string) => void;
 }
 
 /** Checks the latest `limit` sessions, one at a time. */
 export async function checkReplay(check: Check): Promise<CheckReport> {
   const { journals, spares, settings, maxSessions, limit, progress } = check;
-  const report: CheckReport = { sessions: 0, same: 0, same_with_ignore: 0, ignore: [], routes: [] };
+  const report: CheckReport = {
+    sessions: 0,
+    same: 0,
+    same_with_ignore: 0,
+    ignore: [],
+    without_journal: check.withoutJournal,
+    routes: [],
+  };
   let spare: Spare | undefined;
   let held = 0;
   try {

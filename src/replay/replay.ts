@@ -3,6 +3,9 @@
 // The entries are followed in their order: a call is sent at its `call` entry, and its reply is waited for at its
 // `reply` entries. So calls that overlapped may overlap again, and a call is never sent before the new worker has given
 // all that the client had seen by then, such as the question of a tool that the call answers.
+//
+// Calls that overlap change the state in an order which their replies need not show. So a call that is sent while others
+// are unanswered keeps its recorded distance from them, which makes the same order likely.
 import http from 'node:http';
 import type { CallEntry } from '../journal/entries.js';
 import { callsToOmit, entriesOf, type Summary } from '../journal/summary.js';
@@ -19,8 +22,10 @@ import { Translation } from '../rules/translate.js';
 import { OWNER_HEADER } from '../sessions/ids.js';
 import type { RecordedReply } from '../sessions/recorded.js';
 import type { Destination } from '../sessions/worker.js';
+import { sleep } from '../system/wait.js';
 import { ReplayedCall } from './replayed-call.js';
 
+const MAX_GAP_MS = 10_000;
 const WEBSOCKET = ['connection', 'Upgrade', 'upgrade', 'websocket', ...NO_EXTENSIONS];
 
 export interface Divergence {
@@ -35,6 +40,7 @@ interface Running {
   readonly view: RequestView;
   readonly match: RuleMatch;
   readonly call: ReplayedCall;
+  readonly sentAtMs: number;
 }
 
 export class Replay {
@@ -43,6 +49,7 @@ export class Replay {
   readonly #agent = new http.Agent({ keepAlive: true });
   readonly #running = new Map<number, Running>();
   #translation: Translation;
+  #isClosed = false;
 
   constructor(
     private readonly rules: Rules,
@@ -58,6 +65,8 @@ export class Replay {
     for (const entry of entriesOf(lines)) {
       const running = 'call' in entry ? this.#running.get(entry.call) : undefined;
       if (entry.type === 'call' && !omitted.has(entry.call) && entry.call <= summary.calls) {
+        if (this.#running.size > 0) await this.#keepDistance(entry);
+        if (this.#isClosed) throw new Error('the replay was stopped');
         this.#send(entry, entry.call === summary.first?.call ? summary.first.cookie : undefined);
       } else if (entry.type === 'message') await running?.call.messages?.send(messageFromText(entry.message));
       else if (entry.type === 'reply' && running) {
@@ -76,8 +85,17 @@ export class Replay {
   }
 
   close(): void {
+    this.#isClosed = true;
     for (const { call } of this.#running.values()) call.destroy();
     this.#agent.destroy();
+  }
+
+  async #keepDistance({ atMs }: CallEntry): Promise<void> {
+    const others = [...this.#running.values()].filter(({ call }) => !call.messages);
+    const gaps = others.map(({ entry, sentAtMs }) => atMs - entry.atMs - (performance.now() - sentAtMs));
+    const waitMs = Math.min(MAX_GAP_MS, Math.max(0, ...gaps));
+    if (waitMs < 1) return;
+    await Promise.race([sleep(waitMs, null, { ref: false }), Promise.all(others.map(({ call }) => call.answered))]);
   }
 
   /** With `cookie`, an app that takes its session's ID from a cookie uses the recorded ID instead of a new one. */
@@ -102,7 +120,7 @@ export class Replay {
       fields: endToEnd(fields, added, (name) => name === 'expect'),
     };
     const call = new ReplayedCall(this.to.address, this.#agent, outgoing, this.rules.bodyBytes);
-    this.#running.set(entry.call, { entry, view, match, call });
+    this.#running.set(entry.call, { entry, view, match, call, sentAtMs: performance.now() });
   }
 
   async #compare(running: Running, recorded: RecordedReply): Promise<Difference[]> {

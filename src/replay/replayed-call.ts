@@ -18,6 +18,8 @@ export interface Outgoing {
 
 export class ReplayedCall {
   readonly head: Promise<ReplyHead>;
+  /** Resolves once the worker has done with the call, as far as that shows without reading the reply. */
+  readonly answered: Promise<unknown>;
   /** Set once a WebSocket's handshake has succeeded. */
   messages: MessageSocket | undefined;
   readonly #request: http.ClientRequest;
@@ -49,6 +51,9 @@ export class ReplayedCall {
         this.messages = new MessageSocket(socket, 'client', maxBytes);
         resolve(replyHead(reply));
       });
+    });
+    this.answered = new Promise((resolve) => {
+      request.on('close', resolve).on('response', ({ headers }) => headers['content-length'] && resolve(undefined));
     });
     // The journal may ask for this reply only after others.
     this.head.catch(() => {});

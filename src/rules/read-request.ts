@@ -209,7 +209,7 @@ function callToTrack(rules: Rules, { route, intent }: RuleMatch, { head }: Reque
 }
 
 /** Whether the request changes no state. */
-export function isSafe({ spec }: Route, method: string): boolean {
+function isSafe({ spec }: Route, method: string): boolean {
   return spec.safe ?? (spec.replay === 'skip' || method === 'GET' || method === 'HEAD' || method === 'OPTIONS');
 }
 

@@ -28,7 +28,7 @@ function fill(site, count = COUNT) {
     write(idOf(index));
     if (index % 10 === 0) for (const name of ['x', 'y']) write(`${name}${index}`, sha256(idOf(index)));
   }
-  return readOwners(site.runtimeDir).map((record) => ({ ...record, worker: null }));
+  return readOwners(site.runtimeDir).map((record) => ({ ...record, worker: null, worker_name: null }));
 }
 
 const digest = (records) => sha256(`${JSON.stringify(records, null, 2)}\n`);

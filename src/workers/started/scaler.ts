@@ -35,6 +35,7 @@ export class Scaler implements Supervisor {
   readonly #replacements = new Set<StartedWorker>();
   /** Boots under way. A failed boot counts until the backoff knows of it, so that it is not repeated at once. */
   #booting = 0;
+  readonly #movedForMemoryAtMs = new WeakMap<PoolWorker, number>();
   #recycleNotBeforeMs = 0;
   /** Whether a boot failed in a way that trying again would not mend, while no other worker was ready. */
   #cannotBoot = false;
@@ -145,7 +146,12 @@ export class Scaler implements Supervisor {
     if (reason === 'memory')
       this.context.log.warn({ worker: worker.name }, `${this.#excessMemory(worker)}: replacing it`);
     try {
-      await this.replace(worker, Infinity, this.context.settings().recycleMoves);
+      // If the sessions that were moved here have filled this worker at once, they would fill the next one too.
+      const isFutile =
+        reason === 'memory' && now - (this.#movedForMemoryAtMs.get(worker) ?? -Infinity) < RECYCLE_RETRY_MS;
+      const moves = this.context.settings().recycleMoves && !isFutile;
+      await this.replace(worker, Infinity, moves);
+      if (moves && reason === 'memory') for (const each of this.active) this.#movedForMemoryAtMs.set(each, nowMs());
       this.context.onRestart(reason);
       this.#recycleNotBeforeMs = 0;
     } catch (error) {

@@ -59,3 +59,14 @@ test('a recycled worker moves its sessions, and those do not count toward the ne
   expect((await site.status()).recovery.moved).toBe(2);
   expect(await workerIds(site)).toHaveLength(1);
 });
+
+test('a session that fills a worker by itself is moved once, and not from worker to worker for ever', async () => {
+  const workers = { count: 1, max_memory: '200MiB', recycle_moves: true, probe_interval: '100ms', probe_failures: 100 };
+  const site = await startLedgers({ workers });
+  const ledger = await openLedger(site);
+  await ledger.add('a', { ballast: 200 * 2 ** 20 });
+  await expect.poll(() => site.logged(/replacing it/).length).toBe(2);
+  await expect.poll(async () => (await site.workers()).map(({ state }) => state)).toEqual(['draining', 'ready']);
+  for (const item of 'bcdefghij') await ledger.add(item, { workMs: 50 });
+  expect((await site.status()).recovery.moved).toBe(1);
+});

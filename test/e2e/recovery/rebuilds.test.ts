@@ -178,3 +178,32 @@ test('in a fleet a session is rebuilt on its own host, and a host without recove
   await whole(hosts);
   expect(await add('c')).toMatchObject({ status: 503, text: expect.stringContaining('without sessions.recover') });
 });
+
+test('calls that overlapped keep their order, even if their replies do not show it', async () => {
+  const site = await startLedgers();
+  const ledger = await openLedger(site);
+  const slow = ledger.add('a', { workMs: 300, gate: 'a', quiet: true });
+  await expect.poll(() => site.events({ item: 'a' }).length).toBe(1);
+  // The second call comes well after the first has taken effect, and before its reply.
+  await (await openLedger(site)).post('/read', { workMs: 700 });
+  await ledger.add('b', { quiet: true });
+  site.openGate('a');
+  await slow;
+  await ledger.killOwner();
+  expect((await ledger.post('/read')).json.items).toEqual(['a', 'b']);
+});
+
+test('a GET whose client left may have changed the session, which is therefore not rebuilt without it', async () => {
+  const site = await startLedgers();
+  const ledger = await openLedger(site, 'a');
+  const leaving = new AbortController();
+  const left = fetch(`${site.url}/add?ledger=${ledger.id}&item=b&gate=b`, leaving).catch(() => {});
+  await expect.poll(() => site.events({ item: 'b' }).length).toBe(1);
+  leaving.abort();
+  await left;
+  await expect.poll(async () => (await site.status()).recovery.unrecoverable).toBe(1);
+  await openLedger(site);
+  expect((await site.cli('replay', '--check')).stderr).toContain('1 further session had no journal');
+  await ledger.killOwner();
+  expect((await ledger.post('/read')).kind).toBe('session_lost');
+});

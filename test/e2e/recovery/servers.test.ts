@@ -1,5 +1,6 @@
 // Recovery in front of real uvicorn workers, with the clients that the presets are for.
 import { once } from 'node:events';
+import { createInterface } from 'node:readline';
 import { Client } from '@modelcontextprotocol/sdk/client/index.js';
 import { StreamableHTTPClientTransport } from '@modelcontextprotocol/sdk/client/streamableHttp.js';
 import { ElicitRequestSchema } from '@modelcontextprotocol/sdk/types.js';
@@ -44,6 +45,23 @@ test("MCP's client notices neither a kill nor a move, elicitation included", asy
   expect(site.owner(sessionId)).toMatchObject({ state: 'fenced', recovered: { count: 2 } });
 });
 
+test("the Python client's sessions, with their streams open and cut short, outlive a kill and a move", async () => {
+  const ignore = ['result.tools', 'result.content', 'result.structuredContent.worker'];
+  const site = await startRecovering('mcp_server', 'mcp', ignore);
+  const client = site.spawn([process.env.PYTHON, `${FIXTURES}/mcp_patient_client.py`, site.url], { stdio: 'pipe' });
+  const lines = createInterface({ input: client.stdout })[Symbol.asyncIterator]();
+  const count = async (times) => {
+    client.stdin.write(`${times}\n`);
+    return JSON.parse((await lines.next()).value);
+  };
+  expect(await count(20)).toEqual(Array(8).fill(20));
+  expect((await site.cli('restart', '--move', '--surge', 'all')).code).toBe(0);
+  expect(await count(1)).toEqual(Array(8).fill(21));
+  await site.killWorker((await site.workers())[0].id);
+  expect(await count(1)).toEqual(Array(8).fill(22));
+  expect((await site.status()).recovery).toMatchObject({ moved: 8, unrecoverable: 0 });
+});
+
 test.each([1, 2])(
   "an OpenEnv client's WebSocket stays open through a kill and a move, with %i fronts",
   async (fronts) => {
@@ -66,6 +84,7 @@ test.each([1, 2])(
     steps.push(await step());
     expect(steps.map(({ count }) => count)).toEqual([1, 2, 3, 4]);
     expect(new Set(steps.map(({ worker }) => worker)).size).toBe(3);
+    expect((await site.status()).recovery).toMatchObject({ recovered: 1, moved: 1 });
     socket.close();
     await expect.poll(async () => (await site.status()).sessions.open).toBe(0);
   },
