@@ -1,6 +1,7 @@
 import type { GatewayParts } from '../gateway/parts.js';
 import { takeActivatedSocket } from '../runtime/socket-activation.js';
 import { type Address, formatAddress } from '../sessions/worker.js';
+import { keepRequestsYoung } from '../system/heap.js';
 import { NonBlockingWriter } from '../system/non-blocking-writer.js';
 import { configFlags, configSource } from './config-flags.js';
 import { booleanOption, command } from './options.js';
@@ -56,6 +57,7 @@ export const run = command({
       .example('$0 run --workers 4 --preset shiny -- shiny run app.py --port {port}', 'Run any command'),
   async handler(flags) {
     const socket = takeActivatedSocket();
+    keepRequestsYoung();
     const source = await configSource(flags);
     // These are slow to load, and the help does without them.
     const { Gateway } = await import('../gateway/gateway.js');

@@ -1,12 +1,15 @@
 // The program of a front that has a process of its own. It exits when its primary does.
 
 import { RemoteRouter } from '../routing/remote-router.js';
+import { keepRequestsYoung } from '../system/heap.js';
 import { CODE_VARIABLE, MIXED_RELEASES, RUNNING_CODE } from '../system/installed-code.js';
 import { messageOf } from '../system/log.js';
 import { createLogger } from '../system/logger.js';
 import { Outbox } from '../system/outbox.js';
 import { LocalFront } from './local-front.js';
 import { type Order, type ToFront, type ToPrimary, unpackConfig } from './messages.js';
+
+keepRequestsYoung();
 
 const REPORT_MS = 1000;
 

@@ -10,6 +10,7 @@ import type { OwnerRecord } from '../owners/listing.js';
 import { SessionRegistry } from '../owners/registry.js';
 import { SavedBodies } from '../owners/saved-bodies.js';
 import { SlotFile } from '../owners/slots.js';
+import { SpareFiles } from '../owners/spare-files.js';
 import { DiskStore } from '../owners/store.js';
 import { Table } from '../owners/table.js';
 import { listTable } from '../owners/table-listing.js';
@@ -51,6 +52,7 @@ export class ManagedSessions {
   readonly list: (kind: string, digits: string) => Promise<OwnerRecord[]>;
   readonly checkReplay: (spares: Spares, limit: number, progress: (message: string) => void) => Promise<CheckReport>;
   readonly #slots: SlotFile;
+  readonly #spares: SpareFiles;
   readonly #fileCheck: FileCheck;
   readonly #journals: JournalFiles;
   readonly #replayer: HttpReplayer;
@@ -68,7 +70,9 @@ export class ManagedSessions {
     cookieName?: () => string | undefined,
   ) {
     const { runtimeDir, policy } = config;
-    const store = new DiskStore(runtimeDir);
+    this.#spares = new SpareFiles(runtimeDir);
+    this.#spares.adopt();
+    const store = new DiskStore(runtimeDir, this.#spares);
     store.prepare();
     const slots = new SlotFile(join(runtimeDir, 'in-flight'));
     // Each record needs one close at most. Only closes of sessions that left no record can pass this number.
@@ -156,6 +160,7 @@ export class ManagedSessions {
     while (this.#fileCheck.restoreSome() && nowMs() < deadlineMs + LAST_RESTORING_MS);
     this.#journals.closeAll();
     this.#slots.close();
+    this.#spares.clear();
   }
 
   #tickSoon(): void {
@@ -165,6 +170,7 @@ export class ManagedSessions {
       if (nowMs() - this.#checkedAtMs >= FILE_CHECK_MS) {
         this.#checkedAtMs = nowMs();
         this.#fileCheck.check();
+        this.#spares.trim();
       }
       const isRestoring = this.#fileCheck.restoreSome();
       if (this.registry.tick() || isRestoring) this.#tickSoon();

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { ensureSubdirectory, removeQuietly } from '../system/files.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { BrokenOwnerFile, formatOwnerFile, type OwnerFile, parseOwnerFile } from './owner-file.js';
+import type { SpareFiles } from './spare-files.js';
 
 export const OWNERS_DIR = 'session-owners';
 
@@ -33,7 +34,10 @@ export class DiskStore implements OwnerStore {
   #isFailing = false;
   #wasMadeAgain = false;
 
-  constructor(parent: string) {
+  constructor(
+    parent: string,
+    private readonly spares?: SpareFiles,
+  ) {
     this.directory = join(parent, OWNERS_DIR);
     this.#scratch = join(parent, 'owner.tmp');
   }
@@ -97,12 +101,15 @@ export class DiskStore implements OwnerStore {
   }
 
   create(name: string, file: OwnerFile): void {
-    this.#publish(name, file, fs.linkSync);
+    this.#publish(name, formatOwnerFile(file), fs.linkSync);
     fs.unlinkSync(this.#scratch);
   }
 
   replace(name: string, file: OwnerFile): void {
-    this.#publish(name, file, fs.renameSync);
+    const text = formatOwnerFile(file);
+    const spare = this.spares?.fill(text);
+    this.spares?.keep(this.pathOf(name));
+    if (spare === undefined || !moveSpare(spare, this.pathOf(name))) this.#publish(name, text, fs.renameSync);
   }
 
   remove(name: string): void {
@@ -113,8 +120,8 @@ export class DiskStore implements OwnerStore {
     }
   }
 
-  #publish(name: string, file: OwnerFile, move: (from: string, to: string) => void): void {
-    this.#write(formatOwnerFile(file), () => {
+  #publish(name: string, text: string, move: (from: string, to: string) => void): void {
+    this.#write(text, () => {
       try {
         move(this.#scratch, this.pathOf(name));
       } catch (error) {
@@ -134,8 +141,21 @@ export class DiskStore implements OwnerStore {
     } catch (error) {
       this.#isFailing = true;
       removeQuietly(this.#scratch);
+      // The disk may be full, and then needs their room.
+      this.spares?.clear();
       throw error;
     }
+  }
+}
+
+/** After a failure, the same write is tried with a new file, which reports the cause. */
+function moveSpare(spare: string, path: string): boolean {
+  try {
+    fs.renameSync(spare, path);
+    return true;
+  } catch {
+    removeQuietly(spare);
+    return false;
   }
 }
 

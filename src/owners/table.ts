@@ -12,7 +12,7 @@ import { Shards } from './shards.js';
 
 export type ChangeListener = (entry: Entry, before: Session | undefined) => void;
 
-/** What a seed carried is the largest part of a session, and seldom needed. Past this many sessions, it stays on disk. */
+/** What a seed carried is the largest part of a session, and seldom needed. Past this many live sessions, it stays on disk. */
 const SESSIONS_HELD_WHOLE = 10_000;
 
 /** The sessions by name, in memory and on disk alike. Every change of state goes through `apply`. */
@@ -278,7 +278,7 @@ export class Table {
   }
 
   #dropCarriedFromMemory(entry: Entry): void {
-    if (this.#size > SESSIONS_HELD_WHOLE && entry.carried !== undefined) entry.carried = null;
+    if (this.liveCount > SESSIONS_HELD_WHOLE && entry.carried !== undefined) entry.carried = null;
   }
 
   /** Marks a session whose file still says that it is live, so that a later gateway does not believe that file. */

@@ -1,6 +1,7 @@
 // Values signed by itsdangerous: Starlette's session cookie, and URL-safe tokens.
 import { createHash, createHmac, timingSafeEqual } from 'node:crypto';
 import { inflateSync } from 'node:zlib';
+import { remembering } from '../sessions/remember.js';
 import { JsonText } from './json.js';
 
 export const COOKIE_SALT = 'itsdangerous.Signer';
@@ -25,10 +26,12 @@ function parseObject(bytes: Buffer): JsonText | undefined {
   return typeof json?.value === 'object' && json.value !== null ? json : undefined;
 }
 
+const decodeCookiePayload = remembering((payload) => parseObject(Buffer.from(payload, 'base64')));
+
 /** `base64(JSON).timestamp.signature`. Undefined if the value is anything else. */
 export function decodeSignedCookie(value: string): JsonText | undefined {
   const payload = SIGNED_COOKIE.exec(value)?.[1];
-  return payload === undefined ? undefined : parseObject(Buffer.from(payload, 'base64'));
+  return payload === undefined ? undefined : decodeCookiePayload(payload);
 }
 
 /** `base64url(JSON).signature`, where a leading dot means zlib. Undefined if the value is anything else. */

@@ -1,13 +1,12 @@
 import { hash, randomBytes } from 'node:crypto';
+import { remembering } from './remember.js';
 
 export const OWNER_HEADER = 'x-ng-session-owner';
 export const RECOVERED_HEADER = 'x-ng-gateway-recovered';
 export const ERROR_HEADER = 'x-ng-gateway-error';
 
 /** The name of an ID's owner file, and its key in every table. */
-export function hashId(id: string): string {
-  return hash('sha256', id);
-}
+export const hashId = remembering((id) => hash('sha256', id));
 
 /** What logs show of a session, since the ID itself can be a credential. */
 export function shortHash(idHash: string): string {

@@ -1,0 +1,18 @@
+import { LRUCache } from 'lru-cache';
+
+const ENTRIES = 4096;
+const MAX_LENGTH = 512;
+
+/** Remembers a function's results for the latest short texts, since every call of a session brings the same cookie and ID. */
+export function remembering<Result>(compute: (text: string) => Result): (text: string) => Result {
+  const results = new LRUCache<string, NonNullable<Result>>({ max: ENTRIES });
+  return (text) => {
+    if (text.length > MAX_LENGTH) return compute(text);
+    const known = results.get(text);
+    if (known !== undefined) return known;
+    const result = compute(text);
+    // The key is copied, since a slice of a request's text would keep all of that text in memory.
+    if (result) results.set(` ${text}`.slice(1), result);
+    return result;
+  };
+}
