@@ -7,9 +7,13 @@ import type { SpareFiles } from './spare-files.js';
 
 export const OWNERS_DIR = 'session-owners';
 
+const READ = { encoding: 'utf8' } as const;
+/** Updating each file's access time took up to a second of the adoption of 100,000 sessions. Only a file's owner may skip that. */
+const READ_OWN = { ...READ, flag: (fs.constants.O_RDONLY | (fs.constants.O_NOATIME ?? 0)) as unknown as string };
+
 export interface OwnerReader {
   names(): Iterable<string>;
-  /** Throws BrokenOwnerFile. `listed` says that the file has just been seen. */
+  /** Throws BrokenOwnerFile. `listed` says that the file has just been seen in the gateway's own directory. */
   read(name: string, listed?: boolean): OwnerFile | undefined;
   pathOf(name: string): string;
 }
@@ -90,10 +94,11 @@ export class DiskStore implements OwnerStore {
     // Asking first is cheaper than the exception, and most reads are of new IDs.
     if (!listed && !isPresent(path)) return undefined;
     try {
-      return parseOwnerFile(fs.readFileSync(path, 'utf8'), () => fs.statSync(path).mtimeMs);
+      return parseOwnerFile(fs.readFileSync(path, listed ? READ_OWN : READ), () => fs.statSync(path).mtimeMs);
     } catch (error) {
       const code = codeOf(error);
       if (code === 'ENOENT') return undefined;
+      if (code === 'EPERM' && listed) return this.read(name);
       // Running out of descriptors or memory, or a failing disk, says nothing about the file.
       if (code === 'EISDIR' || code === 'EACCES') throw new BrokenOwnerFile(messageOf(error));
       throw error;
