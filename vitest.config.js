@@ -7,7 +7,7 @@ export default defineConfig({
     globalSetup: 'test/support/setup.js',
     reporters: ['default', './test/support/no-skips.js'],
     // Much of a test's time goes to waiting for processes.
-    maxWorkers: 3,
+    maxWorkers: 4,
     projects: [
       { test: { ...shared, name: 'fast', include: ['test/**/*.test.ts'] } },
       {
