@@ -96,10 +96,12 @@ export function row(record: Omit<Listed, 'state'> & { state: string }, nowMs = D
   ];
 }
 
+export function failToFind(location: Location): never {
+  throw new Error(`no session in ${ownersDir(location)} has this ID, or a hash that starts so`);
+}
+
 export function findOrFail(location: Location, id: string): OwnerRecord {
-  const record = findOwner(location.socketDir ?? location.runtimeDir, id);
-  if (!record) throw new Error(`no session in ${ownersDir(location)} has this ID, or a hash that starts so`);
-  return record;
+  return findOwner(location.socketDir ?? location.runtimeDir, id) ?? failToFind(location);
 }
 
 /** A session on record, or else the last loss of one whose owner file has gone. */

@@ -5,27 +5,17 @@ import { CAUSE_TEXT } from '../sessions/refusals.js';
 import { fleetOwner, fleetSessions } from './fleet-owners.js';
 import { booleanOption, command, JSON_OPTION, locationOf, textOption } from './options.js';
 import { age, jsonLines, note, print, printJson, printLines, table, tableLines } from './output.js';
-import {
-  findEvenIfForgotten,
-  findOrFail,
-  HEADINGS,
-  type Listed,
-  ownersDir,
-  readSessions,
-  row,
-  withWorkers,
-} from './owner-rows.js';
+import { failToFind, findEvenIfForgotten, HEADINGS, type Listed, ownersDir, readSessions, row } from './owner-rows.js';
 import { watchOwners } from './owners-watch.js';
 import { release } from './release.js';
 
 function describeSession(location: Location, record: Listed): string {
+  // The record of a loss does not say whether its worker still runs.
+  const isGone = record.worker === null && !record.forgotten;
   return table([
     ['ID', record.session_id ?? '(not in the file)'],
     ...record.aliases.map((alias) => ['Also named', alias]),
-    [
-      'Worker',
-      `${record.worker ?? `${record.worker_name ?? ''} ${record.forgotten ? '' : '(gone)'}`.trim()} ${record.owner}`,
-    ],
+    ['Worker', [record.worker ?? record.worker_name, isGone && '(gone)', record.owner].filter(Boolean).join(' ')],
     ['State', `${record.state} for ${age(record.changed_at)}${record.cause ? `: ${CAUSE_TEXT[record.cause]}` : ''}`],
     ['Acquired', `${record.acquired_at} (${age(record.acquired_at)} ago)`],
     record.host
@@ -73,7 +63,7 @@ export const owners = command({
     } else if (id !== undefined) {
       const [record] = options.fleet
         ? await fleetOwner(location.runtimeDir, id)
-        : [findEvenIfForgotten(location, id) ?? withWorkers(location, [findOrFail(location, id)])[0]];
+        : [findEvenIfForgotten(location, id) ?? failToFind(location)];
       if (!record) throw new Error('no host that answers has a session with this ID, or a hash that starts so');
       if (options.json) printJson(record);
       else print(describeSession(location, record));

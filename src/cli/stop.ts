@@ -1,8 +1,23 @@
 import { NotRunning } from '../admin/control.js';
+import { directoryHolder } from '../runtime/directory-lock.js';
 import { plural } from '../system/text.js';
+import { sleep } from '../system/wait.js';
 import { askToExit } from './operate.js';
 import { booleanOption, command, durationOption, JSON_OPTION, locationOf } from './options.js';
 import { printResult } from './output.js';
+
+const START_WAIT_MS = 10_000;
+
+/** A gateway that is starting holds its directory for a moment before it takes commands. */
+async function askOnceListening(...[runtimeDir, order]: Parameters<typeof askToExit>): Promise<unknown> {
+  for (const deadlineMs = performance.now() + START_WAIT_MS; ; await sleep(100)) {
+    try {
+      return await askToExit(runtimeDir, order);
+    } catch (error) {
+      if (!(error instanceof NotRunning) || !directoryHolder(runtimeDir) || performance.now() > deadlineMs) throw error;
+    }
+  }
+}
 
 export const stop = command({
   command: 'stop',
@@ -18,7 +33,7 @@ export const stop = command({
     const keepWorkers = options['keep-workers'] === true;
     let message = keepWorkers ? 'Stopped. The workers wait for the next run.' : 'Stopped.';
     try {
-      await askToExit(runtimeDir, { command: 'stop', keepWorkers, timeoutMs: options.timeout });
+      await askOnceListening(runtimeDir, { command: 'stop', keepWorkers, timeoutMs: options.timeout });
     } catch (error) {
       if (!(error instanceof NotRunning) || keepWorkers) throw error;
       // The code that stops workers is slow to load, and is needed only when their gateway has died.

@@ -17,7 +17,7 @@ export interface OpenCall extends Omit<UnsettledCall, 'digest'> {
   readonly wasSuspect?: boolean;
 }
 
-export function isSameRequest({ request }: OpenCall, digest: string): boolean {
+function isSameRequest({ request }: OpenCall, digest: string): boolean {
   return (typeof request === 'string' ? request : digestOf(request)) === digest;
 }
 

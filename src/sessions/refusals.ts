@@ -152,7 +152,8 @@ export function unreachable({ name }: { name: string }, reason: string): Refusal
 }
 
 export function noWholeReply(reason: string): Refusal {
-  return refusal('worker_failed', `The worker got the request, but no whole reply came (${reason}). It may have run.`);
+  const cause = reason === 'HPE_HEADER_OVERFLOW' ? 'its head passes limits.headers' : reason;
+  return refusal('worker_failed', `The worker got the request, but no whole reply came (${cause}). It may have run.`);
 }
 
 export const SEND_AGAIN: Refusal = { ...noWholeReply('its session has left that worker'), sendAgain: true };

@@ -53,7 +53,8 @@ export class Operations {
     const scaler = this.#scaler('restart');
     const { registry, onRestart } = this.context;
     const workers = names.length > 0 ? this.#named(names) : registry.list();
-    if (this.#restarting) throw new Error('a restart is in progress already');
+    if (this.#restarting)
+      throw new Error('a restart is in progress already. To hurry it, use "drain WORKER --deadline 1m"');
     const waiting = [...workers];
     const advise = this.#adviser(deadlineAfterMs, moves, surge < workers.length, progress);
     const replaceInTurn = async () => {
@@ -127,8 +128,10 @@ export class Operations {
     let last = '';
     for (let waitMs = 200; !(await until(() => isOver() || this.isStopping(), waitMs)); waitMs = PROGRESS_MS) {
       const message = describe();
-      if (message !== last) progress(message);
-      last = message;
+      // The number of requests changes all the time, and is no news.
+      const news = message.replace(/\d+ requests?/g, '');
+      if (news !== last) progress(message);
+      last = news;
     }
     if (this.isStopping()) throw new Error('the gateway is stopping');
   }
@@ -182,7 +185,7 @@ function waitingFor({ name, state, load, movesSessions }: PoolWorker): string {
   if (state === 'stopping') return `${name} is stopping`;
   if (load.sessions.open + load.inFlight > 0) {
     const left = `${plural(load.sessions.open, 'open session')}, ${plural(load.inFlight, 'request')}`;
-    return `${name} is draining: ${left}${movesSessions ? '. A session that cannot be moved stays until it ends' : ''}`;
+    return `${name} is draining: ${left}${movesSessions ? '. If one cannot be moved, it stays and the log says why' : ''}`;
   }
   return `${name} is draining: its ended and unseeded sessions must be quiet for sessions.close_retry_window`;
 }

@@ -119,3 +119,11 @@ test('the access log has the session on the request that created it, and the ID 
     .poll(() => site.logs.find(({ path }) => path === '/seed_session'))
     .toMatchObject({ session: sha256(json.resources_session_id).slice(0, 12), trace_id: trace });
 });
+
+test('stop waits for a gateway that holds its directory and takes no commands yet', async () => {
+  const site = await start();
+  // The gateway makes the socket again within a few seconds, and until then looks as it does early in its start.
+  fs.rmSync(`${site.runtimeDir}/control.sock`);
+  expect(await site.cli('stop')).toMatchObject({ code: 0, stdout: 'Stopped.\n' });
+  await site.gateway.exited;
+});
