@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import { expect, test } from 'vitest';
 import { playEpisodes } from '../support/episodes.js';
 import { gym } from '../support/gym.js';
-import { NODE_WORKER, sha256, uvicorn, waitFor } from '../support/site.js';
+import { isAlive, NODE_WORKER, sha256, uvicorn, waitFor } from '../support/site.js';
 import { newSite, start, startGym } from '../support/sites.js';
 
 const MIB = 2 ** 20;
@@ -126,4 +126,14 @@ test('stop waits for a gateway that holds its directory and takes no commands ye
   fs.rmSync(`${site.runtimeDir}/control.sock`);
   expect(await site.cli('stop')).toMatchObject({ code: 0, stdout: 'Stopped.\n' });
   await site.gateway.exited;
+});
+
+test('a worker that died while no gateway ran is named in the log', async () => {
+  const site = await start();
+  const [{ pid, name }] = await site.workers();
+  await site.kill();
+  process.kill(pid, 'SIGKILL');
+  await waitFor(() => !isAlive(pid));
+  await site.start();
+  expect(site.logged(/while no gateway ran/)).toMatchObject([{ worker: name }]);
 });

@@ -26,6 +26,8 @@ export class StartedDriver implements Driver<StartedSettings> {
     const recorded = startedRecords(runtimeDir);
     const living = recorded.filter(canAdoptStarted);
     const others = recorded.filter((record) => !living.includes(record));
+    for (const { id, name, state } of others)
+      if (state !== 'stopping') log.warn({ worker: name, worker_id: id }, 'exited or was cut off while no gateway ran');
     void stopOrphans(runtimeDir, others, settings().stopTimeoutMs);
     for (const record of living) {
       const worker = new StartedWorker(record, new Launch(record, this.context), this.context, this.scaler);
