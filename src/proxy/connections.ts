@@ -11,12 +11,14 @@ type Written = (error?: Error | null) => void;
 
 /**
  * A worker may reply and close without reading the whole request. Node destroys a socket whose write fails, and the
- * reply that waits in it. So such a write is left pending instead, and reading tells how the connection ended.
+ * reply that waits in it. So such a write stays pending until the socket closes, and reading tells how it ended.
  */
 function keepReadingAfterFailedWrite(socket: net.Socket): net.Socket {
   const { _write: write, _writev: writev } = socket;
   const unlessClosed = (written: Written) => (error?: NodeJS.ErrnoException | null) => {
-    if (socket.readableEnded || (error?.code !== 'EPIPE' && error?.code !== 'ECONNRESET')) written(error);
+    const hasHungUp = error?.code === 'EPIPE' || error?.code === 'ECONNRESET';
+    if (hasHungUp && !socket.readableEnded && !socket.destroyed) socket.once('close', () => written(error));
+    else written(error);
   };
   socket._write = (bytes, encoding, written) => write.call(socket, bytes, encoding, unlessClosed(written));
   socket._writev = (pieces, written) => writev?.call(socket, pieces, unlessClosed(written));
