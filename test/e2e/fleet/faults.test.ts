@@ -89,6 +89,8 @@ test('a request waits for a host that is paused, killed or upgraded within its l
   ];
   for (const [index, [begin, end]] of outages.entries()) {
     await whole([a, b]);
+    // The last call is in flight at b until a has said that its client got the reply. A kill before that loses the session.
+    await waitFor(async () => (await b.workers()).every((worker) => worker.in_flight === 0));
     await begin();
     const waiting = gym(a).call('s');
     await waitFor(async () => (await a.status()).fleet.hosts.some(({ state }) => state === 'unreachable'));
