@@ -18,4 +18,6 @@ if (!fs.existsSync(compiler)) {
 fs.rmSync('dist', { recursive: true, force: true });
 for (const project of ['src/admin/page', '.'])
   execFileSync(process.execPath, [compiler, '-p', project], { stdio: ['ignore', 2, 2] });
+// This import waits until here, since the bundler is one of the dependencies that were just installed.
+await (await import('./bundle.js')).bundlePrograms();
 for (const file of ['index.html', 'page.css']) fs.copyFileSync(`src/admin/page/${file}`, `dist/admin/page/${file}`);

@@ -2,13 +2,13 @@
 // Writes a pure-Python wheel: the launcher of python/, and beside it the built gateway with its dependencies.
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
-import { basename, join, resolve } from 'node:path';
+import { join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { zipSync } from 'fflate';
+import { dependencies } from './dependencies.js';
 
 const ROOT = fileURLToPath(new URL('..', import.meta.url));
 const IS_LOADED = /\.([cm]?js|json|lua|yaml|py|html|css)$/;
-const IS_NOTICE = /^(licen[cs]e|notice|copying)/i;
 const NEVER_LOADED = /(^|\/)(node_modules|tests?|benchmarks?|examples?|coverage|__pycache__)\//;
 
 const [directory] = process.argv.slice(2);
@@ -19,9 +19,6 @@ if (!directory) {
 
 const read = (path) => fs.readFileSync(join(ROOT, path));
 const { version, description, engines } = JSON.parse(read('package.json'));
-const dependencies = Object.entries(JSON.parse(read('package-lock.json')).packages)
-  .filter(([path, { dev }]) => path !== '' && !dev && fs.existsSync(join(ROOT, path)))
-  .map(([path]) => path);
 
 function loadedFiles(folder) {
   const names = fs.readdirSync(join(ROOT, folder), { recursive: true }).sort();
@@ -32,19 +29,13 @@ function loadedFiles(folder) {
     .map((name) => `${folder}/${name}`);
 }
 
-function noticeOf(path) {
-  const { name, version, license } = JSON.parse(read(`${path}/package.json`));
-  const texts = fs.readdirSync(join(ROOT, path)).filter((file) => IS_NOTICE.test(basename(file)));
-  return [`${name} ${version} (${license})`, ...texts.map((file) => read(`${path}/${file}`))].join('\n\n');
-}
-
 const info = `session_gateway-${version}.dist-info`;
 const lines = (...all) => Buffer.from(`${all.join('\n')}\n`);
 const bundled = ['package.json', ...['bin', 'config', 'dist', ...dependencies].flatMap(loadedFiles)];
 const files = {
   'session_gateway/__init__.py': read('python/session_gateway/__init__.py'),
   ...Object.fromEntries(bundled.map((path) => [`session_gateway/gateway/${path}`, read(path)])),
-  [`${info}/licenses/THIRD-PARTY-NOTICES`]: lines(dependencies.map(noticeOf).join(`\n\n${'-'.repeat(80)}\n\n`)),
+  [`${info}/licenses/THIRD-PARTY-NOTICES`]: read('dist/THIRD-PARTY-NOTICES'),
   [`${info}/METADATA`]: lines(
     'Metadata-Version: 2.1',
     'Name: session-gateway',

@@ -47,7 +47,7 @@ export class AdminServer {
   readonly #page = new Map<string, Reply>(
     Object.entries(PAGE_FILES).map(([path, [file, type]]) => [
       path,
-      [200, type, fs.readFileSync(new URL(`page/${file}`, import.meta.url))],
+      [200, type, fs.readFileSync(new URL(`../admin/page/${file}`, import.meta.url))],
     ]),
   );
   #timer: NodeJS.Timeout | undefined;
