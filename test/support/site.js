@@ -43,11 +43,14 @@ export function uvicorn(app, ...flags) {
   return [process.env.PYTHON, '-m', 'uvicorn', '--app-dir', FIXTURES, app, '--uds', '{socket}', ...quiet, ...flags];
 }
 
+/** Looks often at first and then less often, since looking takes CPU from the processes that are waited for. */
 export async function waitFor(condition, timeoutMs = 60_000) {
-  for (const deadline = Date.now() + timeoutMs; ; await sleep(20)) {
+  const deadline = Date.now() + timeoutMs;
+  for (let pauseMs = 10; ; pauseMs = Math.min(pauseMs * 1.3, 100)) {
     const value = await condition();
     if (value) return value;
     if (Date.now() > deadline) throw new Error(`timed out waiting for ${condition}`);
+    await sleep(pauseMs);
   }
 }
 
