@@ -76,9 +76,15 @@ function outcome(match: RuleMatch, request: RequestView, view: SessionView<Known
   if (decision.action === 'rebuild') return 'waits until its session has been rebuilt on another worker';
   if (decision.action === 'wait') return 'waits for an earlier request of its session';
   const by = decision.action === 'place' ? decision.by : 'owner';
+  let choice: ReturnType<typeof chooseWorker>;
+  try {
+    choice = chooseWorker(view, intent, decision);
+  } catch (error) {
+    // In attach mode a key has an owner file, which may be broken.
+    return `is refused as ${refusalIn(error).kind}`;
+  }
   // Only the running gateway knows the keys of requests in progress.
   if (by === 'key') return `goes to the worker that owns the key ${intent.key}, or is refused as session_lost`;
-  const choice = chooseWorker(view, intent, decision);
   if ('refusal' in choice) return `is refused as ${choice.refusal.kind}`;
   if ('until' in choice) return 'waits in the queue until a worker has room';
   if (intent.pinned) return 'goes to the one worker that gets all pinned requests';

@@ -126,19 +126,6 @@ function describes(outcome, { fate, kind, worker }, { workers, pinnedTo, keyOwne
   return meanings.some(([words, holds]) => words.test(outcome) && holds(words.exec(outcome)[1]));
 }
 
-/** Where `explain` is known to be wrong. Delete an entry when its fault is mended. */
-const KNOWN_FAULTS = [
-  // A close of an unknown ID cannot pick its worker. But when explain's own placement happens to fall on the picked
-  // worker, explain names that worker as if the pick counted.
-  ({ path, inBody, inCookie, picks }, explained) =>
-    path === '/close_session' &&
-    (inBody ?? inCookie)?.state === 'unknown' &&
-    picks !== undefined &&
-    explained.startsWith('goes to worker-'),
-  // In attach mode the gateway reads a key's owner file, and refuses a broken one as unavailable. Explain does not read it.
-  ({ path, inBody }) => path === '/cancel' && inBody?.state === 'broken',
-];
-
 /** Gives the requests on which the two disagree, and each different thing that the gateway did. */
 async function compare(site, cases, { workerIds, savedReplies = new Set(), ownerOfKey = (_) => undefined }) {
   const pinnedTo = (await site.send('/admin', { json: {} })).owner;
@@ -169,8 +156,7 @@ async function compare(site, cases, { workerIds, savedReplies = new Set(), owner
     const observed = await observe(site, path, { json, headers }, savedReplies);
     seen.add(observed.kind ?? observed.fate);
     const agree = describes(explained, observed, { workers, pinnedTo, keyOwner: inBody && ownerOfKey(inBody) });
-    if (agree || KNOWN_FAULTS.some((applies) => applies(request, explained))) continue;
-    disagreements.push({ ...request, explained, observed });
+    if (!agree) disagreements.push({ ...request, explained, observed });
   }
   return { disagreements, seen: [...seen] };
 }
