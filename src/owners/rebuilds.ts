@@ -36,6 +36,8 @@ interface Job {
   worker: Worker | undefined;
   tries: number;
   isDemanded: boolean;
+  /** A worker has been replaced for its sake since it last had a seat. */
+  hasReplacedWorker?: boolean;
 }
 
 /** The jobs that have a seat on one worker. */
@@ -135,6 +137,21 @@ export class Rebuilds {
     if (worker) this.#take(job, worker);
     else if (isOwnerAlive && all.every((each) => hasHeld(journal, each))) this.#fail(job, 'no_worker_to_rebuild');
     else if (now() - job.sinceMs >= (policy.recovery?.timeoutMs ?? 0)) this.#fail(job, 'no_worker_to_rebuild');
+    else if (!job.hasReplacedWorker && all.every((each) => hasHeld(journal, each)))
+      this.#replaceSuccessor(job, journal);
+  }
+
+  /**
+   * A master's next child may have run the call that was waiting for the dead one, so it cannot take the session. Yet it
+   * fills the dead one's place, and no other worker would ever come. So the whole master is replaced.
+   */
+  #replaceSuccessor(job: Job, journal: SessionJournal): void {
+    const { workers, log } = this.context;
+    const successor = [...workers.all()].find(({ id, state }) => state === 'ready' && !journal.held.includes(id));
+    if (!successor || !workers.replace?.(successor.id)) return;
+    job.hasReplacedWorker = true;
+    const fields = { session: shortHash(job.entry.hash), worker: successor.name };
+    log.warn(fields, 'may have run a call of a session that no other worker can rebuild, so it is replaced');
   }
 
   /** The emptiest worker that has room, has never held the session, and is none of `except`. */
@@ -159,6 +176,7 @@ export class Rebuilds {
     this.#lines.set(worker, line);
     this.#unseated.delete(job);
     job.worker = worker;
+    job.hasReplacedWorker = false;
     worker.load.reserved++;
     (job.isDemanded ? line.demanded : line.others).add(job);
     this.#work(worker, line);

@@ -90,6 +90,8 @@ export interface Workers extends WorkerList {
    * With `willSend`, the answer is also no if that process is known to take no further request.
    */
   confirm(id: string, willSend?: boolean): boolean;
+  /** Drains the worker and starts another in its place. Says no, and does nothing, if the gateway did not start it. */
+  replace?(id: string): boolean;
 }
 
 /** Where the gateway listens. With `fd`, the socket is open already, and belongs to whoever passed it. */

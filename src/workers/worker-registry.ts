@@ -68,6 +68,12 @@ export class WorkerRegistry implements Workers {
     return change === undefined;
   }
 
+  replace(id: string): boolean {
+    const worker = this.#workers.get(id);
+    if (worker?.launch) this.retire(worker);
+    return worker?.launch !== undefined;
+  }
+
   /** Requests that fail together share one check. */
   verify(id: string, done: () => void): void {
     const worker = this.get(id);

@@ -7,7 +7,7 @@ import { ElicitRequestSchema } from '@modelcontextprotocol/sdk/types.js';
 import { expect, onTestFinished, test } from 'vitest';
 import { WebSocket } from 'ws';
 import { chaos, startGateway } from '../../../bench/chaos-run.js';
-import { FIXTURES, uvicorn } from '../../support/site.js';
+import { FIXTURES, uvicorn, waitFor } from '../../support/site.js';
 import { newSite, start } from '../../support/sites.js';
 
 const startRecovering = (app, preset, ignore = [], config = {}) =>
@@ -107,7 +107,7 @@ test("a cookie's session is rebuilt under its own ID, and is lost if the new wor
   expect(site.logged(/call 1, POST \/seed_session, differs in \(session\)/)).toHaveLength(1);
 });
 
-test("under gunicorn, a session is rebuilt on the master's next child, and its reads count too", async () => {
+test("under gunicorn, a session is rebuilt on the master's next child, or on a new master if that child got its call", async () => {
   const command = [process.env.PYTHON, '-m', 'gunicorn', 'tally:app', '-b', 'unix:{socket}', '--no-control-socket'];
   const workers = { command, count: 1, env: { PYTHONPATH: FIXTURES } };
   const site = await start({ workers, sessions: { recover: 'replay', replay: { ignore: ['pid'] } } });
@@ -118,4 +118,12 @@ test("under gunicorn, a session is rebuilt on the master's next child, and its r
     counts.push(await count());
   }
   expect(counts.map(({ count }) => count)).toEqual([1, 2, 3, 4]);
+
+  // This call waits at the master's socket, so the next child runs it. Only another master can then take the session.
+  process.kill(counts.at(-1).pid, 'SIGSTOP');
+  const waiting = count();
+  await waitFor(async () => (await site.workers())[0].in_flight === 1);
+  process.kill(counts.at(-1).pid, 'SIGKILL');
+  expect([(await waiting).count, (await count()).count]).toEqual([5, 6]);
+  await expect.poll(() => site.workers()).toMatchObject([{ state: 'ready', sessions: 1 }]);
 });
