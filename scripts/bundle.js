@@ -5,6 +5,7 @@
 // Bundled code runs from dist/chunks/ or from an entry's folder. So a path that the source builds from
 // `import.meta.url` must start with `../`, in a file that is one folder below src/.
 import fs from 'node:fs';
+import { fileURLToPath } from 'node:url';
 import { build } from 'rolldown';
 import { notices } from './dependencies.js';
 
@@ -14,6 +15,7 @@ export async function bundlePrograms() {
   await build({
     input: Object.fromEntries(PROGRAMS.map((name) => [name, `dist/${name}.js`])),
     platform: 'node',
+    resolve: { alias: { 'string-width': fileURLToPath(new URL('ascii-width.js', import.meta.url)) } },
     output: { dir: 'dist', chunkFileNames: 'chunks/[name]-[hash].js' },
   });
   fs.writeFileSync('dist/THIRD-PARTY-NOTICES', notices());

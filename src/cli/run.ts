@@ -57,12 +57,12 @@ export const run = command({
       .example('$0 run --workers 4 --preset shiny -- shiny run app.py --port {port}', 'Run any command'),
   async handler(flags) {
     const socket = takeActivatedSocket();
-    keepRequestsYoung();
     const source = await configSource(flags);
     // These are slow to load, and the help does without them.
     const { Gateway } = await import('../gateway/gateway.js');
     const { standardOutput } = await import('../system/logger.js');
     const { watchFile } = await import('../system/watch-file.js');
+    keepRequestsYoung();
     const output = standardOutput();
     const gateway = new Gateway(source.load(), output, source.path === undefined ? undefined : source.load);
     const reload = () => gateway.reload().catch((error) => gateway.log.error({}, `not reloaded: ${error.message}`));

@@ -81,6 +81,8 @@ export function validate<Schema extends z.ZodType>(
   sections: Map<string, string>,
 ): z.output<Schema> {
   const result = schema.safeParse(input, {
+    // A schema is used a few times at most, so compiling it would cost more than it saves.
+    jitless: true,
     error(issue) {
       // Only here are the allowed keys at hand, so they travel to `problemsOf` as the issue's message.
       if (issue.code === 'unrecognized_keys')

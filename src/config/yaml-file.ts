@@ -1,4 +1,5 @@
 import fs from 'node:fs';
+import { LRUCache } from 'lru-cache';
 import { type Document, isMap, isNode, isScalar, isSeq, LineCounter, parseDocument, Scalar, visit } from 'yaml';
 import { decodeText } from '../rules/json.js';
 import { codeOf, messageOf } from '../system/log.js';
@@ -17,22 +18,29 @@ const HINTS: Record<string, string> = {
   MISSING_CHAR: 'Inside [ ] or { }, put quotes around a value that holds braces.',
 };
 
+/** Parsed files, by their text. A start reads each preset several times, and parsing is slow while the code is cold. */
+const parsed = new LRUCache<string, { document: Document; lines: LineCounter }>({
+  max: 8,
+  memoMethod(text) {
+    const lines = new LineCounter();
+    const document = parseDocument(text, { lineCounter: lines, merge: true, prettyErrors: false, logLevel: 'error' });
+    return { document, lines };
+  },
+});
+
 /** A YAML file that can say on which line a key stands. */
 export class YamlFile {
   readonly #document: Document;
-  readonly #lines = new LineCounter();
+  readonly #lines: LineCounter;
 
   constructor(readonly path: string) {
     // Text copied from a web page is often indented with no-break spaces.
     const text = decodeText(read(path))
       .replace(/\r\n?/g, '\n')
       .replace(/^[ \u00a0]+/gm, (indent) => ' '.repeat(indent.length));
-    this.#document = parseDocument(text.replace(/:\u00a0/g, ': '), {
-      lineCounter: this.#lines,
-      merge: true,
-      prettyErrors: false,
-      logLevel: 'error',
-    });
+    const { document, lines } = parsed.memo(text.replace(/:\u00a0/g, ': '));
+    this.#document = document;
+    this.#lines = lines;
   }
 
   /** Reads the text at one key, even if the rest of the file is broken. */

@@ -15,7 +15,7 @@ import type { ReportTrouble } from '../system/troubles.js';
 import type { DirectoryLock } from './directory-lock.js';
 
 const ROUND_MS = 1000;
-/** Looking at the installed code takes a few milliseconds, so it is done less often. */
+/** Looking at the installed code takes about a millisecond, so it is done less often. */
 const ROUNDS_PER_CODE_CHECK = 5;
 /** With fewer free blocks or inodes than this, a trial write finds out whether this user can have any. */
 const NEARLY_FULL = 64;

@@ -24,6 +24,16 @@ test('help has examples, and a wrong command line fails on stderr', async () => 
   }
 });
 
+// The bundled programs measure the help by its length, which is its width only in ASCII.
+test('the help of every command is plain ASCII', async () => {
+  const site = newSite();
+  const { stdout: overview } = await site.cli('--help');
+  const commands = [...overview.split('Options:')[0].matchAll(/^ {2}session-gateway (\w+)/gm)].map(([, name]) => name);
+  expect(commands).toEqual(expect.arrayContaining(['init', 'run', 'stop']));
+  const helps = await Promise.all(commands.map((name) => site.cli(name, '--help')));
+  for (const text of [overview, ...helps.map(({ stdout }) => stdout)]) expect(text).toMatch(/^[\n -~]+$/);
+});
+
 test('flags can stand in for a file', async () => {
   const site = newSite();
   fs.rmSync(site.file);
