@@ -10,8 +10,8 @@ export class Pipe {
   }
 
   send(deliver, value) {
-    const copy = value === undefined ? undefined : JSON.parse(JSON.stringify(value));
-    this.queue.push(() => deliver(copy));
+    const text = JSON.stringify(value);
+    this.queue.push(() => deliver(text && JSON.parse(text)));
     this.network.busy.add(this);
   }
 }

@@ -102,7 +102,8 @@ export class Disk {
       remove: (hash) => write(false, () => journals.delete(hash)),
       lines: (hash, mend) => {
         if (this.unreadable) throw OUT_OF_DESCRIPTORS;
-        const whole = textOf(hash).replace(/[^\n]*$/, '');
+        const text = textOf(hash);
+        const whole = text.slice(0, text.lastIndexOf('\n') + 1);
         if (mend && !run.dead) journals.set(hash, whole);
         return whole.split('\n').slice(0, -1);
       },
