@@ -53,7 +53,7 @@ export async function startHaproxy(site) {
   };
   const workers = await Promise.all(sockets.map((_, index) => startWorker(index)));
   const port = await freePort();
-  const command = haproxyCommand(site, port, sockets);
+  const command = await haproxyCommand(site, port, sockets);
   let router = site.spawn(command);
   await answers(port);
   const killRouter = async () => {

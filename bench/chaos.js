@@ -3,7 +3,7 @@ import { python } from '../scripts/tools.js';
 import { Site } from '../test/support/site.js';
 import { chaos, startGateway, startHaproxy } from './chaos-run.js';
 
-process.env.PYTHON = python();
+process.env.PYTHON = await python();
 const kills = Number(process.argv[2] ?? 102);
 const rows = {};
 const TARGETS = {

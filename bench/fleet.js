@@ -13,7 +13,7 @@ const RUN_MS = 1000;
 const STORED = 50_000;
 /** Connections stay open from one round to the next. */
 const WARM = { keep_alive: '10m' };
-process.env.VALKEY = valkey();
+process.env.VALKEY = await valkey();
 const rig = new Rig();
 const site = new Site();
 const store = new Store(site);

@@ -29,7 +29,7 @@ const STICKINESS = {
 };
 
 /** HAProxy at its best for this job: one thread, and no redispatch. */
-export function haproxyCommand(site, port, sockets, preset = 'nemo-gym-resources') {
+export async function haproxyCommand(site, port, sockets, preset = 'nemo-gym-resources') {
   const config = `
 global
   nbthread 1
@@ -48,11 +48,11 @@ listen sessions
 ${sockets.map((path, index) => `  server w${index} unix@${path} cookie w${index} pool-purge-delay 1s`).join('\n')}
 `;
   fs.writeFileSync(`${site.dir}/haproxy.cfg`, config);
-  return [debianProgram('haproxy'), '-db', '-q', '-f', `${site.dir}/haproxy.cfg`];
+  return [await debianProgram('haproxy'), '-db', '-q', '-f', `${site.dir}/haproxy.cfg`];
 }
 
 /** One process, and no session logic: stock nginx cannot key on a field inside a cookie. */
-export function nginxCommand(site, port, sockets) {
+export async function nginxCommand(site, port, sockets) {
   const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map(
     (kind) => `${kind}_temp_path ${site.dir}/nginx-${kind};`,
   );
@@ -73,5 +73,5 @@ http {
   }
 }`;
   fs.writeFileSync(`${site.dir}/nginx.conf`, config);
-  return [debianProgram('nginx', 'nginx-light'), '-e', 'stderr', '-c', `${site.dir}/nginx.conf`];
+  return [await debianProgram('nginx', 'nginx-light'), '-e', 'stderr', '-c', `${site.dir}/nginx.conf`];
 }

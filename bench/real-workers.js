@@ -8,9 +8,9 @@ import { Rig } from './rig.js';
 const RUN_MS = 2000;
 const [EMPTY, ONE] = ['{}', '{"count":1}'].map((text) => Buffer.from(text));
 
-function uvicorn(...flags) {
+function uvicorn(program, ...flags) {
   const app = ['--app-dir', FIXTURES, 'counter:app', '--log-level', 'warning'];
-  return ['env', 'PYTHONDONTWRITEBYTECODE=1', python(), '-m', 'uvicorn', ...app, ...flags];
+  return ['env', 'PYTHONDONTWRITEBYTECODE=1', program, '-m', 'uvicorn', ...app, ...flags];
 }
 
 /** Each call is on any free connection, as with a client's pool, and its count is checked. */
@@ -31,10 +31,11 @@ async function countCalls(proxy) {
 }
 
 export async function realWorkers(inRounds) {
+  const program = await python();
   const [rig, site, port] = [new Rig(), new Site(), await freePort()];
   try {
-    await rig.startWorkers((path) => uvicorn('--uds', path));
-    site.spawn(uvicorn('--port', String(port), '--workers', '2'));
+    await rig.startWorkers((path) => uvicorn(program, '--uds', path));
+    site.spawn(uvicorn(program, '--port', String(port), '--workers', '2'));
     await answers(port);
     const alone = { name: 'uvicorn --workers 2', address: { host: '127.0.0.1', port } };
     const proxies = [await rig.start('session-gateway'), await rig.start('HAProxy'), alone];

@@ -48,7 +48,7 @@ async function withGateway(measure) {
   }
 }
 
-process.env.PYTHON = python();
+process.env.PYTHON = await python();
 await withGateway(async (site, first) => {
   await play(site.url, { name: 'recorded' });
   await site.cli('scale', '2');

@@ -25,10 +25,20 @@ const OTHERS = {
     port,
     ...sockets,
   ],
-  'uvicorn + aiohttp'(site, port, sockets) {
+  async 'uvicorn + aiohttp'(site, port, sockets) {
     Object.assign(site.env, { SOCKETS: sockets.join(' '), PYTHONDONTWRITEBYTECODE: '1' });
     const flags = '--log-level critical --lifespan off --timeout-keep-alive 600 --timeout-graceful-shutdown 0';
-    return [python(), '-m', 'uvicorn', '--app-dir', here('.'), 'forwarder:app', '--port', port, ...flags.split(' ')];
+    return [
+      await python(),
+      '-m',
+      'uvicorn',
+      '--app-dir',
+      here('.'),
+      'forwarder:app',
+      '--port',
+      port,
+      ...flags.split(' '),
+    ];
   },
 };
 export const PROXIES = [...Object.keys(GATEWAYS), ...Object.keys(OTHERS)];
@@ -58,7 +68,7 @@ export class Rig {
       site.configure({ listen: port, workers, sessions: { preset } }).configure(GATEWAYS[name]).configure(config);
       child = (await site.start()).gateway;
     } else {
-      child = site.spawn(OTHERS[name](site, port, this.sockets, preset), { stdio: 'inherit' });
+      child = site.spawn(await OTHERS[name](site, port, this.sockets, preset), { stdio: 'inherit' });
       await Promise.race([answers(port), child.exited.then(() => Promise.reject(new Error(`${name} exited`)))]);
     }
     const stop = () => this.#sites.delete(site) && site.dispose();

@@ -8,7 +8,7 @@ import { Store } from '../test/support/store.js';
 import { random } from '../test/support/world.js';
 import { REPORTING, report } from './usage.js';
 
-Object.assign(process.env, { PYTHON: python(), VALKEY: valkey(), PYTHONDONTWRITEBYTECODE: '1' });
+Object.assign(process.env, { PYTHON: await python(), VALKEY: await valkey(), PYTHONDONTWRITEBYTECODE: '1' });
 const endMs = Date.now() + Number(process.argv[2] ?? 20) * 60_000;
 const dice = random(1);
 const sites = Array.from({ length: 4 }, () => new Site());

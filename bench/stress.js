@@ -12,7 +12,7 @@ import { Store } from '../test/support/store.js';
 import { random } from '../test/support/world.js';
 import { family } from './usage.js';
 
-Object.assign(process.env, { VALKEY: valkey(), PYTHONDONTWRITEBYTECODE: '1' });
+Object.assign(process.env, { VALKEY: await valkey(), PYTHONDONTWRITEBYTECODE: '1' });
 const USERS_AT_ONCE = 24;
 const RESEND_LIMIT_MS = 120_000;
 const endMs = Date.now() + Number(process.argv[2] ?? 20) * 60_000;
@@ -115,7 +115,7 @@ try {
     execFileSync('mount', ['-t', 'tmpfs', '-o', 'size=48m,mode=700', 'tmpfs', host.runtimeDir]);
     const gunicorn = '-m gunicorn basket:app -b unix:{socket} --threads 4 --no-control-socket'.split(' ');
     const env = { PYTHONPATH: fileURLToPath(new URL('.', import.meta.url)) };
-    const workers = { command: [python(), ...gunicorn], env, count: 2, recycle_after: 60, recycle_moves: true };
+    const workers = { command: [await python(), ...gunicorn], env, count: 2, recycle_after: 60, recycle_moves: true };
     const times = { idle_timeout: '30s', linger: '30s', close_retry_window: '5s' };
     const sessions = { preset: 'browser', recover: 'replay', interrupted: 'lose', ...times };
     const fleet = { store: store.address, listen: await freePort(), secret: 'x'.repeat(16), lease: '10s' };

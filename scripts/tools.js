@@ -1,9 +1,11 @@
 // Finds or installs the programs that tests and benchmarks run: what is installed, else a copy under .tools.
-import { execFileSync } from 'node:child_process';
+import { execFile } from 'node:child_process';
 import fs from 'node:fs';
 import { delimiter, dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
 
+const execute = promisify(execFile);
 const HOME = fileURLToPath(new URL('../.tools', import.meta.url));
 
 /**
@@ -38,7 +40,7 @@ const ENVIRONMENTS = {
 
 function run(program, args) {
   console.error(`$ ${program} ${args.join(' ')}`);
-  execFileSync(program, args, { stdio: ['ignore', 2, 2] });
+  return execute(program, args, { maxBuffer: 1 << 26 });
 }
 
 export function findProgram(name) {
@@ -48,37 +50,47 @@ export function findProgram(name) {
 
 function conda(prefix, packages) {
   fs.rmSync(prefix, { recursive: true, force: true });
-  run('micromamba', ['create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', ...packages]);
+  return run('micromamba', [
+    'create',
+    '-y',
+    '-q',
+    '-p',
+    prefix,
+    '--override-channels',
+    '-c',
+    'conda-forge',
+    ...packages,
+  ]);
 }
 
 /** The path of an environment's Python. The environment is made anew whenever its list of packages has changed. */
-export function python(environment = 'python') {
+export async function python(environment = 'python') {
   const prefix = join(HOME, environment);
   const program = join(prefix, 'bin', 'python');
   const packages = ENVIRONMENTS[environment].map((names) => [names].flat());
   const listFile = join(prefix, 'packages.json');
   if (fs.existsSync(listFile) && fs.readFileSync(listFile, 'utf8') === JSON.stringify(packages)) return program;
-  if (findProgram('micromamba')) conda(prefix, ['python=3.12', ...packages.map((names) => names[0])]);
+  if (findProgram('micromamba')) await conda(prefix, ['python=3.12', ...packages.map((names) => names[0])]);
   else {
-    run('python3', ['-m', 'venv', '--clear', prefix]);
-    run(program, ['-m', 'pip', 'install', '--quiet', ...packages.map((names) => names.at(-1))]);
+    await run('python3', ['-m', 'venv', '--clear', prefix]);
+    await run(program, ['-m', 'pip', 'install', '--quiet', ...packages.map((names) => names.at(-1))]);
   }
   fs.writeFileSync(listFile, JSON.stringify(packages));
   return program;
 }
 
 /** The path of valkey-server. Where neither it nor micromamba is at hand, Debian's Redis stands in. */
-export function valkey() {
+export async function valkey() {
   const prefix = join(HOME, 'valkey');
   const own = join(prefix, 'bin', 'valkey-server');
   const found = fs.existsSync(own) ? own : findProgram('valkey-server');
   if (found || !findProgram('micromamba')) return found ?? debianProgram('redis-server');
-  conda(prefix, ['valkey-server']);
+  await conda(prefix, ['valkey-server']);
   return own;
 }
 
 /** Unpacks a package and what it lacks under .tools, which needs no root, and writes a script that runs it there. */
-function unpackDebian(name, debianPackage, script) {
+async function unpackDebian(name, debianPackage, script) {
   const home = join(HOME, debianPackage);
   const root = join(home, 'root');
   const apt = [
@@ -92,11 +104,11 @@ function unpackDebian(name, debianPackage, script) {
   ];
   for (const folder of ['lists/partial', 'cache/archives/partial'])
     fs.mkdirSync(join(home, folder), { recursive: true });
-  run('apt-get', [...apt, 'update']);
-  run('apt-get', [...apt, 'install', '--download-only', '-y', '--no-install-recommends', debianPackage]);
+  await run('apt-get', [...apt, 'update']);
+  await run('apt-get', [...apt, 'install', '--download-only', '-y', '--no-install-recommends', debianPackage]);
   const archives = join(home, 'cache/archives');
   for (const file of fs.readdirSync(archives).filter((each) => each.endsWith('.deb'))) {
-    execFileSync('dpkg', ['-x', join(archives, file), root]);
+    await execute('dpkg', ['-x', join(archives, file), root]);
   }
   for (const folder of ['lists', 'cache']) fs.rmSync(join(home, folder), { recursive: true });
   const files = fs.readdirSync(root, { recursive: true }).map((file) => join(root, file));
@@ -111,11 +123,11 @@ function unpackDebian(name, debianPackage, script) {
 }
 
 /** The path of a program from Debian's packages, which is fetched if it is missing. */
-export function debianProgram(name, debianPackage = name) {
+export async function debianProgram(name, debianPackage = name) {
   const script = join(HOME, debianPackage, name);
   const found = findProgram(name) ?? (fs.existsSync(script) ? script : undefined);
   if (found) return found;
   if (!findProgram('apt-get')) throw new Error(`${name} is not on PATH. Install it; Debian calls it ${debianPackage}`);
-  unpackDebian(name, debianPackage, script);
+  await unpackDebian(name, debianPackage, script);
   return script;
 }

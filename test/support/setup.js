@@ -19,18 +19,25 @@ function buildIfStale() {
   execFileSync(process.execPath, [join(ROOT, 'scripts/build.js')], { stdio: 'inherit' });
 }
 
-export default function setup(project) {
+/** Each gives variables that tell the tests where a program is. They run at once, since each may have to install it. */
+const FINDERS = [
+  async () => ({ PYTHON: await python() }),
+  async () => ({ GRADIO_PYTHON: await python('python-gradio') }),
+  async () => ({ APPS_PYTHON: await python('python-apps') }),
+  async () => ({ CHROMIUM: process.env.CHROMIUM ?? findProgram('google-chrome') ?? (await debianProgram('chromium')) }),
+  async () => ({ VALKEY: process.env.VALKEY ?? (await valkey()) }),
+  async () => ({
+    IP: await debianProgram('ip', 'iproute2'),
+    OPENSSL: await debianProgram('openssl'),
+    SOCKET_ACTIVATE: await debianProgram('systemd-socket-activate', 'systemd'),
+    SYSTEMD_ANALYZE: await debianProgram('systemd-analyze', 'systemd'),
+  }),
+];
+
+export default async function setup(project) {
   buildIfStale();
   project.onTestsRerun(buildIfStale);
-  process.env.PYTHON = python();
-  process.env.GRADIO_PYTHON = python('python-gradio');
-  process.env.APPS_PYTHON = python('python-apps');
-  process.env.CHROMIUM ??= findProgram('google-chrome') ?? debianProgram('chromium');
-  process.env.VALKEY ??= valkey();
-  process.env.IP = debianProgram('ip', 'iproute2');
-  process.env.OPENSSL = debianProgram('openssl');
-  process.env.SOCKET_ACTIVATE = debianProgram('systemd-socket-activate', 'systemd');
-  process.env.SYSTEMD_ANALYZE = debianProgram('systemd-analyze', 'systemd');
+  Object.assign(process.env, ...(await Promise.all(FINDERS.map((find) => find()))));
   process.env.PYTHONDONTWRITEBYTECODE = '1';
   // Tests bring their own certificates, and reading these would slow the start of every Node process.
   delete process.env.NODE_EXTRA_CA_CERTS;
