@@ -1,6 +1,15 @@
 import { defineConfig } from 'vitest/config';
 
-const shared = { testTimeout: 90_000, hookTimeout: 90_000, expect: { poll: { timeout: 20_000, interval: 50 } } };
+const shared = {
+  // These only end a test that hangs. The longest tests take over a minute on a slow machine.
+  testTimeout: 180_000,
+  hookTimeout: 90_000,
+  expect: { poll: { timeout: 20_000, interval: 50 } },
+  // Test files share a process, which saves each a second. So a test must undo what it changes in a module or a global.
+  isolate: false,
+  // Built code runs as Node loads it.
+  server: { deps: { external: [/\/dist\//] } },
+};
 
 export default defineConfig({
   test: {

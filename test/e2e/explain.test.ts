@@ -1,7 +1,7 @@
 // Holds `explain` to what the running gateway does. Each generated request is first explained and then sent, and gets
 // sessions of its own, because sending a request changes the sessions that it names.
 import { describe, expect, test, vi } from 'vitest';
-import { main } from '../../src/cli/main.js';
+import { main } from '../../dist/cli/main.js';
 import { ATTACHED, attachedServer, killAttached } from '../support/attached.js';
 import { cookieFor, gym } from '../support/gym.js';
 import { sha256, waitFor } from '../support/site.js';

@@ -39,6 +39,9 @@ export default async function setup(project) {
   project.onTestsRerun(buildIfStale);
   Object.assign(process.env, ...(await Promise.all(FINDERS.map((find) => find()))));
   process.env.PYTHONDONTWRITEBYTECODE = '1';
+  // From Node 22 on, the many processes that tests start then share their compiled code.
+  process.env.NODE_COMPILE_CACHE = join(ROOT, '.tools/compile-cache');
+  fs.rmSync(process.env.NODE_COMPILE_CACHE, { recursive: true, force: true });
   // Tests bring their own certificates, and reading these would slow the start of every Node process.
   delete process.env.NODE_EXTRA_CA_CERTS;
 }
