@@ -114,6 +114,8 @@ describe.each([
     const id = newId();
     const served = [await seed(id), await close(id), await post('/visit', { 'x-visitor': id })];
     expect(served.map(({ status, kind }) => [status, kind])).toEqual(Array(3).fill([200, undefined]));
+    // A request that may start a session leads others to its worker until its front has told the primary of its end.
+    await waitFor(async () => (await site.workers()).every(({ in_flight }) => in_flight === 0));
     expect(await call(id)).toMatchObject({ status: 404, kind: 'session_lost' });
     expect(await verify(id)).toMatchObject({ status: 200, kind: 'session_lost', json: { mask_sample: true } });
     expect(fs.readdirSync(server.directory, { recursive: true })).toEqual(before);
