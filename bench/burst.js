@@ -1,11 +1,11 @@
-// npm run bench:burst: 10,000 seeds against 256 slots.
+// npm run bench:burst [-- SEEDS]: 10,000 seeds against 256 slots.
 import { once } from 'node:events';
 import { connect } from '../test/support/client.js';
 import { gym } from '../test/support/gym.js';
 import { NODE_WORKER, Site, waitFor } from '../test/support/site.js';
 import { memoryBytes } from './usage.js';
 
-const SEEDS = 10_000;
+const SEEDS = Number(process.argv[2] ?? 10_000);
 const WORKERS = 4;
 const CAP = 64;
 const site = new Site();
@@ -22,7 +22,11 @@ try {
       socket.write(`POST /seed_session HTTP/1.1\r\nHost: a\r\nContent-Length: ${body.length}\r\n\r\n${body}`, resolve),
     );
   }
-  await waitFor(async () => (await site.status()).queued === SEEDS - WORKERS * CAP);
+  await waitFor(async () => {
+    if (sockets.some((socket) => socket.destroyed && !socket.text))
+      throw new Error(`The gateway did not take ${SEEDS} connections. Raise ulimit -Hn, or ask for fewer seeds.`);
+    return (await site.status()).queued === SEEDS - WORKERS * CAP;
+  });
   // Each close frees one slot, and the next close is of the seed that is next in line: any other order would stall.
   const acquiredAt = [];
   for (const [index, reply] of replies.entries()) {
