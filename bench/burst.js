@@ -15,7 +15,8 @@ try {
   // Connected first, and written to in order, so that the order of arrival is known.
   const sockets = [];
   while (sockets.length < SEEDS) sockets.push(await connect(site.port));
-  const replies = sockets.map((socket) => once(socket, 'data'));
+  // A connection that is reset has no reply, which the checks below report.
+  const replies = sockets.map((socket) => once(socket, 'data').catch(() => {}));
   for (const [index, socket] of sockets.entries()) {
     const body = JSON.stringify({ resources_session_id: String(index) });
     await new Promise((resolve) =>
