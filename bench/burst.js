@@ -1,5 +1,6 @@
 // npm run bench:burst [-- SEEDS]: 10,000 seeds against 256 slots.
 import { once } from 'node:events';
+import { clientsThatFit, descriptorLimit } from '../dist/proxy/client-cap.js';
 import { connect } from '../test/support/client.js';
 import { gym } from '../test/support/gym.js';
 import { NODE_WORKER, Site, waitFor } from '../test/support/site.js';
@@ -8,6 +9,10 @@ import { memoryBytes } from './usage.js';
 const SEEDS = Number(process.argv[2] ?? 10_000);
 const WORKERS = 4;
 const CAP = 64;
+const fitting = clientsThatFit(descriptorLimit(), WORKERS);
+if (SEEDS > fitting)
+  throw new Error(`The gateway has descriptors for ${fitting} connections. Raise ulimit -Hn, or ask for fewer seeds.`);
+
 const site = new Site();
 try {
   const workers = { command: NODE_WORKER, count: WORKERS, max_sessions: CAP };
@@ -15,19 +20,14 @@ try {
   // Connected first, and written to in order, so that the order of arrival is known.
   const sockets = [];
   while (sockets.length < SEEDS) sockets.push(await connect(site.port));
-  // A connection that is reset has no reply, which the checks below report.
-  const replies = sockets.map((socket) => once(socket, 'data').catch(() => {}));
+  const replies = sockets.map((socket) => once(socket, 'data'));
   for (const [index, socket] of sockets.entries()) {
     const body = JSON.stringify({ resources_session_id: String(index) });
     await new Promise((resolve) =>
       socket.write(`POST /seed_session HTTP/1.1\r\nHost: a\r\nContent-Length: ${body.length}\r\n\r\n${body}`, resolve),
     );
   }
-  await waitFor(async () => {
-    if (sockets.some((socket) => socket.destroyed && !socket.text))
-      throw new Error(`The gateway did not take ${SEEDS} connections. Raise ulimit -Hn, or ask for fewer seeds.`);
-    return (await site.status()).queued === SEEDS - WORKERS * CAP;
-  });
+  await waitFor(async () => (await site.status()).queued === SEEDS - WORKERS * CAP);
   // Each close frees one slot, and the next close is of the seed that is next in line: any other order would stall.
   const acquiredAt = [];
   for (const [index, reply] of replies.entries()) {
