@@ -11,18 +11,17 @@ const IMPORTS = {
   routing: ['sessions'],
   rules: ['sessions'],
   config: ['rules', 'system'],
-  journal: ['sessions', 'system'],
-  owners: ['routing', 'journal'],
-  replay: ['owners', 'rules', 'proxy'],
+  owners: ['routing', 'system'],
   workers: ['config', 'proxy'],
   watcher: ['rules', 'proxy'],
-  front: ['routing', 'watcher', 'journal'],
+  front: ['routing', 'watcher', 'system'],
+  recovery: ['owners', 'front'],
   advice: ['front', 'config'],
-  'front-processes': ['front', 'config'],
+  'front-processes': ['recovery', 'config'],
   fleet: ['routing', 'config', 'proxy'],
   runtime: ['workers'],
   admin: ['owners', 'workers', 'runtime'],
-  gateway: ['front-processes', 'advice', 'replay', 'fleet', 'runtime', 'admin'],
+  gateway: ['front-processes', 'advice', 'fleet', 'runtime', 'admin'],
   cli: ['gateway'],
 };
 const allowed = (folder) => IMPORTS[folder].flatMap((direct) => [direct, ...allowed(direct)]);
@@ -62,6 +61,18 @@ test('a folder imports only the folders below it', () => {
     );
   expect(GRAPH.get('index.ts')).toContain('gateway/gateway.ts');
   expect(wrong).toEqual([]);
+});
+
+test('only the folders that put a gateway together, and the commands, import recovery/', () => {
+  const importers = [...GRAPH].filter(([, imports]) => imports.some((imported) => folderOf(imported) === 'recovery'));
+  const folders = new Set(importers.map(([file]) => folderOf(file)));
+  expect(folders).toEqual(new Set(['recovery', 'front-processes', 'gateway', 'cli']));
+});
+
+test('the session registry knows nothing of journals', () => {
+  const files = [...GRAPH.keys()].filter((file) => folderOf(file) === 'owners');
+  expect(files).toContain('owners/registry.ts');
+  expect(files.filter((file) => /journal/i.test(fs.readFileSync(`${ROOT}/src/${file}`, 'utf8')))).toEqual([]);
 });
 
 test('no files import each other in a circle', () => {

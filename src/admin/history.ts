@@ -1,9 +1,8 @@
-import type { RebuildReport } from '../owners/context.js';
 import type { Entry } from '../owners/entry.js';
 import type { LossLog } from '../owners/loss-log.js';
 import type { WorkerNames } from '../runtime/worker-names.js';
 import { shortHash } from '../sessions/ids.js';
-import { type Cause, EXPIRY_CAUSES, LOSS_CAUSES, REBUILD_FAILURES, type Session } from '../sessions/lifecycle.js';
+import { type Cause, EXPIRY_CAUSES, LOSS_CAUSES, type Session } from '../sessions/lifecycle.js';
 import { nowMs } from '../system/clock.js';
 import type { Log } from '../system/log.js';
 import { RESTART_REASONS } from '../workers/context.js';
@@ -24,7 +23,6 @@ export class History {
   readonly lost = zeroes(LOSS_CAUSES);
   readonly expired = zeroes(EXPIRY_CAUSES);
   readonly restarts = zeroes(RESTART_REASONS);
-  readonly rebuilds = { recovered: 0, moved: 0, totalMs: 0, longestMs: 0, failed: zeroes(REBUILD_FAILURES) };
   /** Newest first. */
   readonly losses: Loss[] = [];
   /** Newest first. A worker that failed to boot, or that the gateway stopped with no open session, is not among them. */
@@ -42,8 +40,8 @@ export class History {
     return this.names.get(workerId);
   }
 
-  workerLeft({ name, state, slot, launch, load, isSpare }: PoolWorker): void {
-    if (slot !== undefined && !isSpare) this.#departures.set(slot, this.restartsOf(slot) + 1);
+  workerLeft({ name, state, slot, launch, load, isForChecks }: PoolWorker): void {
+    if (slot !== undefined && !isForChecks) this.#departures.set(slot, this.restartsOf(slot) + 1);
     const sessions = load.lostByExit(nowMs());
     if ((state === 'stopping' || state === 'starting') && sessions === 0) return;
     const how = state === 'stopping' ? 'was stopped' : (launch?.exit ?? 'is gone');
@@ -53,17 +51,6 @@ export class History {
 
   restartsOf(slot: number): number {
     return this.#departures.get(slot) ?? 0;
-  }
-
-  rebuilt({ isMove, durationMs, failure }: RebuildReport): void {
-    const { rebuilds } = this;
-    const failed: Partial<Record<Cause, number>> = rebuilds.failed;
-    if (failure) failed[failure] = (failed[failure] ?? 0) + 1;
-    else {
-      rebuilds[isMove ? 'moved' : 'recovered']++;
-      rebuilds.totalMs += durationMs;
-      rebuilds.longestMs = Math.max(rebuilds.longestMs, durationMs);
-    }
   }
 
   sessionChanged({ hash, aliases = [], session: after }: Entry, before: Session | undefined): void {

@@ -3,12 +3,12 @@ import { ask } from '../admin/control.js';
 import type { Status, WorkerStatus } from '../admin/status.js';
 import type { Config } from '../config/config.js';
 import { livingWorkers, NO_LOG } from '../gateway/offline.js';
-import { JournalFiles } from '../journal/files.js';
 import { Assignments } from '../owners/assignments.js';
 import { attachedView } from '../owners/attached-router.js';
 import { fileView } from '../owners/file-view.js';
 import { readOwner } from '../owners/listing.js';
 import { DiskStore } from '../owners/store.js';
+import { JournalFiles } from '../recovery/journal/files.js';
 import { goesOnWithoutSession, type RuleMatch, readRequest } from '../rules/read-request.js';
 import { RequestView } from '../rules/request-view.js';
 import { ROLES } from '../rules/roles.js';
@@ -50,9 +50,10 @@ async function viewOf(config: Config): Promise<SessionView<Known> & PlacementVie
     worker.load.sessions.open = sessions;
     workers.add(worker);
   }
-  const hasJournal = (hash: string) => fs.existsSync(new JournalFiles(runtimeDir).pathOf(hash));
+  const canBeRebuilt = (hash: string) =>
+    policy.recovery?.rebuilds === true && fs.existsSync(new JournalFiles(runtimeDir).pathOf(hash));
   if (config.workers.kind !== 'attached')
-    return fileView(new DiskStore(runtimeDir), workers, policy, Date.now(), hasJournal);
+    return fileView(new DiskStore(runtimeDir), workers, policy, Date.now(), canBeRebuilt);
   const store = new DiskStore(config.workers.socketDir);
   return attachedView({ policy, store, workers, log: NO_LOG }, new Assignments());
 }
@@ -87,7 +88,7 @@ function outcome(match: RuleMatch, request: RequestView, view: SessionView<Known
   if (by === 'key') return `goes to the worker that owns the key ${intent.key}, or is refused as session_lost`;
   if ('refusal' in choice) return `is refused as ${choice.refusal.kind}`;
   if ('until' in choice) return 'waits in the queue until a worker has room';
-  if (intent.pinned) return 'goes to the one worker that gets all pinned requests';
+  if (intent.placement.pinned) return 'goes to the one worker that gets all pinned requests';
   if (by !== 'load') return `goes to ${choice.worker.name}`;
   if (role === 'close' && intent.id !== undefined) return 'goes to any worker, and fences the ID if it succeeds';
   return mayStartSession(intent)

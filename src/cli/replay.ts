@@ -1,11 +1,11 @@
 import { ask } from '../admin/control.js';
-import type { CheckReport } from '../replay/check.js';
+import type { CheckReport } from '../recovery/replay/check.js';
 import { plural, printable } from '../system/text.js';
 import { booleanOption, command, JSON_OPTION, locationOf, textOption } from './options.js';
 import { note, printResult, table } from './output.js';
 
 const SIDE_EFFECTS =
-  'The recorded calls are sent again, to a spare worker. Whatever they do outside that worker will happen again.';
+  'The recorded calls are sent again, to an extra worker. Whatever they do outside that worker will happen again.';
 
 function describe({ sessions, same, same_with_ignore: sameWithIgnore, ignore, routes }: CheckReport): string {
   const share = `${same} of ${plural(sessions, 'session')} came out the same (${Math.floor((100 * same) / sessions)}%).`;
@@ -38,7 +38,7 @@ function describe({ sessions, same, same_with_ignore: sameWithIgnore, ignore, ro
 
 export const replay = command({
   command: 'replay',
-  describe: 'With --check: replay recorded sessions on a spare worker, to see if the app is safe to recover',
+  describe: 'With --check: replay recorded sessions on an extra worker, to see if the app is safe to recover',
   builder: (yargs) =>
     yargs
       .option('check', { ...booleanOption('Exit with 1 unless every session comes out the same'), demandOption: true })

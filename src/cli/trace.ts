@@ -1,9 +1,10 @@
 // Prints a session's journal. It reads the files, so it works while no gateway runs too.
-import { hideInBody, hideInFields, hideInTarget } from '../journal/credentials.js';
-import type { JournalEntry } from '../journal/entries.js';
-import { JournalFiles } from '../journal/files.js';
-import { entriesOf } from '../journal/summary.js';
+
 import { findOwner } from '../owners/listing.js';
+import { hideInBody, hideInFields, hideInTarget } from '../recovery/journal/credentials.js';
+import type { JournalEntry } from '../recovery/journal/entries.js';
+import { JournalFiles } from '../recovery/journal/files.js';
+import { entriesOf } from '../recovery/journal/summary.js';
 import { WorkerNames } from '../runtime/worker-names.js';
 import { hashId, isHashStart, shortHash } from '../sessions/ids.js';
 import type { Cause } from '../sessions/lifecycle.js';

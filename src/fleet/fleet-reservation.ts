@@ -107,34 +107,34 @@ export class FleetReservation implements Reservation, Requester, Seed {
 
   #search(): void {
     const { locator } = this.fleet;
-    const { call, otherId, refused } = this.intent;
+    const { signature, second, refused } = this.intent;
     if (this.#stage === 'over') return;
     // A session must hear of a refusal only if the request is a tracked call.
-    if (refused && call === undefined) {
+    if (refused && signature === undefined) {
       this.#answer(refused);
       return;
     }
     const hashes = hashesOf(this.intent);
     locator.findSession(hashes, (place) => {
-      if (otherId === undefined || refused) this.#decide(hashes, place, 'nowhere');
-      else locator.findSession([hashId(otherId)], (other) => this.#decide(hashes, place, other));
+      if (!second || refused) this.#decide(hashes, place, 'nowhere');
+      else locator.findSession([hashId(second.id)], (other) => this.#decide(hashes, place, other));
     });
   }
 
   #decide(hashes: string[], place: Location, otherPlace: Location): void {
     const { context, membership } = this.fleet;
-    const { call, otherId, refused } = this.intent;
+    const { signature, second, refused } = this.intent;
     if (this.#stage === 'over') return;
     const view: SessionView<Known> = {
       policy: context.sessions.policy,
       workers: context.sessions.workers,
       canCoordinate: () => membership.living().length === 0,
-      find: (id) => (id !== otherId ? knownAt(place) : otherPlace === 'ended' ? undefined : knownAt(otherPlace)),
+      find: (id) => (id !== second?.id ? knownAt(place) : otherPlace === 'ended' ? undefined : knownAt(otherPlace)),
       // Two IDs on one host are compared by that host's registry.
       isSameSession: (one, other) => one.host === other.host,
     };
     const decision = decide(view, this.intent);
-    if (place === 'silent' && call !== undefined) this.#waitForHost();
+    if (place === 'silent' && signature !== undefined) this.#waitForHost();
     else if (place === 'silent') this.#waitBriefly(HOST_SILENT);
     else if (typeof place === 'object' && (refused || decision.action === 'owner')) {
       this.#reserveOn(place.host, false, hashes);
@@ -148,7 +148,8 @@ export class FleetReservation implements Reservation, Requester, Seed {
   /** Chooses a host where a lone gateway would choose a worker. */
   #place({ by, startsSession }: ToPlace): void {
     const { locator, membership, placer } = this.fleet;
-    const { key = '', worker = '', beside = '' } = this.intent;
+    const { key = '', placement } = this.intent;
+    const { worker = '', browserCookie = '' } = placement;
     if (startsSession && !membership.isSettled) this.#waitBriefly(UNDECIDED);
     else if (startsSession && membership.storeIsFull) this.#answer(STORE_FULL);
     else if (by === 'pinned') this.#reserveOn(membership.lowestId, true);
@@ -159,7 +160,7 @@ export class FleetReservation implements Reservation, Requester, Seed {
         // If no host has what the request follows, this host's registry words the refusal.
         else this.#reserveOn(typeof found === 'object' ? found.host : membership.id, true);
       };
-      if (by === 'browser') locator.findSession([hashId(beside)], onFound);
+      if (by === 'browser') locator.findSession([hashId(browserCookie)], onFound);
       else locator.askAll(by === 'key' ? { key } : { worker }, onFound);
     } else if (startsSession) {
       this.#stuckSinceMs = undefined;
@@ -169,7 +170,7 @@ export class FleetReservation implements Reservation, Requester, Seed {
 
   #reserveOn(host: string, placed: boolean, hashes?: string[]): void {
     const fleet = this.fleet;
-    const intent = placed ? { ...this.intent, placed } : this.intent;
+    const intent = placed ? { ...this.intent, placement: { ...this.intent.placement, placed } } : this.intent;
     const reservation =
       host === fleet.membership.id
         ? new HomeReservation(fleet, intent, this, undefined, hashes)
@@ -180,7 +181,7 @@ export class FleetReservation implements Reservation, Requester, Seed {
 
   #onAdmission(admission: Admission): void {
     const { locator, membership, placer } = this.fleet;
-    const { id, call, otherId, refused } = this.intent;
+    const { id, signature, second, refused } = this.intent;
     const placedOn = this.#stopPlacing();
     if ('refusal' in admission && 'elsewhere' in admission.refusal) {
       for (const hash of hashesOf(this.intent)) locator.forget(hash);
@@ -188,9 +189,9 @@ export class FleetReservation implements Reservation, Requester, Seed {
       if ('notNow' in admission.refusal) this.#waitForHost();
       else if (++this.#detours <= QUICK_DETOURS) this.#search();
       else if (placedOn !== undefined) this.#waitLong(QUEUE_TIMED_OUT);
-      else if (call !== undefined) this.#waitForHost();
+      else if (signature !== undefined) this.#waitForHost();
       else this.#waitBriefly(UNDECIDED);
-    } else if ('refusal' in admission && refused && otherId !== undefined) this.#answer(admission.refusal);
+    } else if ('refusal' in admission && refused && second) this.#answer(admission.refusal);
     else {
       placer.queue.delete(this);
       this.#stage = 'admitted';
@@ -201,14 +202,14 @@ export class FleetReservation implements Reservation, Requester, Seed {
   }
 
   #answer(problem: Refusal): void {
-    const { call, otherId, refused } = this.intent;
+    const { signature, second, refused } = this.intent;
     this.fleet.placer.queue.delete(this);
-    if (call === undefined || otherId === undefined || problem.hangUp || (!refused && problem.kind !== 'unavailable')) {
+    if (signature === undefined || !second || problem.hangUp || (!refused && problem.kind !== 'unavailable')) {
       postAnswer(this.requester, ['admission', { refusal: problem }]);
       return;
     }
     // The client may have meant the session of its second ID, which can be on another host and must be told too.
-    this.intent = { role: 'use', id: otherId, call };
+    this.intent = { role: 'use', id: second.id, signature, placement: {} };
     this.#dropTarget();
     this.refuse(problem);
   }
@@ -219,7 +220,7 @@ export class FleetReservation implements Reservation, Requester, Seed {
   }
 
   #waitForHost(): void {
-    this.#waitLong(this.intent.call === undefined ? HOST_SILENT : HANG_UP);
+    this.#waitLong(this.intent.signature === undefined ? HOST_SILENT : HANG_UP);
   }
 
   /** Waits at least two of the longest lease. By then a dead host is known to be gone, and an upgraded one is back. */

@@ -63,7 +63,7 @@ export class HomeReservation implements Reservation, Requester {
       if (this.#isOver) return;
       if ('to' in answer[1]) this.#countAsFinite(true);
       this.#listCall('to' in answer[1] ? this.#firstName() : undefined);
-      if (this.intent.placed && mayStartSession(this.intent)) this.guest?.tellLoad();
+      if (this.intent.placement.placed && mayStartSession(this.intent)) this.guest?.tellLoad();
     }
     postAnswer(this.requester, answer);
   }
@@ -77,7 +77,7 @@ export class HomeReservation implements Reservation, Requester {
       // The record may expire before the registry gets to this request, which would then acquire the ID anew.
       if (hash !== undefined) this.#pin(hash);
       this.#afterOtherGuests(() => this.#enterRegistry(false));
-    } else if (!intent.placed) {
+    } else if (!intent.placement.placed) {
       // The store may have sent the request here by mistake, so the store is corrected.
       for (const each of this.hashes) directory.markDirty(each);
       directory.sync();
@@ -140,8 +140,8 @@ export class HomeReservation implements Reservation, Requester {
     if (this.#isOver) return;
     const isNew = isPlaced && mayStartSession(intent) && !this.hashes.some((each) => context.sessions.has(each));
     // A session that starts beside its browser's needs no room, and joins that session on a draining host too.
-    const starts = isNew && intent.beside === undefined;
-    const needsSeat = starts && intent.worker === undefined;
+    const starts = isNew && intent.placement.browserCookie === undefined;
+    const needsSeat = starts && intent.placement.worker === undefined;
     const isClosedToGuests = placer.isStopping && this.guest !== undefined;
     if (needsSeat ? placer.load().room === 0 : isPlaced && isClosedToGuests) this.#refuse(ELSEWHERE);
     else if (starts && !needsSeat && placer.isDraining) this.#refuse(DRAINING);
@@ -149,7 +149,7 @@ export class HomeReservation implements Reservation, Requester {
       const isPatient = context.now() - this.#arrivedAtMs < membership.patienceMs;
       if (isPatient) this.fleet.later(() => this.#enterRegistry(isPlaced));
       // A request that must wait longer goes back to the host that accepted it, which keeps its deadline.
-      else this.#refuse(isClosedToGuests || intent.call !== undefined ? NOT_NOW : UNSURE);
+      else this.#refuse(isClosedToGuests || intent.signature !== undefined ? NOT_NOW : UNSURE);
     } else if (!isPlaced && !this.#isHeldHere()) this.#refuse(ELSEWHERE);
     else {
       this.#inRegistry = context.sessions.reserve(intent, this);
@@ -185,7 +185,7 @@ export class HomeReservation implements Reservation, Requester {
     const { guestCalls } = this.fleet;
     const guest = this.guest;
     const before = this.#listedUnder;
-    if (!guest || this.intent.call === undefined || name === before) return;
+    if (!guest || this.intent.signature === undefined || name === before) return;
     const guests = guestCalls.get(before ?? '');
     guests?.splice(guests.indexOf(guest), 1);
     if (guests?.length === 0) guestCalls.delete(before ?? '');

@@ -4,14 +4,7 @@ import type { Intent } from '../sessions/intent.js';
 import { HomeReservation } from './home-reservation.js';
 import type { Question, ToGuest, ToHost, Wire, WireEnd } from './messages.js';
 import type { FleetParts, Guest } from './parts.js';
-
-/** Another host's front can neither write to this host's journals, nor reach a WebSocket that was rebuilt here. */
-function fromAfar(intent: Intent): Intent {
-  const { journal } = intent;
-  if (journal === undefined) return { ...intent, mayNotSwapIds: true };
-  if (typeof journal !== 'object') return intent;
-  return { ...intent, marksDelivery: undefined, journal: journal.hasMessages ? 'never' : journal };
-}
+import { answerToWire, stepFromWire } from './wire-format.js';
 
 /** The host's end of one peer's link. When it closes, that peer's calls in flight are interrupted. */
 export class InboundLink implements WireEnd<ToHost>, Guest {
@@ -27,9 +20,8 @@ export class InboundLink implements WireEnd<ToHost>, Guest {
     private readonly wire: Wire<ToGuest>,
   ) {
     this.#heardAtMs = fleet.context.now();
-    const reserve = (intent: Intent, requester: Requester) =>
-      new HomeReservation(fleet, fromAfar(intent), requester, this);
-    this.#server = new RouterServer({ reserve }, (answer) => wire.send(answer));
+    const reserve = (intent: Intent, requester: Requester) => new HomeReservation(fleet, intent, requester, this);
+    this.#server = new RouterServer({ reserve }, (answer) => wire.send(answerToWire(answer)));
   }
 
   receive(message: ToHost): void {
@@ -44,7 +36,7 @@ export class InboundLink implements WireEnd<ToHost>, Guest {
     } else if (message[0] === 'ask')
       this.#answer(message[2], (answer) => this.wire.send(['answer', message[1], answer]));
     else if (message[0] === 'here') this.#confirmations.shift()?.done();
-    else this.#server.receive(message);
+    else this.#server.receive(stepFromWire(message));
   }
 
   confirm(done: () => void): void {

@@ -1,9 +1,9 @@
 // What two hosts say over a link. The guest dials, and acts as one more front of the host that it has dialed.
 
-import type { AnswerMessage, StepMessage } from '../routing/remote-router.js';
 import type { Refusal } from '../sessions/refusals.js';
 import type { TcpAddress } from '../sessions/worker.js';
 import type { HostLoad, HostRecord } from './store.js';
+import type { WireAnswer, WireStep } from './wire-format.js';
 
 /** A host has a session by this hash, work under this key, or this worker. */
 export type Wanted = { hash: string } | { key: string } | { worker: string };
@@ -14,10 +14,10 @@ export type Wanted = { hash: string } | { key: string } | { worker: string };
  */
 export type Question = { has: Wanted } | { lose: string } | { report: string };
 
-export type ToHost = StepMessage | ['ping', HostRecord, number] | ['ask', number, Question] | ['here'];
+export type ToHost = WireStep | ['ping', HostRecord, number] | ['ask', number, Question] | ['here'];
 
 export type ToGuest =
-  | AnswerMessage
+  | WireAnswer
   | ['pong', HostRecord, 'promise' | 'ended' | 'nothing', number, number]
   | ['load', HostLoad]
   | ['answer', number, unknown]

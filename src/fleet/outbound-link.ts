@@ -6,6 +6,7 @@ import type { FleetContext } from './context.js';
 import type { Membership, Peer } from './membership.js';
 import type { Dialed, DialFailure, Question, ToGuest } from './messages.js';
 import type { HostLoad } from './store.js';
+import { forwardingFromWire, stepToWire } from './wire-format.js';
 
 const BROKEN = refusal(
   'worker_failed',
@@ -86,7 +87,7 @@ export class OutboundLink {
     const { record } = this.peer;
     this.#dialing = true;
     const opened = (wire: Dialed) => {
-      const open = { wire, router: new RemoteRouter((message) => wire.send(message)) };
+      const open = { wire, router: new RemoteRouter((message) => wire.send(stepToWire(message))) };
       if (this.failure) this.context.log.info({ host: record.name }, 'a host answers');
       this.#dialing = false;
       this.failure = undefined;
@@ -121,8 +122,8 @@ export class OutboundLink {
     else if (message[0] === 'still there?') wire.send(['here']);
     else if (message[0] === 'admission' && 'to' in message[2]) {
       // The worker's own address means nothing on this host. Its requests go through a tunnel.
-      const { to } = message[2];
-      router.receive(['admission', message[1], { ...message[2], to: { ...to, address: wire.addressOf(to.id) } }]);
+      const to = { ...message[2].to, address: wire.addressOf(message[2].to.id) };
+      router.receive(['admission', message[1], forwardingFromWire({ ...message[2], to })]);
     } else router.receive(message);
   }
 

@@ -50,7 +50,7 @@ export class Placer {
   }
 
   /** For a request that needs no room. A new visitor goes where there is room all the same, if there is any. */
-  anyHost({ visitor, replaces }: Intent): string {
+  anyHost({ placement: { visitor, replaces } }: Intent): string {
     const withRoom = visitor && (replaces || this.load().room === 0) ? this.#choose(replaces, true) : undefined;
     if (withRoom !== undefined) return withRoom;
     const hasWorker = [...this.context.sessions.workers.all()].some(({ state }) => state === 'ready');
@@ -67,7 +67,7 @@ export class Placer {
         return;
       }
       const hasNoWorker = [...workers.all()].length === 0 && this.#choose(undefined, false) === undefined;
-      const problem = hasNoWorker ? NO_WORKER : queueRefusal(policy, this.queue.size, seed.intent.cannotWait);
+      const problem = hasNoWorker ? NO_WORKER : queueRefusal(policy, this.queue.size, seed.intent.placement.cannotWait);
       if (problem) seed.refuse(problem);
       else this.queue.set(seed, 'waiting');
     }

@@ -4,6 +4,7 @@ import type { Primary } from '../front/front.js';
 import { Front, type FrontSettings, type FrontState } from '../front/front.js';
 import { clientsThatFit, descriptorLimit, journalsThatFit } from '../proxy/client-cap.js';
 import { Listener } from '../proxy/listener.js';
+import { JournalRecorder } from '../recovery/recording/recorder.js';
 import { compileRules } from '../rules/rules.js';
 import { OWNER_HEADER } from '../sessions/ids.js';
 import type { ListenAddress } from '../sessions/worker.js';
@@ -78,7 +79,8 @@ export class LocalFront implements Fronts {
 
   async listen(config: Config, address: ListenAddress, state: FrontState): Promise<void> {
     const { headerBytes, headerTimeoutMs, clientIdleMs, workerIdleMs, connections } = config.limits;
-    const front = new Front(settingsOf(config), state, this.primary);
+    const recorder = config.policy.recovery && new JournalRecorder(this.primary.isApart === true);
+    const front = new Front(settingsOf(config), state, this.primary, recorder);
     this.#front = front;
     this.#apply(config);
     this.#listener = new Listener({

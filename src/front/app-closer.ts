@@ -35,7 +35,7 @@ export class HttpAppCloser {
     return this.spec() !== undefined;
   }
 
-  close(to: Destination, id: string, carried: string | undefined, done: (failure?: string) => void): void {
+  close(to: Destination, id: string, closeValues: string | undefined, done: (failure?: string) => void): void {
     const limit = this.#limits.get(to.id) ?? pLimit(AT_ONCE_PER_WORKER);
     this.#limits.set(to.id, limit);
     if (limit.pendingCount >= this.maxWaiting()) {
@@ -45,7 +45,7 @@ export class HttpAppCloser {
     // A draining worker waits for a close as for any request.
     const load = this.workers.get(to.id)?.load;
     if (load) load.inFlight++;
-    void limit(() => this.#tryAll(to, id, carried)).then((failure) => {
+    void limit(() => this.#tryAll(to, id, closeValues)).then((failure) => {
       if (load) load.inFlight--;
       if (limit.activeCount + limit.pendingCount === 0) this.#limits.delete(to.id);
       if (!this.#stopping.signal.aborted) done(failure);
@@ -57,14 +57,14 @@ export class HttpAppCloser {
     this.#stopping.abort();
   }
 
-  async #tryAll(to: Destination, id: string, carried: string | undefined): Promise<string | undefined> {
+  async #tryAll(to: Destination, id: string, closeValues: string | undefined): Promise<string | undefined> {
     const deadlineMs = performance.now() + TIMEOUT_MS;
     let failure: string | undefined;
     for (let tried = 0; tried < TRIES; ) {
       if (failure !== undefined) await sleep(RETRY_MS * Math.max(1, tried), undefined, { ref: false });
       const spec = this.spec();
       if (!spec || !this.workers.get(to.id) || this.#stopping.signal.aborted) return undefined;
-      failure = await this.#send(spec, to, id, carried).catch((error) => codeOf(error) ?? messageOf(error));
+      failure = await this.#send(spec, to, id, closeValues).catch((error) => codeOf(error) ?? messageOf(error));
       if (failure === undefined) return undefined;
       // The gateway's own shortage is not the app's failure, so it does not count as a try.
       if (!OUT_OF_DESCRIPTORS.includes(failure) || performance.now() > deadlineMs) tried++;
@@ -79,8 +79,13 @@ export class HttpAppCloser {
     return `the app's close ${how}`;
   }
 
-  async #send(spec: CloseSpec, to: Destination, id: string, carried: string | undefined): Promise<string | undefined> {
-    const { method, target, fields, body } = buildClose(spec, id, carried);
+  async #send(
+    spec: CloseSpec,
+    to: Destination,
+    id: string,
+    closeValues: string | undefined,
+  ): Promise<string | undefined> {
+    const { method, target, fields, body } = buildClose(spec, id, closeValues);
     const { status } = await callWorker(to.address, {
       method,
       target,

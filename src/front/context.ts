@@ -6,6 +6,7 @@ import type { BodyBudget } from './body-budget.js';
 import type { AppHealthRoutes } from './health.js';
 import type { IdleRules } from './idle-rules.js';
 import type { FrontSettings } from './matched-request.js';
+import type { Recorder } from './recorder.js';
 import type { RequestMetrics } from './request-metrics.js';
 
 /** What the primary tells every front. */
@@ -20,8 +21,7 @@ export interface FrontContext {
   readonly settings: FrontSettings;
   readonly state: FrontState;
   readonly router: Router;
-  /** Whether the primary is another process. */
-  readonly isApart: boolean;
+  readonly recorder: Recorder;
   readonly log: Log;
   readonly metrics: RequestMetrics;
   readonly budget: BodyBudget;

@@ -11,6 +11,7 @@ import { AppHealthRoutes } from './health.js';
 import { type IdleRule, IdleRules } from './idle-rules.js';
 import type { FrontSettings } from './matched-request.js';
 import { ProxiedRequest } from './proxied-request.js';
+import { NO_RECORDER, type Recorder } from './recorder.js';
 import { type Counts, RequestMetrics } from './request-metrics.js';
 
 export type { FrontSettings, FrontState };
@@ -26,6 +27,7 @@ export type Report =
 
 /** What fronts need of the primary. */
 export interface Primary {
+  /** Whether the primary is another process. */
   readonly isApart?: boolean;
   readonly router: Router;
   readonly log: Log;
@@ -37,7 +39,6 @@ export interface Primary {
 export class Front implements FrontContext {
   readonly router: Router;
   readonly log: Log;
-  readonly isApart: boolean;
   readonly metrics = new RequestMetrics();
   readonly budget = new BodyBudget(this);
   readonly idleRules = new IdleRules((rule) => this.primary.onReport(['idle rule', rule]));
@@ -51,10 +52,10 @@ export class Front implements FrontContext {
     public settings: FrontSettings,
     public state: FrontState,
     private readonly primary: Primary,
+    readonly recorder: Recorder = NO_RECORDER,
   ) {
     this.router = primary.router;
     this.log = primary.log;
-    this.isApart = primary.isApart === true;
   }
 
   serve(client: ClientSide): void {

@@ -1,5 +1,6 @@
+import { namesSession } from '../rules/classify.js';
 import type { Route } from '../rules/rules.js';
-import { type MatchedRequest, namesSession } from './matched-request.js';
+import type { MatchedRequest } from './matched-request.js';
 
 /** A rule that does not do its job: a seed that keeps starting no session, or an end that names none. */
 export interface IdleRule {
@@ -21,7 +22,7 @@ export class IdleRules {
 
   /** On a server that seeds sessions, an end that names no session has gone to an arbitrary worker. */
   onReply(request: MatchedRequest): void {
-    if (request.match.intent.role === 'end' && this.#hasSeeded && !namesSession(request.match))
+    if (request.match.intent.role === 'end' && this.#hasSeeded && !namesSession(request.match.intent))
       this.#count(request, 'end', 1);
   }
 

@@ -1,3 +1,4 @@
+import { namesSession } from '../rules/classify.js';
 import type { RuleMatch } from '../rules/read-request.js';
 import type { RequestView } from '../rules/request-view.js';
 import { ROLES } from '../rules/roles.js';
@@ -20,17 +21,10 @@ export interface MatchedRequest {
   readonly match: RuleMatch;
 }
 
-export function namesSession({ intent }: RuleMatch): boolean {
-  return intent.id !== undefined || intent.maybeIds !== undefined;
-}
-
 /** Whether the request could belong to a session that the rules do not know. A role that reads no ID says that it cannot. */
 export function isWorthSampling(match: RuleMatch): boolean {
   // A request that replaces its lost session still has the app's cookies, which the new session will route again.
-  return !namesSession(match) && !match.intent.replaces && ROLES[match.route.spec.role].id !== undefined;
-}
-
-/** A seed or close runs on without its client, so that the record and the worker agree on its outcome. */
-export function outlivesClient({ intent: { role, lastsAsStream } }: RuleMatch): boolean {
-  return (role === 'seed' && !lastsAsStream) || role === 'close';
+  return (
+    !namesSession(match.intent) && !match.intent.placement.replaces && ROLES[match.route.spec.role].id !== undefined
+  );
 }

@@ -8,23 +8,10 @@ import type { FrontState } from './context.js';
 import type { MatchedRequest } from './matched-request.js';
 import type { RequestBody } from './request-body.js';
 
-const OWN_SHORTAGES = ['EMFILE', 'ENFILE', 'ENOBUFS', 'ENOMEM', 'EADDRNOTAVAIL'];
 const REJECTION_KINDS = { 400: 'malformed_request', 408: 'request_timeout', 431: 'headers_too_large' } as const;
 
 export function rejectionRefusal({ status, message }: Rejection): Refusal {
   return refusal(REJECTION_KINDS[status], message);
-}
-
-export function stoppingRefusal(wasSent: boolean): Refusal {
-  return wasSent
-    ? refusal('worker_failed', 'The gateway stopped before the reply came. The request may have run.')
-    : refusal('unavailable', 'The gateway is stopping. Nothing was sent; try again.');
-}
-
-/** Undefined if the connection failed for a reason that may lie with the worker. */
-export function shortageRefusal(code: string): Refusal | undefined {
-  if (!OWN_SHORTAGES.includes(code)) return undefined;
-  return refusal('unavailable', `The gateway cannot open a connection (${code}). Nothing was sent.`);
 }
 
 /** Takes the place of a reply that the rules could not read. */

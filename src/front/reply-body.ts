@@ -1,6 +1,7 @@
 // Reads as much of a reply's body as its rules need, before the client may see that much.
 import zlib from 'node:zlib';
 import type { ReplyHead, WorkerSide } from '../proxy/exchange.js';
+import type { ReplyKind } from '../rules/classify.js';
 import { EventReader } from '../rules/events.js';
 import { decodeText, decompress } from '../rules/json.js';
 import type { ReplyMatch } from '../rules/read-reply.js';
@@ -32,10 +33,6 @@ function unreadable(error: unknown): RefusalError {
   );
 }
 
-export function isEventStream(reply: ReplyHead): boolean {
-  return /^text\/event-stream/i.test(reply.header('content-type') ?? '');
-}
-
 export class ReplyBody {
   /** What has been read, and is still to be relayed. */
   pieces: Buffer[] = [];
@@ -47,8 +44,7 @@ export class ReplyBody {
   #onRelayed: (() => void) | undefined = undefined;
 
   constructor(
-    private readonly head: ReplyHead,
-    private readonly found: ReplyMatch,
+    private readonly reply: { readonly head: ReplyHead; readonly kind: ReplyKind; readonly found: ReplyMatch },
     private readonly stream: ReplyStream,
     private readonly share: BudgetShare,
     private readonly limitBytes: number,
@@ -99,12 +95,13 @@ export class ReplyBody {
     let text: string;
     try {
       const packed = Buffer.concat(this.pieces);
-      text = decodeText(decompress(packed, this.head.header('content-encoding'), this.limitBytes));
+      text = decodeText(decompress(packed, this.reply.head.header('content-encoding'), this.limitBytes));
     } catch (error) {
       throw unreadable(error);
     }
-    if (isEventStream(this.head)) new EventReader((data, event) => this.found.readText(data, event)).push(text);
-    else this.found.readText(text);
+    if (this.reply.kind.isEventStream)
+      new EventReader((data, event) => this.reply.found.readText(data, event)).push(text);
+    else this.reply.found.readText(text);
   }
 
   /** Reads events until `isKnown`. Earlier events pass at once, as the worker may await the client's answer to them. */
@@ -118,9 +115,9 @@ export class ReplyBody {
   }
 
   async #readEventsUntil(isKnown: () => boolean): Promise<void> {
-    const events = new EventReader((data, event) => isKnown() || this.found.readText(data, event));
+    const events = new EventReader((data, event) => isKnown() || this.reply.found.readText(data, event));
     const text = new TextDecoder();
-    const unpack = unpacker(this.head.header('content-encoding'), (bytes) => this.#pay(bytes));
+    const unpack = unpacker(this.reply.head.header('content-encoding'), (bytes) => this.#pay(bytes));
     let readAny = false;
     for (let piece = await this.#next(); piece; piece = await this.#next()) {
       this.pieces.push(piece);

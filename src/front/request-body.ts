@@ -6,8 +6,7 @@
 import type { AcceptedClientSide, ClientSide } from '../proxy/exchange.js';
 import { type Refusal, refusal } from '../sessions/refusals.js';
 import { type BudgetShare, TOO_LARGE } from './body-budget.js';
-import { type MatchedRequest, outlivesClient } from './matched-request.js';
-import { mayBeRecorded } from './recording.js';
+import type { MatchedRequest } from './matched-request.js';
 
 const SMALL_BODY_BYTES = 64 * 1024;
 const STALLED = refusal(
@@ -39,12 +38,12 @@ export class RequestBody {
     const { view, match } = this.request;
     if (view.wantsBodyStart || view.wantsBody) return true;
     // Only its end shows whether a chunked body fits into the journal.
-    if (view.head.bodyBytes < 0 && !view.body && this.#isForJournal) return true;
-    return outlivesClient(match) && this.#mayHold && view.head.bodyBytes <= SMALL_BODY_BYTES;
+    if (view.head.bodyBytes < 0 && !view.body && match.call.recoveryWantsBody) return true;
+    return match.call.outlivesClient && this.#mayHold && view.head.bodyBytes <= SMALL_BODY_BYTES;
   }
 
   /** Whether all of the body is at hand, to be sent once more. */
-  get canResend(): boolean {
+  get isAtHand(): boolean {
     const { view } = this.request;
     return view.body !== undefined || view.head.bodyBytes === 0;
   }
@@ -59,7 +58,9 @@ export class RequestBody {
   /** Pays in advance for a body that the route may need later, and says whether it did. Call `hold` next. */
   tryToKeep(): boolean {
     const { view, match } = this.request;
-    return (match.route.keepsBody || this.#isForJournal) && this.#mayHold && this.share.keep(view.head.bodyBytes);
+    return (
+      (match.route.keepsBody || match.call.recoveryWantsBody) && this.#mayHold && this.share.keep(view.head.bodyBytes)
+    );
   }
 
   hold(done: Done): void {
@@ -82,7 +83,7 @@ export class RequestBody {
     const { heldBytes } = this.share;
     if (heldBytes === 0) return;
     this.share.releaseHeld();
-    if (!(match.route.keepsBody || this.#isForJournal) || !this.share.keep(heldBytes)) view.forgetBody();
+    if (!(match.route.keepsBody || match.call.recoveryWantsBody) || !this.share.keep(heldBytes)) view.forgetBody();
   }
 
   /** The reply is passing, so no refusal or rerun can need the body any more. */
@@ -95,12 +96,6 @@ export class RequestBody {
   stopWaiting(): void {
     clearTimeout(this.#waiting?.timer);
     this.#waiting = undefined;
-  }
-
-  get #isForJournal(): boolean {
-    const { view, match, settings } = this.request;
-    const fits = view.head.bodyBytes <= (settings.rules.replay?.maxBytes ?? -Infinity);
-    return fits && match.route.spec.replay !== 'never' && mayBeRecorded(this.request);
   }
 
   get #mayHold(): boolean {

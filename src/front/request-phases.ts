@@ -5,7 +5,7 @@
 // So whatever the client sends next meets the consequences of what it has seen.
 //
 // The client, the worker, the router and the clock all act on a request at their own pace, so news often comes too late
-// to matter, such as a reply to a request that is being refused. The table ignores it.
+// to matter, such as a reply to a request that is being refused. The table ignores it. request-steps.ts follows the table.
 
 export type Phase =
   /** The rules read the request, and as much of its body as they need. */

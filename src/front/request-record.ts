@@ -1,11 +1,12 @@
 import type { RequestHead } from '../proxy/exchange.js';
+import { namesSession } from '../rules/classify.js';
 import { hashId, randomId, shortHash } from '../sessions/ids.js';
 import type { Ending } from '../sessions/intent.js';
 import type { Refusal } from '../sessions/refusals.js';
 import type { Destination } from '../sessions/worker.js';
 import type { FrontContext } from './context.js';
 import { isHealthRoute } from './health.js';
-import { type MatchedRequest, namesSession } from './matched-request.js';
+import type { MatchedRequest } from './matched-request.js';
 
 const REQUEST_ID_HEADER = 'x-request-id';
 const TRACE_PARENT = /^[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-/;
@@ -40,7 +41,7 @@ export class RequestRecord {
   write(front: FrontContext, { view, match }: MatchedRequest, clientAddress: string, ending: Ending): void {
     const durationMs = performance.now() - this.#startedAtMs;
     front.metrics.record(this.status, durationMs, this.refusal?.kind);
-    if (!namesSession(match) && !isHealthRoute(match.route)) front.metrics.counts.withoutSession++;
+    if (!namesSession(match.intent) && !isHealthRoute(match.route)) front.metrics.counts.withoutSession++;
     if (!this.#requestId) return;
     const { route, intent, source } = match;
     const id = intent.id ?? this.newId;

@@ -1,13 +1,12 @@
-import type { Answer, JournalPart, Requester, Reservation, Router, Step } from '../routing/router.js';
-import type { Ending, Intent, ReplyPart } from '../sessions/intent.js';
+import type { Answer, RecordedPart, Requester, Reservation, Router, Step } from '../routing/router.js';
+import type { Intent, ReplyPart } from '../sessions/intent.js';
 
 /**
  * A front's end of one reservation. It sends `finish` once and nothing after it, and from then on passes only
  * `finished`. So a request that reserves again for a rerun never takes a late answer for a new one.
  */
 export class RouterChannel implements Requester {
-  /** Set by `finish`. */
-  ending: Ending | undefined = undefined;
+  #isFinished = false;
   readonly #reservation: Reservation;
   #onRecorded: ((isRecorded: boolean) => void)[] | undefined = undefined;
   #onTransferred: ((base64: string | null) => void) | undefined = undefined;
@@ -21,7 +20,9 @@ export class RouterChannel implements Requester {
   }
 
   send(step: Step): void {
-    if (!this.ending) this.#reservation.send(step);
+    if (this.#isFinished) return;
+    this.#isFinished = step[0] === 'finish';
+    this.#reservation.send(step);
   }
 
   /** Gives null after a failure. Never resolves once the reservation is finished. */
@@ -33,7 +34,7 @@ export class RouterChannel implements Requester {
   }
 
   /** Says whether the part may be passed on. Never resolves once the reservation is finished. */
-  record(part: JournalPart): Promise<boolean> {
+  record(part: RecordedPart): Promise<boolean> {
     this.send(['record', part]);
     return new Promise((resolve) => {
       this.#onRecorded ??= [];
@@ -41,13 +42,8 @@ export class RouterChannel implements Requester {
     });
   }
 
-  finish(ending: Ending, wantsAnswer = false): void {
-    this.send(['finish', ending, wantsAnswer]);
-    this.ending ??= ending;
-  }
-
   receive(answer: Answer): void {
-    if (this.ending && answer[0] !== 'finished') return;
+    if (this.#isFinished && answer[0] !== 'finished') return;
     if (answer[0] === 'transferred') this.#onTransferred?.(answer[1]);
     else if (answer[0] === 'recorded') this.#onRecorded?.shift()?.(answer[1]);
     else this.requester.receive(answer);

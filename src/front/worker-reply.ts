@@ -1,6 +1,7 @@
 import type { Client, ReplyHead } from '../proxy/exchange.js';
 import { endToEnd, usesHttps } from '../proxy/fields.js';
-import { carry, withCookie } from '../rules/app-close.js';
+import { readCloseValues, withCookie } from '../rules/app-close.js';
+import { namesSession, type ReplyKind } from '../rules/classify.js';
 import type { Cookie } from '../rules/cookies.js';
 import { ReplyMatch, statusSucceeds } from '../rules/read-reply.js';
 import { mayBeJson } from '../rules/request-view.js';
@@ -11,20 +12,15 @@ import type { Recorded, RecordedReply } from '../sessions/recorded.js';
 import { type Refusal, refusal } from '../sessions/refusals.js';
 import { newCookieScope, newCorsFields } from './app-headers.js';
 import type { FrontContext } from './context.js';
-import { type MatchedRequest, namesSession } from './matched-request.js';
-import { ReplyRecorder } from './recording.js';
-import { isEventStream, type ReplyBody } from './reply-body.js';
+import type { MatchedRequest } from './matched-request.js';
+import type { ReplyRecorder, TryRecorder } from './recorder.js';
+import type { ReplyBody } from './reply-body.js';
+import type { ReplyNeed } from './request-steps.js';
 import type { RouterChannel } from './router-channel.js';
 import { saveReply } from './saved-reply.js';
 
 /** Statuses with which uvicorn, gunicorn and middleware refuse a request that is too slow, too large or one too many. */
 const SERVER_REFUSALS = [408, 413, 414, 429, 431, 503];
-
-export interface ReplyHandling {
-  /** Whether the session's journal wants the reply. */
-  readonly isRecorded: boolean;
-  readonly translation: Translation | undefined;
-}
 
 /** A worker's reply as the rules read it. It tells what the reply means for sessions. */
 export class WorkerReply {
@@ -43,13 +39,14 @@ export class WorkerReply {
 
   /** Throws if the rules refuse the reply's head. */
   constructor(
-    private readonly request: MatchedRequest,
+    private readonly request: MatchedRequest & { readonly front: FrontContext },
     readonly head: ReplyHead,
-    front: FrontContext,
+    readonly kind: ReplyKind,
     client: Client,
-    { isRecorded, translation }: ReplyHandling,
+    tryRecorder: TryRecorder | undefined,
+    translation: Translation | undefined,
   ) {
-    const { settings, match, view } = request;
+    const { settings, match, view, front } = request;
     const { cookieName, appHeaders } = front.state;
     const found = new ReplyMatch(settings.rules, match, head.status, translation);
     this.found = found;
@@ -63,43 +60,36 @@ export class WorkerReply {
     const isHttps = match.route.setsGatewayCookie && usesHttps(view.head, client);
     this.addedFields = cookies.length > 0 ? repeatCookies(cookies) : found.setGatewayCookie(view, isHttps);
     if (translation) this.#addFields(translation.reply(head, undefined).fields);
-    if (!isRecorded || !(this.needsSettling || this.#rulesReadBody)) return;
-    const recorder = new ReplyRecorder(settings.rules, head, found, translation);
-    if (this.isEndless) this.#recorded = head.status === 101 ? recorder.handshake() : 'skip';
+    if (!tryRecorder || !(this.#needsSettling || this.#rulesReadBody)) return;
+    const recorder = tryRecorder.recordReply(head, found);
+    if (this.kind.isEndless) this.#recorded = recorder.endless();
     else this.recorder = recorder;
   }
 
+  /** What must come next, as far as the head shows. */
+  get need(): ReplyNeed {
+    if (!this.#needsBody) return this.#needsSettling ? 'settling' : 'nothing';
+    const passesEarlyEvents = !this.#isSeedOrClose && this.kind.isEventStream && this.#rulesReadBody;
+    return passesEarlyEvents && namesSession(this.request.match.intent) ? 'early check' : 'body';
+  }
+
   /** Whether `readBody` must come before the outcome is known. */
-  get needsBody(): boolean {
-    const { head } = this;
+  get #needsBody(): boolean {
+    const { head, kind } = this;
     // Once its client has seen part of the reply, a request cannot be run again.
-    const mayRerun = this.request.match.route.failedReplies.length > 0 && head.status !== 101 && !isEventStream(head);
+    const mayRerun = this.request.match.route.failedReplies.length > 0 && head.status !== 101 && !kind.isEventStream;
     return mayRerun || this.recorder !== undefined || this.#isToBeSaved || this.#rulesReadBody || this.#translatesBody;
   }
 
-  /** A stream's early events pass before its outcome is known, so its session is checked before them too. */
-  get needsEarlyCheck(): boolean {
-    const { match } = this.request;
-    return !this.#isSeedOrClose && namesSession(match) && isEventStream(this.head) && this.#rulesReadBody;
-  }
-
   /** Whether the router has anything to check or record before the client sees this reply. */
-  get needsSettling(): boolean {
-    return namesSession(this.request.match) || this.#isSeedOrClose || this.found.ids.length > 0;
-  }
-
-  /** Whether this is a WebSocket or an event stream that may never end by itself. */
-  get isEndless(): boolean {
-    const { view, match } = this.request;
-    return (
-      this.head.status === 101 || ((match.intent.endless ?? view.head.method === 'GET') && isEventStream(this.head))
-    );
+  get #needsSettling(): boolean {
+    return namesSession(this.request.match.intent) || this.#isSeedOrClose || this.found.ids.length > 0;
   }
 
   /** The refusal that takes the place of a reply which `rerun.on_reply` describes. */
   get failedRun(): Refusal | undefined {
     const { head, found } = this;
-    if (found.failedRun === undefined || isEventStream(head)) return undefined;
+    if (found.failedRun === undefined || this.kind.isEventStream) return undefined;
     return refusal('worker_failed', `The worker answered ${head.status}: ${found.failedRun}`);
   }
 
@@ -118,7 +108,7 @@ export class WorkerReply {
     this.body = body;
     const mustRead = this.#rulesReadBody;
     const { recorder } = this;
-    if (isEventStream(head) && intent.role !== 'close') {
+    if (this.kind.isEventStream && intent.role !== 'close') {
       const isKnown = () => (route.bodyLearners.length > 0 ? found.named : found.bodySucceeded !== undefined);
       await (mustRead ? body.readEvents(isKnown) : body.holdFirstPiece());
       this.#recorded ??= body.hasRelayed ? 'never' : recorder?.events(body.pieces, body.hasEnded);
@@ -140,7 +130,7 @@ export class WorkerReply {
     this.#recorded ??= recorder?.whole(whole(), changes?.body ? undefined : head.header('content-encoding'));
     if (!this.#isToBeSaved) return;
     const fields = changes ? endToEnd(head.fields, changes.fields) : head.fields;
-    this.#saved = await saveReply({ status: head.status, fields }, body.pieces, intent.caller ?? '', partsTo);
+    this.#saved = await saveReply({ status: head.status, fields }, body.pieces, intent.close?.caller ?? '', partsTo);
   }
 
   outcome(): Outcome {
@@ -154,8 +144,12 @@ export class WorkerReply {
     const unfinished = status === 307 || status === 308 || (route.spec.success !== undefined && !succeeded);
     if (ids.length === 0 || intent.role === 'close')
       return { succeeded, ids, turnedAway, unfinished, replacesCookie, saved: this.#saved, reply: this.#recorded };
-    const carried = withCookie(settings.rules, intent.carried ?? carry(settings.rules, view, false), cookie);
-    return { succeeded, ids, turnedAway, unfinished, replacesCookie, firstSight, carried, reply: this.#recorded };
+    const closeValues = withCookie(
+      settings.rules,
+      intent.closeValues ?? readCloseValues(settings.rules, view, false),
+      cookie,
+    );
+    return { succeeded, ids, turnedAway, unfinished, replacesCookie, firstSight, closeValues, reply: this.#recorded };
   }
 
   /** Each replaces an earlier added field of its name. */
@@ -165,7 +159,9 @@ export class WorkerReply {
 
   get #translatesBody(): boolean {
     const { head } = this;
-    return this.#translation?.changesBodies === true && head.status !== 101 && !isEventStream(head) && mayBeJson(head);
+    return (
+      this.#translation?.changesBodies === true && head.status !== 101 && !this.kind.isEventStream && mayBeJson(head)
+    );
   }
 
   get #isSeedOrClose(): boolean {
@@ -185,7 +181,7 @@ export class WorkerReply {
     if (route.testsBody && statusSucceeds(route, head.status)) return true;
     if (route.testsBody && intent.role !== 'end') return false;
     if (route.bodyLearners.length === 0) return false;
-    if (isEventStream(head)) return !this.found.named;
+    if (this.kind.isEventStream) return !this.found.named;
     return route.bodyLearners.some(({ event, json }) => event === undefined && (json === undefined || mayBeJson(head)));
   }
 

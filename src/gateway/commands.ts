@@ -53,7 +53,7 @@ export async function runCommand(gateway: GatewayParts, command: Command, progre
       const { managed, pool, config } = gateway;
       if (!managed || !config.policy.recovery)
         throw new Error('no sessions are recorded. Run the gateway with --recover record, and use the app for a while');
-      if (!pool.scaler) throw new Error('the gateway can start a spare worker only with workers.command');
+      if (!pool.scaler) throw new Error('the gateway can start an extra worker only with workers.command');
       return managed.checkReplay(pool.scaler, command.limit, progress);
     }
     case 'survey':

@@ -3,11 +3,10 @@ import { join } from 'node:path';
 import type { History } from '../admin/history.js';
 import type { Config } from '../config/config.js';
 import { HttpAppCloser } from '../front/app-closer.js';
-import { JournalFiles } from '../journal/files.js';
 import type { Context } from '../owners/context.js';
 import { FileCheck } from '../owners/file-check.js';
 import type { OwnerRecord } from '../owners/listing.js';
-import { SessionRegistry } from '../owners/registry.js';
+import { type CreateRecovery, SessionRegistry } from '../owners/registry.js';
 import { SavedBodies } from '../owners/saved-bodies.js';
 import { SlotFile } from '../owners/slots.js';
 import { SpareFiles } from '../owners/spare-files.js';
@@ -15,8 +14,11 @@ import { DiskStore } from '../owners/store.js';
 import { Table } from '../owners/table.js';
 import { listTable } from '../owners/table-listing.js';
 import { descriptorLimit, journalsThatFit } from '../proxy/client-cap.js';
-import { type CheckReport, checkReplay, type Spares } from '../replay/check.js';
-import { HttpReplayer } from '../replay/replayer.js';
+import { JournalFiles } from '../recovery/journal/files.js';
+import { JournalRecovery } from '../recovery/recovery.js';
+import { type CheckReport, type CheckWorkers, checkReplay } from '../recovery/replay/check.js';
+import { JournalReplayer } from '../recovery/replay/replayer.js';
+import { RebuildTally } from '../recovery/tally.js';
 import { compileRules, type Rules } from '../rules/rules.js';
 import type { Session } from '../sessions/lifecycle.js';
 import { nowMs } from '../system/clock.js';
@@ -48,14 +50,20 @@ function retireOwner(session: Session, workers: WorkerRegistry, log: Log): void 
 export class ManagedSessions {
   readonly registry: SessionRegistry;
   readonly closer: HttpAppCloser;
+  /** Undefined while recovery is off. */
+  recovery: JournalRecovery | undefined;
   /** Lists sessions for an operator on another host. */
   readonly list: (kind: string, digits: string) => Promise<OwnerRecord[]>;
-  readonly checkReplay: (spares: Spares, limit: number, progress: (message: string) => void) => Promise<CheckReport>;
+  readonly checkReplay: (
+    workers: CheckWorkers,
+    limit: number,
+    progress: (message: string) => void,
+  ) => Promise<CheckReport>;
   readonly #slots: SlotFile;
   readonly #spares: SpareFiles;
   readonly #fileCheck: FileCheck;
   readonly #journals: JournalFiles;
-  readonly #replayer: HttpReplayer;
+  readonly #replayer: JournalReplayer;
   #rules: Rules;
   #checkedAtMs = 0;
   #timer: NodeJS.Timeout | undefined;
@@ -86,38 +94,38 @@ export class ManagedSessions {
       cookieName: cookieName?.(),
       timeoutMs: this.registry.policy.recovery?.timeoutMs ?? 0,
     });
-    const replayer = new HttpReplayer(journals, runtimeDir, settings);
-    this.checkReplay = (spares, limit, progress) =>
+    const replayer = new JournalReplayer(journals, runtimeDir, settings);
+    this.checkReplay = (checkWorkers, limit, progress) =>
       checkReplay({
         journals,
-        spares,
+        workers: checkWorkers,
         settings: settings(),
         maxSessions: this.registry.policy.maxSessions,
         limit,
-        withoutJournal: this.registry.recoveryCounts().unrecoverable,
+        withoutJournal: this.recovery?.counts.unrecoverable ?? 0,
         progress,
       });
-    const context: Context = {
-      ...{ policy, store, savedBodies, slots, workers, nameOf, closer, journals, replayer, log, now: nowMs },
-      tickSoon: () => this.#tickSoon(),
-      onRebuild: (report) => {
-        history?.rebuilt(report);
-        this.#tickSoon();
-      },
+    const context: Context = { policy, store, savedBodies, slots, workers, nameOf, closer, log, now: nowMs };
+    const createRecovery: CreateRecovery = (parts) => {
+      const tickSoon = () => this.#tickSoon();
+      this.recovery = new JournalRecovery({ ...parts, files: journals, replayer, tickSoon, tally: new RebuildTally() });
+      return this.recovery;
     };
+    // Journals that this gateway does not keep up would have gaps.
+    if (!policy.recovery) for (const [hash] of journals.list()) journals.remove(hash);
     this.#journals = journals;
     this.#replayer = replayer;
     const table = new Table(context);
-    this.registry = new SessionRegistry(context, table);
+    this.registry = new SessionRegistry(context, table, policy.recovery && createRecovery);
     this.closer = closer;
     this.list = (kind, digits) => listTable(table, store, kind, digits);
     this.#slots = slots;
     this.#rules = compileRules(config.rules, config.ruleOptions);
     this.#fileCheck = new FileCheck(table, store, slots, onTrouble);
     table.onChange((entry, before) => {
-      const { group, session } = entry;
+      const { lasts, session } = entry;
       history?.sessionChanged(entry, before);
-      if (group && session?.state === 'lost') retireOwner(session, workers, log);
+      if (lasts === 'group' && session?.state === 'lost') retireOwner(session, workers, log);
     });
     workers.onChange((event) => {
       if (event === 'removed') this.registry.recheckAll();

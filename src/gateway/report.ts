@@ -72,11 +72,11 @@ function workerStatus(worker: PoolWorker, { history }: GatewayParts): WorkerStat
   };
 }
 
-function recoveryOf({ config, managed, history }: GatewayParts): Status['recovery'] {
+function recoveryOf({ config, managed }: GatewayParts): Status['recovery'] {
   const { recovery } = config.policy;
-  if (!recovery || !managed) return null;
-  const { rebuilding, journalBytes, unrecoverable } = managed.registry.recoveryCounts();
-  const { recovered, moved, failed, totalMs, longestMs } = history.rebuilds;
+  if (!recovery || !managed?.recovery) return null;
+  const { rebuilding, journalBytes, unrecoverable, tally } = managed.recovery.counts;
+  const { recovered, moved, failed, totalMs, longestMs } = tally;
   const mode = recovery.rebuilds ? 'replay' : 'record';
   return {
     mode,

@@ -1,10 +1,7 @@
-import type { JournalStore } from '../journal/files.js';
 import { shortHash } from '../sessions/ids.js';
-import type { LossCause } from '../sessions/lifecycle.js';
 import type { RegistryPolicy } from '../sessions/policy.js';
-import type { Recovered } from '../sessions/recorded.js';
 import { type Refusal, refusal } from '../sessions/refusals.js';
-import type { Address, Destination, Worker, Workers } from '../sessions/worker.js';
+import type { Destination, Workers } from '../sessions/worker.js';
 import { type Log, messageOf } from '../system/log.js';
 import type { SavedBodies } from './saved-bodies.js';
 import type { Slots } from './slots.js';
@@ -14,35 +11,7 @@ export interface AppCloser {
   /** Whether the rules give the app a close. */
   readonly available: boolean;
   /** Calls back later, with the reason if the close failed for good. */
-  close(to: Destination, id: string, carried: string | undefined, done: (failure?: string) => void): void;
-}
-
-export interface ReplayPlan {
-  readonly hash: string;
-  /** How many calls the journal must have. */
-  readonly calls: number;
-  /** The calls that will be sent again afterwards, and are left out. */
-  readonly awaited: number[];
-}
-
-export interface ReplayResult {
-  readonly ids: Recovered['ids'];
-  /** Without a cause, the worker gave no reply, and another may be tried. */
-  readonly failure?: { readonly cause: LossCause | undefined; readonly message: string };
-  /** If the session is a WebSocket: where its front reaches the new one, and how to close that instead. */
-  readonly relay?: Address;
-  readonly discard?: () => void;
-}
-
-export interface Replayer {
-  /** Calls back later. */
-  replay(plan: ReplayPlan, to: Worker, done: (result: ReplayResult) => void): void;
-}
-
-export interface RebuildReport {
-  readonly isMove: boolean;
-  readonly durationMs: number;
-  readonly failure: LossCause | undefined;
+  close(to: Destination, id: string, closeValues: string | undefined, done: (failure?: string) => void): void;
 }
 
 /** All that the session registry touches outside itself. The tests' simulator replaces each of these. */
@@ -55,11 +24,6 @@ export interface Context {
   /** Also knows workers that have exited lately. */
   readonly nameOf?: (workerId: string) => string | undefined;
   readonly closer: AppCloser;
-  readonly journals?: JournalStore;
-  readonly replayer?: Replayer;
-  /** Asks for the next tick to come at once. */
-  readonly tickSoon?: () => void;
-  readonly onRebuild?: (report: RebuildReport) => void;
   readonly log: Log;
   readonly now: () => number;
 }

@@ -3,10 +3,9 @@ import type { Intent, SavedReply } from '../sessions/intent.js';
 import type { Session } from '../sessions/lifecycle.js';
 import type { Recovered } from '../sessions/recorded.js';
 import type { Refusal } from '../sessions/refusals.js';
-import type { Address } from '../sessions/worker.js';
+import type { Call } from './call.js';
 import type { Scheduled } from './deadlines.js';
 import { OWNER_FILE_VERSION, type OwnerFile } from './owner-file.js';
-import type { SessionJournal } from './session-journal.js';
 
 export interface Name {
   readonly hash: string;
@@ -21,56 +20,59 @@ export interface Waiter {
 
 /** A request that a worker has been given for a session. */
 export interface Running {
-  /** A WebSocket, or an event stream that only its client ends. */
-  readonly isEndless: boolean;
   readonly intent: Intent;
+  readonly call: Call;
+  /** A `finite` request ends by itself. A `stream` is an event stream that only its client ends. */
+  readonly kind: 'finite' | 'stream' | 'websocket';
   /** A call with the same signature has been admitted while this one ran. */
   hasLookalike: boolean;
+  /** Tells the front to stop the request, since the session can no longer serve it. */
   cut(problem: Refusal): void;
-  /** Like `cut`, but the session is not lost, since the request may be sent again. */
-  interrupt(problem: Refusal): void;
-  /** Its whole reply is in the journal, so it needs nothing more of its worker. */
-  readonly isRecordedWhole: boolean;
+  /** Tells the front to take the request from its worker and send it again, since the session is leaving that worker. */
+  recall(): void;
 }
 
 /** A session in memory: what its owner file says, and the requests that concern it now. */
 export class Entry implements Name, Known, Scheduled {
+  // What its owner file says.
+
   /** Undefined before the first write, and after the release. */
   session: Session | undefined = undefined;
   /** Its further names, as when a seed's body names one ID and its reply's cookie another. */
   aliases: Name[] | undefined = undefined;
-  /** The session lasts as long as one connection. */
-  stream = false;
-  group = false;
+  /** Set if the session lasts only as long as one connection, or as long as any request of its group runs. */
+  lasts: 'stream' | 'group' | undefined = undefined;
   /** A key that its worker holds for as long as the session lives. */
   key: string | undefined = undefined;
-  /** What the app's close needs from the seed. Null means that only the owner file has it: see `Table.carried`. */
-  carried: string | null | undefined = undefined;
-  /** What each call looked like whose client left before the reply, and may yet send it again. */
+  /** As in `Intent`. Null means that only the owner file has them: see `Table.closeValues`. */
+  closeValues: string | null | undefined = undefined;
+  /** The signature of each call whose client left before the reply, and may yet send it again. */
   brokenCalls: number[] | undefined = undefined;
+  /** The body of its saved reply is in a file of its own. */
   hasSavedBody = false;
-  /** The gateway is done sending the app's close. */
-  appClosed = false;
+  /** How far the gateway has got with the app's close, once the session has expired. */
+  appClose: 'unsent' | 'under way' | 'done' = 'unsent';
+  /** Set once the session has been rebuilt. */
   recovered: Recovered | undefined = undefined;
-  /** Only its size while it has not been read, or is over. Undefined if the session has none. */
-  journal: SessionJournal | number | undefined = undefined;
-  isRebuilding = false;
-  /** Closes on their way to workers that no longer own it. They would free a new session of the same ID. */
-  closingCopies = 0;
-  /** Where the front of a rebuilt WebSocket connects. */
-  relay: Address | undefined = undefined;
 
+  // What is going on.
+
+  /** When a request of it last began or ended. */
   activeAtMs = 0;
-  /** How many requests in progress keep it from idling. WebSockets do not. */
-  busy = 0;
+  /** Set while a seed or close runs, which keeps any other seed or close waiting. */
   lock: 'seed' | 'close' | undefined = undefined;
-  /** The app's close for an expired session is under way. */
-  closingApp = false;
+  /** It is being rebuilt on another worker, and its requests wait for that. */
+  isRebuilding = false;
+  /** How many closes are on their way to workers that no longer own it. They would free a new session of the same ID. */
+  closingCopies = 0;
   waiters: Set<Waiter> | undefined = undefined;
   /** All requests in progress. */
   running: Set<Running> | undefined = undefined;
   /** How many requests it has admitted. */
   requests = 0;
+
+  // Its place among the deadlines, which only deadlines.ts writes.
+
   dueAtMs = 0;
   heapIndex = -1;
 
@@ -81,12 +83,18 @@ export class Entry implements Name, Known, Scheduled {
 
   /** Whether a request is in progress that will end by itself. */
   get hasFiniteRequest(): boolean {
-    for (const request of this.running ?? []) if (!request.isEndless) return true;
+    for (const request of this.running ?? []) if (request.kind === 'finite') return true;
     return false;
   }
 
+  /** Since when the session has been idle. Infinity while a request is in progress, unless that is a WebSocket. */
+  get idleSinceMs(): number {
+    for (const request of this.running ?? []) if (request.kind !== 'websocket') return Infinity;
+    return this.activeAtMs;
+  }
+
   hasMember(member: number): boolean {
-    return [...(this.running ?? [])].some(({ intent }) => intent.member === member);
+    return [...(this.running ?? [])].some(({ intent }) => intent.group?.member === member);
   }
 
   addWaiter(waiter: Waiter): void {
@@ -98,14 +106,6 @@ export class Entry implements Name, Known, Scheduled {
     for (const request of [...(this.running ?? [])]) if (only(request)) request.cut(problem);
   }
 
-  interruptRunning(problem: Refusal): void {
-    for (const request of this.running ?? []) if (!request.isRecordedWhole) request.interrupt(problem);
-  }
-
-  get hasUnrecordedReply(): boolean {
-    return [...(this.running ?? [])].some(({ isRecordedWhole }) => !isRecordedWhole);
-  }
-
   /** The ID by which a worker knows the session, which by default is its owner. */
   idOnWorker(ids = this.recovered?.ids): string {
     return ids?.find(([client]) => client === this.id)?.[1] ?? this.id ?? '';
@@ -113,14 +113,13 @@ export class Entry implements Name, Known, Scheduled {
 
   static fromFile(hash: string, file: OwnerFile): Entry {
     const entry = new Entry(hash, file.session_id);
-    entry.stream = file.stream === true;
-    entry.group = file.group === true;
+    entry.lasts = file.stream ? 'stream' : file.group ? 'group' : undefined;
     entry.key = file.key;
-    entry.carried = file.carried;
+    entry.closeValues = file.carried;
     if (file.broken_call !== undefined) entry.brokenCalls = [...(file.broken_calls ?? []), file.broken_call];
     entry.hasSavedBody = file.saved_file !== undefined;
     entry.recovered = file.recovered;
-    entry.appClosed = file.app_closed === true;
+    if (file.app_closed) entry.appClose = 'done';
     return entry;
   }
 
@@ -139,14 +138,14 @@ export class Entry implements Name, Known, Scheduled {
       return file;
     }
     file.first_sight = session.firstSight || undefined;
-    file.stream = this.stream || undefined;
-    file.group = this.group || undefined;
+    file.stream = this.lasts === 'stream' || undefined;
+    file.group = this.lasts === 'group' || undefined;
     file.key = this.key;
-    file.carried = this.carried ?? undefined;
+    file.carried = this.closeValues ?? undefined;
     file.broken_call = this.brokenCalls?.at(-1);
     if (this.brokenCalls && this.brokenCalls.length > 1) file.broken_calls = this.brokenCalls.slice(0, -1);
     file.recovered = this.recovered;
-    file.app_closed = this.appClosed || undefined;
+    file.app_closed = this.appClose === 'done' || undefined;
     file[saved?.bytes === undefined ? 'saved_reply' : 'saved_file'] = saved;
     return file;
   }

@@ -15,7 +15,7 @@ export function fileView(
   workers: WorkerList,
   policy: RegistryPolicy,
   nowMs: number,
-  hasJournal: (hash: string) => boolean,
+  canBeRebuilt: (hash: string) => boolean,
 ): SessionView<Entry> & PlacementView<Entry> {
   const read = (hash: string) => {
     try {
@@ -42,8 +42,7 @@ export function fileView(
     },
     isSameSession: (one, other) => one.hash === other.hash,
     savedReply: ({ hash }) => read(hash)?.saved_reply ?? read(hash)?.saved_file,
-    needsRebuild: ({ hash, session }) =>
-      policy.recovery?.rebuilds === true && !workers.get(session?.owner ?? '') && hasJournal(hash),
+    needsRebuild: ({ hash, session }) => !workers.get(session?.owner ?? '') && canBeRebuilt(hash),
     keyOwner: () => undefined,
     queueRefusal: () => queueRefusal(policy, 0),
   };

@@ -24,6 +24,7 @@ export interface OwnerFile {
   /** The session is a group of requests. */
   group?: true;
   key?: string;
+  /** The session's close values, as in `Intent`. */
   carried?: string;
   /** What a call looked like whose client left before the reply. */
   broken_call?: number;

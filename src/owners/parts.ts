@@ -3,19 +3,17 @@ import type { PlacementView } from '../sessions/placement.js';
 import type { Assignments } from './assignments.js';
 import type { Context } from './context.js';
 import type { Entry } from './entry.js';
-import type { Journaling } from './journaling.js';
 import type { Reaper } from './reaper.js';
-import type { Rebuilds } from './rebuilds.js';
+import type { Recovery } from './recovery.js';
 import type { Table } from './table.js';
 import type { WaitingRoom } from './waiting-room.js';
 
-/** The parts of the session registry that each request works on. Nothing outside this folder uses them. */
+/** The parts of the session registry that each request works on. */
 export interface RegistryParts {
   readonly context: Context;
   readonly table: Table;
   readonly reaper: Reaper;
-  readonly journaling: Journaling;
-  readonly rebuilds: Rebuilds;
+  readonly recovery: Recovery;
   readonly assignments: Assignments;
   readonly waiting: WaitingRoom;
   readonly view: SessionView<Entry> & PlacementView<Entry>;

@@ -6,8 +6,7 @@ import { messageOf } from '../system/log.js';
 import type { Context } from './context.js';
 import { Deadlines } from './deadlines.js';
 import type { Entry } from './entry.js';
-import type { Journaling } from './journaling.js';
-import type { Rebuilds } from './rebuilds.js';
+import type { Recovery } from './recovery.js';
 import type { Table } from './table.js';
 import type { WaitingRoom } from './waiting-room.js';
 
@@ -34,8 +33,7 @@ export class Reaper {
     private readonly context: Context,
     private readonly table: Table,
     private readonly waiting: WaitingRoom,
-    private readonly journaling: Journaling,
-    private readonly rebuilds: Rebuilds,
+    private readonly recovery: Recovery,
   ) {
     table.onChange((entry, before) => this.#changed(entry, before));
   }
@@ -55,13 +53,13 @@ export class Reaper {
     const canBeLost = isLive(entry.session?.state) && entry.session?.state !== 'ended' && entry.lock !== 'seed';
     if (entry.session && canBeLost && !workers.get(entry.session.owner)) {
       // Only an open session is rebuilt before a request names it.
-      if (!this.rebuilds.isNeeded(entry)) this.table.apply(entry, { type: 'lose', cause: 'owner_exited' });
-      else if (entry.session.state === 'open') this.rebuilds.request(entry, false);
+      if (!this.recovery.needsRebuild(entry)) this.table.apply(entry, { type: 'lose', cause: 'owner_exited' });
+      else if (entry.session.state === 'open') this.recovery.rebuild(entry, false);
     }
     const { session } = entry;
     if (!session || this.#isHeld(entry)) return;
     const nowMs = now();
-    if (nowMs >= this.#deadlineMs(session, entry.busy > 0 ? Infinity : entry.activeAtMs)) {
+    if (nowMs >= this.#deadlineMs(session, entry.idleSinceMs)) {
       const event = lapse(session, nowMs, policy);
       if (event.type === 'release') this.#drop(entry, session);
       else this.table.apply(entry, event);
@@ -109,9 +107,9 @@ export class Reaper {
       if (!entry) this.#nextToGiveWay = undefined;
       else if (entry.session && !entry.running && !this.#isHeld(entry)) {
         const owner = this.#ownerToClose(entry, entry.session);
-        const carried = owner && this.table.carried(entry);
+        const closeValues = owner && this.table.closeValues(entry);
         this.table.apply(entry, { type: 'release' });
-        if (owner) this.context.closer.close(owner, entry.idOnWorker(), carried, () => {});
+        if (owner) this.context.closer.close(owner, entry.idOnWorker(), closeValues, () => {});
         return true;
       }
     }
@@ -121,7 +119,7 @@ export class Reaper {
   /** Closes a session on its worker, then fences or forgets it. Calls back with the reason if it cannot. */
   releaseByHand(entry: Entry, fence: boolean, done: (failure?: string) => void): void {
     const { session } = entry;
-    if (!session || entry.lock || entry.closingApp || entry.isRebuilding || entry.closingCopies > 0) {
+    if (!session || entry.lock || entry.appClose === 'under way' || entry.isRebuilding || entry.closingCopies > 0) {
       done('a seed, close or rebuild of it is in progress; try again when that is over');
       return;
     }
@@ -150,7 +148,7 @@ export class Reaper {
   #isHeld(entry: Entry): boolean {
     return (
       entry.lock !== undefined ||
-      entry.closingApp ||
+      entry.appClose === 'under way' ||
       entry.isRebuilding ||
       entry.closingCopies > 0 ||
       (entry.session?.state === 'expired' && entry.hasFiniteRequest)
@@ -227,14 +225,14 @@ export class Reaper {
       return;
     }
     const { slots } = this.context;
-    const carried = this.table.carried(entry);
-    this.journaling.markOver(entry);
+    const closeValues = this.table.closeValues(entry);
+    this.recovery.onClosing(entry);
     // If the gateway dies now, the file would go on promising state that the worker has freed.
     const slot = slots.mark(entry.hash);
     entry.lock = 'close';
     // Whatever they would answer from now on could come from state that the close has freed.
     entry.cutRunning(RELEASED);
-    this.context.closer.close(owner, entry.idOnWorker(), carried, (failure) => {
+    this.context.closer.close(owner, entry.idOnWorker(), closeValues, (failure) => {
       let problem = failure;
       try {
         record(failure);
@@ -256,19 +254,19 @@ export class Reaper {
     if (session?.state !== 'expired' || this.#isHeld(entry)) return;
     const owner = this.#ownerToClose(entry, session);
     if (!owner) return;
-    const carried = this.table.carried(entry);
-    entry.closingApp = true;
-    this.context.closer.close(owner, entry.idOnWorker(), carried, () => {
-      entry.closingApp = false;
-      entry.appClosed = true;
-      entry.carried = undefined;
+    const closeValues = this.table.closeValues(entry);
+    entry.appClose = 'under way';
+    this.context.closer.close(owner, entry.idOnWorker(), closeValues, () => {
+      entry.appClose = 'done';
+      entry.closeValues = undefined;
       this.table.rewrite(entry);
     });
   }
 
   #ownerToClose(entry: Entry, session: Session): Worker | undefined {
     const { closer, workers } = this.context;
-    const nothingToFree = session.state === 'fenced' || entry.appClosed || entry.stream || entry.id === null;
+    const nothingToFree =
+      session.state === 'fenced' || entry.appClose === 'done' || entry.lasts === 'stream' || entry.id === null;
     return closer.available && !nothingToFree ? workers.get(session.owner) : undefined;
   }
 
@@ -283,7 +281,7 @@ export class Reaper {
       this.#deadlines.set(entry, 0);
     } else this.#schedule(entry, 0);
     if (entry.running && session?.state === 'expired') {
-      entry.cutRunning(refusalFor('session_expired', session), ({ isEndless }) => isEndless);
+      entry.cutRunning(refusalFor('session_expired', session), ({ kind }) => kind !== 'finite');
     }
   }
 
@@ -293,7 +291,7 @@ export class Reaper {
       this.#deadlines.delete(entry);
       return;
     }
-    const idleSinceMs = entry.busy > 0 ? this.context.now() : entry.activeAtMs;
+    const idleSinceMs = Math.min(entry.idleSinceMs, this.context.now());
     const closeIsDue = entry.session.state === 'expired' && this.#isHeld(entry);
     const lapseAtMs = this.#deadlineMs(entry.session, idleSinceMs);
     const dueAtMs = closeIsDue ? 0 : Math.min(lapseAtMs, this.#archiveAtMs(entry, entry.session));

@@ -13,24 +13,23 @@ import type { Workers } from '../sessions/worker.js';
 import { Assignments } from './assignments.js';
 import type { Context } from './context.js';
 import type { Entry } from './entry.js';
-import { Journaling } from './journaling.js';
-import { Moves } from './moves.js';
 import type { RegistryParts } from './parts.js';
 import { Reaper } from './reaper.js';
-import { Rebuilds } from './rebuilds.js';
+import { NO_RECOVERY, type Recovery } from './recovery.js';
 import { RegistryReservation } from './reservation.js';
 import { Table } from './table.js';
 import { WaitingRoom } from './waiting-room.js';
 
 const SESSIONS_PER_TICK = 100;
 
-function createParts(context: Context, table: Table): RegistryParts {
+export type CreateRecovery = (parts: Pick<RegistryParts, 'context' | 'table' | 'waiting'>) => Recovery;
+
+function createParts(context: Context, table: Table, createRecovery: CreateRecovery): RegistryParts {
   const { workers } = context;
   const waiting = new WaitingRoom(context);
-  const journaling = new Journaling(context, table);
-  const rebuilds = new Rebuilds(context, table, journaling, waiting);
-  const reaper = new Reaper(context, table, waiting, journaling, rebuilds);
-  waiting.beforeSeeds = () => rebuilds.advance();
+  const recovery = createRecovery({ context, table, waiting });
+  const reaper = new Reaper(context, table, waiting, recovery);
+  waiting.beforeSeeds = () => recovery.takeSeats();
   const assignments = new Assignments();
   const view: RegistryParts['view'] = {
     workers,
@@ -44,22 +43,20 @@ function createParts(context: Context, table: Table): RegistryParts {
     find: (id) => reaper.lookup(hashId(id)),
     isSameSession: (one, other) => one === other,
     savedReply: (entry) => table.savedReply(entry),
-    lossBy: (entry, intent) => journaling.lossBy(entry, intent),
-    needsRebuild: (entry) => rebuilds.isNeeded(entry),
+    lossBy: (entry, intent) => recovery.lossBy(entry, intent),
+    needsRebuild: (entry) => recovery.needsRebuild(entry),
     keyOwner: (key) => assignments.keyOwner(key),
-    queueRefusal: ({ cannotWait }) => queueRefusal(context.policy, waiting.queued, cannotWait),
+    queueRefusal: ({ placement }) => queueRefusal(context.policy, waiting.queued, placement.cannotWait),
   };
-  return { context, table, reaper, journaling, rebuilds, assignments, waiting, view, underWay: new Map() };
+  return { context, table, reaper, recovery, assignments, waiting, view, underWay: new Map() };
 }
 
 export class SessionRegistry implements Sessions {
   /** Only the tests' simulator looks at these from outside. */
   readonly parts: RegistryParts;
-  readonly #moves: Moves;
 
-  constructor(context: Context, table = new Table(context)) {
-    this.parts = createParts(context, table);
-    this.#moves = new Moves(context, table, this.parts.rebuilds);
+  constructor(context: Context, table = new Table(context), createRecovery: CreateRecovery = () => NO_RECOVERY) {
+    this.parts = createParts(context, table, createRecovery);
     table.onChange((entry, before) => this.#changed(entry, before));
   }
 
@@ -78,19 +75,16 @@ export class SessionRegistry implements Sessions {
 
   /**
    * Takes over the sessions that an earlier gateway left. The workers that outlived it must be known by now. A session
-   * that had a call in flight is lost unless its journal can mend that, and one that lasted only as long as a connection is over.
+   * that had a call in flight is lost unless recovery can mend that, and one that lasted only as long as a connection is over.
    */
   adopt(): void {
-    const { table, context, journaling } = this.parts;
+    const { table, context, recovery } = this.parts;
     table.load();
-    journaling.adopt();
-    for (const hash of context.slots.leftOver()) {
-      const entry = table.peek(hash);
-      if (entry && !journaling.adoptInterrupted(entry)) table.apply(entry, { type: 'lose', cause: 'gateway_killed' });
-    }
+    const interrupted = context.slots.leftOver().flatMap((hash) => table.peek(hash) ?? []);
+    for (const entry of recovery.adopt(interrupted)) table.apply(entry, { type: 'lose', cause: 'gateway_killed' });
     context.slots.forgetLeftOver();
     for (const entry of table.entries()) {
-      if (entry.stream && isLive(entry.session?.state)) table.apply(entry, { type: 'release' });
+      if (entry.lasts === 'stream' && isLive(entry.session?.state)) table.apply(entry, { type: 'release' });
     }
     this.recheckAll();
   }
@@ -104,7 +98,7 @@ export class SessionRegistry implements Sessions {
 
   /** Call it several times a second, and again at once while it returns true. */
   tick(): boolean {
-    const { context, table, reaper, rebuilds, waiting, underWay } = this.parts;
+    const { context, table, reaper, recovery, waiting, underWay } = this.parts;
     for (const [request, sinceMs] of underWay) {
       if (context.now() - sinceMs < context.policy.lockTimeoutMs) break;
       request.timeOut();
@@ -113,21 +107,15 @@ export class SessionRegistry implements Sessions {
     waiting.refuseOverdue();
     table.flush(SESSIONS_PER_TICK);
     const more = reaper.tick(SESSIONS_PER_TICK);
-    rebuilds.advance();
-    const hasMoreToMove = this.#moves.tick();
+    const hasMoreToRecover = recovery.tick();
     waiting.wake();
-    return more || hasMoreToMove;
+    return more || hasMoreToRecover;
   }
 
   /** Has the next ticks look at every session. Call it when a worker is gone, or with a new policy. */
   recheckAll(policy = this.policy): void {
     this.parts.context.policy = policy;
     this.parts.reaper.sweepAll();
-  }
-
-  recoveryCounts(): { rebuilding: number; journalBytes: number; unrecoverable: number } {
-    const { rebuilds, journaling } = this.parts;
-    return { rebuilding: rebuilds.count, journalBytes: journaling.bytes, unrecoverable: journaling.dropped };
   }
 
   totals(): Record<State, number> {

@@ -1,10 +1,10 @@
 // One request's dealings with the session registry. It asks `decide` where the request goes, carries that out, and then
 // takes the front's steps in turn. What the request holds while a worker has it is in running-request.ts.
 import { postAnswer } from '../routing/answers.js';
-import type { Answer, JournalPart, Requester, Reservation, Step } from '../routing/router.js';
+import type { Answer, RecordedPart, Requester, Reservation, Step } from '../routing/router.js';
 import { decide, mustWait, type ToOwner, type ToPlace } from '../sessions/decide.js';
 import { hashId } from '../sessions/ids.js';
-import type { Forwarding, Intent, Outcome, ReplyPart } from '../sessions/intent.js';
+import type { Intent, Outcome, ReplyPart } from '../sessions/intent.js';
 import { chooseWorker } from '../sessions/placement.js';
 import {
   type FailureKind,
@@ -51,7 +51,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   }
 
   get #running(): RunningRequest | undefined {
-    return this.#attempt?.stage === 'over' ? undefined : this.#attempt;
+    return this.#attempt?.isOver ? undefined : this.#attempt;
   }
 
   send(step: Step): void {
@@ -129,7 +129,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       this.#answer(['admission', { saved: decision.saved, owner: known?.session?.owner ?? '' }]);
     } else if (decision.action === 'wait') waiting.waitForSession(this, decision.known);
     else if (decision.action === 'rebuild') {
-      this.parts.rebuilds.request(decision.known, true);
+      this.parts.recovery.rebuild(decision.known, true);
       waiting.waitForSession(this, decision.known);
       waiting.mark(decision.known);
     } else {
@@ -142,13 +142,14 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
 
   #sendTo(worker: Worker, decision: ToOwner<Entry> | ToPlace): void {
     const { context, reaper, assignments, underWay } = this.parts;
-    const { id } = this.intent;
+    const { id, recording } = this.intent;
     const isNew = decision.action === 'place' && decision.startsSession;
     if (decision.action === 'place') assignments.notePlaced(worker, decision);
     // If the worker turns out to be gone, it has left the pool, and the next decision will differ.
     if (!context.workers.confirm(worker.id, true)) this.#carryOutDecision();
     else if (this.#unreachable?.workerId === worker.id) this.refuse(this.#unreachable.refusal);
-    else if (this.intent.mayNotSwapIds && decision.known?.recovered?.ids.length) this.refuse(IDS_NEED_SWAPPING);
+    else if (recording === 'host without recovery' && decision.known?.recovered?.ids.length)
+      this.refuse(IDS_NEED_SWAPPING);
     else if (isNew && !reaper.makeRoom(id === undefined ? underWay.size : 0)) this.refuse(TOO_MANY_SESSIONS);
     else {
       const entry = decision.known ?? this.#newEntry(worker, isNew);
@@ -158,50 +159,27 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       if (decision.action === 'owner' ? decision.needsSeat : isNew && !entry) running.takeSeat();
       this.#attempt = running;
       this.#noteReturn(entry);
-      this.#answer(['admission', this.#forwarding(running, isNew)]);
+      this.#answer(['admission', running.send(isNew)]);
     }
   }
 
-  #forwarding(running: RunningRequest, isNew: boolean): Forwarding {
-    const { journaling, context } = this.parts;
-    const { entry, worker, intent } = running;
-    const takesParts = intent.role === 'close' || undefined;
-    if (!journaling.isOn) return { to: worker, takesParts, recovered: entry?.recovered };
-    const open = entry && journaling.begin(entry, intent, worker, isNew);
-    const relay = open?.kind === 'messages' ? entry?.relay : undefined;
-    running.journaled = open;
-    return {
-      to: relay ? { id: worker.id, name: worker.name, address: relay } : worker,
-      takesParts,
-      recovered: entry?.recovered,
-      isRecorded: entry ? open !== undefined : typeof intent.journal === 'object',
-      mayResend: context.policy.recovery?.rebuilds && (entry ? entry.journal !== undefined : intent.role === 'seed'),
-      mark: open && journaling.markFor(entry, open),
-    };
-  }
-
-  #record(part: JournalPart): void {
+  #record(part: RecordedPart): void {
     const running = this.#running;
-    const { entry, journaled } = running ?? {};
-    if (entry?.isRebuilding && !running?.cutWith) {
-      // If the rebuild succeeds, the request is cut, and the part belongs to a worker that the session has left.
-      entry.addWaiter({ mustWait: ({ isRebuilding }) => isRebuilding, admit: () => this.#record(part) });
+    if (running?.entry?.isRebuilding && !running.isStopping) {
+      // If the rebuild succeeds, the request is recalled, and the part belongs to a worker that the session has left.
+      running.entry.addWaiter({ mustWait: ({ isRebuilding }) => isRebuilding, admit: () => this.#record(part) });
       return;
     }
-    const counts = running !== undefined && typeof running.cutWith !== 'object';
-    if (counts && entry && journaled) {
-      if (typeof part === 'object' && 'message' in part)
-        this.parts.journaling.recordMessage(entry, journaled, part.message);
-      else this.parts.journaling.recordReply(entry, journaled, part);
-    }
+    const counts = running !== undefined && !running.cutWith;
+    if (counts) running.follower.onPart(part);
     this.#answer(['recorded', counts]);
   }
 
   /** The client has brought a cookie back, so it is no crawler, and its session is in use. */
   #noteReturn(own: Entry | undefined): void {
     const { context, reaper, table } = this.parts;
-    const { visitor, beside } = this.intent;
-    const entry = beside === undefined ? visitor && own : reaper.lookup(hashId(beside));
+    const { visitor, browserCookie } = this.intent.placement;
+    const entry = browserCookie === undefined ? visitor && own : reaper.lookup(hashId(browserCookie));
     if (!entry) return;
     entry.activeAtMs = context.now();
     table.apply(entry, { type: 'return' });
@@ -210,17 +188,13 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   /** Writes the owner file of an ID that the request brings. The close of an unknown ID only gets an entry to lock. */
   #newEntry(worker: Worker, startsSession: boolean): Entry | undefined {
     const { context, table } = this.parts;
-    const { id, role, group, firstSight, lastsAsStream, key, carried } = this.intent;
+    const { id, role, group, firstSight, lastsAsStream, key, closeValues } = this.intent;
     // Otherwise the worker would start a session whose ID could not be recorded.
     if (id === undefined && startsSession) context.store.checkWritable();
     if (id === undefined) return undefined;
     if (!startsSession) return role === 'close' ? table.blank(hashId(id), id) : undefined;
-    const details = {
-      stream: role === 'seed' && lastsAsStream,
-      key: role === 'seed' ? key : undefined,
-      group,
-      carried,
-    };
+    const lasts = group ? 'group' : role === 'seed' && lastsAsStream ? 'stream' : undefined;
+    const details = { lasts, key: role === 'seed' ? key : undefined, closeValues } as const;
     // A group's ID comes back with the next group of its kind, so its loss is not remembered for long.
     const event = { type: 'seed', owner: worker.id, firstSight: firstSight && !group } as const;
     return table.start({ hash: hashId(id), id }, details, event);
@@ -244,44 +218,35 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     });
   }
 
-  /** A living worker may still be running the request. A dead one has kept nothing, so a second run counts once. */
+  /**
+   * The request was sent, and no whole reply came. It may go again only where a second run would count once: after a
+   * rebuild of its session, or if its worker is dead and so has kept nothing.
+   */
   #rerunIfDead(running: RunningRequest, reason: string): void {
-    if (running.stage === 'over') return;
-    const { entry, worker, journaled, cutWith } = running;
+    if (running.isOver) return;
+    const { entry, worker, cutWith, kind } = running;
     const isDead = !this.parts.context.workers.get(worker.id);
-    const wasAsked = typeof cutWith === 'object' && cutWith.sendAgain === true;
-    // A living worker's state is in doubt only after a call that changes it.
-    const needsRebuild = isDead || wasAsked || journaled?.kind === 'change';
-    if (entry && needsRebuild && this.parts.journaling.onWorkerFailed(entry, journaled, worker, isDead || !wasAsked)) {
-      running.leaveWorker();
-      this.admit();
-      return;
-    }
+    if (running.leaveForRebuild(isDead ? 'exited' : cutWith?.sendAgain ? 'recalled' : 'dropped')) this.admit();
     // Only a route's own `rerun` sends a request of a session again without a rebuild.
-    if (isDead && (this.intent.reruns || !entry) && journaled?.kind !== 'messages') {
+    else if (isDead && (this.intent.placement.reruns || !entry) && kind !== 'websocket') {
       running.undo();
       this.admit();
-      return;
+    } else {
+      if (isDead) running.loseSession('owner_exited');
+      running.hasOwnAnswer = true;
+      if (this.intent.signature !== undefined) running.loseSession('worker_dropped_call');
+      this.#answer(['admission', { refusal: this.#withWorker(noWholeReply(reason)) }]);
     }
-    if (isDead) running.loseSession('owner_exited');
-    running.cutWith ??= 'spared';
-    if (this.intent.call !== undefined) running.loseSession('worker_dropped_call');
-    this.#answer(['admission', { refusal: this.#withWorker(noWholeReply(reason)) }]);
   }
 
   #settle(outcome: Outcome): void {
     const running = this.#running;
     if (!running) this.#answer(['settled', TOO_LATE]);
-    else if (running.entry?.lock === 'close' && !running.lock && !running.cutWith) {
+    else if (running.entry?.lock === 'close' && !running.lock && !running.isStopping) {
       // A close is running, and may have freed the state under this request. Only the close's outcome tells.
       running.entry.addWaiter({ mustWait: ({ lock }) => lock === 'close', admit: () => this.#settle(outcome) });
     } else {
-      let problem = typeof running.cutWith === 'object' ? running.cutWith : undefined;
-      try {
-        problem ??= settle(this.parts, running, outcome);
-      } catch (error) {
-        problem = diskRefusal(this.parts.context, this.hash, error);
-      }
+      const problem = running.cutWith ?? this.#recordReply(running, outcome);
       if (problem?.sendAgain) {
         running.cutWith = problem;
         this.#answer(['settled', problem]);
@@ -290,6 +255,21 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       if (problem || outcome.turnedAway) this.#loseSessionsOfRefusedCall(problem);
       running.replied(problem !== undefined);
       this.#answer(['settled', problem ? this.#withWorker(problem) : null]);
+    }
+  }
+
+  /** Gives the refusal that must take the reply's place, if any. */
+  #recordReply(running: RunningRequest, outcome: Outcome): Refusal | undefined {
+    const { context, table } = this.parts;
+    try {
+      const isNewSession = !running.entry && outcome.ids.every((id) => !table.has(hashId(id)));
+      const problem = settle(this.parts, running, outcome);
+      if (problem || outcome.isEarly) return problem;
+      running.follower.onReply(outcome, isNewSession);
+      running.call.step('begin_reply');
+      return undefined;
+    } catch (error) {
+      return diskRefusal(context, this.hash, error);
     }
   }
 
@@ -316,20 +296,14 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
 
   /** A client carries on after a refused call, whoever refused it, and the session's state then lacks that call. */
   #loseSessionsOfRefusedCall(problem: Refusal | undefined): void {
-    const { table, journaling } = this.parts;
-    const { call, id, maybeIds = [], otherId, journal, role } = this.intent;
-    const isRecordedChange =
-      journaling.isOn &&
-      journal !== 'skip' &&
-      !(typeof journal === 'object' && journal.isSafe) &&
-      role !== 'seed' &&
-      role !== 'close';
-    if ((call === undefined && !isRecordedChange) || (problem && HARMLESS_REFUSALS.includes(problem.kind))) return;
-    if (this.#attempt) this.#attempt.cutWith ??= 'spared';
-    for (const name of [id, ...maybeIds, otherId]) {
+    const { table, recovery } = this.parts;
+    const { signature, id, maybeIds = [], second } = this.intent;
+    if (problem && HARMLESS_REFUSALS.includes(problem.kind)) return;
+    if (this.#attempt) this.#attempt.hasOwnAnswer = true;
+    for (const name of [id, ...maybeIds, second?.id]) {
       const entry = name === undefined ? undefined : table.peek(hashId(name));
-      if (entry && call !== undefined) table.lose(entry, 'call_refused');
-      else if (entry) journaling.drop(entry, 'one of its calls was refused');
+      if (entry && signature !== undefined) table.lose(entry, 'call_refused');
+      else if (entry) recovery.onRefused(entry, this.intent);
     }
   }
 

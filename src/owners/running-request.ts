@@ -2,21 +2,25 @@
 //
 // Interrupted calls. A worker does not stop a call when the connection breaks, and some clients, such as NeMo Gym's,
 // then send it again or carry on without it. Either way the session's state could count the call twice or not at all.
-// Where the rules ask for it, a call that changes state therefore has a signature (`intent.call`), and:
+// Where the rules ask for it, a call that changes state therefore has a signature, and is a *tracked* call:
 //
 // - while it runs, its session is marked in the file `in-flight`, so that the next gateway loses the session if this
 //   one is killed;
 // - if the worker, a front or a link drops it, nobody knows whether it ran, so the session is lost;
 // - if its client leaves, it has most likely run. The session remembers the signature, and is lost only if a call with
 //   the same signature follows (see `decide`).
-import type { Ending, Intent } from '../sessions/intent.js';
+//
+// With recovery on, the call's follower hears of an interruption first, and may take the call over instead.
+import { isWithWorker } from '../sessions/call-states.js';
+import type { Ending, Forwarding, Intent } from '../sessions/intent.js';
 import { isLive, type LossCause } from '../sessions/lifecycle.js';
-import { type Refusal, refusal, refusalFor } from '../sessions/refusals.js';
+import { type Refusal, refusal, refusalFor, SEND_AGAIN } from '../sessions/refusals.js';
 import type { Worker } from '../sessions/worker.js';
+import { Call } from './call.js';
 import { diskRefusal } from './context.js';
 import type { Entry, Running } from './entry.js';
 import type { RegistryParts } from './parts.js';
-import type { OpenCall } from './session-journal.js';
+import { type CallFollower, NOT_FOLLOWED, type WorkerFailure } from './recovery.js';
 
 /** A session with more broken calls than this is lost, since the next could not be remembered. */
 const MAX_BROKEN_CALLS = 64;
@@ -38,22 +42,20 @@ export interface CutListener {
 }
 
 export class RunningRequest implements Running {
+  readonly call: Call;
+  follower: CallFollower = NOT_FOLLOWED;
   /** The session that the request was admitted to, or that its reply started. */
   entry: Entry | undefined = undefined;
   /** This request brought its session into being. */
   isFirst = false;
-  stage: 'sent' | 'replied' | 'over' = 'sent';
-  kind: 'finite' | 'stream' | 'websocket' = 'finite';
-  /** A call with the same signature has been admitted while this one ran. */
+  kind: Running['kind'] = 'finite';
   hasLookalike = false;
-  /** Why it was told to stop. A `spared` request has lost its own session, and already has an answer on its way. */
-  cutWith: Refusal | 'spared' | undefined = undefined;
-  /** Set while a seed or close holds its session's lock. */
+  /** What its front was told when the request was cut or recalled. */
+  cutWith: Refusal | undefined = undefined;
+  /** The request is being refused or is ending, so the loss of its session need not cut it as well. */
+  hasOwnAnswer = false;
+  /** Set while a seed or close holds its session's lock. `hasWrittenParts` is about the reply that a close saves. */
   lock: { readonly entry: Entry; hasWrittenParts: boolean } | undefined = undefined;
-  /** Its place in its session's journal. */
-  journaled: OpenCall | undefined = undefined;
-  /** Its place in the file `in-flight`. */
-  #slot: number | undefined;
   #hasSeat = false;
   #isSessionlessStream = false;
 
@@ -65,11 +67,10 @@ export class RunningRequest implements Running {
     entry: Entry | undefined,
     private readonly listener: CutListener,
   ) {
-    const { role, key, call } = intent;
-    const { journal } = intent;
-    const isRecordedChange = typeof journal === 'object' && !journal.isSafe && role !== 'seed' && role !== 'close';
-    const mayBeRebuilt = isRecordedChange && parts.context.policy.recovery?.rebuilds && entry?.journal !== undefined;
-    this.#slot = entry && (call !== undefined || mayBeRebuilt) ? parts.context.slots.mark(entry.hash) : undefined;
+    const { role, key, signature } = intent;
+    this.call = new Call(parts.context.slots);
+    if (entry && signature !== undefined) this.call.mark(entry.hash);
+    this.call.step('send');
     worker.load.inFlight++;
     if (key !== undefined && role !== 'follow') parts.assignments.holdKey(key, worker.id);
     if (entry) this.join(entry);
@@ -79,8 +80,22 @@ export class RunningRequest implements Running {
     this.lock = entry && { entry, hasWrittenParts: false };
   }
 
-  get isEndless(): boolean {
-    return this.kind !== 'finite';
+  /** It has given back all that it held. */
+  get isOver(): boolean {
+    return !isWithWorker(this.call.state);
+  }
+
+  get isStopping(): boolean {
+    return this.cutWith !== undefined || this.hasOwnAnswer;
+  }
+
+  /** Gives what the front needs to send the request. */
+  send(isNewSession: boolean): Forwarding {
+    const { worker, intent, entry } = this;
+    this.follower = this.parts.recovery.follow(this, isNewSession);
+    const { address, orders } = this.follower;
+    const to = address ? { id: worker.id, name: worker.name, address } : worker;
+    return { to, takesParts: intent.role === 'close' || undefined, recovered: entry?.recovered, recovery: orders };
   }
 
   /** Holds a seat on the worker until the reply, for a session that does not count as open yet. */
@@ -90,13 +105,13 @@ export class RunningRequest implements Running {
   }
 
   join(entry: Entry): void {
-    const { call } = this.intent;
+    const { signature } = this.intent;
     this.entry = entry;
     this.#countAsSessionless(false);
-    entry.busy++;
     entry.requests++;
     if (!entry.running) entry.running = new Set();
-    else if (call !== undefined) for (const other of entry.running) other.hasLookalike ||= other.intent.call === call;
+    else if (signature !== undefined)
+      for (const other of entry.running) other.hasLookalike ||= other.intent.signature === signature;
     entry.running.add(this);
     this.#markActive(entry);
   }
@@ -104,7 +119,6 @@ export class RunningRequest implements Running {
   markEndless(): void {
     const { entry } = this;
     if (this.kind === 'finite') this.kind = 'stream';
-    if (this.intent.call === undefined && this.journaled?.kind === 'safe') this.#clearSlot();
     if (entry?.session?.state === 'expired') this.cut(refusalFor('session_expired', entry.session));
     if (entry) this.parts.waiting.mark(entry);
     // A stream that has not named a session by now may never do so, and must not keep a seat or run into `lock_timeout`.
@@ -116,40 +130,37 @@ export class RunningRequest implements Running {
   touch(): void {
     if (!this.entry) return;
     this.#markActive(this.entry);
-    if (this.kind !== 'websocket') this.entry.busy--;
     this.kind = 'websocket';
   }
 
   cut(problem: Refusal): void {
-    const { role, call } = this.intent;
+    const { role, signature } = this.intent;
     // A seed or close runs on to its reply, so that the record and the worker agree on its outcome.
-    if (this.cutWith || this.stage === 'over' || role === 'close' || this.parts.underWay.has(this)) return;
+    if (this.isStopping || this.isOver || role === 'close' || this.parts.underWay.has(this)) return;
     this.cutWith = problem;
-    if (call !== undefined && isLive(this.entry?.session?.state)) this.loseSession('call_refused');
+    if (signature !== undefined && isLive(this.entry?.session?.state)) this.loseSession('call_refused');
     this.listener.onCut(problem, this.worker);
   }
 
-  get isRecordedWhole(): boolean {
-    return this.journaled?.reply === 'whole';
+  recall(): void {
+    // A call whose whole reply is recorded needs nothing more of its worker.
+    if (this.isStopping || this.isOver || this.call.state === 'answered') return;
+    this.cutWith = SEND_AGAIN;
+    this.listener.onCut(SEND_AGAIN, this.worker);
   }
 
-  interrupt(problem: Refusal): void {
-    if (this.cutWith || this.stage === 'over') return;
-    this.cutWith = problem;
-    this.listener.onCut(problem, this.worker);
+  /** Says whether the request can be sent again after a rebuild. If so, it gives back all that it holds. */
+  leaveForRebuild(failure: WorkerFailure): boolean {
+    const isTakenOver = this.follower.onWorkerFailed(failure);
+    if (isTakenOver) this.#giveBack('take_back', true);
+    return isTakenOver;
   }
 
-  /** Gives back all that the request holds, and leaves its session as it is, to be rebuilt. */
-  leaveWorker(): void {
-    this.#giveBack();
-  }
-
-  /** The request had left its worker to be sent again, and has ended before that. */
+  /** The request was taken back to be sent again, and has ended before that. */
   abandon(ending: Ending): void {
-    const { entry, journaled } = this;
-    if (!entry || journaled?.stage !== 'resending') return;
-    if (journaled.kind === 'messages' && isLive(entry.session?.state)) this.#release(entry);
-    else this.parts.journaling.onEnded(entry, journaled, ending);
+    if (this.call.state !== 'admitted') return;
+    this.#guardingDisk(() => this.follower.onEnded(ending));
+    this.call.step('break_off');
   }
 
   timeOut(): void {
@@ -166,36 +177,32 @@ export class RunningRequest implements Running {
   replied(isWithheld: boolean): void {
     if (isWithheld) this.#failSeed();
     this.#unlock();
-    this.stage = 'replied';
   }
 
   end(ending: Ending): void {
-    const { entry, stage } = this;
-    this.cutWith ??= 'spared';
-    try {
-      const goesOn = entry && this.journaled && this.parts.journaling.onEnded(entry, this.journaled, ending);
+    const { entry, intent } = this;
+    let isTakenOver = false;
+    this.hasOwnAnswer = true;
+    this.#guardingDisk(() => {
+      isTakenOver = this.follower.onEnded(ending);
+      if (isTakenOver || !entry) return;
       // The front could not send the request again, so its client has been refused.
-      if (!goesOn && typeof this.cutWith === 'object' && this.cutWith.sendAgain && this.intent.call !== undefined)
-        this.loseSession('worker_dropped_call');
-      if (entry && !goesOn && (ending !== 'done' || this.lock || this.intent.lastsAsStream))
-        this.#record(entry, ending, stage);
-    } catch (error) {
-      diskRefusal(this.parts.context, entry?.hash, error);
-    }
-    this.#giveBack();
+      if (this.cutWith?.sendAgain && intent.signature !== undefined) this.loseSession('worker_dropped_call');
+      if (ending !== 'done' || this.lock || intent.lastsAsStream) this.#recordEnding(entry, ending);
+    });
+    this.#giveBack(ending === 'done' && this.call.state !== 'sent' ? 'deliver' : 'break_off', isTakenOver);
   }
 
   /** Nothing was sent, so an ID that was acquired for this request alone is free again. */
   undo(): void {
     if (this.entry && this.isFirst && this.entry.requests === 1) this.#release(this.entry);
-    else if (this.entry && this.journaled) this.parts.journaling.onUnsent(this.entry, this.journaled);
-    this.#giveBack();
+    this.#giveBack('take_back', this.follower.onUnsent());
   }
 
-  #record(entry: Entry, ending: Ending, stage: RunningRequest['stage']): void {
+  #recordEnding(entry: Entry, ending: Ending): void {
     const { table } = this.parts;
-    const { id, call, lastsAsStream, role } = this.intent;
-    if (lastsAsStream && entry.stream && this.isFirst) {
+    const { id, signature, lastsAsStream, role } = this.intent;
+    if (lastsAsStream && entry.lasts === 'stream' && this.isFirst) {
       if (ending === 'worker_dropped') this.loseSession('worker_dropped_call');
       else if (isLive(entry.session?.state)) table.apply(entry, { type: 'release' });
       return;
@@ -208,16 +215,16 @@ export class RunningRequest implements Running {
     if (ending === 'unseen' && this.isFirst && id === undefined) {
       table.apply(entry, { type: 'expire', cause: 'abandoned_seed' });
     }
-    if (call === undefined || ending === 'done') return;
+    if (signature === undefined || ending === 'done') return;
     const interruption = INTERRUPTIONS[ending];
     const broken = entry.brokenCalls ?? [];
-    if (entry.group) {
-      if (stage === 'sent') this.loseSession(interruption ?? 'member_left');
+    if (entry.lasts === 'group') {
+      if (this.call.state === 'sent') this.loseSession(interruption ?? 'member_left');
     } else if (interruption) this.loseSession(interruption);
     // The client's resend can arrive before the gateway learns that the first connection broke.
     else if (this.hasLookalike || broken.length >= MAX_BROKEN_CALLS) this.loseSession('call_resent');
-    else if (isLive(entry.session?.state) && !broken.includes(call)) {
-      entry.brokenCalls = [...broken, call];
+    else if (isLive(entry.session?.state) && !broken.includes(signature)) {
+      entry.brokenCalls = [...broken, signature];
       table.rewrite(entry);
     }
   }
@@ -229,35 +236,34 @@ export class RunningRequest implements Running {
   }
 
   #release(entry: Entry): void {
+    this.#guardingDisk(() => this.parts.table.apply(entry, { type: 'release' }));
+  }
+
+  /** The request must give back what it holds even if the disk fails, so the failure is only logged. */
+  #guardingDisk(record: () => unknown): void {
     try {
-      this.parts.table.apply(entry, { type: 'release' });
+      record();
     } catch (error) {
-      diskRefusal(this.parts.context, entry.hash, error);
+      diskRefusal(this.parts.context, this.entry?.hash, error);
     }
   }
 
-  #giveBack(): void {
-    const { entry, worker, intent } = this;
-    const { context, assignments, waiting } = this.parts;
+  /** With `isTakenOver`, the follower keeps the call's mark until the call has been sent again. */
+  #giveBack(event: 'take_back' | 'deliver' | 'break_off', isTakenOver: boolean): void {
+    const { entry, worker, intent, call } = this;
+    const { assignments, waiting } = this.parts;
     this.#unlock();
-    this.stage = 'over';
+    call.step(event);
     worker.load.inFlight--;
     this.#countAsSessionless(false);
     if (intent.key !== undefined && intent.role !== 'follow') assignments.dropKey(intent.key, worker.id);
     if (!entry) return;
-    if (entry.group && entry.running?.size === 1 && isLive(entry.session?.state)) this.#release(entry);
-    this.#clearSlot();
-    if (this.kind !== 'websocket') entry.busy--;
+    if (entry.lasts === 'group' && entry.running?.size === 1 && isLive(entry.session?.state)) this.#release(entry);
+    if (!isTakenOver) call.clearMark();
     if (entry.running?.size === 1) entry.running = undefined;
     else entry.running?.delete(this);
     this.#markActive(entry);
     waiting.mark(entry);
-    if (entry.isRebuilding || this.journaled?.wasSuspect) context.tickSoon?.();
-  }
-
-  #clearSlot(): void {
-    if (this.#slot !== undefined) this.parts.context.slots.clear(this.#slot);
-    this.#slot = undefined;
   }
 
   #unlock(): void {

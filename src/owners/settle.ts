@@ -19,30 +19,11 @@ import type { RegistryParts } from './parts.js';
 import type { RunningRequest } from './running-request.js';
 
 export function settle(parts: RegistryParts, request: RunningRequest, outcome: Outcome): Refusal | undefined {
-  const { journaling } = parts;
-  const { entry: own, intent, worker } = request;
-  const isNew = journaling.isOn && !own && outcome.ids.every((id) => !parts.table.has(hashId(id)));
-  const problem = settleSessions(parts, request, outcome);
-  if (problem || outcome.isEarly || !journaling.isOn) return problem;
-  const named = outcome.ids.map((id) => parts.table.peek(hashId(id)));
-  const entry = request.entry ?? named[0];
-  if (!entry) return undefined;
-  // The calls of another session that this one has started or met would be missing from this one's journal.
-  if (named.some((each) => each !== entry)) journaling.drop(entry, 'one of its replies named another session');
-  else if (!own) request.journaled = journaling.begin(entry, { ...intent, marksDelivery: undefined }, worker, isNew);
-  const isResumed = request.journaled?.kind === 'messages' && outcome.reply === undefined;
-  if (request.journaled && !isResumed) journaling.recordReply(entry, request.journaled, outcome.reply);
-  // A reply that starts an unseeded session leaves nothing for its request to hold.
-  if (request.journaled && !request.entry) journaling.onEnded(entry, request.journaled, 'done');
-  return undefined;
-}
-
-function settleSessions(parts: RegistryParts, request: RunningRequest, outcome: Outcome): Refusal | undefined {
   const { context, table, reaper } = parts;
   const { intent, entry, worker } = request;
   const isConfirmed = context.workers.confirm(worker.id);
   // A reply that may not be the owner's is not recorded, so the call counts as cut short.
-  if (entry && !isConfirmed && parts.rebuilds.isNeeded(entry)) return SEND_AGAIN;
+  if (entry && !isConfirmed && parts.recovery.needsRebuild(entry)) return SEND_AGAIN;
   if (entry && !isConfirmed) table.apply(entry, { type: 'lose', cause: 'owner_exited' });
   const damage = entry && whyNotWhole(intent.role, entry.session, isConfirmed, context.policy);
   if (damage) return damage;
@@ -76,8 +57,8 @@ function settleSessions(parts: RegistryParts, request: RunningRequest, outcome: 
     if (closed) table.addName(entry, name);
     else if (!reaper.makeRoom(0)) return TOO_MANY_SESSIONS;
     else {
-      const { carried, firstSight } = outcome;
-      table.start(name, { carried }, { type, owner: worker.id, firstSight });
+      const { closeValues, firstSight } = outcome;
+      table.start(name, { closeValues }, { type, owner: worker.id, firstSight });
     }
   }
   if (entry && outcome.replacesCookie) table.apply(entry, { type: 'end' });
@@ -103,7 +84,7 @@ function settleSeed(
 ): Refusal | undefined {
   const { table } = parts;
   const { intent, worker } = request;
-  const { succeeded, carried, firstSight } = outcome;
+  const { succeeded, closeValues, firstSight } = outcome;
   const event = { type: succeeded ? 'seed' : 'seed_failed', owner: worker.id, firstSight } as const;
   if (!request.entry && known) {
     if (!isLive(known.session?.state) || known.lock === 'close') return refusalFor('session_closed', known.session);
@@ -114,7 +95,11 @@ function settleSeed(
     const name = newNames.shift();
     if (!name) return undefined;
     try {
-      entry = table.start(name, { carried, stream: intent.lastsAsStream, key: intent.key }, event);
+      entry = table.start(
+        name,
+        { closeValues, lasts: intent.lastsAsStream ? 'stream' : undefined, key: intent.key },
+        event,
+      );
     } catch (error) {
       withholdUnrecorded(parts, request, outcome, OWNED);
       throw error;
@@ -137,7 +122,7 @@ function withholdUnrecorded(
   const [id] = outcome.ids;
   const isNew = intent.role === 'seed' && outcome.succeeded && !entry;
   if (isNew && id !== undefined && context.closer.available && table.peek(hashId(id))?.session?.owner !== worker.id) {
-    context.closer.close(worker, id, outcome.carried, () => {});
+    context.closer.close(worker, id, outcome.closeValues, () => {});
   }
   return problem;
 }

@@ -12,7 +12,7 @@ import { Shards } from './shards.js';
 
 export type ChangeListener = (entry: Entry, before: Session | undefined) => void;
 
-/** What a seed carried is the largest part of a session, and seldom needed. Past this many live sessions, it stays on disk. */
+/** Close values are the largest part of a session, and seldom needed. Past this many live sessions, they stay on disk. */
 const SESSIONS_HELD_WHOLE = 10_000;
 
 /** The sessions by name, in memory and on disk alike. Every change of state goes through `apply`. */
@@ -159,16 +159,11 @@ export class Table {
   }
 
   /** Starts a session and writes its first file. It throws, and leaves nothing behind, if the disk fails. */
-  start(
-    { hash, id }: Name,
-    details: Partial<Pick<Entry, 'stream' | 'group' | 'key' | 'carried'>>,
-    event: Event,
-  ): Entry {
+  start({ hash, id }: Name, details: Partial<Pick<Entry, 'lasts' | 'key' | 'closeValues'>>, event: Event): Entry {
     const entry = this.blank(hash, id ?? '');
-    entry.stream = details.stream === true;
-    entry.group = details.group === true;
+    entry.lasts = details.lasts;
     entry.key = details.key;
-    entry.carried = details.carried;
+    entry.closeValues = details.closeValues;
     try {
       this.apply(entry, event);
     } finally {
@@ -200,7 +195,7 @@ export class Table {
     const after = step(before, event, this.context.now());
     if (after === before) return;
     if (after?.state === 'fenced') {
-      entry.carried = entry.brokenCalls = undefined;
+      entry.closeValues = entry.brokenCalls = undefined;
       entry.hasSavedBody = saved?.bytes !== undefined;
     }
     if (!after) this.#remove(entry);
@@ -215,7 +210,7 @@ export class Table {
     const before = entry.session;
     if (!before) return;
     const after = { ...before, owner };
-    entry.carried = this.carried(entry);
+    entry.closeValues = this.closeValues(entry);
     this.context.store.replace(entry.hash, { ...entry.toFile(after, entry), recovered });
     entry.session = after;
     entry.recovered = recovered;
@@ -237,11 +232,11 @@ export class Table {
     const behind = this.#unwritten.get(entry);
     const reply = saved ?? behind?.saved;
     try {
-      entry.carried = this.carried(entry);
+      entry.closeValues = this.closeValues(entry);
       store.replace(entry.hash, entry.toFile(session, entry, reply));
       for (const name of entry.aliases ?? []) store.replace(name.hash, entry.toFile(session, name));
       this.#caughtUp(entry);
-      this.#dropCarriedFromMemory(entry);
+      this.#dropCloseValuesFromMemory(entry);
     } catch (error) {
       if (this.#unwritten.size === 0) {
         log.error(
@@ -273,12 +268,12 @@ export class Table {
       : undefined;
   }
 
-  carried(entry: Entry): string | undefined {
-    return entry.carried === null ? this.#read(entry.hash)?.carried : entry.carried;
+  closeValues(entry: Entry): string | undefined {
+    return entry.closeValues === null ? this.#read(entry.hash)?.carried : entry.closeValues;
   }
 
-  #dropCarriedFromMemory(entry: Entry): void {
-    if (this.liveCount > SESSIONS_HELD_WHOLE && entry.carried !== undefined) entry.carried = null;
+  #dropCloseValuesFromMemory(entry: Entry): void {
+    if (this.liveCount > SESSIONS_HELD_WHOLE && entry.closeValues !== undefined) entry.closeValues = null;
   }
 
   /** Marks a session whose file still says that it is live, so that a later gateway does not believe that file. */
@@ -376,7 +371,7 @@ export class Table {
     if (before) this.#count(before, -1);
     else {
       entry.activeAtMs = this.context.now();
-      this.#dropCarriedFromMemory(entry);
+      this.#dropCloseValuesFromMemory(entry);
     }
     if (entry.session) this.#count(entry.session, 1);
     // A session that moves in is not counted, or recycling would move the same sessions round for ever.

@@ -19,7 +19,7 @@ export interface ListenerOptions extends Omit<EngineOptions, 'beforeConnect'> {
 }
 
 /** Idle connections to workers that may use the gateway's own descriptors, so that reuse goes on at the cap on clients. */
-const SPARE_IDLE_CONNECTIONS = 16;
+const EXTRA_IDLE_CONNECTIONS = 16;
 const BACKLOG = 16_384;
 /** Finds clients that vanished without a word. */
 const TCP_KEEP_ALIVE = { keepAlive: true, keepAliveInitialDelay: 60_000 };
@@ -125,8 +125,8 @@ export class Listener {
   #makeRoomForWorker(): void {
     const fast = this.#fast?.idle;
     const general = this.#general.idle;
-    const spare = 2 * (this.options.clientsThatFit() - this.#sockets.size) + SPARE_IDLE_CONNECTIONS;
-    let excess = general.size + (fast?.size ?? 0) - spare;
+    const allowed = 2 * (this.options.clientsThatFit() - this.#sockets.size) + EXTRA_IDLE_CONNECTIONS;
+    let excess = general.size + (fast?.size ?? 0) - allowed;
     while (excess > 0 && (general.closeOne() || fast?.closeOne())) excess--;
   }
 

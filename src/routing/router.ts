@@ -2,7 +2,7 @@
 //
 // A front asks a router to reserve a place for a request. From then on the two exchange messages: the front sends the
 // request's steps, and the router sends answers. Both are plain data, so the same messages cross between processes and
-// between hosts (see remote-router.ts), and their names are part of the fleet's protocol.
+// between hosts (see remote-router.ts), where their names are part of the protocol (see fleet/wire-format.ts).
 //
 // An answer never arrives before `reserve` or `send` has returned (see answers.ts), so neither side has to guard against being
 // entered twice. Answers arrive in the order in which they were given, and one may still arrive after `finish`.
@@ -10,7 +10,8 @@ import type { Admission, Ending, Intent, Outcome, ReplyPart } from '../sessions/
 import type { Recorded, RecordedEvent, RecordedReply } from '../sessions/recorded.js';
 import type { Refusal } from '../sessions/refusals.js';
 
-export type JournalPart = Recorded<RecordedReply> | { readonly message: RecordedEvent };
+/** A further part of a reply that streams, or a message from a WebSocket's client. */
+export type RecordedPart = Recorded<RecordedReply> | { readonly message: RecordedEvent };
 
 export type Step =
   /** Asks for a new admission. The request never left, or, with `wasSent`, may go again only if its worker is dead. */
@@ -20,7 +21,7 @@ export type Step =
   /** Records what the reply means. The client may see the reply once `settled` has come with no refusal. */
   | [name: 'settle', outcome: Outcome]
   /** Adds a further part of a reply, or a client's WebSocket message, to the journal. `recorded` answers it. */
-  | [name: 'record', part: JournalPart]
+  | [name: 'record', part: RecordedPart]
   /** Stores or fetches one part of a long saved reply, and is answered by `transferred`. */
   | [name: 'transfer', part: ReplyPart]
   /** The request is a WebSocket whose client has just sent something. Only that now keeps its session from idling. */

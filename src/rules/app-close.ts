@@ -1,5 +1,5 @@
 // Builds the request with which the gateway closes an abandoned session on its worker. The request's template can ask
-// for values that only the seed had, such as its Authorization. Those are "carried": saved with the session until then.
+// for values that only the seed had, such as its Authorization. Those close values are saved with the session until then.
 import { RefusalError } from '../sessions/refusals.js';
 import type { Cookie } from './cookies.js';
 import type { RequestView } from './request-view.js';
@@ -7,7 +7,7 @@ import type { Rules } from './rules.js';
 import type { CloseSpec } from './schema.js';
 import { fillHeaders, fillJson, fillText } from './templates.js';
 
-const MAX_CARRIED_BYTES = 64 * 1024;
+const MAX_VALUES_BYTES = 64 * 1024;
 
 interface CloseRequest {
   readonly method: string;
@@ -17,12 +17,12 @@ interface CloseRequest {
 }
 
 /** The values that the close needs, as one JSON text. Only a seed's body is buffered to read them. */
-export function carry(rules: Rules, view: RequestView, isSeed: boolean): string | undefined {
-  if (rules.carries.length === 0) return undefined;
+export function readCloseValues(rules: Rules, view: RequestView, isSeed: boolean): string | undefined {
+  if (rules.closePlaceholders.length === 0) return undefined;
   const values: Record<string, unknown> = {};
-  for (const name of rules.carries) if (isSeed || !name.startsWith('json.')) values[name] = view.lookup(name);
+  for (const name of rules.closePlaceholders) if (isSeed || !name.startsWith('json.')) values[name] = view.lookup(name);
   const text = JSON.stringify(values);
-  if (text.length <= MAX_CARRIED_BYTES) return text;
+  if (text.length <= MAX_VALUES_BYTES) return text;
   throw new RefusalError(
     'too_large',
     "The values that this session's close needs from its seed take more than 64 KiB.",
@@ -30,14 +30,18 @@ export function carry(rules: Rules, view: RequestView, isSeed: boolean): string 
 }
 
 /** The close must send the cookie that the reply has set, rather than the cookie that came with the request. */
-export function withCookie(rules: Rules, carried: string | undefined, cookie: Cookie | undefined): string | undefined {
-  if (!cookie || !rules.carries.includes('cookie')) return carried;
-  return JSON.stringify({ ...JSON.parse(carried ?? '{}'), cookie: `${cookie.name}=${cookie.value}` });
+export function withCookie(
+  rules: Rules,
+  closeValues: string | undefined,
+  cookie: Cookie | undefined,
+): string | undefined {
+  if (!cookie || !rules.closePlaceholders.includes('cookie')) return closeValues;
+  return JSON.stringify({ ...JSON.parse(closeValues ?? '{}'), cookie: `${cookie.name}=${cookie.value}` });
 }
 
 /** Throws if the path needs a value that the seed did not carry. */
-export function buildClose(spec: CloseSpec, id: string, carried: string | undefined): CloseRequest {
-  const values: Record<string, unknown> = { ...JSON.parse(carried ?? '{}'), id };
+export function buildClose(spec: CloseSpec, id: string, closeValues: string | undefined): CloseRequest {
+  const values: Record<string, unknown> = { ...JSON.parse(closeValues ?? '{}'), id };
   const lookup = (name: string) => values[name];
   const [method = '', path = ''] = spec.request.split(' ');
   const target = fillText(path, lookup, (text, name) => (name === 'path' ? text : encodeSegment(text)));

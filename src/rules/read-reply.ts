@@ -65,7 +65,7 @@ export class ReplyMatch {
       } else if (field !== undefined) this.#discoverCookie(learner, field, cookies, cookieName);
     }
     const { intent, source } = this.ruleMatch;
-    const own = intent.visitor && view.cookies?.[0];
+    const own = intent.placement.visitor && view.cookies?.[0];
     const line = own && source && lineThatSets(reply.header('set-cookie'), own.name);
     if (!line) return;
     const [kept] = replyCookies(line);

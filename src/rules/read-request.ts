@@ -2,6 +2,7 @@
 //
 // There are three steps. `matchRoute` finds the first route that matches, which gives the role (roles.ts). `findId`
 // tries that route's sources in order (sources.ts). `completeIntent` adds whatever else the role needs.
+// The result also says what kind of call the request is (classify.ts).
 //
 // Most requests are read from their head alone, and their bodies stream through. When a rule asks for a body that has
 // not been received, the view sets `wantsBody`; the caller then receives the body, and reads the request again.
@@ -10,21 +11,27 @@
 import { hashId, OWNER_HEADER, randomId } from '../sessions/ids.js';
 import type { Intent } from '../sessions/intent.js';
 import { AMBIGUOUS_PATH, type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
-import { carry } from './app-close.js';
+import { readCloseValues } from './app-close.js';
 import { gatewayCookieOf, isNavigation, isPreflight } from './browser.js';
+import { type CallKind, classify } from './classify.js';
 import { conditionHolds } from './conditions.js';
 import { NO_CAPTURES } from './paths.js';
-import type { RequestView } from './request-view.js';
+import type { RequestHead, RequestView } from './request-view.js';
 import { isGrouped, ROLES } from './roles.js';
 import type { Route, Rules } from './rules.js';
 import { ConflictingValues, candidateIds, type Source } from './sources.js';
 import { fillText } from './templates.js';
 
-export interface RuleMatch {
+/** What has been read of a request so far. */
+interface Reading {
   route: Route;
   /** Where the ID was found. */
   source: Source | undefined;
   readonly intent: Intent;
+}
+
+export interface RuleMatch extends Readonly<Reading> {
+  readonly call: CallKind;
 }
 
 const TOO_COMPLEX = refusal(
@@ -51,39 +58,42 @@ export function readRequest(rules: Rules, view: RequestView, cookieName: string 
     return written.route === rules.fallback && decodedId === intent.id ? readAs(decoded) : written;
   }
   if (intent.id === undefined) return readAs(decoded);
-  intent.otherId = decodedId;
-  intent.ambiguousPath = true;
+  intent.second = { id: decodedId, isDecodedPath: true };
   // Nobody can say under which of the two IDs the worker would start the session.
   if (intent.role === 'seed' || intent.firstSight) intent.refused ??= AMBIGUOUS_PATH;
   return written;
 }
 
 function read(rules: Rules, view: RequestView, cookieName: string | undefined): RuleMatch {
-  const intent: Intent = {
-    role: 'use',
-    id: undefined,
-    call: undefined,
-    worker: view.head.header(OWNER_HEADER) || undefined,
-  };
-  const ruleMatch: RuleMatch = { route: rules.fallback, source: undefined, intent };
+  const placement = { worker: view.head.header(OWNER_HEADER) || undefined };
+  const intent: Intent = { role: 'use', id: undefined, signature: undefined, placement };
+  const reading: Reading = { route: rules.fallback, source: undefined, intent };
   try {
-    ruleMatch.route = matchRoute(rules, view);
-    if (view.wantsBody) return ruleMatch;
-    intent.role = ROLES[ruleMatch.route.spec.role].intent;
-    if (!view.ignoresSession) findId(rules, ruleMatch, view, cookieName);
-    if (!view.wantsBody) completeIntent(rules, ruleMatch, view);
+    readIntent(rules, reading, view, cookieName);
   } catch (error) {
     if (error instanceof RefusalError) intent.refused = error.refusal;
     else if (error instanceof RangeError) intent.refused = TOO_COMPLEX;
     else throw error;
-    completeRefused(rules, ruleMatch, view, cookieName);
+    completeRefused(rules, reading, view, cookieName);
   }
-  return ruleMatch;
+  const { route, source } = reading;
+  const call = classify(rules, route, intent, view.head);
+  // The requests of a group are told apart by `member`, so they all have one signature.
+  if (call.isTracked) intent.signature = intent.group ? 0 : signatureOf(view.head);
+  return { route, source, intent, call };
+}
+
+function readIntent(rules: Rules, reading: Reading, view: RequestView, cookieName: string | undefined): void {
+  reading.route = matchRoute(rules, view);
+  if (view.wantsBody) return;
+  reading.intent.role = ROLES[reading.route.spec.role].intent;
+  if (!view.ignoresSession) findId(rules, reading, view, cookieName);
+  if (!view.wantsBody) completeIntent(rules, reading, view);
 }
 
 /** An error cut the reading short. Every session that the request may name must still be told of the refusal. */
-function completeRefused(rules: Rules, ruleMatch: RuleMatch, view: RequestView, cookieName: string | undefined): void {
-  const { intent, route } = ruleMatch;
+function completeRefused(rules: Rules, reading: Reading, view: RequestView, cookieName: string | undefined): void {
+  const { intent, route } = reading;
   const { wantsBody } = view;
   const ids = route.sources.flatMap((source) => {
     try {
@@ -95,7 +105,6 @@ function completeRefused(rules: Rules, ruleMatch: RuleMatch, view: RequestView, 
   });
   view.wantsBody = wantsBody;
   if (intent.id === undefined && ids.length > 0) intent.maybeIds = ids.filter((id) => !isTooLong(rules, id));
-  intent.call = callToTrack(rules, ruleMatch, view);
 }
 
 function matchRoute(rules: Rules, view: RequestView): Route {
@@ -122,8 +131,8 @@ function matchRoute(rules: Rules, view: RequestView): Route {
   return rules.fallback;
 }
 
-function findId(rules: Rules, ruleMatch: RuleMatch, view: RequestView, cookieName: string | undefined): void {
-  const { intent, route } = ruleMatch;
+function findId(rules: Rules, reading: Reading, view: RequestView, cookieName: string | undefined): void {
+  const { intent, route } = reading;
   for (const source of route.sources) {
     const field = source.spec.signed_cookie;
     if (field !== undefined && cookieName === undefined) {
@@ -137,19 +146,19 @@ function findId(rules: Rules, ruleMatch: RuleMatch, view: RequestView, cookieNam
     if (id === undefined) continue;
     checkLength(rules, id, `session ID (${source.label})`);
     if (intent.id !== undefined) {
-      if (id !== intent.id) intent.otherId = id;
+      if (id !== intent.id) intent.second = { id };
       return;
     }
     intent.id = id;
-    ruleMatch.source = source;
+    reading.source = source;
     if (source.spec.first_sight) intent.firstSight = true;
     // An ID in the body of a seed or close is compared with the later sources, which must not name another session.
     if (source.spec.json === undefined || (intent.role !== 'seed' && intent.role !== 'close')) return;
   }
 }
 
-function completeIntent(rules: Rules, ruleMatch: RuleMatch, view: RequestView): void {
-  const { route, intent } = ruleMatch;
+function completeIntent(rules: Rules, reading: Reading, view: RequestView): void {
+  const { route, intent } = reading;
   const { head } = view;
   const { spec } = route;
   if (spec.lasts) {
@@ -157,26 +166,28 @@ function completeIntent(rules: Rules, ruleMatch: RuleMatch, view: RequestView): 
     const isNameless = intent.role === 'seed' && intent.id === undefined && head.websocket;
     if (isNameless) intent.id = `stream:${randomId()}`;
   }
-  if (spec.role === 'pinned') Object.assign(intent, { pinned: true, key: PINNED_KEY });
-  if (isGrouped(spec)) completeGroup(ruleMatch, view);
-  else if (!intent.pinned && (spec.key !== undefined || spec.owns)) intent.key = keyOf(rules, route, view);
-  if (spec.rerun) intent.reruns = true;
+  if (spec.role === 'pinned') {
+    intent.placement.pinned = true;
+    intent.key = PINNED_KEY;
+  }
+  if (isGrouped(spec)) completeGroup(reading, view);
+  else if (!intent.placement.pinned && (spec.key !== undefined || spec.owns)) intent.key = keyOf(rules, route, view);
+  if (spec.rerun) intent.placement.reruns = true;
   if (spec.endless) intent.endless = true;
   if (spec.maybe_shared) intent.maybeShared = true;
-  if (rules.opensOnReturn || rules.gatewayCookie) completeVisitor(rules, ruleMatch, view);
-  if (intent.role === 'close') {
-    intent.caller = hashId(head.header('authorization') ?? '');
-    intent.takesParts = true;
-  } else if (intent.role === 'seed' || intent.firstSight) intent.carried = carry(rules, view, intent.role === 'seed');
-  intent.call = callToTrack(rules, ruleMatch, view);
+  if (rules.opensOnReturn || rules.gatewayCookie) completeVisitor(rules, reading, view);
+  if (intent.role === 'close') intent.close = { caller: hashId(head.header('authorization') ?? ''), takesParts: true };
+  else if (intent.role === 'seed' || intent.firstSight)
+    intent.closeValues = readCloseValues(rules, view, intent.role === 'seed');
 }
 
-function completeVisitor(rules: Rules, { route, source, intent }: RuleMatch, { head }: RequestView): void {
+function completeVisitor(rules: Rules, { route, source, intent }: Reading, { head }: RequestView): void {
   const { cookie, signed_cookie, gateway_cookie } = source?.spec ?? {};
   const isByCookie = source ? (cookie ?? signed_cookie ?? gateway_cookie) !== undefined : route.sources.length > 0;
-  if (isByCookie && rules.opensOnReturn) intent.visitor = true;
+  if (isByCookie && rules.opensOnReturn) intent.placement.visitor = true;
   const namesOtherwise = source ? !gateway_cookie : intent.role === 'seed' && !route.setsGatewayCookie;
-  if (namesOtherwise && rules.gatewayCookie) intent.beside = gatewayCookieOf(head, rules.gatewayCookie);
+  if (namesOtherwise && rules.gatewayCookie)
+    intent.placement.browserCookie = gatewayCookieOf(head, rules.gatewayCookie);
 }
 
 /** Whether a request that meets this refusal should be read again with `ignoresSession`, rather than be refused. */
@@ -188,7 +199,7 @@ export function goesOnWithoutSession({ route, source }: RuleMatch, view: Request
   return startsAnew && source?.spec.gateway_cookie === true;
 }
 
-function completeGroup({ route: { spec }, intent }: RuleMatch, view: RequestView): void {
+function completeGroup({ route: { spec }, intent }: Reading, view: RequestView): void {
   const fill = (template: string | undefined) => template && fillText(template, (name) => view.lookup(name));
   const key = fill(spec.key);
   if (key === undefined) {
@@ -197,24 +208,13 @@ function completeGroup({ route: { spec }, intent }: RuleMatch, view: RequestView
   }
   const member = fill(spec.member);
   // The key is hashed, since it may be as long as a prompt.
-  Object.assign(intent, { id: `group:${hashId(key)}`, firstSight: true, group: true });
-  if (member) intent.member = Number.parseInt(hashId(member).slice(0, 12), 16);
-}
-
-/** The request's signature, if its interruption or refusal would lose its session. */
-function callToTrack(rules: Rules, { route, intent }: RuleMatch, { head }: RequestView): number | undefined {
-  if (intent.group) return 0;
-  if (!rules.loseInterrupted || intent.role === 'seed' || intent.role === 'close') return undefined;
-  return isSafe(route, head.method) ? undefined : callSignature(head.method, head.target, head.bodyBytes);
-}
-
-/** Whether the request changes no state. */
-function isSafe({ spec }: Route, method: string): boolean {
-  return spec.safe ?? (spec.replay === 'skip' || method === 'GET' || method === 'HEAD' || method === 'OPTIONS');
+  intent.id = `group:${hashId(key)}`;
+  intent.firstSight = true;
+  intent.group = { member: member ? Number.parseInt(hashId(member).slice(0, 12), 16) : undefined };
 }
 
 /** An FNV-1a hash. The target itself could be long, and a slice of it would keep the whole request in memory. */
-function callSignature(method: string, target: string, bodyBytes: number): number {
+function signatureOf({ method, target, bodyBytes }: RequestHead): number {
   let hash = Math.imul(0x811c9dc5 ^ bodyBytes, 0x01000193);
   for (let index = 0; index < method.length; index++) hash = Math.imul(hash ^ method.charCodeAt(index), 0x01000193);
   for (let index = 0; index < target.length; index++) hash = Math.imul(hash ^ target.charCodeAt(index), 0x01000193);

@@ -59,7 +59,7 @@ export interface Rules extends RuleOptions {
   readonly fallback: Route;
   readonly close: CloseSpec | undefined;
   /** The placeholders of `close`, whose values must be saved from the seed. */
-  readonly carries: string[];
+  readonly closePlaceholders: string[];
   readonly readsSignedCookie: boolean;
   readonly opensOnReturn: boolean;
   readonly idPlaces: IdPlace[];
@@ -104,7 +104,7 @@ export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
     routes,
     fallback,
     close,
-    carries: [...new Set(placeholdersIn(close))].filter((name) => name !== 'id'),
+    closePlaceholders: [...new Set(placeholdersIn(close))].filter((name) => name !== 'id'),
     readsSignedCookie: [...routes, fallback].some(({ sources }) => sources.some((source) => source.spec.signed_cookie)),
     idPlaces: idPlacesOf([...routes, fallback], options.idFields ?? []),
     opensOnReturn: spec.opens_on_return ?? readsGatewayCookie(spec),

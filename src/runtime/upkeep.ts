@@ -10,7 +10,7 @@ import { removeQuietly } from '../system/files.js';
 import { hashOfInstalledCode, MIXED_RELEASES, RUNNING_CODE } from '../system/installed-code.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { fillReserve, isDiskFull } from '../system/reserve.js';
-import { SpareDescriptors } from '../system/spare-descriptors.js';
+import { ReservedDescriptors } from '../system/reserved-descriptors.js';
 import type { ReportTrouble } from '../system/troubles.js';
 import type { DirectoryLock } from './directory-lock.js';
 
@@ -33,7 +33,7 @@ export interface UpkeepOwner {
 export class Upkeep {
   /** The runtime directory, held open so that it can be told from a new one at the same path. */
   readonly directoryFd: number;
-  readonly #spare = new SpareDescriptors();
+  readonly #reserved = new ReservedDescriptors();
   readonly #timer: NodeJS.Timeout;
   #names: string[] = [];
   #rounds = 0;
@@ -53,7 +53,7 @@ export class Upkeep {
   }
 
   round(): void {
-    this.#try('open a file', () => this.#spare.check());
+    this.#try('open a file', () => this.#reserved.check());
     this.#checkCode();
     const { isRemoved } = this;
     const isLost = isRemoved || this.#try('read its lock', () => this.lock.isSuperseded());
@@ -79,7 +79,7 @@ export class Upkeep {
 
   stop(): void {
     clearInterval(this.#timer);
-    this.#spare.release();
+    this.#reserved.release();
     fs.closeSync(this.directoryFd);
   }
 

@@ -28,7 +28,7 @@ export interface Known {
   readonly isRebuilding?: boolean;
   /** A request is running that will end by itself, unlike a WebSocket. */
   readonly hasFiniteRequest?: boolean;
-  /** What each call looked like whose client left before the reply, and may yet send it again. */
+  /** The signature of each call whose client left before the reply, and may yet send it again. */
   readonly brokenCalls?: number[];
   /** Whether this member of the group has a request running. */
   hasMember?(member: number): boolean;
@@ -76,16 +76,16 @@ export type Decision<Found> =
   | { readonly action: 'wait'; readonly known: Found };
 
 export function decide<Found extends Known>(view: SessionView<Found>, intent: Intent): Decision<Found> {
-  const { role, id, maybeIds, otherId } = intent;
+  const { role, id, maybeIds, second } = intent;
   if (intent.refused) return { action: 'refuse', refusal: intent.refused };
   if (role === 'follow') return { action: 'place', by: 'key', startsSession: false };
   if (role === 'coordinated' && !view.canCoordinate()) return { action: 'refuse', refusal: NEEDS_ONE_WORKER };
 
   let known = id === undefined ? undefined : view.find(id);
   for (const candidate of maybeIds ?? []) if (id === undefined) known ??= view.find(candidate);
-  const other = otherId === undefined ? undefined : view.find(otherId);
-  if (other && (other.session ?? other.host) && !(known && view.isSameSession(known, other))) {
-    return { action: 'refuse', refusal: intent.ambiguousPath ? AMBIGUOUS_PATH : MISMATCH, known };
+  const other = second && view.find(second.id);
+  if (second && other && (other.session ?? other.host) && !(known && view.isSameSession(known, other))) {
+    return { action: 'refuse', refusal: second.isDecodedPath ? AMBIGUOUS_PATH : MISMATCH, known };
   }
   if (known?.host !== undefined) return { action: 'owner', known, needsSeat: false };
   if (known?.session && isLive(known.session.state)) {
@@ -109,17 +109,17 @@ export function mayStartSession({ role, firstSight }: Intent): boolean {
 }
 
 function decideWithoutSession(intent: Intent): Decision<never> {
-  const { role, id, maybeIds, worker } = intent;
+  const { role, id, maybeIds } = intent;
+  const { worker, pinned, browserCookie } = intent.placement;
   const startsSession = mayStartSession(intent);
   // A worker would take up an unknown ID without a word, and with none of its state.
   if (!startsSession && role !== 'close' && (id ?? maybeIds) !== undefined && !intent.maybeShared) {
     return { action: 'refuse', refusal: refusalFor('session_lost', undefined) };
   }
-  if (startsSession && intent.beside !== undefined && !intent.pinned)
-    return { action: 'place', by: 'browser', startsSession };
+  if (startsSession && browserCookie !== undefined && !pinned) return { action: 'place', by: 'browser', startsSession };
   // A close of an unknown ID still names a session, so its client cannot choose the worker.
   const isAsked = worker !== undefined && !(role === 'close' && id !== undefined);
-  return { action: 'place', by: intent.pinned ? 'pinned' : isAsked ? 'asked' : 'load', startsSession };
+  return { action: 'place', by: pinned ? 'pinned' : isAsked ? 'asked' : 'load', startsSession };
 }
 
 function decideForSession<Found extends Known>(
@@ -128,11 +128,12 @@ function decideForSession<Found extends Known>(
   known: Found,
   session: Session,
 ): Decision<Found> {
-  const { role, call, member } = intent;
+  const { role, signature, close } = intent;
+  const member = intent.group?.member;
   const asking = role === 'seed' || role === 'close' ? role : 'other';
   const hasOwner = view.workers.get(session.owner) !== undefined;
   if (isLive(session.state)) {
-    if (call !== undefined && known.brokenCalls?.includes(call)) return lose(known, session, 'call_resent');
+    if (signature !== undefined && known.brokenCalls?.includes(signature)) return lose(known, session, 'call_resent');
     if (!hasOwner && asking === 'other') return lose(known, session, 'owner_exited');
     // An ended session is no loss when its worker exits, and a late seed or close does not make it one.
     if (!hasOwner) return refuse('owner_gone', known, { ...session, state: 'lost', cause: 'owner_exited' });
@@ -142,14 +143,14 @@ function decideForSession<Found extends Known>(
   const result = verdict(session, asking, view.policy);
   const saved = result === 'saved_reply' ? view.savedReply?.(known) : undefined;
   // A front of the first release cannot fetch a long reply in parts, so its close goes to the worker again.
-  if (saved && saved.caller === intent.caller && (saved.bytes === undefined || intent.takesParts)) {
+  if (saved && saved.caller === close?.caller && (saved.bytes === undefined || close.takesParts)) {
     return { action: 'repeat', saved, known };
   }
   if (result !== 'owner' && result !== 'saved_reply' && result !== 'owner_if_alive') {
     return refuse(result, known, session);
   }
   if (!hasOwner) return refuse('owner_gone', known, session);
-  const asksForAnother = role === 'seed' && (intent.worker ?? session.owner) !== session.owner;
+  const asksForAnother = role === 'seed' && (intent.placement.worker ?? session.owner) !== session.owner;
   if (asksForAnother) return refuse('session_owned', known, session);
   return { action: 'owner', known, needsSeat: role === 'seed' && session.state !== 'open' };
 }

@@ -1,6 +1,6 @@
 // What a request and its reply mean for sessions. The rules produce these values, and a router acts on them. All of it
-// is plain data that crosses between processes and hosts, so a field is only ever added, and never renamed.
-import type { DeliveryMark, Recorded, RecordedReply, RecordedRequest, Recovered } from './recorded.js';
+// is plain data, since it crosses between processes. Between hosts it is spelled as fleet/wire-format.ts says.
+import type { Recorded, RecordedReply, Recording, Recovered, RecoveryOrders } from './recorded.js';
 import type { Refusal } from './refusals.js';
 import type { Destination } from './worker.js';
 
@@ -13,59 +13,64 @@ export type Role = 'seed' | 'use' | 'end' | 'close' | 'follow' | 'coordinated';
 /** What a request means for sessions. */
 export interface Intent {
   role: Role;
+  /** The ID of the session that the request names. */
   id: string | undefined;
-  /** A second ID beside the one in the body. It must not name another session. */
-  otherId?: string;
-  /** `id` is in the path as written, and `otherId` is what a server that decodes the path first would read. */
-  ambiguousPath?: true;
-  /** IDs that the request may name, while the session cookie's name is unknown. The first with a record counts. */
+  /** In place of `id` while the session cookie's name is unknown: each cookie's ID. The first with a record counts. */
   maybeIds?: string[];
+  /**
+   * A second ID in the request, which must not name another session than `id`. With `isDecodedPath`, `id` is in the path
+   * as written, and this one is what a server would read that decodes the path first.
+   */
+  second?: { readonly id: string; readonly isDecodedPath?: true };
   /** An ID that has no owner starts a session, instead of being refused as lost. */
   firstSight?: boolean;
-  /** The session is over when this request is. */
-  lastsAsStream?: boolean;
-  /** The session is a group of requests. It lasts while any of them runs, and is lost if one leaves early. */
-  group?: true;
-  /** Which member of its group the request is, where the rules can tell. */
-  member?: number;
-  /** The request goes to the one worker that gets all such requests. */
-  pinned?: true;
-  /** The request is sent again if its worker dies, and waits for a worker if none is ready. */
-  reruns?: true;
-  /** The session is a cookie's. It is open once its client has returned the cookie, and never waits for room. */
-  visitor?: true;
-  /** The gateway's cookie in a request that names its session otherwise. A new session starts on that cookie's worker. */
-  beside?: string;
-  /** The hash of the lost session whose place this request's session takes. */
-  replaces?: string;
   /** Other workers may understand the request's IDs too. So an unknown ID goes to any, and two may give out the same. */
   maybeShared?: true;
-  /** An event stream in reply only ends when its client leaves, and its client opens another when it is cut. */
+  /** The session is over when this request is. */
+  lastsAsStream?: boolean;
+  /**
+   * The session is a group of requests. It lasts while any of them runs, and is lost if one leaves early. `member` tells
+   * this request from the others, where the rules can.
+   */
+  group?: { readonly member?: number };
+  /** The route says that an event stream in reply only ends when its client leaves, so a drain does not wait for it. */
   endless?: true;
-  /** The worker that the client asked for. */
-  worker?: string;
   /** A name for running work. A `follow` goes to the key's holder, and any other request makes its worker hold it. */
   key?: string;
-  /** Set on a "tracked call", whose interruption or refusal loses its session: a hash by which to recognise a resend. */
-  call?: number;
-  /** The hash of a close's Authorization header. Only the same caller gets the saved reply. */
-  caller?: string;
-  /** The front that has this close can fetch a long saved reply in parts. */
-  takesParts?: true;
-  /** What the app's close will need from this seed. */
-  carried?: string;
-  /** What the session's journal keeps of the request. Undefined means `never`. */
-  journal?: Recorded<RecordedRequest>;
-  /** The front is another process on this host, and marks a reply in the journal before it passes that reply on. */
-  marksDelivery?: true;
-  /** The front is on a host without recovery, which may be of a release that cannot swap a rebuilt session's IDs. */
-  mayNotSwapIds?: true;
+  placement: Placement;
+  /** Set on a tracked call, whose interruption or refusal loses its session: a hash by which to recognise a resend. */
+  signature?: number;
+  /**
+   * Set on a close. `caller` is the hash of its Authorization header, since only the same caller gets the saved reply.
+   * `takesParts` says that its front can fetch a long saved reply in parts, which the first release cannot.
+   */
+  close?: { readonly caller: string; readonly takesParts?: true };
+  /** Values that only the seed has, such as its Authorization, kept as JSON to fill in the app's close. */
+  closeValues?: string;
+  /** What the session's journal keeps of the request. Undefined counts as `never`. */
+  recording?: Recording;
+  /** The front has refused the request already. It still tells the router, as a refused call can lose its session. */
+  refused?: Refusal;
+}
+
+/** What bears on the choice of a worker, for a request whose session has no owner yet or that has no session. */
+export interface Placement {
+  /** The ID of the worker that the client asked for. */
+  worker?: string;
+  /** The request goes to the one worker that gets all such requests. */
+  pinned?: true;
+  /** Set when the request has both a browser's cookie and an ID of the app's, so that a tab starts on its browser's worker. */
+  browserCookie?: string;
+  /** The session is a cookie's. It is open once its client has returned the cookie, and never waits for room. */
+  visitor?: true;
+  /** The hash of the lost session whose place this request's session takes. */
+  replaces?: string;
+  /** The route's `rerun` sends the request again if its worker dies, so it waits for a worker if none is ready. */
+  reruns?: true;
   /** The front cannot hold this request's body for as long as a queue may take. */
   cannotWait?: boolean;
   /** In a fleet: no host has the request's session, and this host was chosen for the request. */
   placed?: boolean;
-  /** The front has refused the request already. It still tells the router, as a refused call can lose its session. */
-  refused?: Refusal;
 }
 
 /** The reply to a session's first close, which a repeated close gets again. */
@@ -84,29 +89,31 @@ export const REPLY_PART_BYTES = 64 * 1024;
 /** A long saved reply crosses between processes in parts, so that no process holds copies of all of it. */
 export type ReplyPart = { readonly append: string } | { readonly readAt: number };
 
+/** The request may go to a worker. */
 export interface Forwarding {
   readonly to: Destination;
+  /** The router can save a long reply to this close in parts, which the first release cannot. */
   readonly takesParts?: true;
+  /** Set if the session has been rebuilt. The front must then swap its IDs, even if recovery is off by now. */
   readonly recovered?: Recovered;
-  /** The journal wants the reply, if the request has a session by then. */
-  readonly isRecorded?: boolean;
-  /** If the worker fails, the front may ask to send the request again, as the session can be rebuilt. */
-  readonly mayResend?: boolean;
-  readonly mark?: DeliveryMark;
+  /** Undefined while recovery is off. */
+  readonly recovery?: RecoveryOrders;
 }
 
-/** Where a request goes. Only a host that sends `takesParts` can save a long reply in parts. Older ones do not. */
+/** The router's answer to a request: it goes to a worker, is refused, or gets the saved reply of an earlier close. */
 export type Admission =
   Forwarding | { readonly refusal: Refusal } | { readonly saved: SavedReply; readonly owner: string };
 
 /** What a reply, or a part of one, means for sessions. */
 export interface Outcome {
+  /** The reply passes the route's `success`, which by default is a status of 2xx. */
   readonly succeeded: boolean;
   /** IDs that the reply names, other than the request's own. */
   readonly ids: string[];
-  /** `firstSight` and `carried` are as in `Intent`, for the sessions that these IDs start. */
+  /** `firstSight` and `closeValues` are as in `Intent`, for the sessions that these IDs start. */
   readonly firstSight?: boolean;
-  readonly carried?: string;
+  readonly closeValues?: string;
+  /** Set on the reply to a close that succeeded. */
   readonly saved?: SavedReply;
   /** What the journal keeps of the reply, or of its first part. Undefined means `never`. */
   readonly reply?: Recorded<RecordedReply>;
@@ -121,6 +128,9 @@ export interface Outcome {
   /** In a fleet: why these IDs cannot be this host's. */
   readonly barred?: Refusal;
 }
+
+/** An outcome that records nothing, and only asks whether the session is still whole. */
+export const NOTHING_YET: Outcome = { succeeded: true, ids: [], unfinished: true, isEarly: true };
 
 /**
  * How a request ended. `client_left` and `worker_dropped` happen before the whole reply has passed. `unseen` means that

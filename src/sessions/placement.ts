@@ -47,7 +47,7 @@ export function chooseWorker(view: PlacementView, intent: Intent, decision: ToOw
     return worker ? { worker } : { refusal: NO_SUCH_KEY };
   }
   if (by === 'browser') {
-    const session = view.find(intent.beside ?? '')?.session;
+    const session = view.find(intent.placement.browserCookie ?? '')?.session;
     const worker = session && isLive(session.state) ? workers.get(session.owner) : undefined;
     return worker ? { worker } : { refusal: refusalFor('session_lost', session) };
   }
@@ -57,18 +57,20 @@ export function chooseWorker(view: PlacementView, intent: Intent, decision: ToOw
   else worker = startsSession ? emptiest(view, intent) : leastBusy(view, intent);
   if (worker) return { worker };
   if (startsSession) {
-    return intent.reruns || intent.group || [...workers.all()].length > 0 ? wait(view, intent) : { refusal: NO_WORKER };
+    return intent.placement.reruns || intent.group || [...workers.all()].length > 0
+      ? wait(view, intent)
+      : { refusal: NO_WORKER };
   }
   // Sent straight to a master such as gunicorn, the request would wait for the master's next child too.
   const mayWait = () =>
-    intent.reruns || [...workers.all()].some(({ state, isSuccessor }) => state === 'starting' && isSuccessor);
+    intent.placement.reruns || [...workers.all()].some(({ state, isSuccessor }) => state === 'starting' && isSuccessor);
   return mayWait()
     ? wait(view, intent, () => !mayWait() || [...workers.all()].some(isRunning))
     : { refusal: NO_WORKER };
 }
 
 function chooseAsked(view: PlacementView, intent: Intent, startsSession: boolean): Choice {
-  const worker = view.workers.get(intent.worker ?? '');
+  const worker = view.workers.get(intent.placement.worker ?? '');
   if (!worker || !isRunning(worker)) return { refusal: NO_SUCH_WORKER };
   if (!startsSession) return { worker };
   if (worker.state !== 'ready') {
@@ -108,7 +110,7 @@ function emptiest(view: PlacementView, intent: Intent): Worker | undefined {
  * is better than none. Several tabs of one browser may replace its lost session at once, and only the last cookie
  * stays, so the lost session's hash sends them all to one worker.
  */
-function leastBusy(view: PlacementView, { visitor, replaces }: Intent): Worker | undefined {
+function leastBusy(view: PlacementView, { placement: { visitor, replaces } }: Intent): Worker | undefined {
   return least(view.workers, (worker) => {
     if (!isRunning(worker)) return Infinity;
     const { inFlight, endlessStreams } = worker.load;

@@ -36,15 +36,34 @@ export interface RecordedReply {
 /** `skip` leaves a call out of the journal. After `never`, the session cannot be rebuilt. */
 export type Recorded<What> = What | 'skip' | 'never';
 
+/**
+ * What a front tells the router of a request, for its session's journal. With `marksDelivery` the front is another process
+ * on the same host, and wants a `DeliveryMark`.
+ *
+ * Hosts of the first release cannot translate IDs, and look like hosts with recovery off. So a request from a `host without
+ * recovery` counts as `never`, and may not reach a session whose ID changed in a rebuild.
+ */
+export type Recording =
+  Recorded<{ readonly request: RecordedRequest; readonly marksDelivery?: boolean }> | 'host without recovery';
+
+/** What the router asks of the front that sends a call. */
+export interface RecoveryOrders {
+  /** The journal wants the reply, if the request has a session by then. */
+  readonly isRecorded: boolean;
+  /** If the worker fails, the front may ask to send the request again, as the session can be rebuilt. */
+  readonly mayResend: boolean;
+  readonly deliveryMark?: DeliveryMark;
+}
+
+/** A line that a front appends to a journal right before it passes a reply on (see recovery/journal/entries.ts). */
+export interface DeliveryMark {
+  readonly path: string;
+  readonly line: string;
+}
+
 /** What a session keeps of its rebuilds. */
 export interface Recovered {
   readonly count: number;
   /** Pairs of an ID that the client knows, and the one that the present owner has chosen in its place. */
   readonly ids: [client: string, worker: string][];
-}
-
-/** Where and what a front appends to say that it is about to pass a reply on (see journal/entries.ts). */
-export interface DeliveryMark {
-  readonly path: string;
-  readonly line: string;
 }

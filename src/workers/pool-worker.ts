@@ -12,7 +12,7 @@ export class PoolWorker implements Worker {
   /** Of a started worker: its place in the pool, from 0, which its replacement takes over. */
   readonly slot?: number;
   /** It was started to try replays on, and takes no other worker's place. */
-  isSpare = false;
+  isForChecks = false;
   readonly probes = { isUnderWay: false, failuresInARow: 0, lastAtMs: undefined as number | undefined };
   /** When it started, or for a worker that someone else started, when this gateway first saw it. */
   startedAtMs = Date.now();

@@ -16,8 +16,8 @@ const run = { seeds: Number(process.env.FLEET_SEEDS ?? 300), steps: 300, World: 
 
 test('no reward is wrong through hundreds of runs of kills, cuts and a store that forgets', {
   timeout: 0,
-}, () => {
-  const seen = simulate(run);
+}, async () => {
+  const seen = await simulate(run);
   const kinds = ['local', 'forwarded', 'session_lost', 'owner_gone', 'worker_failed', 'unavailable', 'no_capacity'];
   expect([...seen]).toEqual(expect.arrayContaining([...kinds, 'hang-up']));
 });
@@ -52,9 +52,9 @@ test.each([
           },
       ),
   ],
-])('the simulator catches %s', (_, plantFault) => {
+])('the simulator catches %s', async (_, plantFault) => {
   plantFault();
-  expect(() => simulate(run)).toThrow('silently wrong');
+  await expect(simulate(run)).rejects.toThrow('silently wrong');
 });
 
 test('a host that never returns is forgotten after a day, with its IDs', () => {

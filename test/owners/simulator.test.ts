@@ -5,6 +5,7 @@ import { SessionRegistry } from '../../src/owners/registry.js';
 import { RunningRequest } from '../../src/owners/running-request.js';
 import * as settling from '../../src/owners/settle.js';
 import { Table } from '../../src/owners/table.js';
+import { CALL_TRANSITIONS } from '../../src/sessions/call-states.js';
 import * as lifecycle from '../../src/sessions/lifecycle.js';
 import { STATES, step, TRANSITIONS } from '../../src/sessions/lifecycle.js';
 import * as placement from '../../src/sessions/placement.js';
@@ -15,8 +16,8 @@ import { ROOT } from '../support/site.js';
 
 const seeds = Number(process.env.SEEDS ?? 4000);
 
-test('the promise holds through thousands of interleavings', () => {
-  const seen = simulate({ seeds });
+test('the promise holds through thousands of interleavings', async () => {
+  const seen = await simulate({ seeds });
   const refusals = [
     'session_lost',
     'session_expired',
@@ -73,7 +74,7 @@ test.each([
   ],
   [
     'a seat that is never given back',
-    'return to zero',
+    /return to zero|no cap is passed/,
     () =>
       plant(
         RunningRequest.prototype,
@@ -146,9 +147,9 @@ test.each([
         };
       }),
   ],
-])('the simulator catches %s', (_, promise, plantFault) => {
+])('the simulator catches %s', async (_, promise, plantFault) => {
   plantFault();
-  expect(() => simulate({ seeds })).toThrow(promise);
+  await expect(simulate({ seeds })).rejects.toThrow(promise);
 });
 
 test('an event that a state does not take leaves the session alone', () => {
@@ -165,4 +166,11 @@ test("the manual's diagram is the table of transitions, and it lists every refus
   );
   expect(page.match(/\S+ --> .*/g)).toEqual(edges);
   for (const [kind, { status }] of Object.entries(REFUSALS)) expect(page).toContain(`| ${status} | \`${kind}\``);
+});
+
+test("the architecture's diagram of a call is the table of its states", () => {
+  const edges = Object.entries(CALL_TRANSITIONS).flatMap(([from, row]) =>
+    Object.entries(row).map(([event, to]) => `${from} --> ${to}: ${event}`),
+  );
+  expect(fs.readFileSync(`${ROOT}/docs/architecture.md`, 'utf8').match(/\w+ --> \w+: .*/g)).toEqual(edges);
 });

@@ -1,13 +1,14 @@
-// Drives three production hosts through one seeded run of faults, under clients that resend and carry on.
+// Drives three production hosts, with their fronts, through one seeded run of faults, under clients that resend and carry on.
 import { Fleet } from '../../src/fleet/fleet.js';
 import { blankMemory } from '../../src/fleet/memory.js';
 import { SessionRegistry } from '../../src/owners/registry.js';
 import { deliverAnswers } from '../../src/routing/answers.js';
 import { Load } from '../../src/sessions/worker.js';
 import { ModelStore, Network, Pipe, StoreClient } from './fleet-world.js';
-import { Disk, random } from './world.js';
+import { Exchange, newFront, promisesSettled, rulesWith } from './front-world.js';
+import { Disk, QUIET, random } from './world.js';
 
-const QUIET = { debug() {}, info() {}, warn() {}, error() {} };
+const RULES = rulesWith();
 const STEP_MS = 20;
 const LEASE_MS = 1000;
 const CALLS = 3;
@@ -35,6 +36,8 @@ export class FleetSimulation {
   seen = new Set();
   /** What undoes each fault, with when. */
   repairs = [];
+  /** The exchanges whose replies have just reached their clients. */
+  written = [];
   #count = 0;
 
   constructor(seed) {
@@ -84,7 +87,8 @@ export class FleetSimulation {
       dial,
       remember,
     };
-    host.run = Object.assign(run, { registry, worker, fleet: new Fleet(context, host.memory) });
+    const fleet = new Fleet(context, host.memory);
+    host.run = Object.assign(run, { registry, worker, fleet, front: newFront(RULES, fleet) });
   }
 
   dial(guest, name, opened, failed) {
@@ -115,61 +119,43 @@ export class FleetSimulation {
     const { run } = this.dice.pick(this.hosts);
     if (run.dead || run.paused) return;
     const role = ['seed', ...Array(CALLS).fill('use'), 'end', 'close'][episode.done];
-    const request = { run, role, phase: 'waiting' };
-    const refused = (problem, ending) => this.answer(episode, request, ending, problem.kind);
-    episode.request = request;
-    const answers = {
-      admission: (admission) => {
-        if (request.phase !== 'waiting') return;
-        if (admission.to) Object.assign(request, { phase: 'admitted', to: admission.to });
-        else if (admission.refusal?.hangUp) this.hangUp(episode, request);
-        else this.answer(episode, request, 'done', admission.refusal?.kind);
-      },
-      settled: (problem) => this.answer(episode, request, 'done', problem?.kind),
-      finished: () => request.onFinished(),
-      cut: (problem) => refused(problem, 'done'),
-      revoked: (problem) => {
-        if (request.phase === 'admitted') {
-          request.phase = 'waiting';
-          request.reservation.send(['retry', 'revoked', false]);
-        } else if (request.phase !== 'waiting') refused(problem, 'link_broke');
-      },
+    const request = { run, role };
+    const target = role === 'use' || role === 'end' ? `/${role}/call` : `/${role}`;
+    const watcher = {
+      onReply: () => this.answered(episode, request),
+      onAnswer: (kind) => this.answered(episode, request, kind === 'saved' ? undefined : kind),
+      onBreak: (stage) => stage === 'passing' || this.hungUp(episode, request),
     };
-    request.reservation = run.fleet.reserve(
-      { role, id: episode.id, call: role === 'use' || role === 'end' ? 1 : undefined, caller: '' },
-      { receive: ([name, value]) => answers[name](value) },
-    );
+    episode.request = request;
+    request.exchange = new Exchange({ target, fields: episode.id === undefined ? [] : ['x-id', episode.id] }, watcher);
+    run.front.serve(request.exchange);
   }
 
   /** The client sees a closed connection, and sends the same request again. */
-  hangUp(episode, request) {
-    request.phase = 'over';
-    request.reservation.send(['withdraw', null]);
-    request.reservation.send(['finish', 'done', false]);
+  hungUp(episode, { run }) {
+    if (run.dead) return;
     episode.request = undefined;
     this.seen.add('hang-up');
   }
 
   advance(episode, request) {
-    const { run, phase, to } = request;
+    const { run, exchange } = request;
+    const { stage, to } = exchange;
     if (run.dead) episode.request = undefined;
-    if (run.dead || run.paused || (phase !== 'admitted' && phase !== 'ran')) return;
+    if (run.dead || run.paused || (stage !== 'connecting' && stage !== 'sent')) return;
     const host = this.hosts.find(({ name }) => name === to.id[0]);
     if (host.run.paused || !this.network.reaches(run.name, host.name)) return;
     if (to.address.isOpen?.() === false) {
-      if (phase === 'ran') this.answer(episode, request, 'worker_dropped', 'worker_failed');
-    } else if (phase === 'admitted') this.work(episode, request, host);
-    else {
-      request.phase = 'settling';
-      const outcome = { succeeded: true, ids: episode.id === undefined ? [request.id] : [] };
-      request.reservation.send(['settle', outcome]);
-    }
+      if (stage === 'sent') exchange.dropByWorker();
+    } else if (stage === 'connecting') this.work(episode, request, host);
+    else exchange.reply({ fields: episode.id === undefined ? ['x-id', request.id] : [] });
   }
 
   /** The worker, like Gym's, starts afresh for a session that it never saw. */
   work(episode, request, { name, counters }) {
     const id = episode.id ?? `minted-${++this.#count}`;
-    Object.assign(request, { phase: 'ran', id, host: name });
+    Object.assign(request, { id, host: name });
+    request.exchange.send();
     if (request.role === 'use' || request.role === 'end')
       this.check(name === episode.host, 'nothing reaches another host');
     if (request.role === 'use') counters.set(id, (counters.get(id) ?? 0) + 1);
@@ -177,22 +163,24 @@ export class FleetSimulation {
     this.seen.add(name === request.run.name ? 'local' : 'forwarded');
   }
 
-  /** A refusal waits until its ending is recorded. A reply does not, and its gateway may die before the client has it. */
-  answer(episode, request, ending, kind) {
-    if (request.phase === 'over') return;
-    request.phase = 'over';
-    const seen = () => {
-      if (request.run.dead) return;
-      episode.request = undefined;
-      episode.done++;
-      this.seen.add(kind ?? 'reply');
-      if (request.role === 'seed') Object.assign(episode, { id: request.id, host: request.host });
-      if (request.role === 'end' && !kind) this.check(request.count === CALLS, 'no reward is silently wrong');
-      if (request.role === 'close' || (request.role === 'seed' && kind)) this.episodes.delete(episode);
-    };
-    if (kind) request.onFinished = seen;
-    else seen();
-    request.reservation.send(['finish', ending, kind !== undefined]);
+  answered(episode, request, kind) {
+    if (request.run.dead) return;
+    this.written.push(request.exchange);
+    episode.request = undefined;
+    episode.done++;
+    this.seen.add(kind ?? 'reply');
+    if (request.role === 'seed') Object.assign(episode, { id: request.id, host: request.host });
+    if (request.role === 'end' && !kind) this.check(request.count === CALLS, 'no reward is silently wrong');
+    if (request.role === 'close' || (request.role === 'seed' && kind)) this.episodes.delete(episode);
+  }
+
+  /** Delivers the routers' answers, and tells the fronts of the replies that have left meanwhile. */
+  runFronts() {
+    deliverAnswers();
+    while (this.written.length > 0) {
+      this.written.shift().flush();
+      deliverAnswers();
+    }
   }
 
   fault() {
@@ -250,13 +238,21 @@ export class FleetSimulation {
     }
     for (let round = 0; round < 2; round++) {
       this.network.deliver(this.dice);
+      this.runFronts();
       for (const episode of [...this.episodes]) {
         if (episode.request && chance(0.6)) this.advance(episode, episode.request);
         else if (!episode.request && chance(0.3)) this.send(episode);
-        deliverAnswers();
+        this.runFronts();
       }
     }
     if (chance(0.05)) this.replica = structuredClone(this.store.data);
+  }
+
+  /** A front reads the reply to a close through promises, so only this step lets a close go on. */
+  async run() {
+    this.step();
+    await promisesSettled();
+    this.runFronts();
   }
 
   begin() {
@@ -264,15 +260,12 @@ export class FleetSimulation {
   }
 
   /** With the faults over, every request ends, the fleet serves again, and then everything goes back to nothing. */
-  quiesce() {
-    const settle = (isOver) => {
-      for (let left = 1000; left > 0 && !isOver(); left--) this.step();
+  async quiesce() {
+    const settle = async (isOver) => {
+      for (let left = 1000; left > 0 && !isOver(); left--) await this.run();
       return isOver();
     };
-    this.check(
-      settle(() => this.episodes.size + this.repairs.length === 0),
-      'every request ends',
-    );
+    this.check(await settle(() => this.episodes.size + this.repairs.length === 0), 'every request ends');
     const isHeld = ({ run: { fleet, registry, worker } }) =>
       registry.parts.table.size + fleet.guestCalls.size + fleet.placer.queue.size + worker.load.inFlight > 0 ||
       !fleet.directory.isIdle ||
@@ -281,23 +274,17 @@ export class FleetSimulation {
       this.step(POLICY.lingerMs);
       for (let left = 20; left > 0; left--) this.step();
     }
-    this.check(
-      settle(() => !this.hosts.some(isHeld)),
-      'pins, seats and waiters return to zero',
-    );
-    this.check(
-      settle(() => this.hosts.every(({ run }) => run.fleet.placer.load().room > 0)),
-      'the fleet heals',
-    );
+    this.check(await settle(() => !this.hosts.some(isHeld)), 'pins, seats and waiters return to zero');
+    this.check(await settle(() => this.hosts.every(({ run }) => run.fleet.placer.load().room > 0)), 'the fleet heals');
   }
 
-  play(steps) {
+  async play(steps) {
     for (let step = 0; step < steps && this.violations.length === 0; step++) {
       if (this.episodes.size < 6) this.begin();
       if (step > 25 && this.dice.chance(0.025)) this.fault();
-      this.step();
+      await this.run();
     }
-    if (this.violations.length === 0) this.quiesce();
+    if (this.violations.length === 0) await this.quiesce();
     return this;
   }
 }

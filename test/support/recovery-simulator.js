@@ -1,16 +1,30 @@
-// Drives the production session registry with recovery on through one seeded interleaving. Each session's state is the
+// Drives the production fronts, session registry and recovery through one seeded interleaving. Each session's state is the
 // list of the calls that a worker has applied. Whenever a client sees a call succeed, the state of the worker that
 // answered must be exactly the calls that this client has seen succeed.
-import { BrokenJournal, callsToOmit, entriesOf, summarize } from '../../src/journal/summary.js';
+import { vi } from 'vitest';
 import { SessionRegistry } from '../../src/owners/registry.js';
+import { fieldValue } from '../../src/proxy/fields.js';
+import { JournalRecorder } from '../../src/recovery/recording/recorder.js';
+import { JournalRecovery } from '../../src/recovery/recovery.js';
+import { JournalReplayer } from '../../src/recovery/replay/replayer.js';
+import { RebuildTally } from '../../src/recovery/tally.js';
 import { deliverAnswers } from '../../src/routing/answers.js';
 import { hashId } from '../../src/sessions/ids.js';
 import { isDrained } from '../../src/sessions/placement.js';
 import { Load } from '../../src/sessions/worker.js';
-import { Disk, random } from './world.js';
+import { Exchange, FrontProcess, headOf, promisesSettled, rulesWith } from './front-world.js';
+import { Disk, QUIET, random } from './world.js';
 
-const QUIET = { debug() {}, info() {}, warn() {}, error() {} };
 const CLIENTS = 3;
+const RULES = rulesWith({ recover: 'replay' });
+
+/** The ways in which a client can make a call. Each changes the session all the same. */
+export const CALL_FORMS = {
+  'a POST': { method: 'POST', path: '/whole' },
+  'a POST that is answered by an event stream': { method: 'POST', path: '/stream' },
+  'a GET that accepts an event stream': { method: 'GET', path: '/whole', fields: ['accept', 'text/event-stream'] },
+  'a GET that is answered by an event stream': { method: 'GET', path: '/stream' },
+};
 
 export class RecoverySimulation {
   now = 1_000_000;
@@ -20,17 +34,20 @@ export class RecoverySimulation {
   requests = new Set();
   /** Replays and closes on their way, each a generator that takes one step at a time. */
   tasks = new Set();
+  tally = new RebuildTally();
   violations = [];
   seen = new Set();
 
-  constructor(seed) {
+  constructor(seed, { forms }) {
     this.dice = random(seed);
+    this.forms = forms.map((name) => CALL_FORMS[name]);
     const { pick, chance } = this.dice;
     /** Only workers die or drain in a gentle run, and so it may lose next to nothing. */
     this.isGentle = chance(0.25);
     /** Replies that do not show the state, as a counter's "ok" does not, leave the comparison nothing to find. */
     this.isBlind = chance(0.7);
-    this.marksDelivery = chance(0.5) || undefined;
+    /** A front on another host cannot mark a reply in the journal. */
+    this.marksDelivery = chance(0.5);
     this.policy = {
       ...{ closeRetryWindowMs: 1000, lingerMs: 1000, idleTimeoutMs: 1e6, maxLifetimeMs: Infinity, afterEnd: 'owner' },
       ...{ repeatedSeed: 'owner', serialize: false, lockTimeoutMs: 1e5, queueTimeoutMs: 1e5, queueLimit: 9 },
@@ -75,7 +92,7 @@ export class RecoverySimulation {
     const mounted = this.disk.mount(run, this.check);
     const later = (task) => run.dead || this.tasks.add(task);
     this.run = run;
-    run.registry = new SessionRegistry({
+    const context = {
       ...mounted,
       policy: this.policy,
       workers: {
@@ -85,13 +102,74 @@ export class RecoverySimulation {
         confirm: (id) => run.workers.has(id),
       },
       closer: { available: true, close: (to, id, _, done) => later(this.close(this.process(to.id), id, done)) },
-      replayer: { replay: (plan, to, done) => later(this.replay(mounted.journals, plan, this.process(to.id), done)) },
-      onRebuild: ({ isMove, failure }) => this.seen.add(failure ?? (isMove ? 'moved' : 'recovered')),
       log: QUIET,
       now: () => this.now,
+    };
+    run.registry = new SessionRegistry(context, undefined, (parts) => {
+      const replayer = this.replayerOf(mounted.journals, later);
+      return new JournalRecovery({ ...parts, files: mounted.journals, replayer, tickSoon() {}, tally: this.tally });
     });
     this.disk.unreadable = false;
     run.registry.adopt();
+    run.fronts = [this.newFront(), this.newFront()];
+  }
+
+  newFront() {
+    const { disk, run } = this;
+    const append = (path, line) => {
+      if (disk.full || !disk.journals.has(path)) throw new Error('the line cannot be written');
+      if (!run.dead) disk.journals.set(path, disk.journals.get(path) + line);
+    };
+    const files = { append, remove: (path) => run.dead || disk.journals.delete(path) };
+    return new FrontProcess(RULES, run.registry, new JournalRecorder(this.marksDelivery, files));
+  }
+
+  /** The production replayer, whose calls reach the simulated workers, each in a step of its own. */
+  replayerOf(files, later) {
+    let isMove;
+    const connect = ({ path }) => {
+      const during = isMove ? 'a move' : 'a rebuild';
+      return { send: (outgoing) => this.replayedCall(this.process(path), outgoing, during, later), close() {} };
+    };
+    const settings = () => ({ rules: RULES, timeoutMs: this.policy.recovery.timeoutMs });
+    const replayer = new JournalReplayer(files, '', settings, connect);
+    const replay = (plan, to, done) => {
+      if (this.run.dead) return;
+      const { hasHeld } = this.process(to.id);
+      const session = this.incarnation(plan.hash);
+      this.check(!hasHeld.has(session), 'a rebuild goes to a worker that has never held the session');
+      hasHeld.add(session);
+      isMove = this.disk.journals.get(plan.hash)?.endsWith('"why":"move"}\n');
+      replayer.replay(plan, to, done);
+    };
+    return { replay };
+  }
+
+  replayedCall(process, { target, fields }, during, later) {
+    let reply;
+    const simulation = this;
+    const head = new Promise((resolve, reject) => {
+      function* run() {
+        yield;
+        if (!process.alive) {
+          simulation.seen.add(`death during ${during}`);
+          return reject(new Error('ECONNRESET'));
+        }
+        reply = simulation.apply(process, target, fieldValue(fields, 'x-id'));
+        resolve(headOf(reply.fields, { status: 200 }));
+      }
+      const task = run();
+      task.next();
+      later(task);
+    });
+    const nextEvent = async () => reply.events.shift();
+    return {
+      head,
+      answered: head.catch(() => {}),
+      wholeBody: async () => Buffer.from(reply.body),
+      nextEvent,
+      destroy() {},
+    };
   }
 
   /** An ID that has been forgotten can start another session. */
@@ -100,12 +178,15 @@ export class RecoverySimulation {
   }
 
   /** Like many real apps, it starts afresh for a session that it has never seen. Gives the reply. */
-  apply(process, { target: id, body: call }) {
+  apply(process, target, id) {
+    const call = target.split('/').at(-1);
     const state = process.states.get(id) ?? [];
     // A seed is safe to repeat, so one that came to nothing leaves no trace.
     if (call !== 'seed') process.hasHeld.add(this.incarnation(hashId(id)));
     process.states.set(id, call === 'seed' ? state : [...state, call]);
-    return this.isBlind ? 'ok' : process.states.get(id).join();
+    const text = this.isBlind ? 'ok' : `[${process.states.get(id)}]`;
+    if (!target.startsWith('/stream')) return { fields: [], body: text };
+    return { fields: ['content-type', 'text/event-stream'], body: `data: ${text}\n\n`, events: [['message', text]] };
   }
 
   *close(process, id, done) {
@@ -114,124 +195,70 @@ export class RecoverySimulation {
     done();
   }
 
-  *replay(journals, { hash, calls, awaited }, process, done) {
-    const fail = (cause) => done({ ids: [], failure: { cause, message: '' } });
-    let entries;
-    let omitted;
-    try {
-      const summary = summarize(journals.lines(hash));
-      if (summary.calls !== calls) throw new BrokenJournal('cut short');
-      omitted = callsToOmit(summary, awaited);
-      entries = [...entriesOf(journals.lines(hash))].filter(({ call }) => !omitted.has(call));
-    } catch (error) {
-      return fail(error.code === 'EMFILE' ? undefined : 'rebuild_failed');
-    }
-    const why = entries.findLast(({ type }) => type === 'try')?.why;
-    const id = this.incarnation(hash);
-    this.check(!process.hasHeld.has(id), 'a rebuild goes to a worker that has never held the session');
-    process.hasHeld.add(id);
-    const replies = new Map();
-    for (const { type, call, request, reply } of entries) {
-      if (!process.alive) {
-        this.seen.add(why === 'move' ? 'death during a move' : 'death during a rebuild');
-        return fail(undefined);
-      }
-      if (type === 'call') replies.set(call, this.apply(process, request));
-      if (type === 'reply' && replies.get(call) !== reply.body) return fail('replay_diverged');
-      if (type === 'call') yield;
-    }
-    done({ ids: [] });
-  }
-
   /** Calls often look alike, so that a resend cannot be told from the next call by its bytes. */
   nextCall(client) {
     const { pick, chance } = this.dice;
-    if (!client.isSeeded) return 'seed';
-    return !this.isGentle && chance(0.03) ? 'poison' : pick(['a', 'a', 'b', `c${this.now}`]);
+    if (!client.isSeeded) return { name: 'seed', target: '/seed' };
+    const name = !this.isGentle && chance(0.03) ? 'poison' : pick(['a', 'a', 'b', `c${this.now}`]);
+    const form = pick(this.forms);
+    return { ...form, name, target: `${form.path}/${name}` };
   }
 
   send(client) {
-    const { id } = client;
-    const { run, marksDelivery } = this;
+    const { run } = this;
     if (client.call === undefined) Object.assign(client, { call: this.nextCall(client), mustResend: false });
-    const role = client.call === 'seed' ? 'seed' : 'use';
-    const journal = { method: 'POST', target: id, fields: [], body: client.call };
-    const call = role === 'use' ? Number.parseInt(hashId(client.call).slice(0, 8), 16) : undefined;
-    const request = { client, journal, phase: 'waiting', reruns: 0, kills: 0 };
+    const { call } = client;
+    const request = { client, call, kills: 0, front: this.dice.pick(run.fronts) };
+    const whileAlive = (see) => (value) => run.dead || !this.requests.has(request) || see(value);
+    request.exchange = new Exchange(
+      { ...call, fields: ['x-id', client.id, ...(call.fields ?? [])] },
+      {
+        onReply: whileAlive(() => this.delivered(request)),
+        onAnswer: whileAlive((kind) => this.refused(request, kind)),
+        onBreak: whileAlive(() => this.lostConnection(request)),
+      },
+    );
     client.request = request;
     this.requests.add(request);
-    request.reservation = run.registry.reserve(
-      { role, id, call, journal, marksDelivery },
-      { receive: (answer) => run.dead || !this.requests.has(request) || this.receive(request, answer) },
-    );
-  }
-
-  /** What a front does with each answer (see src/front/proxied-request.ts). */
-  receive(request, [name, value]) {
-    const { phase } = request;
-    if (name === 'admission' && value.to)
-      Object.assign(request, { phase: 'admitted', admission: value, to: this.process(value.to.id) });
-    else if (name === 'admission') this.refuse(request, value.refusal, 'done');
-    else if (name === 'settled' && phase !== 'settling') return;
-    else if (name === 'settled' && !value) request.phase = 'settled';
-    else if (phase === 'settled' || phase === 'delivered') this.breakOff(request, 'done');
-    else if (!value.sendAgain || (phase !== 'waiting' && !this.retry(request))) this.refuse(request, value, 'done');
-  }
-
-  retry(request) {
-    if (!request.admission.mayResend || ++request.reruns > 8) return false;
-    request.reservation.send(['retry', 'ECONNRESET', request.phase !== 'admitted']);
-    request.phase = 'waiting';
-    return true;
+    request.front.front.serve(request.exchange);
   }
 
   advance(request) {
     const { chance } = this.dice;
-    const { client, journal, to, phase, admission } = request;
-    if (!this.isGentle && chance(0.03)) this.breakOff(request, 'front_killed');
-    else if (phase === 'admitted' && !to.alive) {
-      request.phase = 'waiting';
-      request.reservation.send(['retry', 'ECONNREFUSED', false]);
-    } else if (phase === 'admitted') {
-      Object.assign(request, { phase: 'sent', reply: this.apply(to, journal), state: to.states.get(client.id) });
-      if (journal.body !== 'poison') return;
+    const { client, call, exchange, front } = request;
+    const { stage } = exchange;
+    const to = exchange.to && this.process(exchange.to.id);
+    if (!this.isGentle && chance(0.015)) this.killFront(front);
+    else if (stage === 'connecting' && !to.alive) exchange.failToConnect();
+    else if (stage === 'connecting') {
+      exchange.send();
+      Object.assign(request, { reply: this.apply(to, call.target, client.id), state: to.states.get(client.id) });
+      if (call.name !== 'poison') return;
       this.check(++request.kills <= 3, 'a call kills three workers at most');
       this.kill(to);
-    } else if (phase === 'sent' && (!to.alive || (!this.isGentle && chance(0.03)))) {
-      if (!this.retry(request)) this.refuse(request, { kind: 'worker_failed' }, 'worker_dropped');
-    } else if (phase === 'sent') {
-      request.phase = 'settling';
-      request.reservation.send(['settle', { succeeded: true, ids: [], reply: { status: 200, body: request.reply } }]);
-    } else if (phase === 'settled') {
-      if (admission.mark) this.mark(admission.mark);
-      request.phase = 'delivered';
-      if (journal.body === 'seed') client.isSeeded = true;
-      else client.seen.push(journal.body);
-      this.check(
-        request.state.join() === client.seen.join(),
-        "the owner's state is the calls that its client saw succeed",
-      );
-      client.call = client.request = undefined;
-    } else if (phase === 'delivered') this.finish(request, 'done');
+    } else if (stage === 'sent' && (!to.alive || (!this.isGentle && chance(0.03)))) exchange.dropByWorker();
+    else if (stage === 'sent') {
+      request.hasReplied = true;
+      exchange.reply(request.reply);
+    } else if (stage === 'passing' && exchange.isWhole) {
+      exchange.flush();
+      this.requests.delete(request);
+    } else front.deliver();
   }
 
-  mark({ path, line }) {
-    const { journals, full } = this.disk;
-    if (full) journals.delete(path);
-    else if (journals.has(path)) journals.set(path, journals.get(path) + line);
+  delivered(request) {
+    const { client, call, state } = request;
+    request.isAnswered = true;
+    if (call.name === 'seed') client.isSeeded = true;
+    else client.seen.push(call.name);
+    this.check(state.join() === client.seen.join(), "the owner's state is the calls that its client saw succeed");
+    client.call = client.request = undefined;
   }
 
-  finish(request, ending) {
-    if (request.phase === 'waiting' && ending === 'done') request.reservation.send(['withdraw', null]);
-    request.reservation.send(['finish', ending, false]);
-    this.requests.delete(request);
-  }
-
-  /** A refusal reaches its client only once the gateway has recorded it. The client then goes on without the call. */
-  refuse(request, { kind }, ending) {
+  /** The client goes on without the call. */
+  refused(request, kind) {
     const { client } = request;
-    this.finish(request, ending);
-    if (this.run.dead) return this.lostConnection(request);
+    request.isAnswered = true;
     client.call = client.request = undefined;
     if (kind !== 'session_lost') return;
     const cause = this.disk.record(hashId(client.id))?.cause;
@@ -241,25 +268,34 @@ export class RecoverySimulation {
     this.clients.splice(this.clients.indexOf(client), 1);
   }
 
-  breakOff(request, ending) {
-    this.finish(request, ending);
-    this.lostConnection(request);
+  killFront(front) {
+    const { fronts } = this.run;
+    for (const request of [...this.requests]) if (request.front === front) this.lostConnection(request);
+    front.kill();
+    fronts[fronts.indexOf(front)] = this.newFront();
   }
 
   /** Most clients send the call again. One that gives up a call whose reply was recorded cannot be told from one that got it. */
-  lostConnection({ client, phase }) {
-    if (phase === 'delivered') return;
+  lostConnection(request) {
+    const { client, isAnswered, hasReplied } = request;
+    this.requests.delete(request);
+    if (isAnswered) return;
     client.request = undefined;
-    client.mustResend ||= phase === 'settling' || phase === 'settled';
+    client.mustResend ||= hasReplied;
     if (!client.mustResend && this.dice.chance(0.15)) client.call = undefined;
   }
 
   restart() {
-    for (const request of this.requests) this.lostConnection(request);
-    this.requests.clear();
+    for (const request of [...this.requests]) this.lostConnection(request);
     this.tasks.clear();
+    vi.clearAllTimers();
     this.run.dead = true;
     this.boot();
+  }
+
+  pass(timeMs) {
+    this.now += timeMs;
+    vi.advanceTimersByTime(timeMs);
   }
 
   tick() {
@@ -284,7 +320,7 @@ export class RecoverySimulation {
     else if (roll < 125) this.requests.size > 0 && this.advance(pick([...this.requests]));
     else if (roll < 165) this.tasks.size > 0 && this.runTask(pick([...this.tasks]));
     else if (roll < 180) this.tick();
-    else if (roll < 184) this.now += below(2000);
+    else if (roll < 184) this.pass(below(2000));
     else if (roll < 191) this.notice(pick(workers).id);
     else if (roll < 194) this.kill(this.process(pick(workers).id));
     else if (roll < 195) {
@@ -293,36 +329,48 @@ export class RecoverySimulation {
     } else if (this.isGentle) return;
     else if (roll < 198) Object.assign(this.disk, { full: chance(0.15), unreadable: chance(0.15) });
     else this.disk.crashIn = 1 + below(6);
-    deliverAnswers();
   }
 
   /** With no more faults and no more clients, everything must go back to nothing. */
-  quiesce() {
+  async quiesce() {
     Object.assign(this.disk, { full: false, unreadable: false, crashIn: Infinity });
     if (this.run.dead) this.restart();
-    for (const request of [...this.requests]) this.finish(request, 'client_left');
+    for (const front of [...this.run.fronts]) this.killFront(front);
     for (const { id } of this.processes) this.notice(id);
     const { registry, workers } = this.run;
     for (let round = 0; round < 8; round++) {
-      this.now += 1e6;
+      this.pass(1e6);
       registry.tick();
-      for (const task of this.tasks) while (this.tasks.has(task)) this.runTask(task);
-      deliverAnswers();
+      for (await promisesSettled(); this.tasks.size > 0; await promisesSettled()) this.runTask([...this.tasks][0]);
     }
     const loads = [...workers.values()].flatMap(({ load }) => [load.reserved, load.inFlight, load.sessions.open]);
     // One mark says that journals are kept.
-    const left = [...loads, registry.recoveryCounts().rebuilding, this.disk.journals.size, this.disk.marks.size - 1];
+    const left = [
+      ...loads,
+      registry.parts.recovery.counts.rebuilding,
+      this.disk.journals.size,
+      this.disk.marks.size - 1,
+    ];
     this.check(
       left.every((count) => count === 0),
       `journals, seats and marks return to zero (${left})`,
     );
   }
 
-  play(steps) {
-    for (let step = 0; step < steps && this.violations.length === 0; step++) this.step();
+  async play(steps) {
+    for (let step = 0; step < steps && this.violations.length === 0; step++) {
+      this.step();
+      deliverAnswers();
+      await promisesSettled();
+      // Most messages between the processes arrive before anything else happens.
+      for (const front of this.run.fronts) if (front.hasMessages && this.dice.chance(0.6)) front.deliver();
+      await promisesSettled();
+    }
+    const { recovered, moved, failed } = this.tally;
+    for (const [kind, count] of Object.entries({ recovered, moved, ...failed })) if (count > 0) this.seen.add(kind);
     for (const type of this.disk.tornWrites) this.seen.add(`crash at ${type}`);
     if (this.disk.refusedWrites > 0) this.seen.add('full disk');
-    if (this.violations.length === 0) this.quiesce();
+    if (this.violations.length === 0) await this.quiesce();
     return this;
   }
 }

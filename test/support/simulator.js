@@ -1,12 +1,17 @@
-// Drives the production session registry through one seeded interleaving, and checks the promise after every step.
+// Drives the production fronts and session registry through one seeded interleaving, and checks the promise after every step.
+import { vi } from 'vitest';
 import { SessionRegistry } from '../../src/owners/registry.js';
 import { deliverAnswers } from '../../src/routing/answers.js';
 import { hashId } from '../../src/sessions/ids.js';
 import { Load } from '../../src/sessions/worker.js';
-import { Disk, random, Violation } from './world.js';
+import * as waiting from '../../src/system/wait.js';
+import { plant } from './faults.js';
+import { Exchange, FrontProcess, promisesSettled, rulesWith } from './front-world.js';
+import { Disk, QUIET, random, Violation } from './world.js';
 
 const IDS = ['a', 'b', 'c', 'd'];
-const QUIET = { debug() {}, info() {}, warn() {}, error() {} };
+const WITH_WORKER = ['connecting', 'sent', 'replied'];
+const RULES = rulesWith();
 
 class Simulation {
   now = 1_000_000;
@@ -18,7 +23,7 @@ class Simulation {
   violations = [];
   /** By ID: until when a close that its client saw must hold. */
   fences = new Map();
-  /** IDs whose state the gateway has had freed, and records that an interrupted call has spoilt. */
+  /** Records whose state the gateway has had freed, and records that an interrupted call has spoilt. */
   freed = new Set();
   spoilt = new Set();
   /** By record: the calls that reached the worker, and whose clients left before the reply. */
@@ -29,6 +34,8 @@ class Simulation {
   constructor(seed) {
     this.dice = random(seed);
     const { pick, chance } = this.dice;
+    /** Its clients leave most of their calls, so that a session has several broken calls at once. */
+    this.isImpatient = chance(0.2);
     this.policy = {
       closeRetryWindowMs: 1000,
       lingerMs: pick([500, 3000]),
@@ -89,6 +96,7 @@ class Simulation {
     // A gateway that cannot read its files does not start, so the next try finds a disk that can be read.
     this.disk.unreadable = false;
     run.registry.adopt();
+    run.fronts = [0, 1, 2].map(() => new FrontProcess(RULES, run.registry));
   }
 
   notice(id) {
@@ -112,30 +120,32 @@ class Simulation {
     const { pick, chance } = this.dice;
     const role = pick(['seed', 'seed', 'use', 'use', 'use', 'end', 'close']);
     const id = role !== 'close' && chance(0.2) ? undefined : pick(role === 'seed' ? IDS : this.known);
-    const call = (role === 'use' || role === 'end') && chance(0.7) ? pick([1, 2, 3]) : undefined;
-    const request = { role, id, call, caller: pick(['x', 'x', 'y']), phase: 'waiting', followers: new Set() };
+    // A POST is a tracked call, and a GET is not. Calls with one target look alike.
+    const isCall = role === 'use' || role === 'end';
+    const call = isCall && chance(0.7) ? `/${role}/${role === 'use' ? pick([1, 2]) : 1}` : undefined;
     const { run } = this;
-    this.requests.add(request);
-    request.reservation = run.registry.reserve(
-      { role, id, call, caller: request.caller, key: role === 'seed' && chance(0.2) ? 'key' : undefined },
+    const request = { role, id, call, caller: pick(['x', 'x', 'y']), followers: new Set(), front: pick(run.fronts) };
+    const method = isCall && call === undefined ? 'GET' : 'POST';
+    const target = isCall ? (call ?? `/${role}/read`) : role === 'seed' && chance(0.2) ? '/seed/with-key' : `/${role}`;
+    const fields = ['authorization', request.caller, ...(id === undefined ? [] : ['x-id', id])];
+    const whileAlive = (see) => (value) => run.dead || see(value);
+    request.exchange = new Exchange(
+      { method, target, fields },
       {
-        receive: ([name, value]) => {
-          if (run.dead || !this.requests.has(request)) return;
-          if (name === 'admission') this.admitted(request, value);
-          else if (name === 'settled') request.onSettled(value);
-          else if (name === 'cut') this.end(request, 'done');
-        },
+        onForward: whileAlive((to) => this.admitted(request, to)),
+        onReply: whileAlive(() => this.passed(request)),
+        onAnswer: whileAlive((kind) => this.answered(request, kind)),
+        onBreak: whileAlive(() => this.requests.delete(request)),
       },
     );
+    this.requests.add(request);
+    request.front.front.serve(request.exchange);
   }
 
-  admitted(request, admission) {
+  admitted(request, to) {
     const { id, role } = request;
-    this.seen.add(admission.refusal?.kind ?? Object.keys(admission)[0]);
-    if (admission.refusal) this.refused(request, admission.refusal);
-    if (!admission.to) return this.end(request, 'done');
-    request.phase = 'admitted';
-    request.to = this.process(admission.to.id);
+    this.seen.add('to');
+    request.to = this.process(to.id);
     if (id === undefined) return;
     const record = this.record(id);
     request.incarnation = this.incarnation(id);
@@ -145,25 +155,27 @@ class Simulation {
     );
     if (role === 'close') {
       const { saved_reply: saved } = record ?? {};
-      this.check(!saved || saved.caller !== request.caller, 'a repeated close gets the saved reply');
+      this.check(saved?.caller !== hashId(request.caller), 'a repeated close gets the saved reply');
       return;
     }
     this.check(!(this.now < this.fences.get(id)), 'nothing is admitted past a fence');
     this.check(!this.spoilt.has(request.incarnation), 'an interrupted session is not served');
     this.check(!this.brokenCalls.get(request.incarnation)?.has(request.call), 'no broken call is applied again');
-    if (role === 'seed') this.freed.delete(id);
-    this.check(!this.freed.has(id), 'nothing reaches state that the gateway has freed');
+    if (role === 'seed') this.freed.delete(request.incarnation);
+    this.check(!this.freed.has(request.incarnation), 'nothing reaches state that the gateway has freed');
     for (const other of this.running(request.incarnation)) if (other !== request) other.followers.add(request.call);
   }
 
-  /** Its client carries on without the call, so the session's state lacks it. */
-  refused({ id, call }, { kind }) {
+  answered({ id, call, damage, hasReplied }, kind) {
+    this.seen.add(kind);
+    if (hasReplied && damage) this.seen.add(`withheld after ${damage}`);
+    // Its client carries on without the call, so the session's state lacks it.
     if (call !== undefined && id !== undefined && kind === 'unavailable') this.spoil(this.incarnation(id));
   }
 
   /** The calls that a worker has been given for a record, and whose replies have not passed yet. */
   running(incarnation) {
-    const isRunning = ({ role, phase }) => ['use', 'end'].includes(role) && phase !== 'waiting' && phase !== 'relaying';
+    const isRunning = ({ role, exchange }) => ['use', 'end'].includes(role) && WITH_WORKER.includes(exchange.stage);
     return [...this.requests].filter((each) => incarnation && each.incarnation === incarnation && isRunning(each));
   }
 
@@ -176,17 +188,18 @@ class Simulation {
     for (const request of this.running(this.incarnation(id))) if (request.to.id === worker.id) request.damage = why;
   }
 
-  /** Moves one request on by one phase, or breaks it off. */
+  /** Moves one request on by one stage, or breaks it off. */
   advance(request) {
     const { chance, pick } = this.dice;
-    const { role, id, to, phase } = request;
-    if (phase === 'waiting') return chance(0.3) && this.end(request, 'client_left');
-    if (phase === 'admitted' && !to.alive && !to.isReplaced) {
-      Object.assign(request, { phase: 'waiting', damage: undefined });
-      return request.reservation.send(['retry', 'ECONNREFUSED', false]);
+    const { role, id, to, exchange } = request;
+    const { stage } = exchange;
+    if (stage === 'waiting') return chance(0.3) && this.leave(request);
+    if (stage === 'connecting' && !to.alive && !to.isReplaced) {
+      request.damage = undefined;
+      return exchange.failToConnect();
     }
-    if (phase === 'admitted') {
-      request.phase = 'sent';
+    if (stage === 'connecting') {
+      exchange.send();
       if (to.isReplaced) request.damage = 'another process answered';
       if (role === 'seed' && id !== undefined) {
         const elsewhere = this.processes.some((other) => other !== to && other.alive && other.holds.has(id));
@@ -195,10 +208,18 @@ class Simulation {
       }
       return;
     }
-    if (chance(0.15) || (phase === 'sent' && !to.alive && !to.isReplaced))
-      return this.end(request, pick(['worker_dropped', 'front_killed', 'client_left']));
-    if (phase === 'sent') this.reply(request);
-    else if (phase === 'relaying') this.end(request, chance(0.1) ? 'unseen' : 'done');
+    if (this.isImpatient && stage === 'sent' && request.call && chance(0.6)) return this.leave(request);
+    if (chance(0.15) || (stage === 'sent' && !to.alive && !to.isReplaced))
+      return this[
+        pick(
+          stage === 'sent' ? ['drop', 'drop', 'killFront', 'leave', 'leave', 'leave'] : ['killFront', 'leave', 'leave'],
+        )
+      ](request);
+    if (stage === 'sent') this.reply(request);
+    else if (stage === 'passing') {
+      exchange.flush();
+      this.requests.delete(request);
+    }
   }
 
   reply(request) {
@@ -207,46 +228,68 @@ class Simulation {
     const succeeded = chance(0.85);
     const mint = () =>
       chance(0.1) && this.known.length > IDS.length ? pick(this.known.slice(IDS.length)) : `minted-${this.now}`;
-    const ids = id === undefined || (role === 'seed' && chance(0.3)) ? [mint()] : [];
+    const minted = id === undefined || (role === 'seed' && chance(0.3)) ? mint() : undefined;
     const closes = role === 'close' && succeeded;
     const before = id && this.run.registry.parts.table.peek(hashId(id));
-    const isFirstClose = closes && before?.session?.state !== 'fenced';
     if (closes) to.holds.delete(before?.id ?? id);
     if (closes) this.free(to, id, "its client's close");
-    request.phase = 'settling';
-    const saved = closes ? { status: 200, headers: [], body: '', caller: 'x' } : undefined;
-    const settledAt = this.now;
-    request.reservation.send(['settle', { succeeded, ids, saved }]);
-    request.onSettled = (refusal) => {
-      if (refusal) {
-        if (request.damage) this.seen.add(`withheld after ${request.damage}`);
-        return this.end(request, 'done');
-      }
-      request.phase = 'relaying';
-      if (request.incarnation && (role === 'use' || role === 'end')) {
-        const isWhole = !request.damage && !this.spoilt.has(request.incarnation);
-        this.check(isWhole, 'no reply of a damaged session is passed on as whole');
-        if (this.record(id)?.state === 'expired') this.seen.add('passed after expiry');
-      }
-      for (const name of ids) {
-        this.check(this.record(name)?.owner === to.id, 'an ID that a client saw was recorded first');
-        this.freed.delete(name);
-        this.known.push(name);
-      }
-      if (isFirstClose) this.fences.set(id, settledAt + this.policy.closeRetryWindowMs);
-    };
+    const fenceEndsAt = closes && before?.session?.state !== 'fenced' && this.now + this.policy.closeRetryWindowMs;
+    Object.assign(request, { hasReplied: true, minted, fenceEndsAt });
+    request.exchange.reply({ status: succeeded ? 200 : 500, fields: minted ? ['x-id', minted] : [] });
   }
 
-  end(request, ending) {
-    if (!this.requests.has(request)) return;
-    if (request.phase === 'waiting') request.reservation.send(['withdraw', null]);
-    const wasSent = request.phase === 'sent';
-    request.reservation.send(['finish', ending, false]);
-    // A crash while this ending is recorded counts as one with the call in flight, unless its client had left.
-    if (this.run.dead && ending !== 'client_left') return;
-    if (ending === 'worker_dropped' || ending === 'front_killed') this.interrupt(request);
-    if (ending === 'client_left' && wasSent && !this.run.dead) this.broke(request);
-    this.requests.delete(request);
+  passed({ role, id, to, incarnation, damage, minted, fenceEndsAt }) {
+    if (incarnation && (role === 'use' || role === 'end')) {
+      this.check(!damage && !this.spoilt.has(incarnation), 'no reply of a damaged session is passed on as whole');
+      if (this.record(id)?.state === 'expired') this.seen.add('passed after expiry');
+    }
+    if (minted) {
+      this.check(this.record(minted)?.owner === to.id, 'an ID that a client saw was recorded first');
+
+      this.known.push(minted);
+    }
+    if (fenceEndsAt) this.fences.set(id, fenceEndsAt);
+  }
+
+  drop(request) {
+    this.interrupt(request);
+    request.exchange.dropByWorker();
+  }
+
+  killFront({ front }) {
+    const { fronts, registry } = this.run;
+    const requests = [...this.requests].filter((each) => each.front === front);
+    const running = requests.filter(({ exchange }) => exchange.stage === 'sent');
+    for (const request of requests) this.requests.delete(request);
+    front.kill();
+    fronts[fronts.indexOf(front)] = new FrontProcess(RULES, registry);
+    // The primary ends the front's requests one by one. A request that slips in between two of them is cut by the second.
+    this.passMessages();
+    for (const request of running) this.interrupt(request);
+  }
+
+  leave(request) {
+    const { stage, hasLeft } = request.exchange;
+    if (hasLeft) return;
+    request.exchange.leave();
+    this.passMessages();
+    // A gateway that dies while it records this has a call in flight, but no client that could be misled about it.
+    if (this.run.dead) this.requests.delete(request);
+    else if (stage === 'sent') this.broke(request);
+  }
+
+  passMessages() {
+    deliverAnswers();
+    const waiting = () => this.run.fronts.find(({ hasMessages }) => hasMessages);
+    for (let front = waiting(); front; front = waiting()) front.deliver();
+  }
+
+  /** Lets the gateway do all that it can by itself. */
+  async runGateway() {
+    do {
+      this.passMessages();
+      await promisesSettled();
+    } while (this.run.fronts.some(({ hasMessages }) => hasMessages));
   }
 
   /** Any call that looks the same may be its resend, even one that was admitted before the break was known. */
@@ -258,8 +301,8 @@ class Simulation {
     if (calls.size > 1) this.seen.add('several broken calls');
   }
 
-  interrupt({ call, phase, incarnation }) {
-    if (call !== undefined && incarnation && phase === 'sent') this.spoilt.add(incarnation);
+  interrupt({ call, exchange, incarnation }) {
+    if (call !== undefined && incarnation && exchange.stage === 'sent') this.spoilt.add(incarnation);
   }
 
   /** An app's close reaches its worker in one step, and its answer comes back in another. */
@@ -273,7 +316,7 @@ class Simulation {
     close.failure = mayFail && this.dice.chance(0.1) ? 'status 500' : undefined;
     // A close that fails for good is reported; the worker's state is then beyond the gateway's promise.
     this.process(close.to.id).holds.delete(close.id);
-    if (!close.failure && IDS.includes(close.id)) this.freed.add(close.id);
+    if (!close.failure && IDS.includes(close.id)) this.freed.add(this.incarnation(close.id) ?? 'none');
   }
 
   releaseByHand(id) {
@@ -321,15 +364,14 @@ class Simulation {
     else if (roll < 98) Object.assign(this.disk, { full: chance(0.25), unreadable: chance(0.25) });
     else if (chance(0.7)) this.disk.crashIn = 1 + below(5);
     else this.run.dead = true;
-    deliverAnswers();
   }
 
   /** With no more faults and no more clients, everything must go back to nothing. */
-  quiesce() {
+  async quiesce() {
     Object.assign(this.disk, { full: false, unreadable: false, crashIn: Infinity });
     if (this.run.dead) this.restart();
-    for (const request of [...this.requests].reverse()) this.end(request, 'client_left');
-    deliverAnswers();
+    for (const front of [...this.run.fronts]) this.killFront({ front });
+    await this.runGateway();
     const { registry, workers } = this.run;
     for (let round = 0; round < 8; round++) {
       this.now += 10_000;
@@ -360,25 +402,35 @@ class Simulation {
     );
   }
 
-  play(steps) {
+  async play(steps) {
     for (let step = 0; step < steps && this.violations.length === 0; step++) {
       this.step();
+      await this.runGateway();
       for (const { load } of this.mayPassCap ? [] : this.run.workers.values())
         this.check(load.sessions.open + load.reserved <= this.policy.maxSessions, 'no cap is passed');
     }
     if (this.disk.failedReads > 0) this.seen.add('failed read');
-    if (this.violations.length === 0) this.quiesce();
+    if (this.violations.length === 0) await this.quiesce();
     return this;
   }
 }
 
-/** Throws at the first broken promise, naming its seed. Gives the kinds of event that the runs met. */
-export function simulate({ seeds, steps = 200, World = Simulation }) {
+/** Rejects at the first broken promise, naming its seed. Gives the kinds of event that the runs met. */
+export async function simulate({ seeds, steps = 200, World = Simulation, ...options }) {
   const seen = new Set();
-  for (let seed = 1; seed <= seeds; seed++) {
-    const simulation = new World(seed).play(steps);
-    if (simulation.violations.length > 0) throw new Violation(`seed ${seed} breaks: ${simulation.violations[0]}`);
-    for (const kind of simulation.seen) seen.add(kind);
+  // Only a simulator may make time pass.
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+  plant(waiting, 'sleep', () => (ms, value) => new Promise((resolve) => setTimeout(resolve, ms, value)));
+  try {
+    for (let seed = 1; seed <= seeds; seed++) {
+      const simulation = await new World(seed, options).play(steps);
+      if (simulation.violations.length > 0) throw new Violation(`seed ${seed} breaks: ${simulation.violations[0]}`);
+      for (const kind of simulation.seen) seen.add(kind);
+      vi.clearAllTimers();
+      await new Promise(setImmediate);
+    }
+  } finally {
+    vi.useRealTimers();
   }
   return seen;
 }

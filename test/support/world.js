@@ -12,6 +12,8 @@ export function random(seed) {
   return { below, chance: (odds) => next() < odds, pick: (items) => items[below(items.length)] };
 }
 
+export const QUIET = { debug() {}, info() {}, warn() {}, error() {} };
+
 export class Violation extends Error {}
 
 const OUT_OF_DESCRIPTORS = Object.assign(new Error('EMFILE'), { code: 'EMFILE' });

@@ -130,10 +130,10 @@ export class Scaler implements Supervisor {
   }
 
   /** Boots a worker that gets no session. It counts as draining, and so stops once `release` has been called. */
-  async spare(): Promise<{ worker: PoolWorker; release: () => void }> {
+  async startForChecks(): Promise<{ worker: PoolWorker; release: () => void }> {
     const worker = await this.#launch(0);
     this.#replacements.add(worker);
-    worker.isSpare = true;
+    worker.isForChecks = true;
     worker.load.inFlight++;
     await this.#awaitReady(worker, 'draining').finally(() => this.#replacements.delete(worker));
     return { worker, release: () => void worker.load.inFlight-- };

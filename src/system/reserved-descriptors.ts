@@ -1,20 +1,20 @@
 import fs from 'node:fs';
 
-const SPARE = 8;
+const RESERVED = 8;
 
 /**
  * A few descriptors held back and released when the process runs out, so that the gateway can still answer `status`.
  */
-export class SpareDescriptors {
+export class ReservedDescriptors {
   readonly #held: number[] = [];
 
-  /** Throws, and releases the spare descriptors, unless the process can hold them all and open a file besides. */
+  /** Throws, and releases the reserved descriptors, unless the process can hold them all and open a file besides. */
   check(): void {
     // The limit may have been lowered, and only a descriptor below it is of use. Reopening gives the lowest free
     // numbers.
     this.release();
     try {
-      while (this.#held.length < SPARE) this.#held.push(fs.openSync('/dev/null', 'r'));
+      while (this.#held.length < RESERVED) this.#held.push(fs.openSync('/dev/null', 'r'));
       fs.closeSync(fs.openSync('/dev/null', 'r'));
     } catch (error) {
       this.release();

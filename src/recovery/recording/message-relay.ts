@@ -4,23 +4,19 @@
 // the connection on which it did. That replay sends every message that was recorded, so nothing is sent again from here:
 // a message that was recorded and not yet sent is dropped, and a reply that was not yet recorded will come again.
 import type { Socket } from 'node:net';
-import { connect } from '../proxy/connections.js';
-import { type Farewell, MessageSocket, messageToText } from '../proxy/message-socket.js';
-import type { Answer } from '../routing/router.js';
-import type { Ending } from '../sessions/intent.js';
-import type { Refusal } from '../sessions/refusals.js';
-import type { RouterChannel } from './router-channel.js';
+import type { Relay, RelayOwner } from '../../front/recorder.js';
+import type { RouterChannel } from '../../front/router-channel.js';
+import { connect } from '../../proxy/connections.js';
+import { type Farewell, MessageSocket, messageToText } from '../../proxy/message-socket.js';
+import type { Answer } from '../../routing/router.js';
+import { type Ending, NOTHING_YET } from '../../sessions/intent.js';
+import type { Refusal } from '../../sessions/refusals.js';
 
 /** With this code uvicorn closes its WebSockets when it stops. */
 const SERVICE_RESTART = 1012;
 const SERVER_ERROR = 1011;
 
-export interface RelayOwner {
-  onClientData(): void;
-  onOver(ending: Ending): void;
-}
-
-export class MessageRelay {
+export class MessageRelay implements Relay {
   readonly #client: MessageSocket;
   /** Undefined while the session is being rebuilt. */
   #worker: MessageSocket | undefined;
@@ -47,7 +43,7 @@ export class MessageRelay {
     else if (name !== 'admission') return;
     else if (!('to' in value)) this.#refuse('refusal' in value ? value.refusal : undefined);
     else {
-      this.router.send(['settle', { succeeded: true, ids: [] }]);
+      this.router.send(['settle', NOTHING_YET]);
       this.router.send(['endless']);
       this.router.send(['touch']);
       connect(value.to.address, (result) => {

@@ -1,8 +1,8 @@
 // The journals on disk: `journals/<name of the session's owner file>`. They hold bodies and credentials.
 import fs from 'node:fs';
 import { join } from 'node:path';
-import { isIdHash } from '../sessions/ids.js';
-import { ensureSubdirectory } from '../system/files.js';
+import { isIdHash } from '../../sessions/ids.js';
+import { ensureSubdirectory } from '../../system/files.js';
 
 const READ_BYTES = 256 * 1024;
 const LINE_FEED = 10;

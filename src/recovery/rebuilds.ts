@@ -4,20 +4,18 @@
 // each call counts once there. So a rebuild goes to a worker that has never held the session, which is recorded before
 // it is tried. The owner file changes only after the last reply has matched. The session's requests wait meanwhile.
 //
-// A call that was in flight at a worker's death may have caused it. Its session therefore waits for a worker that has
+// A call that was in flight at a worker's death may have caused it, and is a *suspect*. Its session therefore waits for a worker that has
 // started since, and such sessions go on there one at a time. If the call kills that worker too, no other call is blamed.
+
+import type { Entry } from '../owners/entry.js';
 import { shortHash } from '../sessions/ids.js';
 import { isLive, type LossCause } from '../sessions/lifecycle.js';
 import { seats, takesSessions } from '../sessions/placement.js';
-import { SEND_AGAIN } from '../sessions/refusals.js';
 import { formatAddress, type Worker } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
-import type { Context, ReplayResult } from './context.js';
-import type { Entry } from './entry.js';
-import type { Journaling } from './journaling.js';
+import type { RecoveryContext, ReplayResult } from './context.js';
+import type { Journals } from './journals.js';
 import type { SessionJournal } from './session-journal.js';
-import type { Table } from './table.js';
-import type { WaitingRoom } from './waiting-room.js';
 
 /** A few at a time, so that a worker's own sessions are not starved. */
 const REPLAYS_PER_WORKER = 16;
@@ -27,14 +25,19 @@ const REPLACEMENT_DUE_MS = 2000;
 /** After this long, a call that has seen only one death no longer holds up the others that were in flight with it. */
 const SUSPECT_TURN_MS = 2000;
 
+/** One session's rebuild. */
 interface Job {
   readonly entry: Entry;
+  /** The cause with which the session would have been lost without recovery. */
   readonly why: LossCause | 'move';
   readonly sinceMs: number;
   /** The workers that were ready at the latest death, and when that was. */
-  elders: { ids: string[]; sinceMs: number };
+  earlierWorkers: { ids: string[]; sinceMs: number };
+  /** The worker on which it has a seat. */
   worker: Worker | undefined;
+  /** How many workers have failed to answer its replay. */
   tries: number;
+  /** A request waits for it, so it goes before the others. */
   isDemanded: boolean;
   /** A worker has been replaced for its sake since it last had a seat. */
   hasReplacedWorker?: boolean;
@@ -56,10 +59,8 @@ export class Rebuilds {
   readonly #lines = new Map<Worker, Line>();
 
   constructor(
-    private readonly context: Context,
-    private readonly table: Table,
-    private readonly journaling: Journaling,
-    private readonly waiting: WaitingRoom,
+    private readonly parts: RecoveryContext,
+    private readonly journals: Journals,
   ) {}
 
   get count(): number {
@@ -69,29 +70,29 @@ export class Rebuilds {
   /** Whether the session's owner cannot serve it, and a rebuild could. */
   isNeeded(entry: Entry): boolean {
     const { session } = entry;
-    if (entry.journal === undefined || !this.context.policy.recovery?.rebuilds || !session) return false;
-    const journal = isLive(session.state) ? this.journaling.of(entry) : undefined;
-    return journal !== undefined && (journal.spoiledBy !== undefined || !this.context.workers.get(session.owner));
+    if (!this.journals.has(entry) || !this.journals.areReplayed || !session) return false;
+    const journal = isLive(session.state) ? this.journals.of(entry) : undefined;
+    return journal !== undefined && (journal.spoiledBy !== undefined || !this.parts.context.workers.get(session.owner));
   }
 
   /** `isDemanded` says that a request waits for it. */
   request(entry: Entry, isDemanded: boolean): void {
-    const isOwnerAlive = this.context.workers.get(entry.session?.owner ?? '') !== undefined;
-    const why = (isOwnerAlive && this.journaling.of(entry)?.spoiledBy) || 'owner_exited';
+    const isOwnerAlive = this.parts.context.workers.get(entry.session?.owner ?? '') !== undefined;
+    const why = (isOwnerAlive && this.journals.of(entry)?.spoiledBy) || 'owner_exited';
     const job = this.#jobs.get(entry) ?? this.#newJob(entry, why);
     job.isDemanded ||= isDemanded;
     const line = job.worker && this.#lines.get(job.worker);
     if (isDemanded && line?.others.delete(job)) line.demanded.add(job);
     // A dead worker's requests are about to fail by themselves.
-    if (isOwnerAlive) entry.interruptRunning(SEND_AGAIN);
+    if (isOwnerAlive) recallRequests(entry);
     if (this.#unseated.has(job)) this.#seat(job);
   }
 
   /** Moves a session if it is between two calls, and a worker can take it right now. */
   tryMove(entry: Entry): void {
-    const journal = this.journaling.of(entry);
-    if (!journal || entry.isRebuilding || entry.lock || entry.hasFiniteRequest || journal.slot !== undefined) return;
-    if (journal.staysOn === entry.session?.owner || journal.open.some(({ reply }) => reply === 'none')) return;
+    const journal = this.journals.of(entry);
+    if (!journal || entry.isRebuilding || entry.lock || entry.hasFiniteRequest || journal.isAwaiting) return;
+    if (journal.staysOn === entry.session?.owner || journal.open.some(({ call }) => call.state === 'sent')) return;
     const worker = this.#choose(entry, journal, undefined);
     if (worker && (this.#lines.get(worker)?.replaying ?? 0) < REPLAYS_PER_WORKER)
       this.#take(this.#newJob(entry, 'move'), worker);
@@ -104,34 +105,43 @@ export class Rebuilds {
   }
 
   #newJob(entry: Entry, why: Job['why']): Job {
-    const sinceMs = this.context.now();
-    const job = { entry, why, sinceMs, elders: this.#elders(), worker: undefined, tries: 0, isDemanded: false };
+    const sinceMs = this.parts.context.now();
+    const job = {
+      entry,
+      why,
+      sinceMs,
+      earlierWorkers: this.#presentWorkers(),
+      worker: undefined,
+      tries: 0,
+      isDemanded: false,
+    };
     entry.isRebuilding = true;
     this.#jobs.set(entry, job);
     this.#unseated.add(job);
     return job;
   }
 
-  #elders(): Job['elders'] {
-    const ready = [...this.context.workers.all()].filter(({ state }) => state !== 'starting');
-    return { ids: ready.map(({ id }) => id), sinceMs: this.context.now() };
+  #presentWorkers(): Job['earlierWorkers'] {
+    const ready = [...this.parts.context.workers.all()].filter(({ state }) => state !== 'starting');
+    return { ids: ready.map(({ id }) => id), sinceMs: this.parts.context.now() };
   }
 
   #seat(job: Job): void {
     const { entry } = job;
-    const { workers, policy, now } = this.context;
-    const journal = entry.journal;
-    if (typeof journal !== 'object' || !isLive(entry.session?.state)) return void this.#fail(job, 'rebuild_failed');
+    const { workers, policy, now } = this.parts.context;
+    const journal = this.journals.peek(entry);
+    if (!journal || !isLive(entry.session?.state)) return void this.#fail(job, 'rebuild_failed');
     const all = [...workers.all()];
     const isOwnerAlive = workers.get(entry.session?.owner ?? '') !== undefined;
     // A suspect is known as such only once its front has reported the failure.
-    if (entry.hasUnrecordedReply && now() - job.sinceMs < REPLACEMENT_DUE_MS) return;
-    entry.interruptRunning(SEND_AGAIN);
+    if (hasUnrecordedReply(entry) && now() - job.sinceMs < REPLACEMENT_DUE_MS) return;
+    recallRequests(entry);
     const isReplacementDue =
-      now() - job.elders.sinceMs < REPLACEMENT_DUE_MS || all.some(({ state }) => state === 'starting');
-    const replacement = isSuspect(journal) && !isOwnerAlive ? this.#choose(entry, journal, job.elders.ids) : undefined;
+      now() - job.earlierWorkers.sinceMs < REPLACEMENT_DUE_MS || all.some(({ state }) => state === 'starting');
+    const replacement =
+      isSuspect(journal) && !isOwnerAlive ? this.#choose(entry, journal, job.earlierWorkers.ids) : undefined;
     const waitsForReplacement = isSuspect(journal) && !isOwnerAlive && isReplacementDue;
-    const worker = entry.hasUnrecordedReply
+    const worker = hasUnrecordedReply(entry)
       ? undefined
       : (replacement ?? (waitsForReplacement ? undefined : this.#choose(entry, journal, undefined)));
     if (worker) this.#take(job, worker);
@@ -146,7 +156,7 @@ export class Rebuilds {
    * fills the dead one's place, and no other worker would ever come. So the whole master is replaced.
    */
   #replaceSuccessor(job: Job, journal: SessionJournal): void {
-    const { workers, log } = this.context;
+    const { workers, log } = this.parts.context;
     const successor = [...workers.all()].find(({ id, state }) => state === 'ready' && !journal.held.includes(id));
     if (!successor || !workers.replace?.(successor.id)) return;
     job.hasReplacedWorker = true;
@@ -156,9 +166,9 @@ export class Rebuilds {
 
   /** The emptiest worker that has room, has never held the session, and is none of `except`. */
   #choose(entry: Entry, journal: SessionJournal, except: string[] | undefined): Worker | undefined {
-    const maxSessions = entry.session?.state === 'open' ? this.context.policy.maxSessions : Infinity;
+    const maxSessions = entry.session?.state === 'open' ? this.parts.context.policy.maxSessions : Infinity;
     let best: Worker | undefined;
-    for (const worker of this.context.workers.all()) {
+    for (const worker of this.parts.context.workers.all()) {
       if (!takesSessions(worker, maxSessions) || hasHeld(journal, worker) || except?.includes(worker.id)) continue;
       if (!best || seats(worker.load) < seats(best.load)) best = worker;
     }
@@ -191,9 +201,9 @@ export class Rebuilds {
       }
     }
     for (const [job, result] of line.built) {
-      if (this.context.workers.get(worker.id) && this.#isTurnTaken(line)) break;
+      if (this.parts.context.workers.get(worker.id) && this.#isTurnTaken(line)) break;
       line.built.delete(job);
-      line.turn = { entry: job.entry, sinceMs: this.context.now() };
+      line.turn = { entry: job.entry, sinceMs: this.parts.context.now() };
       this.#complete(job, worker, result);
     }
     const isIdle = line.replaying + line.built.size + line.demanded.size + line.others.size === 0;
@@ -201,45 +211,46 @@ export class Rebuilds {
   }
 
   #isTurnTaken({ turn }: Line): boolean {
-    const journal = turn?.entry.journal;
-    if (!turn || typeof journal !== 'object') return false;
-    const isYoung = this.context.now() - turn.sinceMs < SUSPECT_TURN_MS;
-    return journal.open.some(({ deaths, stage }) => stage !== 'awaited' && deaths > (isYoung ? 0 : 1));
+    const journal = turn && this.journals.peek(turn.entry);
+    if (!journal) return false;
+    const isYoung = this.parts.context.now() - turn.sinceMs < SUSPECT_TURN_MS;
+    return journal.open.some(({ deaths, awaits }) => awaits !== 'client' && deaths > (isYoung ? 0 : 1));
   }
 
   #replay(job: Job, worker: Worker, line: Line): void {
     const { entry, why } = job;
-    const { workers, now, replayer } = this.context;
-    const { journal } = entry;
+    const { workers, now } = this.parts.context;
+    const journal = this.journals.peek(entry);
     if (!workers.confirm(worker.id, true)) return void this.#tryAgain(job);
-    const isRecorded = this.journaling.append(entry, { type: 'try', atMs: now(), worker: worker.id, why });
-    if (typeof journal !== 'object' || !isRecorded || !replayer) return void this.#fail(job, 'rebuild_failed');
+    const isRecorded = this.journals.append(entry, { type: 'try', atMs: now(), worker: worker.id, why });
+    if (!journal || !isRecorded) return void this.#fail(job, 'rebuild_failed');
     journal.held.push(worker.id);
     line.replaying++;
-    const awaited = journal.interrupted.filter(({ stage, kind }) => stage !== 'maybe delivered' && kind !== 'messages');
-    const plan = { hash: entry.hash, calls: journal.calls, awaited: awaited.map(({ call }) => call) };
-    replayer.replay(plan, worker, (result) => {
+    const awaited = journal.open.filter(({ awaits, effect }) => awaits && awaits !== 'nobody' && effect !== 'messages');
+    const plan = { hash: entry.hash, calls: journal.calls, awaited: awaited.map(({ number }) => number) };
+    this.parts.replayer.replay(plan, worker, (result) => {
       line.replaying--;
       if (result.failure === undefined && isSuspect(journal)) line.built.set(job, result);
       else this.#complete(job, worker, result);
       this.#work(worker, line);
-      this.waiting.wake();
+      this.parts.waiting.wake();
     });
   }
 
   #complete(job: Job, worker: Worker, result: ReplayResult): void {
     const { entry } = job;
-    const { workers, log, now } = this.context;
-    const { journal, session, recovered } = entry;
+    const { workers, log, now } = this.parts.context;
+    const { session, recovered } = entry;
     const isConfirmed = workers.confirm(worker.id);
     const problem = result.failure?.message ?? (isConfirmed ? undefined : 'the worker exited');
-    this.journaling.append(entry, { type: 'tried', atMs: now(), worker: worker.id, failure: problem });
+    this.journals.append(entry, { type: 'tried', atMs: now(), worker: worker.id, failure: problem });
+    const journal = this.journals.peek(entry);
     const discard = (why: string) => {
       log.warn({ session: shortHash(entry.hash), worker: worker.name }, `cannot rebuild a session: ${why}`);
-      result.discard?.();
+      result.relay?.discard();
       this.#closeCopy(entry, worker, result.ids);
     };
-    if (problem !== undefined || typeof entry.journal !== 'object' || typeof journal !== 'object' || !session) {
+    if (problem !== undefined || !journal || !session) {
       discard(problem ?? 'it has ended meanwhile');
       const cause = isConfirmed ? result.failure?.cause : undefined;
       // A session that was only waiting for its turn is not to blame for this worker's death.
@@ -249,14 +260,14 @@ export class Rebuilds {
       return;
     }
     try {
-      this.table.move(entry, worker.id, { count: (recovered?.count ?? 0) + 1, ids: result.ids });
+      this.parts.table.move(entry, worker.id, { count: (recovered?.count ?? 0) + 1, ids: result.ids });
     } catch (error) {
       discard(`its owner file cannot be written: ${messageOf(error)}`);
       return void this.#fail(job, 'rebuild_failed');
     }
     journal.spoiledBy = undefined;
-    entry.relay = result.relay;
-    entry.interruptRunning(SEND_AGAIN);
+    journal.relay = result.relay?.address;
+    recallRequests(entry);
     const previous = workers.get(session.owner);
     if (previous) this.#closeCopy(entry, previous, recovered?.ids ?? []);
     log.debug({ session: shortHash(entry.hash), worker: worker.name, cause: job.why }, 'rebuilt a session');
@@ -265,10 +276,10 @@ export class Rebuilds {
 
   /** Frees the state that a worker has of a session which it does not own. */
   #closeCopy(entry: Entry, worker: Worker, ids: ReplayResult['ids']): void {
-    const { closer, workers, log } = this.context;
-    if (!closer.available || entry.stream || entry.id === null || !workers.get(worker.id)) return;
+    const { closer, workers, log } = this.parts.context;
+    if (!closer.available || entry.lasts === 'stream' || entry.id === null || !workers.get(worker.id)) return;
     try {
-      closer.close(worker, entry.idOnWorker(ids), this.table.carried(entry), () => entry.closingCopies--);
+      closer.close(worker, entry.idOnWorker(ids), this.parts.table.closeValues(entry), () => entry.closingCopies--);
       entry.closingCopies++;
     } catch (error) {
       log.error({ session: shortHash(entry.hash) }, `cannot close a copy of a session: ${messageOf(error)}`);
@@ -276,24 +287,24 @@ export class Rebuilds {
   }
 
   #noteUnreachable(job: Job, worker: Worker): void {
-    const { journal } = job.entry;
     const address = formatAddress(worker.address);
     job.tries++;
-    if (typeof journal === 'object') journal.held.push(address);
-    this.journaling.append(job.entry, { type: 'avoid', address });
+    this.journals.peek(job.entry)?.held.push(address);
+    this.journals.append(job.entry, { type: 'avoid', address });
   }
 
   #tryAgain(job: Job): void {
     if (job.why === 'move' || job.tries >= MAX_TRIES) return void this.#fail(job, 'rebuild_failed');
     this.#giveSeatBack(job);
-    job.elders = this.#elders();
+    job.earlierWorkers = this.#presentWorkers();
     this.#unseated.add(job);
   }
 
   #fail(job: Job, cause: LossCause): void {
     const { entry } = job;
-    if (job.why !== 'move') this.table.lose(entry, cause);
-    else if (typeof entry.journal === 'object') entry.journal.staysOn = entry.session?.owner;
+    const journal = this.journals.peek(entry);
+    if (job.why !== 'move') this.parts.table.lose(entry, cause);
+    else if (journal) journal.staysOn = entry.session?.owner;
     this.#end(job, cause);
   }
 
@@ -303,8 +314,10 @@ export class Rebuilds {
     this.#jobs.delete(entry);
     this.#unseated.delete(job);
     entry.isRebuilding = false;
-    this.waiting.mark(entry);
-    this.context.onRebuild?.({ isMove: why === 'move', durationMs: this.context.now() - sinceMs, failure });
+    this.parts.waiting.mark(entry);
+    if (failure) this.parts.tally.countFailure(failure);
+    else this.parts.tally.countSuccess(why === 'move', this.parts.context.now() - sinceMs);
+    this.parts.tickSoon();
   }
 
   #giveSeatBack(job: Job): void {
@@ -313,8 +326,18 @@ export class Rebuilds {
   }
 }
 
+function recallRequests({ running }: Entry): void {
+  for (const request of running ?? []) request.recall();
+}
+
+/** Whether a request of the session still needs its worker. */
+function hasUnrecordedReply({ running }: Entry): boolean {
+  return [...(running ?? [])].some(({ call }) => call.state !== 'answered');
+}
+
+/** Whether one of the session's calls may have killed its worker. */
 function isSuspect({ open }: SessionJournal): boolean {
-  return open.some(({ stage, deaths }) => stage === 'resending' && deaths > 0);
+  return open.some(({ awaits, deaths }) => awaits === 'front' && deaths > 0);
 }
 
 function hasHeld({ held }: SessionJournal, { id, address, isSuccessor }: Worker): boolean {

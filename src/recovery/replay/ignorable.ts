@@ -1,6 +1,6 @@
 // Which differing fields `replay --check` offers to ignore. Ignoring a field that shows the session's state would let a
 // wrong rebuild pass, so only a time or a duration is offered, and nothing inside an observation or a reward.
-import type { Difference } from '../rules/compare.js';
+import type { Difference } from './compare.js';
 
 const STATE_WORD = /^(obs|observations?|rewards?|scores?|state|left|remaining|limit|steps?|total)$/;
 const TIME_WORD = /^(time|timestamp|ts|now|date|datetime|created|updated|elapsed|duration|latency|took|uptime)$/;

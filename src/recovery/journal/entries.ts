@@ -9,8 +9,8 @@
 // A recorded reply may not have reached its client, and then nobody can tell a resend from a new call that looks the
 // same. A front in another process passes a reply on a while after the primary has recorded it. To keep that doubt
 // short, such a front appends `passing` itself, right before it writes to the client.
-import type { Cause, State } from '../sessions/lifecycle.js';
-import type { RecordedEvent, RecordedReply, RecordedRequest } from '../sessions/recorded.js';
+import type { Cause, State } from '../../sessions/lifecycle.js';
+import type { RecordedEvent, RecordedReply, RecordedRequest } from '../../sessions/recorded.js';
 
 export const JOURNAL_VERSION = 1;
 

@@ -1,19 +1,27 @@
 // Reads a journal through once, and keeps only what does not grow with the number of its finished calls.
-import { hashId } from '../sessions/ids.js';
-import type { State } from '../sessions/lifecycle.js';
-import type { RecordedRequest } from '../sessions/recorded.js';
+import { afterReplyPart, type CallState } from '../../sessions/call-states.js';
+import { hashId } from '../../sessions/ids.js';
+import type { State } from '../../sessions/lifecycle.js';
+import type { RecordedRequest } from '../../sessions/recorded.js';
 import { JOURNAL_VERSION, type JournalEntry } from './entries.js';
 
 export class BrokenJournal extends Error {}
 
+/**
+ * What a call does to its session's state. A `seed`, which includes a close, may be sent again without harm. With `messages`
+ * the call is a WebSocket, and each message on it makes a change.
+ */
+export type Effect = 'none' | 'seed' | 'change' | 'messages';
+
 /** A call whose reply may not have reached its client. */
 export interface UnsettledCall {
-  readonly call: number;
+  readonly number: number;
   readonly worker: string;
   /** A resend has the same digest. */
   readonly digest: string;
-  kind: 'safe' | 'seed' | 'change' | 'messages';
-  reply: 'none' | 'begun' | 'whole';
+  readonly effect: Effect;
+  /** As far as the journal shows it. */
+  state: CallState;
   /** False while a `passing` entry is still due. */
   mayHavePassed: boolean;
 }
@@ -39,9 +47,9 @@ export function digestOf({ method, target, body }: RecordedRequest): string {
   return hashId(`${method} ${target}\n${body}`);
 }
 
-export function kindOf(request: RecordedRequest, isSeed: boolean): UnsettledCall['kind'] {
+export function effectOf(request: RecordedRequest, isSeed: boolean): Effect {
   if (request.hasMessages) return 'messages';
-  return isSeed ? 'seed' : request.isSafe ? 'safe' : 'change';
+  return isSeed ? 'seed' : request.isSafe ? 'none' : 'change';
 }
 
 /** Throws BrokenJournal. */
@@ -78,17 +86,24 @@ export function summarize(lines: Iterable<string>): Summary {
     else if (entry.type === 'endless' && unsettled.delete(entry.call)) summary.replaced.add(entry.call);
     else if (entry.type === 'passing' && call) call.mayHavePassed = true;
     else if (entry.type === 'reply' && call) {
-      call.reply = entry.reply.goesOn ? 'begun' : 'whole';
+      call.state = afterReplyPart(call.state, !entry.reply.goesOn);
       summary.first ??= { call: entry.call, cookie: entry.reply.cookie };
     } else if (entry.type === 'call') {
       const { request, worker, replaces, isMarked, isSeed = false } = entry;
       if (replaces !== undefined && unsettled.delete(replaces)) summary.replaced.add(replaces);
-      for (const [number, { reply }] of unsettled)
-        if (reply === 'whole' && !entry.unsettled?.includes(number)) unsettled.delete(number);
+      for (const [number, { state }] of unsettled)
+        if (state === 'answered' && !entry.unsettled?.includes(number)) unsettled.delete(number);
       summary.calls = entry.call;
       summary.hasOverlapped ||= entry.unsettled !== undefined;
-      const [digest, kind] = [digestOf(request), kindOf(request, isSeed)];
-      unsettled.set(entry.call, { call: entry.call, worker, digest, kind, reply: 'none', mayHavePassed: !isMarked });
+      const [digest, effect] = [digestOf(request), effectOf(request, isSeed)];
+      unsettled.set(entry.call, {
+        number: entry.call,
+        worker,
+        digest,
+        effect,
+        state: 'sent',
+        mayHavePassed: !isMarked,
+      });
     }
   }
   return summary;
@@ -100,12 +115,12 @@ export function summarize(lines: Iterable<string>): Summary {
  */
 export function callsToOmit({ unsettled, replaced, first }: Summary, awaited: number[]): Set<number> {
   const omitted = new Set([...replaced, ...awaited]);
-  for (const { call, kind, reply } of unsettled.values()) {
-    if (omitted.has(call) || reply === 'whole' || kind === 'messages') continue;
-    // A seed is safe to send again, so one without a reply counts for nothing once a later one has been answered.
-    const isRepeatedSeed = kind === 'seed' && call < (first?.call ?? 0);
-    if (kind !== 'safe' && !isRepeatedSeed) throw new BrokenJournal(`call ${call} has no recorded reply`);
-    omitted.add(call);
+  for (const { number, effect, state } of unsettled.values()) {
+    if (omitted.has(number) || state === 'answered' || effect === 'messages') continue;
+    // A seed is safe to send again, so a seed without a reply counts for nothing once a later call has been answered.
+    const isRepeatedSeed = effect === 'seed' && number < (first?.call ?? 0);
+    if (effect !== 'none' && !isRepeatedSeed) throw new BrokenJournal(`call ${number} has no recorded reply`);
+    omitted.add(number);
   }
   return omitted;
 }

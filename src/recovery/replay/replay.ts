@@ -6,24 +6,23 @@
 //
 // Calls that overlap change the state in an order which their replies need not show. So a call that is sent while others
 // are unanswered keeps its recorded distance from them, which makes the same order likely.
-import http from 'node:http';
+import type { ReplyHead } from '../../proxy/exchange.js';
+import { endToEnd, fieldValue } from '../../proxy/fields.js';
+import { type MessageSocket, messageFromText, NO_EXTENSIONS } from '../../proxy/message-socket.js';
+import { decodeText, decompress } from '../../rules/json.js';
+import { ReplyMatch } from '../../rules/read-reply.js';
+import { type RuleMatch, readRequest } from '../../rules/read-request.js';
+import { RequestView } from '../../rules/request-view.js';
+import type { Rules } from '../../rules/rules.js';
+import { Translation } from '../../rules/translate.js';
+import { OWNER_HEADER } from '../../sessions/ids.js';
+import type { RecordedReply } from '../../sessions/recorded.js';
+import type { Destination } from '../../sessions/worker.js';
+import { sleep } from '../../system/wait.js';
 import type { CallEntry } from '../journal/entries.js';
 import { callsToOmit, entriesOf, type Summary } from '../journal/summary.js';
-import type { ReplyHead } from '../proxy/exchange.js';
-import { endToEnd, fieldValue } from '../proxy/fields.js';
-import { type MessageSocket, messageFromText, NO_EXTENSIONS } from '../proxy/message-socket.js';
-import { bodyDifferences, type Difference, textDifferences } from '../rules/compare.js';
-import { decodeText, decompress } from '../rules/json.js';
-import { ReplyMatch } from '../rules/read-reply.js';
-import { type RuleMatch, readRequest } from '../rules/read-request.js';
-import { RequestView } from '../rules/request-view.js';
-import type { Rules } from '../rules/rules.js';
-import { Translation } from '../rules/translate.js';
-import { OWNER_HEADER } from '../sessions/ids.js';
-import type { RecordedReply } from '../sessions/recorded.js';
-import type { Destination } from '../sessions/worker.js';
-import { sleep } from '../system/wait.js';
-import { ReplayedCall } from './replayed-call.js';
+import { bodyDifferences, type Difference, textDifferences } from './compare.js';
+import { type Connections, connectByHttp, type ReplayedCall } from './replayed-call.js';
 
 const MAX_GAP_MS = 10_000;
 const WEBSOCKET = ['connection', 'Upgrade', 'upgrade', 'websocket', ...NO_EXTENSIONS];
@@ -46,7 +45,7 @@ interface Running {
 export class Replay {
   /** The IDs that the client knows, each with the one that this worker has chosen in its place. */
   readonly ids: [string, string][] = [];
-  readonly #agent = new http.Agent({ keepAlive: true });
+  readonly #connections: Connections;
   readonly #running = new Map<number, Running>();
   #translation: Translation;
   #isClosed = false;
@@ -55,7 +54,9 @@ export class Replay {
     private readonly rules: Rules,
     private readonly cookieName: string | undefined,
     private readonly to: Destination,
+    connect = connectByHttp,
   ) {
+    this.#connections = connect(to.address, rules.bodyBytes);
     this.#translation = new Translation(rules, []);
   }
 
@@ -87,7 +88,7 @@ export class Replay {
   close(): void {
     this.#isClosed = true;
     for (const { call } of this.#running.values()) call.destroy();
-    this.#agent.destroy();
+    this.#connections.close();
   }
 
   async #keepDistance({ atMs }: CallEntry): Promise<void> {
@@ -119,7 +120,7 @@ export class Replay {
       body,
       fields: endToEnd(fields, added, (name) => name === 'expect'),
     };
-    const call = new ReplayedCall(this.to.address, this.#agent, outgoing, this.rules.bodyBytes);
+    const call = this.#connections.send(outgoing);
     this.#running.set(entry.call, { entry, view, match, call, sentAtMs: performance.now() });
   }
 

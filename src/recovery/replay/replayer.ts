@@ -1,17 +1,18 @@
-// Runs the replays that the session registry asks for, with the real disk and the real workers.
+// Runs the replays that the session registry asks for, each within its time.
 import { once } from 'node:events';
 import net from 'node:net';
 import { join } from 'node:path';
+import { MessageSocket } from '../../proxy/message-socket.js';
+import type { Rules } from '../../rules/rules.js';
+import { randomId } from '../../sessions/ids.js';
+import type { Worker } from '../../sessions/worker.js';
+import { codeOf, messageOf } from '../../system/log.js';
+import { sleep } from '../../system/wait.js';
+import type { Replayer, ReplayPlan, ReplayResult } from '../context.js';
 import type { JournalStore } from '../journal/files.js';
 import { BrokenJournal, summarize } from '../journal/summary.js';
-import type { Replayer, ReplayPlan, ReplayResult } from '../owners/context.js';
-import { MessageSocket } from '../proxy/message-socket.js';
-import type { Rules } from '../rules/rules.js';
-import { randomId } from '../sessions/ids.js';
-import type { Worker } from '../sessions/worker.js';
-import { codeOf, messageOf } from '../system/log.js';
-import { sleep } from '../system/wait.js';
 import { Replay } from './replay.js';
+import type { Connect } from './replayed-call.js';
 
 /** How long a rebuilt WebSocket waits for its front. */
 const RELAY_WAIT_MS = 60_000;
@@ -24,7 +25,7 @@ export interface ReplaySettings {
   readonly timeoutMs: number;
 }
 
-export class HttpReplayer implements Replayer {
+export class JournalReplayer implements Replayer {
   readonly #closers = new Set<() => void>();
   #isStopped = false;
 
@@ -32,6 +33,7 @@ export class HttpReplayer implements Replayer {
     private readonly journals: JournalStore,
     private readonly runtimeDir: string,
     private readonly settings: () => ReplaySettings,
+    private readonly connect?: Connect,
   ) {}
 
   replay(plan: ReplayPlan, to: Worker, done: (result: ReplayResult) => void): void {
@@ -46,7 +48,7 @@ export class HttpReplayer implements Replayer {
 
   async #replay({ hash, calls, awaited }: ReplayPlan, to: Worker): Promise<ReplayResult> {
     const { rules, cookieName, timeoutMs } = this.settings();
-    const replay = new Replay(rules, cookieName, to);
+    const replay = new Replay(rules, cookieName, to, this.connect);
     const { ids } = replay;
     const close = () => replay.close();
     let isOverdue = false;
@@ -63,7 +65,7 @@ export class HttpReplayer implements Replayer {
         return { ids, failure: { cause: 'replay_diverged', message } };
       }
       const messages = replay.takeMessages();
-      return { ids, ...(messages && (await this.#relay(messages, rules.bodyBytes))) };
+      return { ids, relay: messages && (await this.#relay(messages, rules.bodyBytes)) };
     } catch (error) {
       if (isOverdue) return { ids, failure: { cause: 'rebuild_failed', message: 'it passed sessions.replay.timeout' } };
       const isJournal =
@@ -89,7 +91,7 @@ export class HttpReplayer implements Replayer {
    * A session that is a WebSocket lives in the connection that replayed it, which is this process's. So its front
    * reaches it through a socket that takes one connection, and passes the messages on.
    */
-  async #relay(worker: MessageSocket, maxBytes: number): Promise<Pick<ReplayResult, 'relay' | 'discard'>> {
+  async #relay(worker: MessageSocket, maxBytes: number): Promise<ReplayResult['relay']> {
     const path = join(this.runtimeDir, `${randomId().slice(0, 7)}.sock`);
     const pass = async (from: MessageSocket, to: MessageSocket) => {
       for (let message = await from.next(); message; message = await from.next()) await to.send(message);
@@ -113,6 +115,6 @@ export class HttpReplayer implements Replayer {
     const timer = setTimeout(discard, RELAY_WAIT_MS);
     this.#closers.add(discard);
     await once(server.listen({ path, exclusive: true }), 'listening');
-    return { relay: { path }, discard };
+    return { address: { path }, discard };
   }
 }

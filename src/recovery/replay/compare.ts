@@ -1,6 +1,7 @@
 // Compares a replayed reply with the recorded one. JSON is compared by value, and without the fields of `replay.ignore`.
-import { hashId } from '../sessions/ids.js';
-import { decodeText, idText, parseJson } from './json.js';
+
+import { decodeText, idText, parseJson } from '../../rules/json.js';
+import { hashId } from '../../sessions/ids.js';
 
 /** A longer body is recorded only by its digest. */
 const MAX_KEPT_BYTES = 64 * 1024;

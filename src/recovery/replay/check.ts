@@ -1,14 +1,14 @@
-// `replay --check`: replays recorded sessions on a spare worker, and reports which replies come out differently.
+// `replay --check`: replays recorded sessions on an extra worker, and reports which replies come out differently.
 //
 // A session's copy is never closed there unless its own client closed it, since the app's close could free an outside
-// resource that the live session uses. The copies go when the spare worker stops.
+// resource that the live session uses. The copies go when that worker stops.
 import { inspect } from 'node:util';
+import { shortHash } from '../../sessions/ids.js';
+import type { Destination } from '../../sessions/worker.js';
+import { codeOf, messageOf } from '../../system/log.js';
 import type { JournalStore } from '../journal/files.js';
 import { BrokenJournal, type Summary, summarize } from '../journal/summary.js';
-import type { Difference } from '../rules/compare.js';
-import { shortHash } from '../sessions/ids.js';
-import type { Destination } from '../sessions/worker.js';
-import { codeOf, messageOf } from '../system/log.js';
+import type { Difference } from './compare.js';
 import { looksLikeTime, withAnyIndex } from './ignorable.js';
 import { type Divergence, Replay } from './replay.js';
 import type { ReplaySettings } from './replayer.js';
@@ -16,13 +16,13 @@ import type { ReplaySettings } from './replayer.js';
 const MAX_ROUTES = 100;
 const MAX_SHOWN_LENGTH = 60;
 
-interface Spare {
+interface CheckWorker {
   readonly worker: Destination;
   release(): void;
 }
 
-export interface Spares {
-  spare(): Promise<Spare>;
+export interface CheckWorkers {
+  startForChecks(): Promise<CheckWorker>;
 }
 
 export interface CheckReport {
@@ -39,7 +39,7 @@ export interface CheckReport {
 
 interface Check {
   readonly journals: JournalStore;
-  readonly spares: Spares;
+  readonly workers: CheckWorkers;
   readonly settings: ReplaySettings;
   /** How many open sessions a worker can hold. */
   readonly maxSessions: number;
@@ -50,7 +50,7 @@ interface Check {
 
 /** Checks the latest `limit` sessions, one at a time. */
 export async function checkReplay(check: Check): Promise<CheckReport> {
-  const { journals, spares, settings, maxSessions, limit, progress } = check;
+  const { journals, workers, settings, maxSessions, limit, progress } = check;
   const report: CheckReport = {
     sessions: 0,
     same: 0,
@@ -59,28 +59,28 @@ export async function checkReplay(check: Check): Promise<CheckReport> {
     without_journal: check.withoutJournal,
     routes: [],
   };
-  let spare: Spare | undefined;
+  let extra: CheckWorker | undefined;
   let held = 0;
   try {
     for (const [hash] of journals.list().reverse()) {
       const journal = report.sessions < limit ? readJournal(journals, hash) : undefined;
       if (!journal) continue;
-      if (!spare || held >= maxSessions) {
-        spare?.release();
-        spare = undefined;
-        progress('starting a spare worker');
-        spare = await spares.spare();
+      if (!extra || held >= maxSessions) {
+        extra?.release();
+        extra = undefined;
+        progress('starting an extra worker');
+        extra = await workers.startForChecks();
         held = 0;
       }
-      const found = await divergences(journal, settings, spare.worker);
-      const isWebSocket = [...journal.summary.unsettled.values()].some(({ kind }) => kind === 'messages');
+      const found = await divergences(journal, settings, extra.worker);
+      const isWebSocket = [...journal.summary.unsettled.values()].some(({ effect }) => effect === 'messages');
       if (journal.summary.over !== 'fenced' && !isWebSocket) held++;
       // The worker may have died of this session.
       if (found.some(({ call }) => call === 0)) held = Infinity;
       addTo(report, hash, found);
     }
   } finally {
-    spare?.release();
+    extra?.release();
   }
   return report;
 }
@@ -106,10 +106,12 @@ function readJournal(journals: JournalStore, hash: string): Journal | undefined 
 async function divergences({ lines, summary }: Journal, settings: ReplaySettings, to: Destination) {
   const replay = new Replay(settings.rules, settings.cookieName, to);
   const timer = setTimeout(() => replay.close(), settings.timeoutMs);
-  const running = [...summary.unsettled.values()].filter(({ reply, kind }) => reply !== 'whole' && kind !== 'messages');
+  const running = [...summary.unsettled.values()].filter(
+    ({ state, effect }) => state !== 'answered' && effect !== 'messages',
+  );
   const found: Divergence[] = [];
   try {
-    const omitted = running.map(({ call }) => call);
+    const omitted = running.map(({ number }) => number);
     for await (const divergence of replay.run(lines, summary, omitted)) found.push(divergence);
   } catch (error) {
     found.push({ call: 0, route: '(any)', differences: [{ field: '(no reply)', replayed: messageOf(error) }] });

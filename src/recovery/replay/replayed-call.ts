@@ -1,13 +1,13 @@
 // Sends one recorded request to a worker, and reads the reply as far as the journal asks for it.
 import http from 'node:http';
 import type { Socket } from 'node:net';
-import { mayReuseAfter } from '../proxy/connections.js';
-import type { ReplyHead } from '../proxy/exchange.js';
-import { MessageSocket, messageToText } from '../proxy/message-socket.js';
-import { replyHead } from '../proxy/streams.js';
-import { EventReader } from '../rules/events.js';
-import type { RecordedEvent } from '../sessions/recorded.js';
-import type { Address } from '../sessions/worker.js';
+import { mayReuseAfter } from '../../proxy/connections.js';
+import type { ReplyHead } from '../../proxy/exchange.js';
+import { MessageSocket, messageToText } from '../../proxy/message-socket.js';
+import { replyHead } from '../../proxy/streams.js';
+import { EventReader } from '../../rules/events.js';
+import type { RecordedEvent } from '../../sessions/recorded.js';
+import type { Address } from '../../sessions/worker.js';
 
 export interface Outgoing {
   readonly method: string;
@@ -16,11 +16,35 @@ export interface Outgoing {
   readonly body: Buffer;
 }
 
-export class ReplayedCall {
+export interface ReplayedCall {
   readonly head: Promise<ReplyHead>;
   /** Resolves once the worker has done with the call, as far as that shows without reading the reply. */
   readonly answered: Promise<unknown>;
   /** Set once a WebSocket's handshake has succeeded. */
+  readonly messages: MessageSocket | undefined;
+  /** Undefined if the body passes the limit. */
+  wholeBody(): Promise<Buffer | undefined>;
+  /** The next event or message. Undefined at the end of the stream. */
+  nextEvent(): Promise<RecordedEvent | undefined>;
+  destroy(): void;
+}
+
+/** One replay's connections to a worker. */
+export interface Connections {
+  send(outgoing: Outgoing): ReplayedCall;
+  close(): void;
+}
+
+export type Connect = (address: Address, maxBytes: number) => Connections;
+
+export const connectByHttp: Connect = (address, maxBytes) => {
+  const agent = new http.Agent({ keepAlive: true });
+  return { send: (outgoing) => new HttpCall(address, agent, outgoing, maxBytes), close: () => agent.destroy() };
+};
+
+class HttpCall implements ReplayedCall {
+  readonly head: Promise<ReplyHead>;
+  readonly answered: Promise<unknown>;
   messages: MessageSocket | undefined;
   readonly #request: http.ClientRequest;
   readonly #events: RecordedEvent[] = [];
@@ -60,14 +84,12 @@ export class ReplayedCall {
     request.end(body);
   }
 
-  /** Undefined if the body passes the limit. */
   async wholeBody(): Promise<Buffer | undefined> {
     const pieces: Buffer[] = [];
     for (let piece = await this.#next(); piece; piece = await this.#next()) pieces.push(piece);
     return this.#readBytes > this.maxBytes ? undefined : Buffer.concat(pieces);
   }
 
-  /** The next event or message. Undefined at the end of the stream. */
   async nextEvent(): Promise<RecordedEvent | undefined> {
     if (this.messages) {
       const message = await this.messages.next();

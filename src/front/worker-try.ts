@@ -1,0 +1,219 @@
+// One try at a worker: it sends the request, has the rules read the reply, and passes that reply on. It decides nothing
+// about the request's fate, and only reports events to the request (see request-steps.ts).
+import type { AcceptedClientSide, ReplyHead, WorkerListener, WorkerSide } from '../proxy/exchange.js';
+import { deliverAnswers } from '../routing/answers.js';
+import { classifyReply } from '../rules/classify.js';
+import { Translation } from '../rules/translate.js';
+import { OWNER_HEADER, RECOVERED_HEADER } from '../sessions/ids.js';
+import type { Forwarding } from '../sessions/intent.js';
+import { noWholeReply } from '../sessions/refusals.js';
+import { codeOf } from '../system/log.js';
+import type { OpenSample } from '../watcher/sample.js';
+import type { BudgetShare } from './body-budget.js';
+import type { FrontContext } from './context.js';
+import { isHealthRoute } from './health.js';
+import type { MatchedRequest } from './matched-request.js';
+import type { Relay, RelayOwner, TryRecorder } from './recorder.js';
+import { withheldRefusal } from './refusing.js';
+import { ReplyBody, type ReplyStream } from './reply-body.js';
+import type { RequestBody } from './request-body.js';
+import type { RequestRecord } from './request-record.js';
+import type { RequestEvent, RequestFacts, RequestState } from './request-steps.js';
+import type { RouterChannel } from './router-channel.js';
+import { WorkerReply } from './worker-reply.js';
+
+/** What a try needs of its request. */
+export interface TriedRequest extends MatchedRequest, RelayOwner {
+  readonly front: FrontContext;
+  readonly state: RequestState;
+  readonly body: RequestBody;
+  readonly share: BudgetShare;
+  readonly record: RequestRecord;
+  readonly tap: OpenSample | undefined;
+  take(event: RequestEvent): void;
+}
+
+export class WorkerTry implements WorkerListener {
+  /** Whether the reply is a WebSocket or an endless stream, and its head has passed. */
+  isEndless = false;
+  recordedStream: RequestFacts['recordedStream'] = undefined;
+  /** Set once the reply is a WebSocket whose messages are recorded. */
+  messages: Relay | undefined = undefined;
+  readonly #translation: Translation | undefined;
+  readonly #recorder: TryRecorder | undefined;
+  /** What the gateway adds to the head of both the request and the reply. */
+  readonly #fields: string[];
+  #worker: WorkerSide | undefined = undefined;
+  #head: ReplyHead | undefined = undefined;
+  #reply: WorkerReply | undefined = undefined;
+  #isDropped = false;
+
+  constructor(
+    private readonly request: TriedRequest,
+    private readonly client: AcceptedClientSide,
+    private readonly router: RouterChannel,
+    readonly forwarding: Forwarding,
+  ) {
+    const { to, recovered, recovery } = forwarding;
+    this.#translation = recovered?.ids.length ? new Translation(request.settings.rules, recovered.ids) : undefined;
+    this.#recorder = request.front.recorder.follow(request, recovery, this.#translation);
+    this.#fields = request.record.withRequestId([OWNER_HEADER, to.id]);
+  }
+
+  get tap(): OpenSample | undefined {
+    return this.request.tap;
+  }
+
+  get wasSent(): boolean {
+    return this.#worker?.sent === true;
+  }
+
+  send(): void {
+    const { view } = this.request;
+    const changes = this.#translation?.request(view);
+    const extra = changes?.fields ?? this.#recorder?.requestFields;
+    const fields = extra ? [...this.#fields, ...extra] : this.#fields;
+    this.#worker = this.client.forward(this.forwarding.to, fields, changes?.body ?? view.body, this, changes?.target);
+  }
+
+  drop(): void {
+    this.#isDropped = true;
+    this.#worker?.drop();
+  }
+
+  onUnsent(error: Error): void {
+    this.request.take(['unsent', codeOf(error) ?? error.message]);
+  }
+
+  onSent(): void {
+    if (this.request.state.phase === 'forwarding') this.request.body.onSent();
+  }
+
+  onReply(head: ReplyHead): void {
+    // A worker may reply before it has read the whole request.
+    this.onSent();
+    this.#head = head;
+    this.request.take(['reply began']);
+    deliverAnswers();
+  }
+
+  onWorkerFailed(error: Error): void {
+    if (!this.messages) this.request.take(['worker failed', codeOf(error) ?? error.message]);
+  }
+
+  onClientLeft(): void {
+    this.#reply?.body?.onClientLeft();
+  }
+
+  readHead(): void {
+    const { request } = this;
+    const { front, match, view } = request;
+    const head = this.#head as ReplyHead;
+    const kind = classifyReply(match.call, head);
+    request.tap?.onReplyHead(head, kind.isEventStream);
+    if (isHealthRoute(match.route) && !front.appHealth.isVerdict(match.route, view.path, head.status))
+      return void request.take(['reply withheld', noWholeReply('the app lacks this route'), 'done']);
+    try {
+      const reply = new WorkerReply(request, head, kind, this.client.client, this.#recorder, this.#translation);
+      this.#reply = reply;
+      front.idleRules.onReply(request);
+      request.take(['reply needs', reply.need]);
+    } catch (error) {
+      this.#withhold(error);
+    }
+  }
+
+  async readBody(): Promise<void> {
+    const { request } = this;
+    const reply = this.#reply as WorkerReply;
+    const stream: ReplyStream = {
+      worker: this.#worker as WorkerSide,
+      relayPart: (pieces, flushed) =>
+        request.state.hasClientLeft ? flushed() : this.client.relayPart(this.#replyFields, pieces, flushed),
+      isWanted: () => !this.#isDropped && (request.state.phase === 'inspecting' || request.state.phase === 'relaying'),
+      onLongWait: () => this.#passHeadEarly(reply, stream),
+    };
+    try {
+      const body = new ReplyBody(reply, stream, request.share, request.settings.rules.bodyBytes);
+      await reply.readBody(body, this.forwarding.takesParts ? this.router : undefined);
+      if (!stream.isWanted()) return;
+      const failure = reply.failedRun;
+      request.take(failure ? ['run failed', failure] : ['reply needs', 'settling']);
+    } catch (error) {
+      if (stream.isWanted()) this.#withhold(error);
+    }
+  }
+
+  settle(): void {
+    const { request } = this;
+    const reply = this.#reply as WorkerReply;
+    const outcome = reply.outcome();
+    if (request.match.intent.role === 'seed' && outcome.succeeded)
+      request.front.idleRules.onSeeded(request, reply.head.status, outcome.ids);
+    this.router.send(['settle', outcome]);
+  }
+
+  relay(): void {
+    const { request, client } = this;
+    const reply = this.#reply as WorkerReply;
+    const { head, body } = reply;
+    request.record.status = head.status;
+    request.record.newId = reply.found.ids[0];
+    this.#noteEndless(reply);
+    if (head.status === 101) request.onClientData();
+    request.body.forget();
+    // The pieces of other replies may sit in the client's socket until the reply's end, and are paid for until then.
+    if (body && reply.kind.isEventStream) request.share.releaseHeld();
+    this.#recorder?.onPassing();
+    if (head.status === 101 && this.#recorder)
+      this.messages = this.#recorder.relayMessages(client, this.#replyFields, this.router, request);
+    else if (body && reply.needsPumping) void this.#pump(reply, body);
+    else this.relayRest();
+  }
+
+  relayRest(): void {
+    // A long-lived stream must not keep the pieces alive.
+    this.client.relay(this.#replyFields, this.#reply?.body?.pieces.splice(0));
+  }
+
+  get #replyFields(): string[] {
+    const { recovered } = this.forwarding;
+    const own = recovered ? [...this.#fields, RECOVERED_HEADER, String(recovered.count)] : this.#fields;
+    return this.#reply?.addedFields ? [...own, ...this.#reply.addedFields] : own;
+  }
+
+  /** Passes a stream on a piece at a time, each once its events are recorded. */
+  async #pump({ recorder }: WorkerReply, body: ReplyBody): Promise<void> {
+    let wasMissed = false;
+    const mayPass = (piece: Buffer | undefined) => {
+      const part = recorder?.events(piece ? [piece] : [], !piece);
+      wasMissed ||= this.request.state.hasClientLeft && typeof part === 'object' && part.events?.length !== 0;
+      return part === undefined || this.router.record(part);
+    };
+    this.recordedStream = recorder && 'passing';
+    if (!(await body.pump(mayPass))) return;
+    this.recordedStream = recorder && 'passed';
+    this.request.take(['stream passed', wasMissed]);
+  }
+
+  /** The rules still wait for an event that may never come. The client gets the stream's head meanwhile. */
+  #passHeadEarly(reply: WorkerReply, stream: ReplyStream): boolean {
+    const { role } = this.request.match.intent;
+    // As long as its client has seen nothing, a seed or close can still get a refusal or be run again.
+    if (!stream.isWanted() || (!reply.kind.isEndless && (role === 'seed' || role === 'close'))) return false;
+    stream.relayPart([], () => {});
+    this.#noteEndless(reply);
+    return true;
+  }
+
+  #noteEndless({ kind }: WorkerReply): void {
+    this.isEndless = kind.isEndless;
+    if (kind.isEndless) this.router.send(['endless']);
+  }
+
+  #withhold(error: unknown): void {
+    const problem = withheldRefusal(error);
+    this.request.front.log.error({ worker_id: this.forwarding.to.id }, problem.message);
+    this.request.take(['reply withheld', problem, 'worker_dropped']);
+  }
+}

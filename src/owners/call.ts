@@ -1,0 +1,31 @@
+import { afterReplyPart, type CallEvent, type CallState, nextCallState } from '../sessions/call-states.js';
+import type { Slots } from './slots.js';
+
+/** One sending of a request to a worker: its state, and its mark in the file `in-flight`. */
+export class Call {
+  #slot: number | undefined = undefined;
+
+  constructor(
+    private readonly slots: Slots,
+    public state: CallState = 'admitted',
+  ) {}
+
+  step(event: CallEvent): void {
+    this.state = nextCallState(this.state, event);
+  }
+
+  onReplyPart(isLast: boolean): void {
+    this.state = afterReplyPart(this.state, isLast);
+  }
+
+  /** Tells the next gateway, should this one be killed, that the session had a call in doubt. Throws if the disk fails. */
+  mark(sessionHash: string): void {
+    this.#slot ??= this.slots.mark(sessionHash);
+  }
+
+  /** Call it once the call is delivered, or once what its interruption means for the session is on disk. */
+  clearMark(): void {
+    if (this.#slot !== undefined) this.slots.clear(this.#slot);
+    this.#slot = undefined;
+  }
+}

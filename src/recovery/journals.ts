@@ -1,0 +1,226 @@
+// The journals of a gateway's sessions: which session has one, how large they may grow, and when they go.
+//
+// A session either has a journal that is unbroken since its first request, or has none and cannot be rebuilt. Whatever
+// would leave a gap gives the journal up first: a failed write, a body that is too large, a call whose outcome is unknown.
+//
+// A gateway that keeps no journals would leave a gap in all of them. So a gateway that does keep them always has a mark of
+// its own in the file `in-flight`, which any other gateway clears. The mark differs after a reboot, as nothing is synced.
+import { Call } from '../owners/call.js';
+import type { Context } from '../owners/context.js';
+import type { Entry } from '../owners/entry.js';
+import type { Table } from '../owners/table.js';
+import { hashId, shortHash } from '../sessions/ids.js';
+import { isLive, type Session } from '../sessions/lifecycle.js';
+import { codeOf, messageOf } from '../system/log.js';
+import { BOOT_ID } from '../system/process-identity.js';
+import type { RecoveryContext } from './context.js';
+import { JOURNAL_VERSION, type JournalEntry, lineOf } from './journal/entries.js';
+import type { JournalStore } from './journal/files.js';
+import { BrokenJournal, summarize } from './journal/summary.js';
+import { type OpenCall, SessionJournal } from './session-journal.js';
+
+const JOURNALS_ARE_KEPT = hashId(`\0journals are kept ${BOOT_ID}`);
+const MAX_FINISHED = 10_000;
+const WARN_AGAIN_MS = 60_000;
+
+function bytesOf(journal: SessionJournal | number): number {
+  return typeof journal === 'number' ? journal : journal.bytes;
+}
+
+export class Journals {
+  bytes = 0;
+  /** How many sessions have lost their journals. */
+  givenUp = 0;
+  readonly files: JournalStore;
+  readonly #context: Context;
+  readonly #table: Table;
+  /** A journal that has not been read yet, or is over, is only its size. */
+  readonly #bySession = new Map<Entry, SessionJournal | number>();
+  /** With `record`: the sizes of the journals that have outlived their sessions, oldest first. */
+  readonly #finished = new Map<string, number>();
+  #ownSlot: number | undefined;
+  #warnedAtMs = -Infinity;
+
+  constructor({ context, table, files }: RecoveryContext) {
+    this.#context = context;
+    this.#table = table;
+    this.files = files;
+    table.onChange((entry, before) => this.#changed(entry, before));
+    table.onArchived = (entry) => this.#retire(entry);
+  }
+
+  /** False if journals are only kept, and no session is rebuilt from them. */
+  get areReplayed(): boolean {
+    return this.#context.policy.recovery?.rebuilds === true;
+  }
+
+  /** Call it once the table is loaded, and before the last gateway's marks are forgotten. */
+  adopt(): void {
+    const { slots } = this.#context;
+    const areUnbroken = slots.leftOver().includes(JOURNALS_ARE_KEPT);
+    for (const [hash, bytes] of this.files.list()) {
+      const entry = this.#table.peek(hash);
+      if (areUnbroken && entry?.hash === hash) this.#bySession.set(entry, bytes);
+      else if (areUnbroken && !this.areReplayed) this.#finished.set(hash, bytes);
+      else {
+        this.files.remove(hash);
+        continue;
+      }
+      this.bytes += bytes;
+    }
+    this.#ownSlot = slots.mark(JOURNALS_ARE_KEPT);
+  }
+
+  has(entry: Entry): boolean {
+    return this.#bySession.has(entry);
+  }
+
+  /** The session's journal, if that is in memory. */
+  peek(entry: Entry): SessionJournal | undefined {
+    const journal = this.#bySession.get(entry);
+    return typeof journal === 'object' ? journal : undefined;
+  }
+
+  /**
+   * Reads an adopted journal when it is first needed. Throws if the gateway cannot read any file just now.
+   * `wasInterrupted` says that the last gateway died while the session had a call in doubt.
+   */
+  of(entry: Entry, wasInterrupted = false): SessionJournal | undefined {
+    const known = this.#bySession.get(entry);
+    if (typeof known !== 'number') return known;
+    if (!entry.session || !isLive(entry.session.state)) return undefined;
+    const journal = new SessionJournal(known, []);
+    try {
+      this.#read(journal, entry.hash, entry.session, wasInterrupted);
+      this.#bySession.set(entry, journal);
+      return journal;
+    } catch (error) {
+      journal.closeAll();
+      if (!(error instanceof BrokenJournal) && codeOf(error) !== 'ENOENT') throw error;
+      this.giveUp(entry, `its journal cannot be used: ${messageOf(error)}`);
+      return undefined;
+    }
+  }
+
+  /** Gives a session that has just come into being its journal. */
+  start(entry: Entry): SessionJournal | undefined {
+    const { session, hash } = entry;
+    const old = this.#finished.get(hash);
+    if (!session || entry.lasts === 'group') return undefined;
+    if (old !== undefined) this.#remove(hash, old);
+    this.#bySession.set(entry, new SessionJournal(0, [session.owner]));
+    const { acquiredAtMs, owner: worker } = session;
+    this.append(entry, { type: 'start', version: JOURNAL_VERSION, acquiredAtMs, worker });
+    return this.peek(entry);
+  }
+
+  /** Says whether the entry was written. If it was not, the session has no journal any more. */
+  append(entry: Entry, written: JournalEntry): boolean {
+    const { recovery } = this.#context.policy;
+    const journal = this.#bySession.get(entry);
+    if (journal === undefined || !recovery) return false;
+    const line = lineOf(written);
+    const before = bytesOf(journal);
+    try {
+      if (before + line.length > recovery.maxBytes) throw new Error('it passes sessions.replay.max_bytes');
+      this.#makeRoom(line.length, recovery.budgetBytes);
+      const bytes = before === 0 ? this.files.create(entry.hash, line) : this.files.append(entry.hash, line);
+      if (typeof journal === 'number') this.#bySession.set(entry, before + bytes);
+      else journal.bytes += bytes;
+      this.bytes += bytes;
+      return true;
+    } catch (error) {
+      this.giveUp(entry, `its journal cannot be written: ${messageOf(error)}`);
+      return false;
+    }
+  }
+
+  /** The session goes on, unless it was counting on a rebuild, but cannot be rebuilt from now on. */
+  giveUp(entry: Entry, why: string): void {
+    const { session } = entry;
+    const { log, now } = this.#context;
+    const journal = this.#bySession.get(entry);
+    if (journal === undefined) return;
+    this.#bySession.delete(entry);
+    this.#remove(entry.hash, journal);
+    if (typeof journal === 'object') {
+      if (journal.isAwaiting) this.#table.lose(entry, journal.spoiledBy ?? 'call_resent');
+      journal.closeAll();
+    }
+    if (!isLive(session?.state)) return;
+    this.givenUp++;
+    const isNews = now() - this.#warnedAtMs >= WARN_AGAIN_MS;
+    if (isNews) this.#warnedAtMs = now();
+    log[isNews ? 'warn' : 'debug'](
+      { session: shortHash(entry.hash) },
+      `a session can no longer be rebuilt, since ${why}`,
+    );
+  }
+
+  /** Call it before the session's state is freed on its worker. */
+  markOver(entry: Entry): void {
+    const { session } = entry;
+    const journal = this.#bySession.get(entry);
+    if (journal === undefined || !session) return;
+    if (typeof journal === 'object') journal.closeAll();
+    this.#bySession.set(entry, bytesOf(journal));
+    this.append(entry, { type: 'over', atMs: this.#context.now(), state: session.state, cause: session.cause });
+  }
+
+  /** Throws BrokenJournal if the file does not show all that the session's client has done. */
+  #read(journal: SessionJournal, hash: string, session: Session, wasInterrupted: boolean): void {
+    const summary = summarize(this.files.lines(hash, true));
+    if (summary.over || summary.acquiredAtMs !== session.acquiredAtMs) throw new BrokenJournal('it is over');
+    journal.held.push(...summary.held);
+    journal.calls = summary.calls;
+    journal.hasOverlapped = summary.hasOverlapped;
+    for (const { digest, state, ...unsettled } of summary.unsettled.values()) {
+      if (unsettled.effect !== 'change' || (state === 'answered' && !wasInterrupted)) continue;
+      const call = new Call(this.#context.slots, state);
+      const open: OpenCall = { ...unsettled, request: digest, call, awaits: undefined, deaths: 0 };
+      if (!wasInterrupted || !journal.orphan(open, 'gateway_killed', { hash, owner: session.owner }))
+        throw new BrokenJournal(`call ${open.number} has no whole reply`);
+      call.step('break_off');
+      journal.open.push(open);
+    }
+  }
+
+  #makeRoom(bytes: number, budgetBytes: number): void {
+    while (this.bytes + bytes > budgetBytes) {
+      const [oldest] = this.#finished;
+      if (!oldest) throw new Error('all journals together pass sessions.replay.budget');
+      this.#remove(...oldest);
+    }
+  }
+
+  #remove(hash: string, journal: SessionJournal | number): void {
+    const { slots, log } = this.#context;
+    this.bytes -= bytesOf(journal);
+    this.#finished.delete(hash);
+    try {
+      this.files.remove(hash);
+    } catch (error) {
+      // Without the mark, the next gateway trusts no journal.
+      if (this.#ownSlot !== undefined) slots.clear(this.#ownSlot);
+      this.#ownSlot = undefined;
+      log.error({}, `cannot remove a journal, so none will outlast this gateway: ${messageOf(error)}`);
+    }
+  }
+
+  #changed(entry: Entry, before: Session | undefined): void {
+    if (!entry.session) this.#retire(entry);
+    else if (isLive(before?.state) && !isLive(entry.session.state)) this.markOver(entry);
+  }
+
+  /** The session's record is gone. */
+  #retire(entry: Entry): void {
+    const journal = this.#bySession.get(entry);
+    if (journal === undefined) return;
+    this.#bySession.delete(entry);
+    if (typeof journal === 'object') journal.closeAll();
+    if (this.areReplayed) return void this.#remove(entry.hash, journal);
+    this.#finished.set(entry.hash, bytesOf(journal));
+    const [oldest] = this.#finished;
+    if (oldest && this.#finished.size > MAX_FINISHED) this.#remove(...oldest);
+  }
+}

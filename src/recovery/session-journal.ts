@@ -1,0 +1,102 @@
+import type { Call } from '../owners/call.js';
+import type { LossCause } from '../sessions/lifecycle.js';
+import type { RecordedRequest } from '../sessions/recorded.js';
+import type { Address } from '../sessions/worker.js';
+import { digestOf, type Effect } from './journal/summary.js';
+
+/** A call in a journal whose client is not known to have its whole reply. */
+export interface OpenCall {
+  /** Its number in the journal. */
+  readonly number: number;
+  /** The ID of the worker that it was sent to. */
+  readonly worker: string;
+  effect: Effect;
+  /** The request itself while a front has it, and otherwise only its digest. */
+  request: RecordedRequest | string;
+  /** Its state, and its mark in the file `in-flight`. */
+  call: Call;
+  /** Set once the session registry has let go of the call, and the journal waits for it to be sent again. */
+  awaits: Awaiting | undefined;
+  /** False while its front has yet to say, with a `passing` entry, that the reply is leaving for the client. */
+  mayHavePassed: boolean;
+  /** How many workers have died under it, or dropped it. */
+  deaths: number;
+  /** Of a WebSocket that has been taken back: whether its last message had been answered by then. */
+  wasAnswered?: boolean;
+}
+
+/**
+ * Who will send a call again. Its `front` does, once the session is rebuilt. If the front has gone, its `client` must. With
+ * `nobody`, the whole reply may have been delivered, so a request that looks the same could be a resend or a new call.
+ */
+export type Awaiting = 'front' | 'client' | 'nobody';
+
+function hasDigest({ request }: OpenCall, digest: string): boolean {
+  return (typeof request === 'string' ? request : digestOf(request)) === digest;
+}
+
+/** What memory holds of a session's journal. */
+export class SessionJournal {
+  /** How many calls it has. */
+  calls = 0;
+  /** Whether the client has ever sent a call before it had the last one's reply. */
+  hasOverlapped = false;
+  open: OpenCall[] = [];
+  /** Why the owner's state may differ from what the journal gives, until the session has been rebuilt. */
+  spoiledBy: LossCause | undefined = undefined;
+  /** The worker from which a move has failed. */
+  staysOn: string | undefined = undefined;
+  /** Where the front of a rebuilt WebSocket connects. */
+  relay: Address | undefined = undefined;
+
+  constructor(
+    public bytes: number,
+    /** The workers that have held the session, and the addresses to avoid. */
+    readonly held: string[],
+  ) {}
+
+  /** Whether any of its calls has been taken over from the registry. */
+  get isAwaiting(): boolean {
+    return this.open.some(({ awaits }) => awaits !== undefined);
+  }
+
+  /** The call that this request sends again. */
+  resentBy(request: RecordedRequest): OpenCall | undefined {
+    if (!this.isAwaiting) return undefined;
+    const digest = digestOf(request);
+    const alike = this.open.filter((open) => open.awaits && hasDigest(open, digest));
+    return alike.find((open) => open.request === request) ?? alike.find(({ awaits }) => awaits !== 'front');
+  }
+
+  /** Keeps the call marked in `in-flight` until it is closed. Says whether the mark is on disk. */
+  takeOver(open: OpenCall, awaits: Awaiting, sessionHash: string): boolean {
+    try {
+      open.call.mark(sessionHash);
+      open.awaits = awaits;
+      return true;
+    } catch {
+      return false;
+    }
+  }
+
+  close(open: OpenCall): void {
+    const index = this.open.indexOf(open);
+    if (index >= 0) this.open.splice(index, 1);
+    if (open.awaits) open.call.clearMark();
+    open.awaits = undefined;
+  }
+
+  closeAll(): void {
+    for (const open of [...this.open]) this.close(open);
+  }
+
+  /** The call has no front any more. Takes the call over if the session can go on, and says whether it did. */
+  orphan(open: OpenCall, cause: LossCause, session: { hash: string; owner: string }): boolean {
+    const { state } = open.call;
+    const hasPassed = open.mayHavePassed && (state === 'answering' || state === 'answered');
+    if (hasPassed && state === 'answering') return false;
+    if (typeof open.request !== 'string') open.request = digestOf(open.request);
+    if (!hasPassed && open.worker === session.owner) this.spoiledBy ??= cause;
+    return this.takeOver(open, hasPassed ? 'nobody' : 'client', session.hash);
+  }
+}

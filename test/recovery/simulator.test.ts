@@ -1,0 +1,95 @@
+import { expect, test } from 'vitest';
+import { FollowedCall } from '../../src/recovery/followed-call.js';
+import * as summaries from '../../src/recovery/journal/summary.js';
+import { Journals } from '../../src/recovery/journals.js';
+import { Rebuilds } from '../../src/recovery/rebuilds.js';
+import { JournalRecovery } from '../../src/recovery/recovery.js';
+import { plant } from '../support/faults.js';
+import { CALL_FORMS, RecoverySimulation } from '../support/recovery-simulator.js';
+import { simulate } from '../support/simulator.js';
+
+const POSTS = Object.keys(CALL_FORMS).filter((form) => form.includes('POST'));
+const GETS = Object.keys(CALL_FORMS).filter((form) => form.includes('GET'));
+const seeds = Number(process.env.SEEDS ?? 600);
+const run = (forms = POSTS) => simulate({ seeds, steps: 800, World: RecoverySimulation, forms });
+
+test("with recovery, an owner's state is exactly the calls that its client saw succeed", async () => {
+  const crashes = ['start', 'call', 'reply', 'try', 'tried', 'avoid', 'over'].map((entry) => `crash at ${entry}`);
+  const losses = ['call_kills_workers', 'call_not_resent', 'call_resent'];
+  const deaths = ['death during a rebuild', 'death during a move'];
+  expect([...(await run())]).toEqual(
+    expect.arrayContaining(['recovered', 'moved', 'full disk', ...crashes, ...losses, ...deaths]),
+  );
+}, 3_600_000);
+
+test.each(GETS)('the simulator finds that a front leaves %s out of the journal', async (form) => {
+  await expect(run(['a POST', form])).rejects.toThrow("owner's state");
+});
+
+/** Runs `change` on the session's journal after a method of `Journals`. */
+function plantAfter(method, change) {
+  plant(
+    Journals.prototype,
+    method,
+    (real) =>
+      function (entry, ...values) {
+        const result = real.call(this, entry, ...values);
+        if (this.peek(entry)) change(this.peek(entry), ...values);
+        return result;
+      },
+  );
+}
+
+test.each([
+  [
+    'a replay that keeps the call which will be sent again',
+    "owner's state",
+    () => plant(summaries, 'callsToOmit', () => () => new Set()),
+  ],
+  [
+    'a journal that stays after a failed write',
+    "owner's state",
+    () => plant(Journals.prototype, 'giveUp', () => () => {}),
+  ],
+  [
+    'a resend that is never doubted',
+    "owner's state",
+    () => plant(JournalRecovery.prototype, 'lossBy', () => () => undefined),
+  ],
+  [
+    'an owner that is trusted after it dropped a call',
+    "owner's state",
+    () =>
+      plantAfter('append', (journal, { type }) => type === 'avoid' && Object.assign(journal, { spoiledBy: undefined })),
+  ],
+  ['former owners that are forgotten', 'never held', () => plantAfter('append', (journal) => journal.held.splice(0))],
+  [
+    'deaths that are not counted',
+    'three workers',
+    () =>
+      plant(
+        FollowedCall.prototype,
+        'onWorkerFailed',
+        (real) =>
+          function () {
+            return real.call(this, 'recalled');
+          },
+      ),
+  ],
+  [
+    'no rebuild for a dead owner',
+    'loses no session',
+    () =>
+      plant(
+        Rebuilds.prototype,
+        'isNeeded',
+        (real) =>
+          function (entry) {
+            return real.call(this, entry) && this.journals.peek(entry).spoiledBy !== undefined;
+          },
+      ),
+  ],
+])('the simulator catches %s', async (_, promise, plantFault) => {
+  plantFault();
+  await expect(run()).rejects.toThrow(promise);
+});
