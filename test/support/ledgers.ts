@@ -10,6 +10,7 @@ const sessions = {
   id: [{ header: 'x-ledger' }, { path: '/ledgers/{id}/*' }, { query: 'ledger' }, { json: 'ledger' }],
   routes: [
     { match: 'POST /open', role: 'seed', id: [], learn: { json: 'ledger' } },
+    { match: 'POST /finish', role: 'end' },
     { match: 'POST /close', role: 'close' },
     { match: 'POST /peek', replay: 'skip' },
     { match: 'POST /pay', replay: 'never' },
@@ -23,9 +24,15 @@ export function startLedgers(config = {}) {
   return newSite(LEDGERS).configure(config).start();
 }
 
-export async function openLedger(site, ...items) {
-  const id = (await site.send('/open', { json: {} })).json.ledger;
-  const post = (path, json = {}, headers = {}) => site.send(path, { json: { ledger: id, ...json }, headers });
+export function openLedger(site, ...items) {
+  return openLedgerAt({ site }, ...items);
+}
+
+/** Opens a ledger on a chosen `worker` of `site`. In a fleet, its requests can come in by another host, `entry`. */
+export async function openLedgerAt({ site, entry = site, worker = undefined }, ...items) {
+  const headers = worker ? { 'x-ng-session-owner': worker } : {};
+  const id = (await entry.send('/open', { json: {}, headers })).json.ledger;
+  const post = (path, json = {}, headers = {}) => entry.send(path, { json: { ledger: id, ...json }, headers });
   const ledger = {
     id,
     post,
