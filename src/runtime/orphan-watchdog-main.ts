@@ -55,15 +55,19 @@ function orphansAmong(workers: WorkerRecord[]): WorkerRecord[] | undefined {
   return workers;
 }
 
-let workers: WorkerRecord[] | undefined;
-let orphans: WorkerRecord[] | undefined;
-while (!orphans) {
-  try {
-    workers ??= findWorkers();
-    orphans = orphansAmong(workers);
-  } catch {
-    // A read that fails says nothing about the workers, so the watchdog looks again.
+async function watch(): Promise<void> {
+  let workers: WorkerRecord[] | undefined;
+  let orphans: WorkerRecord[] | undefined;
+  while (!orphans) {
+    try {
+      workers ??= findWorkers();
+      orphans = orphansAmong(workers);
+    } catch {
+      // A read that fails says nothing about the workers, so the watchdog looks again.
+    }
+    if (!orphans) await sleep(100);
   }
-  if (!orphans) await sleep(100);
+  await stopOrphans(runtimeDir, orphans, Number(stopTimeoutMs));
 }
-await stopOrphans(runtimeDir, orphans, Number(stopTimeoutMs));
+
+void watch();
