@@ -66,7 +66,9 @@ test('a session that fills a worker by itself is moved once, and not from worker
   const ledger = await openLedger(site);
   await ledger.add('a', { ballast: 200 * 2 ** 20 });
   await expect.poll(() => site.logged(/replacing it/).length).toBe(2);
-  await expect.poll(async () => (await site.workers()).map(({ state }) => state)).toEqual(['draining', 'ready']);
+  // Workers are listed by name, and the third may or may not get the name of the first.
+  const roleOf = ({ id, state }) => `${id === site.owner(ledger.id).owner ? 'owner' : 'other'} ${state}`;
+  await expect.poll(async () => (await site.workers()).map(roleOf).sort()).toEqual(['other ready', 'owner draining']);
   for (const item of 'bcdefghij') await ledger.add(item, { workMs: 50 });
   expect((await site.status()).recovery.moved).toBe(1);
 });
