@@ -1,4 +1,5 @@
 // Finds or installs the programs that tests and benchmarks run: what is installed, else a copy under .tools.
+// Run as a program, it installs all that the tests need. It needs nothing from node_modules.
 import { execFile } from 'node:child_process';
 import fs from 'node:fs';
 import { delimiter, dirname, join } from 'node:path';
@@ -113,7 +114,7 @@ async function unpackDebian(name, debianPackage, script) {
   for (const folder of ['lists', 'cache']) fs.rmSync(join(home, folder), { recursive: true });
   const files = fs.readdirSync(root, { recursive: true }).map((file) => join(root, file));
   // Chromium's launcher in usr/bin knows only the paths of a real installation.
-  const program = [`usr/lib/${name}`, 'usr/bin', 'usr/sbin', 'bin']
+  const program = ['usr/lib/chromium', 'usr/bin', 'usr/sbin', 'bin']
     .map((folder) => join(root, folder, name))
     .find(fs.existsSync);
   const libraries = new Set(files.filter((file) => /\.so(\.|$)/.test(file)).map(dirname));
@@ -131,3 +132,31 @@ export async function debianProgram(name, debianPackage = name) {
   await unpackDebian(name, debianPackage, script);
   return script;
 }
+
+/** Any Chromium or Chrome will do. The headless shell is the one to fetch, since it starts with a third of the CPU. */
+async function chromium() {
+  const installed = ['chromium-headless-shell', 'google-chrome', 'chromium'].map(findProgram).find(Boolean);
+  return installed ?? debianProgram('chromium-headless-shell');
+}
+
+/** Each gives variables that tell the tests where a program is. They run at once, since each may have to install it. */
+const FINDERS = [
+  async () => ({ PYTHON: await python() }),
+  async () => ({ GRADIO_PYTHON: await python('python-gradio') }),
+  async () => ({ APPS_PYTHON: await python('python-apps') }),
+  async () => ({ CHROMIUM: process.env.CHROMIUM ?? (await chromium()) }),
+  async () => ({ VALKEY: process.env.VALKEY ?? (await valkey()) }),
+  async () => ({
+    IP: await debianProgram('ip', 'iproute2'),
+    OPENSSL: await debianProgram('openssl'),
+    SOCKET_ACTIVATE: await debianProgram('systemd-socket-activate', 'systemd'),
+    SYSTEMD_ANALYZE: await debianProgram('systemd-analyze', 'systemd'),
+  }),
+];
+
+/** The path of each program that the tests run, by the name of its environment variable. */
+export async function testTools() {
+  return Object.assign({}, ...(await Promise.all(FINDERS.map((find) => find()))));
+}
+
+if (process.argv[1] === fileURLToPath(import.meta.url)) await testTools();

@@ -19,7 +19,8 @@ async function routeExample(site, program, flags = '') {
   fs.rmSync(site.file);
   fs.writeFileSync(`${site.dir}/app.py`, block('python', 'FastAPI'));
   const [command] = /session-gateway run app:app.*/.exec(readme);
-  const env = { ...site.env, VIRTUAL_ENV: dirname(dirname(process.env.PYTHON)) };
+  // An installed package runs without the tests' compiled code.
+  const env = { ...site.env, NODE_OPTIONS: '', VIRTUAL_ENV: dirname(dirname(process.env.PYTHON)) };
   const line = `exec ${command.replace('session-gateway', program)} --listen ${port} ${flags}`;
   const gateway = site.spawn(['sh', '-c', line], { env });
   const visit = (cookie) => send(`http://127.0.0.1:${port}`, '/visit', { headers: cookie ? { cookie } : {} });
@@ -87,8 +88,17 @@ test("the wheel, in a fresh venv, runs the README's example with several fronts 
   const wheel = (await run(process.execPath, [`${ROOT}/scripts/wheel.js`, `${site.dir}/wheels`])).stdout.trim();
   expect(fs.statSync(wheel).size).toBeLessThan(5_000_000);
   const venv = `${site.dir}/venv`;
-  await run(process.env.PYTHON, ['-m', 'venv', venv]);
-  await run(`${venv}/bin/pip`, ['install', '--no-deps', '--no-index', '--no-cache-dir', '--no-compile', wheel]);
+  await run(process.env.PYTHON, ['-m', 'venv', '--without-pip', venv]);
+  const pip = ['-m', 'pip', '--python', `${venv}/bin/python`];
+  await run(process.env.PYTHON, [
+    ...pip,
+    'install',
+    '--no-deps',
+    '--no-index',
+    '--no-cache-dir',
+    '--no-compile',
+    wheel,
+  ]);
   const installed = (end) => `${venv}/${fs.readdirSync(venv, { recursive: true }).find((path) => path.endsWith(end))}`;
   const notices = fs.readFileSync(installed('THIRD-PARTY-NOTICES'), 'utf8');
   const { dependencies } = JSON.parse(fs.readFileSync(`${ROOT}/package.json`, 'utf8'));
