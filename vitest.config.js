@@ -1,4 +1,5 @@
 import { defineConfig } from 'vitest/config';
+import LongFirst from './test/support/long-first.js';
 
 const shared = {
   // These only end a test that hangs. The longest tests take over a minute on a slow machine.
@@ -16,7 +17,8 @@ export default defineConfig({
     globalSetup: 'test/support/setup.js',
     reporters: ['default', './test/support/no-skips.js'],
     // Much of a test's time goes to waiting for processes.
-    maxWorkers: 4,
+    maxWorkers: 5,
+    sequence: { sequencer: LongFirst },
     projects: [
       { test: { ...shared, name: 'fast', include: ['test/**/*.test.ts'] } },
       {
