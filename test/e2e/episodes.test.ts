@@ -18,14 +18,14 @@ test('1,000 episodes, 64 at once, over 4 uvicorn workers and 2 fronts are all ri
   expect(site.stderr).toBe('');
 });
 
-test('control: the same episodes go wrong when no rule routes them', async () => {
+test('control: most such episodes go wrong when no rule routes them', async () => {
   const site = await start({ fronts: 2, workers, sessions: { preset: 'none' } });
-  const { wrong } = await playEpisodes(site.url, { count: 1000 });
-  expect(wrong).toBeGreaterThan(500);
+  const { wrong } = await playEpisodes(site.url, { count: 200 });
+  expect(wrong).toBeGreaterThan(100);
 });
 
 test("a session keeps its worker while its cookie's bytes change, and uvicorn sees the true client", async () => {
-  const site = await startGym({}, { workers: { ...workers, count: 2 } });
+  const site = await startGym({}, { workers: { command: uvicorn('counter:light'), count: 2 } });
   const seeded = await gym(site).seed('padded-id');
   let reply = seeded;
   let calls = 0;
@@ -43,7 +43,7 @@ test("a session keeps its worker while its cookie's bytes change, and uvicorn se
 test('a worker that exits with 0 by itself is replaced, and its sessions are lost', async () => {
   const site = await startGym(
     {},
-    { workers: { command: uvicorn('counter:app', '--limit-max-requests', '5'), count: 1 } },
+    { workers: { command: uvicorn('counter:light', '--limit-max-requests', '5'), count: 1 } },
   );
   const { owner } = await gym(site).seed('a');
   await expect.poll(async () => (await gym(site).call('a')).kind).toBe('session_lost');

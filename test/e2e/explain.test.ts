@@ -1,8 +1,8 @@
 // Holds `explain` to what the running gateway does. Each generated request is first explained and then sent, and gets
 // sessions of its own, because sending a request changes the sessions that it names.
-import { describe, expect, test, vi } from 'vitest';
-import { main } from '../../dist/cli/main.js';
+import { describe, expect, test } from 'vitest';
 import { ATTACHED, attachedServer, killAttached } from '../support/attached.js';
+import { runCommand } from '../support/commands.js';
 import { cookieFor, gym } from '../support/gym.js';
 import { sha256, waitFor } from '../support/site.js';
 import { newSite } from '../support/sites.js';
@@ -63,17 +63,6 @@ const sessionsOf = (cases) =>
   [...new Set(cases.flatMap(({ inBody, inCookie }) => [inBody, inCookie]))].filter(
     (session) => session && session.state !== 'unknown',
   );
-
-/** Runs a command in this process, since starting the CLI for each of hundreds of requests would take minutes. */
-async function runCommand(site, ...args) {
-  const listeners = process.stdout.listeners('error');
-  const spies = [process.stdout, process.stderr].map((output) => vi.spyOn(output, 'write').mockReturnValue(true));
-  const code = await main([...args, '-c', site.file]);
-  const [stdout, stderr] = spies.map((spy) => spy.mock.calls.map(([text]) => text).join(''));
-  for (const spy of spies) spy.mockRestore();
-  for (const added of process.stdout.listeners('error').slice(listeners.length)) process.stdout.off('error', added);
-  return { code, stdout, stderr };
-}
 
 async function reload(site, changes) {
   expect(await runCommand(site.configure(changes), 'reload')).toMatchObject({ code: 0 });

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { WebSocket } from 'ws';
 import { cookieFor, gym } from '../support/gym.js';
 import { sha256 } from '../support/site.js';
@@ -230,7 +230,8 @@ test('a WebSocket is idle when its client sends nothing', async () => {
     return socket;
   };
   const talking = await open('talking');
-  talking.on('message', (message) => talking.send(message)).send('again');
+  const chatter = setInterval(() => talking.send('again'), 50);
+  onTestFinished(() => clearInterval(chatter));
   await once(await open('silent'), 'close');
   expect([site.owner('silent').state, site.owner('talking').state]).toEqual(['expired', 'open']);
   talking.terminate();

@@ -109,7 +109,7 @@ test("a loss is found by ID or hash after its owner file and its gateway have go
 });
 
 test('the access log has the session on the request that created it, and the ID of a trace', async () => {
-  const site = await startGym({}, { log: { access: true }, workers: { command: uvicorn('counter:app'), count: 1 } });
+  const site = await startGym({}, { log: { access: true }, workers: { command: uvicorn('counter:light'), count: 1 } });
   const trace = '4bf92f3577b34da6a3ce929d0e0e4736';
   const { json } = await site.send('/seed_session', {
     json: {},

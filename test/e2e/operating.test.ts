@@ -15,7 +15,7 @@ const stateOf = async (site, id) => (await site.workers()).find((worker) => work
 test('under 64 episodes at once on uvicorn, a restart, a scale from 2 to 8 to 2 and a reload lose nothing', async () => {
   const site = await startGym(
     { close_retry_window: '2s' },
-    { fronts: 2, workers: { command: uvicorn('counter:app'), env: { CALL_SECONDS: '0.15' } } },
+    { fronts: 2, workers: { command: uvicorn('counter:light'), env: { CALL_SECONDS: '0.3' } } },
   );
   let over = false;
   const playing = playEpisodes(site.url, { more: () => !over });

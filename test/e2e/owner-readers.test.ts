@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import { json } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
 import { playEpisodes } from '../support/episodes.js';
-import { FIXTURES } from '../support/site.js';
+import { FIXTURES, waitFor } from '../support/site.js';
 import { startGym } from '../support/sites.js';
 
 test("under load, a program that reads owner files never sees a torn one or another session's", async () => {
@@ -12,9 +12,16 @@ test("under load, a program that reads owner files never sees a torn one or anot
   // Spares are named by a count and used in turn, so the load goes on until a thousand have been written again.
   const spares = `${site.runtimeDir}/spare-files`;
   const numbers = () => fs.readdirSync(spares).map((name) => Number(name.split('-')[1]));
-  const play = () => playEpisodes(site.url, { count: 200, atOnce: 8, named: true });
-  do expect((await play()).right).toBe(200);
-  while (Math.min(...numbers()) < 1000);
+  const play = async (count) =>
+    expect((await playEpisodes(site.url, { count, atOnce: 8, named: true })).right).toBe(count);
+  do await play(200);
+  while (Math.max(...numbers()) < 1000);
+  // Spares rest before they are used. Until the first has been, a trickle of episodes will do.
+  await waitFor(async () => {
+    await play(1);
+    return Math.min(...numbers()) > 0;
+  });
+  while (Math.min(...numbers()) < 1000) await play(200);
   fs.writeFileSync(`${site.dir}/enough`, '');
   const { reads, bad } = await json(reader.stdout);
   expect(bad).toEqual([]);

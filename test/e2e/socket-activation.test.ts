@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { expect, test } from 'vitest';
 import { send } from '../support/client.js';
+import { runCommand } from '../support/commands.js';
 import { BIN, freePort, isAlive, ROOT, waitFor } from '../support/site.js';
 import { newSite } from '../support/sites.js';
 
@@ -11,7 +12,7 @@ import { newSite } from '../support/sites.js';
 const SUPERVISOR = `trap 'exit' TERM; while [ ! -e done ]; do sh -c 'LISTEN_PID=$$ exec "$@"' - "$@"; done`;
 
 async function activate(site, listen) {
-  const variables = ['-E', 'FIXTURE_DIR'];
+  const variables = ['FIXTURE_DIR', 'NODE_OPTIONS', 'COMPILED_CHUNKS'].flatMap((name) => ['-E', name]);
   const gateway = [process.execPath, BIN, 'run'];
   const activator = site.spawn(
     [process.env.SOCKET_ACTIVATE, '-l', listen, ...variables, 'sh', '-c', SUPERVISOR, '-', ...gateway],
@@ -55,7 +56,7 @@ test.for([
     for (let round = 0; round < upgrades; round++) {
       const pid = await servingAgain();
       pids.add(pid);
-      expect((await site.cli('stop', '--keep-workers')).code).toBe(0);
+      expect((await runCommand(site, 'stop', '--keep-workers')).code).toBe(0);
       await waitFor(() => !isAlive(pid));
     }
     await servingAgain();

@@ -156,7 +156,7 @@ test('a call that waits while the gateway stops gets no status, so its resend co
 });
 
 test("uvicorn's own 503 under --limit-concurrency masks the verify", async () => {
-  const command = uvicorn('counter:app', '--limit-concurrency', '4');
+  const command = uvicorn('counter:light', '--limit-concurrency', '4');
   const site = await startGym({}, { workers: { command, count: 1, keep_alive: 0, env: { CALL_SECONDS: '1' } } });
   await gym(site).seed('a');
   const calls = await Promise.all(Array.from({ length: 8 }, () => gym(site).call('a')));

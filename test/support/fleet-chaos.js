@@ -121,7 +121,8 @@ try {
         secret: 'x'.repeat(16),
         lease: '5s',
       };
-      const workers = { command: uvicorn('counter:app'), count: 2 };
+      // Calls that take a while keep every client in one when a fault comes, and cost no CPU while a lease runs out.
+      const workers = { command: uvicorn('counter:light'), count: 2, env: { CALL_SECONDS: '0.25' } };
       await wire(host, index + 1);
       await host
         .configure({ listen: `10.1.0.${index + 1}:8000`, workers, sessions: { preset: 'nemo-gym-resources' }, fleet })

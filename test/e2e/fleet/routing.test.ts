@@ -4,6 +4,7 @@ import fs from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { WebSocket } from 'ws';
 import { connect, send, stream } from '../../support/client.js';
+import { runCommand } from '../../support/commands.js';
 import { playEpisodes } from '../../support/episodes.js';
 import { newHost, newStore, on, SECRET, startFleet, whole } from '../../support/fleets.js';
 import { cookieFor, gym } from '../../support/gym.js';
@@ -207,7 +208,7 @@ test.each([
   [{ name: 'a*' }, 'fleet.name may have'],
   [{ store_ca: 'gateway.yaml' }, 'needs TLS'],
 ])('check names the mistake in %j', async (fleet, message) => {
-  const { code, stderr } = await (await newHost({ address: '127.0.0.1:1' }, { fleet })).cli('check');
+  const { code, stderr } = await runCommand(await newHost({ address: '127.0.0.1:1' }, { fleet }), 'check');
   expect([code, stderr]).toEqual([1, expect.stringContaining(message)]);
   expect(stderr).not.toContain('pass/word');
 });
