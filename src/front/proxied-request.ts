@@ -130,7 +130,7 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
     return !this.client.rejection && this.client.hasWholeRequest;
   }
 
-  get canResend(): boolean {
+  get isRepeatable(): boolean {
     return this.body.isAtHand && !this.client.rejection && !this.client.hasReplyBegun;
   }
 
@@ -239,7 +239,11 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
   }
 
   #forgetTry(why: string, hadReply: boolean): void {
-    const fields = { worker_id: this.record.worker?.id, route: this.match.route.spec.match[0], run: this.state.reruns };
+    const fields = {
+      worker_id: this.record.worker?.id,
+      route: this.match.route.spec.match[0],
+      run: this.state.resends,
+    };
     this.front.log[this.mayResend ? 'debug' : 'warn'](fields, `a run failed, and may be repeated: ${why}`);
     if (hadReply) this.share.releaseHeld();
     clearTimeout(this.#timer);

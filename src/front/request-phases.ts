@@ -27,7 +27,7 @@ export type Phase =
   /** The router records the ending, and then the reply that was passing is broken off. */
   | 'cutting'
   /** The gateway's own answer passes to the client. */
-  | 'answering'
+  | 'responding'
   | 'finished';
 
 export type PhaseEvent =
@@ -38,16 +38,16 @@ const END = { finish: 'finished' } as const;
 const LEAVE_WORKER = { admit: 'admitting', refuse: 'refusing', ...END } as const;
 
 const TRANSITIONS: Record<Phase, Partial<Record<PhaseEvent, Phase>>> = {
-  identifying: { admit: 'admitting', answer: 'answering', ...END },
-  admitting: { forward: 'forwarding', relay: 'relaying', answer: 'answering', refuse: 'refusing', ...END },
+  identifying: { admit: 'admitting', answer: 'responding', ...END },
+  admitting: { forward: 'forwarding', relay: 'relaying', answer: 'responding', refuse: 'refusing', ...END },
   forwarding: { inspect: 'inspecting', ...LEAVE_WORKER },
   inspecting: { check: 'checking', settle: 'settling', relay: 'relaying', ...LEAVE_WORKER },
   checking: { inspect: 'inspecting', ...LEAVE_WORKER },
   settling: { relay: 'relaying', ...LEAVE_WORKER },
   relaying: { cut: 'cutting', ...END },
-  refusing: { answer: 'answering', ...END },
+  refusing: { answer: 'responding', ...END },
   cutting: END,
-  answering: END,
+  responding: END,
   finished: {},
 };
 
@@ -57,6 +57,6 @@ export function nextPhase(phase: Phase, event: PhaseEvent): Phase | undefined {
 }
 
 /** Whether the request has been given to a worker, and its reply has not been cleared for the client yet. */
-export function isWithWorker(phase: Phase): boolean {
+export function awaitsClearance(phase: Phase): boolean {
   return phase === 'forwarding' || phase === 'inspecting' || phase === 'checking' || phase === 'settling';
 }

@@ -6,24 +6,25 @@
 import type { Step } from '../routing/router.js';
 import { type Admission, type Ending, type Forwarding, NOTHING_YET, type SavedReply } from '../sessions/intent.js';
 import { noWholeReply, type Refusal, refusal } from '../sessions/refusals.js';
-import { isWithWorker, nextPhase, type Phase, type PhaseEvent } from './request-phases.js';
+import { awaitsClearance, nextPhase, type Phase, type PhaseEvent } from './request-phases.js';
 
 export interface RequestState {
   readonly phase: Phase;
-  /** How many times the request has been sent again after it had reached a worker. */
-  readonly reruns: number;
+  /** How many times the request has been sent again after it had reached a worker, for a route's `rerun` or a rebuild. */
+  readonly resends: number;
   readonly hasClientLeft: boolean;
   /** While the router records an early end: how the request ends, and the refusal that its client is to get. */
   readonly end: { readonly ending: Ending; readonly refusal?: Refusal } | undefined;
 }
 
-export const START: RequestState = { phase: 'identifying', reruns: 0, hasClientLeft: false, end: undefined };
+export const START: RequestState = { phase: 'identifying', resends: 0, hasClientLeft: false, end: undefined };
 
 /** What is true of the request when an event comes. A step only reads it. */
 export interface RequestFacts {
-  /** As in `CallKind`. */
+  /** These two are as in `CallKind`. */
   readonly isTracked: boolean;
   readonly outlivesClient: boolean;
+  /** It has an ID, whether or not a session has that ID. */
   readonly namesSession: boolean;
   /** How many reruns its route allows. */
   readonly rerunLimit: number;
@@ -34,7 +35,7 @@ export interface RequestFacts {
   /** All of the request has been read from its client. */
   readonly hasWholeRequest: boolean;
   /** All of its body is at hand, and its client has seen nothing of a reply. */
-  readonly canResend: boolean;
+  readonly isRepeatable: boolean;
   /** Of a stream that is recorded as it passes: whether more is to come, or only its end is still to be written. */
   readonly recordedStream: 'passing' | 'passed' | undefined;
   /** Whether this refusal should not stop the request, but have it go on as if it had named no session. */
@@ -127,7 +128,7 @@ export function step(state: RequestState, event: RequestEvent, facts: RequestFac
 /** A copy of the state that one event changes, and the actions so far. */
 class NextStep implements StepResult {
   phase: Phase;
-  reruns: number;
+  resends: number;
   hasClientLeft: boolean;
   end: RequestState['end'];
   readonly actions: Action[] = [];
@@ -135,7 +136,7 @@ class NextStep implements StepResult {
 
   constructor(state: RequestState, facts: RequestFacts) {
     this.phase = state.phase;
-    this.reruns = state.reruns;
+    this.resends = state.resends;
     this.hasClientLeft = state.hasClientLeft;
     this.end = state.end;
     this.#facts = facts;
@@ -245,13 +246,13 @@ class NextStep implements StepResult {
   }
 
   #onWorkerFailed(reason: string): void {
-    if (this.#leavesForRerun(`no whole reply came (${reason})`)) this.#tell(['retry', reason, true]);
+    if (this.#leavesToBeResent(`no whole reply came (${reason})`)) this.#tell(['retry', reason, true]);
     else if (this.phase !== 'refusing') this.#interrupt(noWholeReply(reason), 'worker_dropped');
   }
 
   /** No part of the request is still running on its worker, so a request without a session can go to any other. */
   #onRunFailed(problem: Refusal): void {
-    if (this.#facts.namesSession || !this.#leavesForRerun(problem.message))
+    if (this.#facts.namesSession || !this.#leavesToBeResent(problem.message))
       return void this.#refuse(problem, 'worker_dropped');
     this.#tell(['finish', 'done', false]);
     this.actions.push(['reserve']);
@@ -260,18 +261,18 @@ class NextStep implements StepResult {
   /** If the refusal only says that the session is leaving its worker, the request follows it. Says whether it does. */
   #followsSession({ sendAgain, message }: Refusal): boolean {
     if (!sendAgain) return false;
-    if (this.#leavesForRerun(message)) this.#tell(['retry', message, this.#facts.wasSent]);
+    if (this.#leavesToBeResent(message)) this.#tell(['retry', message, this.#facts.wasSent]);
     // A request that is being admitted again has left that worker, whether just now or earlier.
     return this.phase === 'admitting';
   }
 
   /** Takes the request from its worker, if it may be sent once more, and says whether it did. */
-  #leavesForRerun(why: string): boolean {
-    const { mayResend, namesSession, rerunLimit, canResend } = this.#facts;
+  #leavesToBeResent(why: string): boolean {
+    const { mayResend, namesSession, rerunLimit, isRepeatable } = this.#facts;
     const resendLimit = mayResend ? (namesSession ? MAX_RESENDS : MAX_SEED_RESENDS) : 0;
-    if (this.reruns >= Math.max(resendLimit, rerunLimit)) return false;
-    if (!isWithWorker(this.phase) || this.hasClientLeft || !canResend) return false;
-    this.reruns++;
+    if (this.resends >= Math.max(resendLimit, rerunLimit)) return false;
+    if (!awaitsClearance(this.phase) || this.hasClientLeft || !isRepeatable) return false;
+    this.resends++;
     this.actions.push(['drop worker'], ['forget try', why, this.phase !== 'forwarding']);
     return this.#enter('admit');
   }
@@ -289,7 +290,7 @@ class NextStep implements StepResult {
     if (recordedStream === 'passed') this.#abort('done');
     // A client may hang up on a stream once it has the last event. The journal needs the stream's end, which follows at once.
     else if (recordedStream === 'passing' && this.phase === 'relaying') this.actions.push(['await stream end']);
-    else if (!(isWithWorker(this.phase) && outlivesClient && hasWholeRequest)) this.#abort('client_left');
+    else if (!(awaitsClearance(this.phase) && outlivesClient && hasWholeRequest)) this.#abort('client_left');
   }
 
   /** Ends the request early: with a refusal if the client can still get one, and otherwise by closing on it. */

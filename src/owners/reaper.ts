@@ -243,7 +243,7 @@ export class Reaper {
       }
       slots.clear(slot);
       entry.lock = undefined;
-      this.waiting.mark(entry);
+      this.waiting.recheck(entry);
       this.waiting.wake();
       done(problem);
     });

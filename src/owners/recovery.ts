@@ -21,7 +21,7 @@ export type WorkerFailure = 'exited' | 'dropped' | 'recalled';
 
 /**
  * Hears what becomes of one call, each time before the call's state changes. A method that returns true has taken the
- * call over, with its mark: the call will be sent again, and its session goes on.
+ * call over, with its mark: the session goes on, and recovery waits to see whether the call is sent again.
  */
 export interface CallFollower {
   /** What the front must do for this call. */
@@ -31,8 +31,10 @@ export interface CallFollower {
   /** The reply may pass. `isNewSession` says that it names only IDs that had no record before. */
   onReply(outcome: Outcome, isNewSession: boolean): void;
   onPart(part: RecordedPart): void;
+  /** No byte of the call reached the worker. */
   onUnsent(): boolean;
   onWorkerFailed(failure: WorkerFailure): boolean;
+  /** The request is over, also if it had been taken back. */
   onEnded(ending: Ending): boolean;
 }
 

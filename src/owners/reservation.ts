@@ -33,7 +33,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   /** The session that the latest decision was about. */
   #known: Entry | undefined = undefined;
   /** The latest time that the request was given to a worker. */
-  #attempt: RunningRequest | undefined = undefined;
+  #lastSent: RunningRequest | undefined = undefined;
   /** The worker that the front has just failed to reach, and how many workers it has failed to reach so far. */
   #unreachable: { workerId: string; refusal: Refusal; count: number } | undefined = undefined;
   #isFinished = false;
@@ -51,7 +51,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   }
 
   get #running(): RunningRequest | undefined {
-    return this.#attempt?.isOver ? undefined : this.#attempt;
+    return this.#lastSent?.hasLeftWorker ? undefined : this.#lastSent;
   }
 
   send(step: Step): void {
@@ -85,7 +85,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
         this.#isFinished = true;
         this.parts.waiting.leave(this);
         if (running) running.end(step[1]);
-        else this.#attempt?.abandon(step[1]);
+        else this.#lastSent?.abandon(step[1]);
         if (step[2]) this.#answer(['finished']);
     }
     this.parts.waiting.wake();
@@ -131,7 +131,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     else if (decision.action === 'rebuild') {
       this.parts.recovery.rebuild(decision.known, true);
       waiting.waitForSession(this, decision.known);
-      waiting.mark(decision.known);
+      waiting.recheck(decision.known);
     } else {
       const choice = chooseWorker(view, this.intent, decision);
       if ('worker' in choice) this.#sendTo(choice.worker, decision);
@@ -154,12 +154,12 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     else {
       const entry = decision.known ?? this.#newEntry(worker, isNew);
       const running = new RunningRequest(this.parts, this.intent, worker, entry, this);
-      running.isFirst = entry !== undefined && (isNew || (this.#attempt?.entry === entry && this.#attempt.isFirst));
-      running.hasLookalike = this.#attempt?.hasLookalike ?? false;
+      running.isFirst = entry !== undefined && (isNew || (this.#lastSent?.entry === entry && this.#lastSent.isFirst));
+      running.hasLookalike = this.#lastSent?.hasLookalike ?? false;
       if (decision.action === 'owner' ? decision.needsSeat : isNew && !entry) running.takeSeat();
-      this.#attempt = running;
+      this.#lastSent = running;
       this.#noteReturn(entry);
-      this.#answer(['admission', running.send(isNew)]);
+      this.#answer(['admission', running.forwarding(isNew)]);
     }
   }
 
@@ -211,7 +211,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     }
     context.workers.verify(worker.id, () => {
       if (this.#isFinished) return;
-      if (wasSent) this.#rerunIfDead(running, reason);
+      if (wasSent) this.#resendIfSafe(running, reason);
       else if (failure.count < MAX_TRIES) this.admit();
       else this.refuse(failure.refusal);
       waiting.wake();
@@ -222,18 +222,19 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
    * The request was sent, and no whole reply came. It may go again only where a second run would count once: after a
    * rebuild of its session, or if its worker is dead and so has kept nothing.
    */
-  #rerunIfDead(running: RunningRequest, reason: string): void {
-    if (running.isOver) return;
+  #resendIfSafe(running: RunningRequest, reason: string): void {
+    if (running.hasLeftWorker) return;
     const { entry, worker, cutWith, kind } = running;
     const isDead = !this.parts.context.workers.get(worker.id);
     if (running.leaveForRebuild(isDead ? 'exited' : cutWith?.sendAgain ? 'recalled' : 'dropped')) this.admit();
-    // Only a route's own `rerun` sends a request of a session again without a rebuild.
+    // Without a rebuild, a request can only start over where it has no session yet, or its session began with it.
+    // Any other request of a route with `rerun` is admitted again only to learn that its session is lost.
     else if (isDead && (this.intent.placement.reruns || !entry) && kind !== 'websocket') {
       running.undo();
       this.admit();
     } else {
       if (isDead) running.loseSession('owner_exited');
-      running.hasOwnAnswer = true;
+      running.needsNoCut = true;
       if (this.intent.signature !== undefined) running.loseSession('worker_dropped_call');
       this.#answer(['admission', { refusal: this.#withWorker(noWholeReply(reason)) }]);
     }
@@ -299,7 +300,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     const { table, recovery } = this.parts;
     const { signature, id, maybeIds = [], second } = this.intent;
     if (problem && HARMLESS_REFUSALS.includes(problem.kind)) return;
-    if (this.#attempt) this.#attempt.hasOwnAnswer = true;
+    if (this.#lastSent) this.#lastSent.needsNoCut = true;
     for (const name of [id, ...maybeIds, second?.id]) {
       const entry = name === undefined ? undefined : table.peek(hashId(name));
       if (entry && signature !== undefined) table.lose(entry, 'call_refused');

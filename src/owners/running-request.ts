@@ -25,6 +25,7 @@ import { type CallFollower, NOT_FOLLOWED, type WorkerFailure } from './recovery.
 /** A session with more broken calls than this is lost, since the next could not be remembered. */
 const MAX_BROKEN_CALLS = 64;
 
+/** A stop that cuts a call short leaves the same doubt as a kill, so both have one cause. */
 const INTERRUPTIONS: Partial<Record<Ending, LossCause>> = {
   worker_dropped: 'worker_dropped_call',
   front_killed: 'front_killed',
@@ -46,14 +47,14 @@ export class RunningRequest implements Running {
   follower: CallFollower = NOT_FOLLOWED;
   /** The session that the request was admitted to, or that its reply started. */
   entry: Entry | undefined = undefined;
-  /** This request brought its session into being. */
+  /** This request brought its session into being, in this sending or in an earlier one. */
   isFirst = false;
   kind: Running['kind'] = 'finite';
   hasLookalike = false;
   /** What its front was told when the request was cut or recalled. */
   cutWith: Refusal | undefined = undefined;
   /** The request is being refused or is ending, so the loss of its session need not cut it as well. */
-  hasOwnAnswer = false;
+  needsNoCut = false;
   /** Set while a seed or close holds its session's lock. `hasWrittenParts` is about the reply that a close saves. */
   lock: { readonly entry: Entry; hasWrittenParts: boolean } | undefined = undefined;
   #hasSeat = false;
@@ -80,17 +81,17 @@ export class RunningRequest implements Running {
     this.lock = entry && { entry, hasWrittenParts: false };
   }
 
-  /** It has given back all that it held. */
-  get isOver(): boolean {
+  /** It has ended or been taken back, and holds nothing any more. */
+  get hasLeftWorker(): boolean {
     return !isWithWorker(this.call.state);
   }
 
   get isStopping(): boolean {
-    return this.cutWith !== undefined || this.hasOwnAnswer;
+    return this.cutWith !== undefined || this.needsNoCut;
   }
 
-  /** Gives what the front needs to send the request. */
-  send(isNewSession: boolean): Forwarding {
+  /** Has recovery follow the call, and gives what the front needs to send it. `isNewSession`: its session began just now. */
+  forwarding(isNewSession: boolean): Forwarding {
     const { worker, intent, entry } = this;
     this.follower = this.parts.recovery.follow(this, isNewSession);
     const { address, orders } = this.follower;
@@ -120,13 +121,13 @@ export class RunningRequest implements Running {
     const { entry } = this;
     if (this.kind === 'finite') this.kind = 'stream';
     if (entry?.session?.state === 'expired') this.cut(refusalFor('session_expired', entry.session));
-    if (entry) this.parts.waiting.mark(entry);
+    if (entry) this.parts.waiting.recheck(entry);
     // A stream that has not named a session by now may never do so, and must not keep a seat or run into `lock_timeout`.
     else this.#unlock();
     this.#countAsSessionless(!entry && this.intent.endless === true);
   }
 
-  /** An open WebSocket does not keep its session from idling. Only its client's messages do. */
+  /** Only a WebSocket's front sends this, and at once. An open WebSocket does not keep its session from idling. Only its client's messages do. */
   touch(): void {
     if (!this.entry) return;
     this.#markActive(this.entry);
@@ -136,7 +137,7 @@ export class RunningRequest implements Running {
   cut(problem: Refusal): void {
     const { role, signature } = this.intent;
     // A seed or close runs on to its reply, so that the record and the worker agree on its outcome.
-    if (this.isStopping || this.isOver || role === 'close' || this.parts.underWay.has(this)) return;
+    if (this.isStopping || this.hasLeftWorker || role === 'close' || this.parts.underWay.has(this)) return;
     this.cutWith = problem;
     if (signature !== undefined && isLive(this.entry?.session?.state)) this.loseSession('call_refused');
     this.listener.onCut(problem, this.worker);
@@ -144,7 +145,7 @@ export class RunningRequest implements Running {
 
   recall(): void {
     // A call whose whole reply is recorded needs nothing more of its worker.
-    if (this.isStopping || this.isOver || this.call.state === 'answered') return;
+    if (this.isStopping || this.hasLeftWorker || this.call.state === 'answered') return;
     this.cutWith = SEND_AGAIN;
     this.listener.onCut(SEND_AGAIN, this.worker);
   }
@@ -182,7 +183,7 @@ export class RunningRequest implements Running {
   end(ending: Ending): void {
     const { entry, intent } = this;
     let isTakenOver = false;
-    this.hasOwnAnswer = true;
+    this.needsNoCut = true;
     this.#guardingDisk(() => {
       isTakenOver = this.follower.onEnded(ending);
       if (isTakenOver || !entry) return;
@@ -263,7 +264,7 @@ export class RunningRequest implements Running {
     if (entry.running?.size === 1) entry.running = undefined;
     else entry.running?.delete(this);
     this.#markActive(entry);
-    waiting.mark(entry);
+    waiting.recheck(entry);
   }
 
   #unlock(): void {
@@ -276,7 +277,7 @@ export class RunningRequest implements Running {
     this.lock = lock.entry.lock = undefined;
     if (lock.hasWrittenParts && !lock.entry.hasSavedBody) context.savedBodies.remove(lock.entry.hash);
     table.dropIfBlank(lock.entry);
-    waiting.mark(lock.entry);
+    waiting.recheck(lock.entry);
   }
 
   #countAsSessionless(counts: boolean): void {

@@ -1,4 +1,5 @@
-// The file `in-flight`, which lists the sessions that have a call running. If the gateway is killed, nobody knows whether
+// The file `in-flight`, which lists the sessions that have a call in doubt (sessions/call-states.ts).
+// If the gateway is killed, nobody knows whether
 // those calls ran, so the next gateway reads the file and loses those sessions.
 import fs from 'node:fs';
 import { isIdHash } from '../sessions/ids.js';

@@ -1,5 +1,5 @@
 // Requests that cannot be admitted yet. Some wait for a worker with room, first come first served. Others wait for an
-// earlier request of their own session. Nobody is woken in the middle of a change: a change only marks its session, and
+// earlier request of their own session. Nobody is woken in the middle of a change: a change only notes its session, and
 // `wake` runs when the change is complete.
 import { takesSessions } from '../sessions/placement.js';
 import { QUEUE_TIMED_OUT, type Refusal, WAITED_TOO_LONG } from '../sessions/refusals.js';
@@ -21,7 +21,7 @@ export class WaitingRoom {
   /** Oldest first. */
   readonly #forSession = new Map<WaitingRequest, { entry: Entry; sinceMs: number }>();
   /** Sessions whose waiters may be able to go on. */
-  readonly #marked = new Set<Entry>();
+  readonly #toRecheck = new Set<Entry>();
 
   constructor(private readonly context: Context) {}
 
@@ -49,7 +49,7 @@ export class WaitingRoom {
     if (this.isEmpty) return;
     const entry = this.#forSession.get(request)?.entry;
     this.#forSession.delete(request);
-    if (entry?.waiters?.delete(request)) this.mark(entry);
+    if (entry?.waiters?.delete(request)) this.recheck(entry);
     const hash = this.#forRoom.get(request)?.hash;
     if (!this.#forRoom.delete(request)) return;
     const same = this.#forRoomByHash.get(hash);
@@ -58,8 +58,8 @@ export class WaitingRoom {
   }
 
   /** The next `wake` will look at this session's waiters. */
-  mark(entry: Entry): void {
-    if (entry.waiters) this.#marked.add(entry);
+  recheck(entry: Entry): void {
+    if (entry.waiters) this.#toRecheck.add(entry);
   }
 
   /** Once an ID has an owner or a fence, its other seeds no longer need room, and only wait for the session. */
@@ -68,7 +68,7 @@ export class WaitingRoom {
       this.leave(seed);
       this.waitForSession(seed, entry);
     }
-    this.mark(entry);
+    this.recheck(entry);
   }
 
   refuseOverdue(): void {
@@ -85,15 +85,15 @@ export class WaitingRoom {
 
   /** Admits every request that can go on. */
   wake(): void {
-    while (this.#marked.size > 0 || this.#forRoom.size > 0) {
-      for (const entry of this.#marked) this.#wakeWaiters(entry);
+    while (this.#toRecheck.size > 0 || this.#forRoom.size > 0) {
+      for (const entry of this.#toRecheck) this.#wakeWaiters(entry);
       this.#wakeQueue();
-      if (this.#marked.size === 0) return;
+      if (this.#toRecheck.size === 0) return;
     }
   }
 
   #wakeWaiters(entry: Entry): void {
-    this.#marked.delete(entry);
+    this.#toRecheck.delete(entry);
     for (const waiter of entry.waiters ?? []) {
       if (waiter.mustWait(entry)) return;
       entry.waiters?.delete(waiter);

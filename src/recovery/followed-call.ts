@@ -163,12 +163,11 @@ export class FollowedCall implements CallFollower {
   ): OpenCall | undefined {
     const { call, worker, intent } = this.request;
     const effect = effectOf(request, intent.role === 'seed' || intent.role === 'close');
-    const isMarked = (marksDelivery && effect === 'change') || undefined;
+    const expectsPassing = (marksDelivery && effect === 'change') || undefined;
     // A client that sends one call at a time has just shown that it got the last reply.
-    const isSettled = (open: OpenCall) =>
-      resent ? open === resent : open.awaits === 'nobody' && !journal.hasOverlapped;
-    const settled = journal.open.filter(isSettled);
-    const unsettled = journal.open.filter((open) => !isSettled(open)).map(({ number }) => number);
+    const isOver = (open: OpenCall) => (resent ? open === resent : open.awaits === 'nobody' && !journal.hasOverlapped);
+    const over = journal.open.filter(isOver);
+    const unsettled = journal.open.filter((open) => !isOver(open)).map(({ number }) => number);
     const number = ++journal.calls;
     try {
       if (effect === 'change' && this.journals.areReplayed && this.request.entry) call.mark(entry.hash);
@@ -184,10 +183,10 @@ export class FollowedCall implements CallFollower {
       isSeed: effect === 'seed' || undefined,
       replaces: resent?.number,
       unsettled: unsettled.length > 0 ? unsettled : undefined,
-      isMarked,
+      isMarked: expectsPassing,
     });
     if (!isWritten) return undefined;
-    for (const open of settled) journal.close(open);
+    for (const open of over) journal.close(open);
     const deaths = resent?.deaths ?? 0;
     const open = {
       number,
@@ -196,7 +195,7 @@ export class FollowedCall implements CallFollower {
       request,
       call,
       awaits: undefined,
-      mayHavePassed: !isMarked,
+      mayHavePassed: !expectsPassing,
       deaths,
     };
     journal.hasOverlapped ||= unsettled.length > 0;

@@ -114,7 +114,7 @@ export class Journals {
     return this.peek(entry);
   }
 
-  /** Says whether the entry was written. If it was not, the session has no journal any more. */
+  /** Says whether the line was written. If it was not, the session has no journal any more. */
   append(entry: Entry, written: JournalEntry): boolean {
     const { recovery } = this.#context.policy;
     const journal = this.#bySession.get(entry);
@@ -177,6 +177,7 @@ export class Journals {
     for (const { digest, state, ...unsettled } of summary.unsettled.values()) {
       if (unsettled.effect !== 'change' || (state === 'answered' && !wasInterrupted)) continue;
       const call = new Call(this.#context.slots, state);
+      // A journal does not count deaths, so a call that kills workers gets its three tries anew.
       const open: OpenCall = { ...unsettled, request: digest, call, awaits: undefined, deaths: 0 };
       if (!wasInterrupted || !journal.orphan(open, 'gateway_killed', { hash, owner: session.owner }))
         throw new BrokenJournal(`call ${open.number} has no whole reply`);

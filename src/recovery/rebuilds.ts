@@ -30,8 +30,9 @@ interface Job {
   readonly entry: Entry;
   /** The cause with which the session would have been lost without recovery. */
   readonly why: LossCause | 'move';
+  /** When the rebuild was found to be needed. */
   readonly sinceMs: number;
-  /** The workers that were ready at the latest death, and when that was. */
+  /** The workers that were there when the job began or last failed, and when that was. A suspect waits for a newer one. */
   earlierWorkers: { ids: string[]; sinceMs: number };
   /** The worker on which it has a seat. */
   worker: Worker | undefined;
@@ -39,7 +40,7 @@ interface Job {
   tries: number;
   /** A request waits for it, so it goes before the others. */
   isDemanded: boolean;
-  /** A worker has been replaced for its sake since it last had a seat. */
+  /** `#replaceSuccessor` has acted for this job since it last had a seat, and must not do so again. */
   hasReplacedWorker?: boolean;
 }
 
@@ -314,7 +315,7 @@ export class Rebuilds {
     this.#jobs.delete(entry);
     this.#unseated.delete(job);
     entry.isRebuilding = false;
-    this.parts.waiting.mark(entry);
+    this.parts.waiting.recheck(entry);
     if (failure) this.parts.tally.countFailure(failure);
     else this.parts.tally.countSuccess(why === 'move', this.parts.context.now() - sinceMs);
     this.parts.tickSoon();

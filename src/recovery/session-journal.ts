@@ -4,7 +4,7 @@ import type { RecordedRequest } from '../sessions/recorded.js';
 import type { Address } from '../sessions/worker.js';
 import { digestOf, type Effect } from './journal/summary.js';
 
-/** A call in a journal whose client is not known to have its whole reply. */
+/** A call whose client is not known to have its whole reply. After a restart, these are read from the journal's file. */
 export interface OpenCall {
   /** Its number in the journal. */
   readonly number: number;
@@ -15,9 +15,12 @@ export interface OpenCall {
   request: RecordedRequest | string;
   /** Its state, and its mark in the file `in-flight`. */
   call: Call;
-  /** Set once the session registry has let go of the call, and the journal waits for it to be sent again. */
+  /** Set once recovery has taken the call over from the session registry. */
   awaits: Awaiting | undefined;
-  /** False while its front has yet to say, with a `passing` entry, that the reply is leaving for the client. */
+  /**
+   * Whether a reply, once it is recorded, may have reached the client. That is always so unless the front is a process of its
+   * own, which says with a `passing` entry when the reply leaves.
+   */
   mayHavePassed: boolean;
   /** How many workers have died under it, or dropped it. */
   deaths: number;
@@ -44,14 +47,14 @@ export class SessionJournal {
   open: OpenCall[] = [];
   /** Why the owner's state may differ from what the journal gives, until the session has been rebuilt. */
   spoiledBy: LossCause | undefined = undefined;
-  /** The worker from which a move has failed. */
+  /** The worker from which a move has failed, so that no further move from there is tried. */
   staysOn: string | undefined = undefined;
   /** Where the front of a rebuilt WebSocket connects. */
   relay: Address | undefined = undefined;
 
   constructor(
     public bytes: number,
-    /** The workers that have held the session, and the addresses to avoid. */
+    /** The IDs of the workers that have held the session, and the addresses at which a call of it may still be waiting. */
     readonly held: string[],
   ) {}
 
@@ -65,6 +68,7 @@ export class SessionJournal {
     if (!this.isAwaiting) return undefined;
     const digest = digestOf(request);
     const alike = this.open.filter((open) => open.awaits && hasDigest(open, digest));
+    // A front's own resend brings the very same object. A client's resend only looks the same.
     return alike.find((open) => open.request === request) ?? alike.find(({ awaits }) => awaits !== 'front');
   }
 

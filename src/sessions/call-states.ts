@@ -3,11 +3,12 @@
 // A worker does not stop a call when its connection breaks, and a client that has no reply may send the call again or
 // carry on without it. So between `sent` and `delivered` a call is in doubt: if anything breaks there, the session's
 // state may count the call twice or not at all. Two things guard against that, and both follow this table. The file
-// `in-flight` marks a session for as long as it has a call in doubt (owners/call.ts). With recovery on, the session's
+// `in-flight` marks a session for as long as it has such a call that is tracked, or that
+// recovery could send again (owners/call.ts). With recovery on, the session's
 // journal also tells how far the call had got, and so whether it can be sent again (recovery/followed-call.ts).
 
 export type CallState =
-  /** No worker that will keep the session has the call. It has not left yet, or was taken back to be sent again. */
+  /** No worker that will keep the session has the call. It has not left yet, or was taken back. A resend is a new call. */
   | 'admitted'
   /** The front may have sent it, and none of its reply is known. */
   | 'sent'

@@ -38,11 +38,14 @@ export interface Intent {
   /** A name for running work. A `follow` goes to the key's holder, and any other request makes its worker hold it. */
   key?: string;
   placement: Placement;
-  /** Set on a tracked call, whose interruption or refusal loses its session: a hash by which to recognise a resend. */
+  /**
+   * Set exactly if the call is tracked, so that its interruption or refusal loses its session. It is a hash of the method, the
+   * target and the body's length, by which to recognise a resend without reading the body.
+   */
   signature?: number;
   /**
    * Set on a close. `caller` is the hash of its Authorization header, since only the same caller gets the saved reply.
-   * `takesParts` says that its front can fetch a long saved reply in parts, which the first release cannot.
+   * `takesParts` says that its front can fetch a long saved reply in parts, which a host of this project's first release cannot.
    */
   close?: { readonly caller: string; readonly takesParts?: true };
   /** Values that only the seed has, such as its Authorization, kept as JSON to fill in the app's close. */
@@ -61,7 +64,7 @@ export interface Placement {
   pinned?: true;
   /** Set when the request has both a browser's cookie and an ID of the app's, so that a tab starts on its browser's worker. */
   browserCookie?: string;
-  /** The session is a cookie's. It is open once its client has returned the cookie, and never waits for room. */
+  /** The session belongs to a browser's cookie, and has no seed. It is open once its client has returned the cookie, and never waits for room. */
   visitor?: true;
   /** The hash of the lost session whose place this request's session takes. */
   replaces?: string;
@@ -92,7 +95,7 @@ export type ReplyPart = { readonly append: string } | { readonly readAt: number 
 /** The request may go to a worker. */
 export interface Forwarding {
   readonly to: Destination;
-  /** The router can save a long reply to this close in parts, which the first release cannot. */
+  /** The router can save a long reply to this close in parts, which a host of this project's first release cannot. */
   readonly takesParts?: true;
   /** Set if the session has been rebuilt. The front must then swap its IDs, even if recovery is off by now. */
   readonly recovered?: Recovered;
@@ -117,23 +120,24 @@ export interface Outcome {
   readonly saved?: SavedReply;
   /** What the journal keeps of the reply, or of its first part. Undefined means `never`. */
   readonly reply?: Recorded<RecordedReply>;
-  /** Nothing is to be recorded yet. This only asks whether the session is still whole. */
+  /** Nothing is to be recorded yet. This only asks whether the session has been closed or lost meanwhile. */
   readonly isEarly?: true;
   /** The reply replaces or deletes the cookie that named the request's session. */
   readonly replacesCookie?: boolean;
   /** The request has not taken effect yet, as after a redirect, so it ends no session. */
   readonly unfinished?: boolean;
-  /** The worker's server refused the request before the app saw it. */
+  /** The worker's server refused the request before the app saw it, which counts as any other refusal of a call. */
   readonly turnedAway?: boolean;
   /** In a fleet: why these IDs cannot be this host's. */
   readonly barred?: Refusal;
 }
 
-/** An outcome that records nothing, and only asks whether the session is still whole. */
+/** An outcome that records nothing, and only asks whether the session has been closed or lost meanwhile. */
 export const NOTHING_YET: Outcome = { succeeded: true, ids: [], unfinished: true, isEarly: true };
 
 /**
- * How a request ended. `client_left` and `worker_dropped` happen before the whole reply has passed. `unseen` means that
+ * How a request ended. With `done`, the client has all that it was meant to get, be that a reply, a refusal or a cut.
+ * `client_left` and `worker_dropped` happen before the whole reply has passed. `unseen` means that
  * the reply was recorded, but its client had left by then.
  */
 export type Ending =

@@ -10,7 +10,7 @@ const UNTIL_SETTLING = [...UNTIL_SENT, ['reply began'], ['reply needs', 'settlin
 const UNTIL_RELAYING = [...UNTIL_SETTLING, ['settled', null]];
 const CALL = {
   ...{ isTracked: true, outlivesClient: false, namesSession: true, rerunLimit: 0, mayResend: false, wasSent: true },
-  ...{ hasWholeRequest: true, canResend: true, recordedStream: undefined, goesOnWithoutSession: () => false },
+  ...{ hasWholeRequest: true, isRepeatable: true, recordedStream: undefined, goesOnWithoutSession: () => false },
 };
 
 /** The name of an action, with the step that it sends to the router and how that step ends the request. */
@@ -65,7 +65,13 @@ test.each([
     'finish worker_dropped, answer worker_failed',
   ],
   ['with recovery it is sent again', UNTIL_SENT, [FAILED], { mayResend: true }, 'drop worker, forget try, retry'],
-  ['but not if its body is gone', UNTIL_SENT, [FAILED], { mayResend: true, canResend: false }, 'finish worker_dropped'],
+  [
+    'but not if its body is gone',
+    UNTIL_SENT,
+    [FAILED],
+    { mayResend: true, isRepeatable: false },
+    'finish worker_dropped',
+  ],
   [
     'a reply that has begun is broken off, after the record',
     UNTIL_RELAYING,
@@ -158,6 +164,6 @@ test('a step changes neither the state nor the facts that it is given', () => {
   const state = Object.freeze({ ...START, phase: 'forwarding' });
   expect(step(state, FAILED, Object.freeze({ ...CALL, mayResend: true }))).toMatchObject({
     phase: 'admitting',
-    reruns: 1,
+    resends: 1,
   });
 });
