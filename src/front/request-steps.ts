@@ -183,7 +183,10 @@ class NextStep implements StepResult {
       case 'client left':
         return this.#onClientLeft();
       case 'stop':
-        return this.#interrupt(this.#facts.wasSent ? STOPPED_SENT : STOPPED_UNSENT, 'gateway_stopped');
+        return this.#interrupt(
+          this.#facts.wasSent || this.resends > 0 ? STOPPED_SENT : STOPPED_UNSENT,
+          'gateway_stopped',
+        );
     }
   }
 

@@ -62,7 +62,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
         break;
       case 'withdraw':
         this.parts.waiting.leave(this);
-        running?.undo();
+        if (!running?.wasSent) running?.undo();
         if (step[1]) this.refuse(step[1]);
         else this.#isFinished = true;
         break;
@@ -203,6 +203,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   #retry(running: RunningRequest, reason: string, wasSent: boolean): void {
     const { context, waiting } = this.parts;
     const { worker } = running;
+    running.wasSent = wasSent;
     const failure = { workerId: worker.id, refusal: unreachable(worker, reason), count: this.#unreachable?.count ?? 0 };
     if (!wasSent) {
       failure.count++;

@@ -51,6 +51,8 @@ export class RunningRequest implements Running {
   isFirst = false;
   kind: Running['kind'] = 'finite';
   hasLookalike = false;
+  /** Its front has asked to send it again after it had left. That front may then withdraw it, but it may still have run. */
+  wasSent = false;
   /** What its front was told when the request was cut or recalled. */
   cutWith: Refusal | undefined = undefined;
   /** The request is being refused or is ending, so the loss of its session need not cut it as well. */

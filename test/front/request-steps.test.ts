@@ -123,6 +123,13 @@ test.each([
     `withdraw, ${ABORTED('gateway_stopped')}`,
   ],
   [
+    'a stopping gateway does not say that nothing was sent while a request waits to be sent again',
+    [...UNTIL_SENT, FAILED],
+    [['stop'], ['finished']],
+    { isTracked: false, rerunLimit: 1, wasSent: false },
+    'drop worker, withdraw, finish gateway_stopped, answer worker_failed',
+  ],
+  [
     'a page load goes on without its lost session',
     [['identified']],
     [['admission', { refusal: LOST }]],
