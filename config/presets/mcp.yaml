@@ -31,6 +31,7 @@ sessions:
         - { event: endpoint, query: sessionid }
         - { header: mcp-session-id }
     - { match: GET /**, lasts: stream, learn: *endpoint }
+  replay: { protocol: mcp }
   refusals:
     # A 404 tells the client to initialize again.
     session_lost: &gone

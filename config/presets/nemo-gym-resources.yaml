@@ -34,6 +34,9 @@ sessions:
       refusals:
         owner_gone: &closed { status: 200, json: { resources_session_id: "{id}" } }
         session_expired: *closed
+  replay:
+    # Some Gymnasium servers make one up at each reset, and repeat it in every step.
+    ignore: [info.episode_id]
   close:
     request: POST /close_session
     headers: { cookie: "{cookie}" }

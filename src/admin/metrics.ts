@@ -79,6 +79,7 @@ export function renderMetrics(measures: Measures): Promise<string> {
     add('rebuilds_in_progress', 'Sessions that are being rebuilt, or wait to be', [[{}, recovery.rebuilding]]);
     add('journal_bytes', 'The size of all journals', [[{}, recovery.journal_bytes]]);
     add('unrecoverable_sessions_total', 'Sessions that went on without their journals', [[{}, recovery.unrecoverable]]);
+    add('journals_given_up_total', 'The same, by cause', fromCounts('cause', recovery.unrecoverable_by_cause));
   }
   if (fleet) {
     add('fleet_hosts', 'Hosts, as this one sees them', countByState(HOST_STATES, fleet.hosts));

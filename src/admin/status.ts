@@ -10,6 +10,8 @@ export interface WorkerStatus {
   state: WorkerState;
   /** Open sessions. */
   sessions: number;
+  /** Copies of other workers' sessions that recovery has left on it, and that the app has not freed. Each takes a seat. */
+  copies: number;
   in_flight: number;
   address: string;
   /** The next two are null for a worker that someone else started. */
@@ -81,6 +83,7 @@ export interface RecoveryStatus {
   journal_bytes: number;
   /** How many sessions have gone on without their journals. */
   unrecoverable: number;
+  unrecoverable_by_cause: Record<string, number>;
 }
 
 export interface Status {

@@ -7,10 +7,17 @@ import { note, printResult, table } from './output.js';
 const SIDE_EFFECTS =
   'The recorded calls are sent again, to an extra worker. Whatever they do outside that worker will happen again.';
 
-function describe({ sessions, same, same_with_ignore: sameWithIgnore, ignore, routes }: CheckReport): string {
-  const share = `${same} of ${plural(sessions, 'session')} came out the same (${Math.floor((100 * same) / sessions)}%).`;
-  if (same === sessions)
-    return `${share}\nSafe to recover, as far as replies show: equal replies do not prove equal hidden state.`;
+const UNSEEN =
+  'It cannot see effects outside the worker, which a rebuild repeats, nor state that no reply shows, such as a card that is face down.';
+
+function describe({ sessions, finished, same, same_with_ignore: sameWithIgnore, ignore, routes }: CheckReport): string {
+  const share =
+    `${same} of ${plural(sessions, 'session')} came out the same (${Math.floor((100 * same) / sessions)}%). ` +
+    // A gateway of an earlier release does not count them.
+    (finished === undefined
+      ? ''
+      : `${finished} of the ${sessions} had finished; a session shows only the calls that it has made.`);
+  if (same === sessions) return `${share}\nSafe to recover, as far as this check can see. ${UNSEEN}`;
   const rows = routes.map((each) => [
     each.route,
     each.sessions,
@@ -50,12 +57,16 @@ export const replay = command({
     note(SIDE_EFFECTS);
     const check = { command: 'check-replay', limit: Number(options.limit) } as const;
     const report = await ask<CheckReport>(locationOf(options).runtimeDir, check, note);
+    const causes = Object.entries(report.without_journal_by_cause ?? {}).map(([cause, count]) => `${count} ${cause}`);
+    const further = plural(report.without_journal, report.sessions > 0 ? 'further session' : 'session');
+    const unrecoverable = `${further} had no journal, and could not be rebuilt (${causes.join(', ')})`;
     if (report.sessions === 0)
-      throw new Error('no session has been recorded yet. Use the app through the gateway first');
-    if (report.without_journal > 0)
-      note(
-        `warning: ${plural(report.without_journal, 'further session')} had no journal, and could not be rebuilt. The log says why.`,
+      throw new Error(
+        report.without_journal > 0
+          ? unrecoverable
+          : 'no session has been recorded yet. Use the app through the gateway first',
       );
+    if (report.without_journal > 0) note(`warning: ${unrecoverable}`);
     const isSafe = report.same === report.sessions;
     printResult(options, { safe: isSafe, ...report }, describe(report));
     if (!isSafe) process.exitCode = 1;

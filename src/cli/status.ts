@@ -27,16 +27,23 @@ function describeFleet({ fleet }: Status): string[] {
   ];
 }
 
+/** A gateway of an earlier release gives no counts. */
+function byCause(title: string, counts: Record<string, number> = {}): string[] {
+  const causes = Object.entries(counts).flatMap(([cause, count]) => (count > 0 ? `${count} ${cause}` : []));
+  return causes.length > 0 ? [`${title}: ${causes.join(', ')}`] : [];
+}
+
 function describeRecovery({ recovery }: Status): string[] {
   if (!recovery) return [];
   const { mode, recovered, moved, rebuilding, unrecoverable } = recovery;
   const journals = `${Math.ceil(recovery.journal_bytes / 1024)} KiB of journals, ${plural(unrecoverable, 'session')} went on without one`;
-  if (mode === 'record') return [`Recording only: ${journals}`];
+  const gaps = byCause('Without a journal', recovery.unrecoverable_by_cause);
+  if (mode === 'record') return [`Recording only: ${journals}`, ...gaps];
   const meanMs = Math.round(recovery.total_ms / Math.max(1, recovered + moved));
-  const failures = Object.entries(recovery.failed).flatMap(([cause, count]) => (count > 0 ? `${count} ${cause}` : []));
   return [
     `Rebuilds: ${recovered} recovered, ${moved} moved, ${rebuilding} under way; mean ${meanMs} ms, longest ${Math.round(recovery.longest_ms)} ms; ${journals}`,
-    ...(failures.length > 0 ? [`Failed rebuilds: ${failures.join(', ')}`] : []),
+    ...byCause('Failed rebuilds', recovery.failed),
+    ...gaps,
   ];
 }
 
@@ -77,7 +84,7 @@ function describe(status: Status): string {
         worker.name,
         worker.state,
         worker.pid ?? '-',
-        `${worker.sessions}${cap}`,
+        `${worker.sessions}${worker.copies ? ` + ${worker.copies} copies` : ''}${cap}`,
         worker.in_flight,
         worker.id,
         worker.started_at ? age(worker.started_at) : '-',

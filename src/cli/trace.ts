@@ -4,7 +4,6 @@ import { findOwner } from '../owners/listing.js';
 import { hideInBody, hideInFields, hideInTarget } from '../recovery/journal/credentials.js';
 import type { JournalEntry } from '../recovery/journal/entries.js';
 import { JournalFiles } from '../recovery/journal/files.js';
-import { entriesOf } from '../recovery/journal/summary.js';
 import { WorkerNames } from '../runtime/worker-names.js';
 import { hashId, isHashStart, shortHash } from '../sessions/ids.js';
 import type { Cause } from '../sessions/lifecycle.js';
@@ -31,10 +30,12 @@ function withCause(state: string, cause: Cause | null | undefined): string {
   return cause ? `${state} (${cause}): ${CAUSE_TEXT[cause]}` : state;
 }
 
-function* stepsOf(entries: Iterable<JournalEntry>, reveals: boolean): Generator<Step> {
-  const textOf = (text: string) => (reveals ? text : hideInBody(text));
-  const bodyOf = (bytes = '') => textOf(Buffer.from(bytes, 'latin1').toString());
-  const eventsOf = (events: RecordedEvent[]) => events.map(([, data]) => textOf(data)).join('\n');
+function* stepsOf(entries: JournalEntry[], reveals: boolean): Generator<Step> {
+  const bodyOf = (bytes: Buffer | undefined) => (reveals ? String(bytes ?? '') : hideInBody(String(bytes ?? '')));
+  const eventsOf = (events: RecordedEvent[]) =>
+    events.flatMap(([name, data]) => (name === '' ? [] : bodyOf(data))).join('\n');
+  const uploadOf = (call: number) =>
+    Buffer.concat(entries.flatMap((entry) => (entry.type === 'upload' && entry.call === call ? entry.upload : [])));
   const sentAtMs = new Map<number, number>();
   let owner = '';
   for (const entry of entries) {
@@ -56,7 +57,7 @@ function* stepsOf(entries: Iterable<JournalEntry>, reveals: boolean): Generator<
         call,
         text,
         headers: reveals ? pairs : hideInFields(pairs),
-        body: bodyOf(request.body),
+        body: bodyOf(request.body ?? uploadOf(call)),
       };
     } else if (entry.type === 'reply') {
       const { call, reply, atMs } = entry;
@@ -64,6 +65,7 @@ function* stepsOf(entries: Iterable<JournalEntry>, reveals: boolean): Generator<
       yield { ...step, event: 'reply', call, text, body: reply.events ? eventsOf(reply.events) : bodyOf(reply.body) };
     } else if (entry.type === 'message')
       yield { ...step, event: 'message', call: entry.call, text: '', body: eventsOf([entry.message]) };
+    else if (entry.type === 'left') yield { ...step, event: 'reply', call: entry.call, text: 'its client left' };
     else if (entry.type === 'try') yield { ...step, event: 'rebuild', text: `because of ${entry.why}` };
     else if (entry.type === 'tried')
       yield { ...step, event: entry.failure ? 'rebuild failed' : 'rebuilt', text: entry.failure ?? '' };
@@ -95,7 +97,7 @@ export const trace = command({
     if (other) throw new Error(`several sessions' hashes start with ${id}. Give more digits.`);
     if (!hash && !record)
       throw new Error(`no session or journal in ${runtimeDir} has this ID, or a hash that starts so`);
-    const steps = hash ? [...stepsOf(entriesOf(journals.lines(hash)), options['show-credentials'] === true)] : [];
+    const steps = hash ? [...stepsOf([...journals.read(hash)], options['show-credentials'] === true)] : [];
     const session = shortHash(hash ?? record?.hash ?? '');
     const { state = 'forgotten', cause = null } = record ?? {};
     if (options.json) return printJson({ session, state, cause, has_journal: hash !== undefined, steps });

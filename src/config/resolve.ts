@@ -41,6 +41,7 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
   const ruleOptions: RuleOptions = {
     replay: recovery && { ignore: sessions.replay?.ignore ?? [], maxBytes: recovery.maxBytes },
     idFields: sessions.replay?.ids,
+    protocol: sessions.replay?.protocol,
     secret: sessions.secret,
     gatewayCookie: readsGatewayCookie(rules) ? gatewayCookieName(file, sessions, listen, runtimeDir) : undefined,
     loseInterrupted: sessions.interrupted === 'lose',

@@ -1,10 +1,17 @@
 // How a router's messages are spelled between hosts. Hosts of different releases must link, so the spelling never
 // changes, whatever the types in sessions/intent.ts become. A field is only ever added here.
+//
+// A host of an earlier release reads only what a journal of the first version can hold, and would take anything else for less
+// than it is. So whatever the first form cannot say exactly is `never` there, and travels in today's form beside it.
 import type { AnswerMessage, StepMessage } from '../routing/remote-router.js';
 import type { Forwarding, Intent, Outcome, Placement } from '../sessions/intent.js';
-import type { Recorded, RecordedRequest, RecoveryOrders } from '../sessions/recorded.js';
+import type { Recorded, RecordedPart, RecordedReply, RecordedRequest, RecoveryOrders } from '../sessions/recorded.js';
+import { mapReplyBodies, type Spelled } from '../sessions/spelled-bodies.js';
 
 type Regrouped = 'second' | 'group' | 'placement' | 'signature' | 'close' | 'closeValues' | 'recording';
+
+type FirstForm<What> = Spelled<What, string> | 'skip' | 'never';
+type WirePart = Spelled<RecordedPart, string>;
 
 interface WireIntent extends Omit<Intent, Regrouped>, Omit<Placement, 'browserCookie'> {
   otherId?: string;
@@ -16,29 +23,42 @@ interface WireIntent extends Omit<Intent, Regrouped>, Omit<Placement, 'browserCo
   caller?: string;
   takesParts?: true;
   carried?: string;
-  journal?: Recorded<RecordedRequest>;
+  journal?: FirstForm<RecordedRequest>;
+  /** In place of `journal`, with its bodies in base64. So are `recorded` in an outcome, and the fourth item of a `record`. */
+  recorded?: Spelled<Recorded<RecordedRequest>, string>;
 }
 
-type WireOutcome = Omit<Outcome, 'closeValues'> & { carried?: string };
+type WireOutcome = Omit<Outcome, 'closeValues' | 'reply'> & {
+  carried?: string;
+  reply?: FirstForm<RecordedReply>;
+  recorded?: WirePart;
+};
 type WireForwarding = Omit<Forwarding, 'recovery'> & Partial<RecoveryOrders>;
 type Except<Message, Name> = Exclude<Message, [Name, ...unknown[]]>;
 
 export type WireStep =
-  Except<StepMessage, 'admit' | 'settle'> | ['admit', number, WireIntent] | ['settle', number, WireOutcome];
+  | Except<StepMessage, 'admit' | 'settle' | 'record'>
+  | ['admit', number, WireIntent]
+  | ['settle', number, WireOutcome]
+  | ['record', number, FirstForm<RecordedReply>, WirePart?];
 export type WireAnswer = AnswerMessage | ['admission', number, WireForwarding];
 
 export function stepToWire(message: StepMessage): WireStep {
   if (message[0] === 'admit') return ['admit', message[1], intentToWire(message[2])];
+  if (message[0] === 'record') return ['record', message[1], ...partToWire(message[2])];
   if (message[0] !== 'settle') return message;
-  const { closeValues, ...outcome } = message[2];
-  return ['settle', message[1], { ...outcome, carried: closeValues }];
+  const { closeValues, reply, ...outcome } = message[2];
+  const [first, recorded] = reply ? partToWire(reply) : [];
+  return ['settle', message[1], { ...outcome, carried: closeValues, reply: first, recorded }];
 }
 
 export function stepFromWire(message: WireStep): StepMessage {
   if (message[0] === 'admit') return ['admit', message[1], intentFromWire(message[2])];
+  if (message[0] === 'record') return ['record', message[1], partFromWire(message[2], message[3])];
   if (message[0] !== 'settle') return message;
-  const { carried, ...outcome } = message[2];
-  return ['settle', message[1], { ...outcome, closeValues: carried }];
+  const { carried, reply: first, recorded, ...outcome } = message[2];
+  const reply = first && (partFromWire(first, recorded) as Outcome['reply']);
+  return ['settle', message[1], { ...outcome, closeValues: carried, reply }];
 }
 
 export function answerToWire(message: AnswerMessage): WireAnswer {
@@ -55,7 +75,6 @@ export function forwardingFromWire(wire: WireForwarding): Forwarding {
 function intentToWire(intent: Intent): WireIntent {
   const { second, group, placement, signature, close, closeValues, recording, ...same } = intent;
   const { browserCookie, ...sameOfPlacement } = placement;
-  const recorded = typeof recording === 'object' ? recording.request : recording;
   return {
     ...same,
     ...sameOfPlacement,
@@ -67,7 +86,7 @@ function intentToWire(intent: Intent): WireIntent {
     beside: browserCookie,
     call: signature,
     carried: closeValues,
-    journal: recorded === 'host without recovery' ? undefined : recorded,
+    ...recordingToWire(recording),
   };
 }
 
@@ -89,13 +108,42 @@ function intentFromWire(wire: WireIntent): Intent {
     signature: wire.call,
     close: caller === undefined ? undefined : { caller, takesParts: wire.takesParts },
     closeValues: wire.carried,
-    recording: recordingFromWire(wire.journal),
+    recording: recordingFromWire(wire),
     refused,
   };
 }
 
-function recordingFromWire(request: WireIntent['journal']): Intent['recording'] {
-  if (typeof request !== 'object') return request ?? 'host without recovery';
+function recordingToWire(recording: Intent['recording']): Pick<WireIntent, 'journal' | 'recorded'> {
+  if (recording === undefined || recording === 'host without recovery') return {};
+  if (typeof recording === 'string')
+    return recording === 'skip' ? { journal: 'skip' } : { journal: 'never', recorded: recording };
+  const { request } = recording;
+  if (!request.body || request.rpc)
+    return { journal: 'never', recorded: { ...request, body: request.body?.toString('base64') } };
+  return { journal: { ...request, body: request.body.toString('latin1') } };
+}
+
+function recordingFromWire({ journal, recorded }: WireIntent): Intent['recording'] {
+  const request = recorded ?? journal ?? 'host without recovery';
+  if (typeof request === 'string') return request === 'never' ? 'other_host' : request;
   // Another host's front cannot reach a WebSocket that was rebuilt here.
-  return request.hasMessages ? 'never' : { request };
+  if (request.hasMessages) return 'other_host';
+  const body = request.body === undefined ? undefined : Buffer.from(request.body, recorded ? 'base64' : 'latin1');
+  return { request: { ...request, body } };
+}
+
+function partToWire(part: RecordedPart): [first: FirstForm<RecordedReply>, today?: WirePart] {
+  if (typeof part === 'string') return part === 'skip' ? ['skip'] : ['never', part];
+  if ('message' in part) return ['never'];
+  if ('upload' in part) return ['never', { ...part, upload: part.upload.toString('base64') }];
+  if (part.body) return [mapReplyBodies(part, (body: Buffer, encoding) => body.toString(encoding))];
+  return ['never', mapReplyBodies(part, (body: Buffer) => body.toString('base64'))];
+}
+
+function partFromWire(first: FirstForm<RecordedReply>, today: WirePart | undefined): RecordedPart {
+  const part = today ?? first;
+  if (typeof part === 'string') return part === 'never' ? 'other_host' : part;
+  if ('message' in part) return 'other_host';
+  if ('upload' in part) return { ...part, upload: Buffer.from(part.upload, 'base64') };
+  return mapReplyBodies(part, (body: string, encoding) => Buffer.from(body, today ? 'base64' : encoding));
 }

@@ -14,16 +14,18 @@ const SILENT_SECONDS = 20;
 const MAX_ERROR_OUTPUT = 4096;
 
 /** Cluster opens the port, and closes it with the last front. A socket that was passed to the gateway must stay open. */
-function startProcess(socketFd: number | undefined): ChildProcess {
+function startProcess(socketFd: number | undefined, passesBodies: boolean): ChildProcess {
+  // JSON is the quicker of the two, but cannot carry bytes.
+  const serialization = passesBodies ? 'advanced' : 'json';
   const env = { [CODE_VARIABLE]: RUNNING_CODE };
   // A child that inherited the log's pipe would switch it to blocking writes, for this process too.
   const stdio = ['ignore', 'ignore', 'pipe', ...(socketFd === undefined ? [] : [socketFd]), 'ipc'] as const;
   // The socket has the same number in the child: the first after standard error.
   if (socketFd !== undefined)
-    return fork(PROGRAM, { env: { ...process.env, ...env }, execArgv: [], stdio: [...stdio] });
+    return fork(PROGRAM, { env: { ...process.env, ...env }, execArgv: [], serialization, stdio: [...stdio] });
   // Fronts accept for themselves. Handing a connection to one that is killed just then would leave it hanging.
   cluster.schedulingPolicy = cluster.SCHED_NONE;
-  cluster.setupPrimary({ exec: PROGRAM, args: [], execArgv: [], stdio: [...stdio] });
+  cluster.setupPrimary({ exec: PROGRAM, args: [], execArgv: [], serialization, stdio: [...stdio] });
   const worker = cluster.fork(env);
   // Cluster forgets only the processes that exit.
   worker.on('error', () => worker.process.pid === undefined && delete cluster.workers?.[worker.id]);
@@ -42,8 +44,8 @@ export class ChildFront {
   #orderCount = 0;
   #gone = false;
 
-  constructor(primary: Primary, sink: LogSink, socketFd: number | undefined) {
-    const child = startProcess(socketFd);
+  constructor(primary: Primary, sink: LogSink, socketFd: number | undefined, passesBodies: boolean) {
+    const child = startProcess(socketFd, passesBodies);
     let errorOutput = '';
     child.stderr
       ?.setEncoding('utf8')

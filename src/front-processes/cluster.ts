@@ -9,7 +9,7 @@ import { settlesWithin, sleep } from '../system/wait.js';
 import { ChildFront } from './child-front.js';
 import type { Fronts } from './fronts.js';
 import { LocalFront } from './local-front.js';
-import { type Order, packConfig, unpackConfig } from './messages.js';
+import { type Order, packConfig, unpackConfig, unpackConfig } from './messages.js';
 
 /** A front that is stuck must not hang a report or a reload. */
 const ORDER_TIMEOUT_MS = 3000;
@@ -71,7 +71,12 @@ export class FrontCluster implements Fronts {
   }
 
   async #start(): Promise<void> {
-    const front = new ChildFront(this.primary, this.sink, this.#latest.address.fd);
+    const front = new ChildFront(
+      this.primary,
+      this.sink,
+      this.#latest.address.fd,
+      unpackConfig(this.#latest.config).policy.recovery !== undefined,
+    );
     this.#processes.add(front);
     const exited = front.exited.finally(() => {
       this.#processes.delete(front);

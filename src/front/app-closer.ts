@@ -35,7 +35,12 @@ export class HttpAppCloser {
     return this.spec() !== undefined;
   }
 
-  close(to: Destination, id: string, closeValues: string | undefined, done: (failure?: string) => void): void {
+  close(
+    to: Destination,
+    id: string,
+    closeValues: string | undefined,
+    done: (failure?: string, status?: number) => void,
+  ): void {
     const limit = this.#limits.get(to.id) ?? pLimit(AT_ONCE_PER_WORKER);
     this.#limits.set(to.id, limit);
     if (limit.pendingCount >= this.maxWaiting()) {
@@ -45,10 +50,10 @@ export class HttpAppCloser {
     // A draining worker waits for a close as for any request.
     const load = this.workers.get(to.id)?.load;
     if (load) load.inFlight++;
-    void limit(() => this.#tryAll(to, id, closeValues)).then((failure) => {
+    void limit(() => this.#tryAll(to, id, closeValues)).then((result) => {
       if (load) load.inFlight--;
       if (limit.activeCount + limit.pendingCount === 0) this.#limits.delete(to.id);
-      if (!this.#stopping.signal.aborted) done(failure);
+      if (!this.#stopping.signal.aborted) typeof result === 'string' ? done(result) : done(undefined, result);
     });
   }
 
@@ -57,15 +62,17 @@ export class HttpAppCloser {
     this.#stopping.abort();
   }
 
-  async #tryAll(to: Destination, id: string, closeValues: string | undefined): Promise<string | undefined> {
+  /** Gives the status of the close that was done, or why none was. Undefined if none is needed any more. */
+  async #tryAll(to: Destination, id: string, closeValues: string | undefined): Promise<number | string | undefined> {
     const deadlineMs = performance.now() + TIMEOUT_MS;
     let failure: string | undefined;
     for (let tried = 0; tried < TRIES; ) {
       if (failure !== undefined) await sleep(RETRY_MS * Math.max(1, tried), undefined, { ref: false });
       const spec = this.spec();
       if (!spec || !this.workers.get(to.id) || this.#stopping.signal.aborted) return undefined;
-      failure = await this.#send(spec, to, id, closeValues).catch((error) => codeOf(error) ?? messageOf(error));
-      if (failure === undefined) return undefined;
+      const result = await this.#send(spec, to, id, closeValues).catch((error) => codeOf(error) ?? messageOf(error));
+      if (typeof result === 'number') return result;
+      failure = result;
       // The gateway's own shortage is not the app's failure, so it does not count as a try.
       if (!OUT_OF_DESCRIPTORS.includes(failure) || performance.now() > deadlineMs) tried++;
     }
@@ -79,12 +86,7 @@ export class HttpAppCloser {
     return `the app's close ${how}`;
   }
 
-  async #send(
-    spec: CloseSpec,
-    to: Destination,
-    id: string,
-    closeValues: string | undefined,
-  ): Promise<string | undefined> {
+  async #send(spec: CloseSpec, to: Destination, id: string, closeValues: string | undefined): Promise<number | string> {
     const { method, target, fields, body } = buildClose(spec, id, closeValues);
     const { status } = await callWorker(to.address, {
       method,
@@ -97,6 +99,6 @@ export class HttpAppCloser {
       waitForBody: true,
     });
     const isDone = (status >= 200 && status < 300) || status === 404 || spec.done?.includes(status);
-    return isDone ? undefined : `status ${status}`;
+    return isDone ? status : `status ${status}`;
   }
 }

@@ -34,6 +34,11 @@ export class BudgetShare {
     return undefined;
   }
 
+  /** Like `hold`, for a body that need not be held, and so leaves half of the budget to those that must. */
+  holdIfEasy(bytes: number, bodyLimitBytes: number): boolean {
+    return (this.budget.heldBytes + bytes) * 2 <= this.budget.limitBytes && !this.hold(bytes, bodyLimitBytes);
+  }
+
   /** Succeeds only while half of the budget stays free for bodies that must be held. */
   keep(bytes: number): boolean {
     if ((this.budget.heldBytes + bytes) * 2 > this.budget.limitBytes) return false;

@@ -20,7 +20,7 @@ import { RequestRecord } from './request-record.js';
 import { type Action, type RequestEvent, type RequestFacts, type RequestState, START, step } from './request-steps.js';
 import { RouterChannel } from './router-channel.js';
 import { savedParts } from './saved-reply.js';
-import { type TriedRequest, WorkerTry } from './worker-try.js';
+import { type BegunStream, type TriedRequest, WorkerTry } from './worker-try.js';
 
 /** How long the end of a recorded stream may take to come, once its client has left. */
 const END_OF_STREAM_MS = 1000;
@@ -35,6 +35,7 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
   state: RequestState = START;
   /** Set if this exchange is sampled, to find missing rules. */
   tap: OpenSample | undefined = undefined;
+  stream: BegunStream | undefined = undefined;
   #router!: RouterChannel;
   #try: WorkerTry | undefined = undefined;
   #touchedAtMs = -Infinity;
@@ -131,7 +132,8 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
   }
 
   get isRepeatable(): boolean {
-    return this.body.isAtHand && !this.client.rejection && !this.client.hasReplyBegun;
+    const hasSeenReply = this.#accepted.hasReplyBegun && !this.stream?.isOnlyNoise;
+    return this.body.isAtHand && !hasSeenReply;
   }
 
   get recordedStream(): RequestFacts['recordedStream'] {
@@ -179,6 +181,8 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
         return this.#try?.readHead();
       case 'read body':
         return this.#try?.readBody();
+      case 'check early':
+        return this.#try?.checkEarly();
       case 'settle':
         return this.#try?.settle();
       case 'relay':
@@ -203,7 +207,7 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
       case 'answer refusal':
         return this.#answerRefusal(action[1]);
       case 'abort':
-        return this.client.abort();
+        return this.#endStream(action[1]) || this.client.abort();
     }
   }
 
@@ -234,8 +238,11 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
     if (timeoutMs !== Infinity) this.#timer ??= setTimeout(() => this.take(['reply overdue']), timeoutMs);
     if (isWorthSampling(match))
       this.tap ??= this.front.sampler.begin(client.request, match.route === settings.rules.fallback, view.body);
-    this.#try = new WorkerTry(this, this.#accepted, this.#router, forwarding);
-    this.#try.send();
+    const next = new WorkerTry(this, this.#accepted, this.#router, forwarding);
+    this.#try = next;
+    this.body.prepareToSend(this.state.resends > 0, (problem) =>
+      problem ? this.take(['reply withheld', problem, 'worker_dropped']) : next.send(),
+    );
   }
 
   #forgetTry(why: string, hadReply: boolean): void {
@@ -264,7 +271,15 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
     const { match, front, record } = this;
     if (isHealthRoute(match.route) && !match.intent.refused) return void this.#carryOut(['answer health check']);
     record.refusal = { worker: record.worker, ...problem };
+    if (this.#endStream(problem)) return;
     answerForRefusal(this, this.body, record.refusal, this.wasSent, front.state, (answer) => this.#answer(answer));
+  }
+
+  /** Tells the client why its stream ends, if one has begun and its protocol has a way. Says whether it did. */
+  #endStream(problem: Refusal | undefined): boolean {
+    const event = problem && !this.state.hasClientLeft ? this.stream?.lastEvent(problem) : undefined;
+    if (event) this.#accepted.endReply(event);
+    return event !== undefined;
   }
 
   #answer({ status, fields, body }: { status: number; fields: string[]; body: string | Buffer }): void {

@@ -1,48 +1,58 @@
 // All that a front knows of recovery. recovery/recording/ implements it, and `NO_RECORDER` stands in while it is off.
 import type { AcceptedClientSide, ReplyHead } from '../proxy/exchange.js';
 import type { Answer } from '../routing/router.js';
+import type { ReplyKind } from '../rules/classify.js';
 import type { ReplyMatch } from '../rules/read-reply.js';
-import type { Translation } from '../rules/translate.js';
 import type { Ending } from '../sessions/intent.js';
-import type { Recorded, RecordedReply, Recording, RecoveryOrders } from '../sessions/recorded.js';
+import type { Gap, Recorded, RecordedReply, Recording, RecoveryOrders } from '../sessions/recorded.js';
+import type { Refusal } from '../sessions/refusals.js';
 import type { MatchedRequest } from './matched-request.js';
 import type { RouterChannel } from './router-channel.js';
+import type { WholeEvents } from './whole-events.js';
 
 export interface Recorder {
   /** What the journal of the request's session is to keep of it. */
   recordRequest(request: MatchedRequest, client: AcceptedClientSide): Recording | undefined;
-  /** Undefined if the router wants nothing recorded of this try at a worker. */
-  follow(
-    request: MatchedRequest,
-    orders: RecoveryOrders | undefined,
-    translation?: Translation,
-  ): TryRecorder | undefined;
+  /** Undefined if nothing is wanted of this try at a worker. */
+  follow(request: MatchedRequest, orders: RecoveryOrders | undefined, router: RouterChannel): TryRecorder | undefined;
 }
 
 /** Records one try at a worker. */
 export interface TryRecorder {
   /** Fields to add to the request. */
-  readonly requestFields: string[];
-  recordReply(head: ReplyHead, found: ReplyMatch): ReplyRecorder;
+  readonly requestFields: string[] | undefined;
+  /** The router must hear of the reply even if it concerns no session. */
+  readonly needsSettling: boolean;
+  /** Records a body that did not travel with its request, or the reason why it cannot be. Call it before the reply is settled. */
+  recordUpload(body: () => Buffer[] | Gap): Promise<void> | undefined;
+  /** `events` is set for an event stream that can be read. `sessionCookie` is the name of the rules' own cookie. */
+  recordReply(reply: ReplyToRecord, events: WholeEvents | undefined, sessionCookie: string | undefined): ReplyRecorder;
   /** Call it right before the reply's first byte goes to the client. */
   onPassing(): void;
+  /** An event that tells the client why its stream ends without a result, if its protocol has one. */
+  lastEvent(problem: Refusal): Buffer | undefined;
   /** Passes a WebSocket's handshake on, and then each of its messages once that is recorded. */
-  relayMessages(
-    client: AcceptedClientSide,
-    fields: string[],
-    router: RouterChannel,
-    owner: RelayOwner,
-  ): Relay | undefined;
+  relayMessages(client: AcceptedClientSide, fields: string[], owner: RelayOwner): Relay | undefined;
+}
+
+export interface ReplyToRecord {
+  readonly head: ReplyHead;
+  readonly kind: ReplyKind;
+  readonly found: ReplyMatch;
+  /** The fields that replace those of their names on the way to the client. */
+  readonly addedFields: string[] | undefined;
 }
 
 /** Records one reply, whole or a part at a time. */
 export interface ReplyRecorder {
+  /** Set if the head is all that there is to record: a WebSocket's handshake, or a stream that is left out. */
+  readonly headOnly: Recorded<RecordedReply> | undefined;
+  /** Whether an event has come that is more than noise, since the last part. */
+  readonly hasNews: boolean;
   /** `coding` is the body's, which a translation may have changed. */
   whole(body: Buffer, coding: string | undefined): Recorded<RecordedReply>;
-  /** A WebSocket's handshake, or the head of an endless stream. */
-  endless(): Recorded<RecordedReply>;
-  /** The events that these pieces of a stream complete. Undefined if there is nothing new to record. */
-  events(pieces: Buffer[], isLast: boolean): Recorded<RecordedReply> | undefined;
+  /** The next part of a reply that streams. Undefined if these pieces bring nothing to record. */
+  part(pieces: Buffer[], isLast: boolean): Promise<Recorded<RecordedReply> | undefined>;
 }
 
 export interface RelayOwner {

@@ -1,5 +1,4 @@
-// Reads as much of a reply's body as its rules need, before the client may see that much.
-import zlib from 'node:zlib';
+// Reads as much of a reply's body as its rules and its journal need, before the client may see that much.
 import type { ReplyHead, WorkerSide } from '../proxy/exchange.js';
 import type { ReplyKind } from '../rules/classify.js';
 import { EventReader } from '../rules/events.js';
@@ -7,14 +6,18 @@ import { decodeText, decompress } from '../rules/json.js';
 import type { ReplyMatch } from '../rules/read-reply.js';
 import { RefusalError } from '../sessions/refusals.js';
 import { messageOf } from '../system/log.js';
-import { sleep } from '../system/wait.js';
 import type { BudgetShare } from './body-budget.js';
+import { unpacker } from './unpacker.js';
+import type { WholeEvents } from './whole-events.js';
 
 const TOO_LARGE =
   "The worker's reply was withheld: the rules read it, and it passes limits.body or limits.body_budget.";
 
 const LONG_WAIT_MS = 500;
-const STREAM_AFTER_MS = 1000;
+/** A server that stops this long in the middle of an event does not mean its client to wait for the rest. */
+const UNFINISHED_EVENT_MS = 2000;
+/** Hashing a longer body at once would hold other requests up. */
+const MAX_HELD_FOR_RECOVERY = 8 * 1024 * 1024;
 
 /** Where the body comes from, and where an event stream's early events go. */
 export interface ReplyStream {
@@ -22,8 +25,8 @@ export interface ReplyStream {
   relayPart(pieces: Buffer[], flushed: () => void): void;
   /** False once the request has moved on, and may take no more of the budget. */
   isWanted(): boolean;
-  /** The event that the rules look for has not come in time, and no other event is incomplete. Says whether the head has passed. */
-  onLongWait(): boolean;
+  /** The event that the rules look for has not come in time, and no other event is incomplete. */
+  onLongWait(): void;
 }
 
 function unreadable(error: unknown): RefusalError {
@@ -33,22 +36,53 @@ function unreadable(error: unknown): RefusalError {
   );
 }
 
+/** One read that can be waited for several times, each time for a limited while. */
+class PatientRead {
+  #pending: Promise<Buffer | undefined> | undefined = undefined;
+
+  constructor(private readonly read: () => Promise<Buffer | undefined>) {}
+
+  /** Gives null if no piece has come by the deadline. */
+  async next(deadlineMs = Infinity): Promise<Buffer | undefined | null> {
+    let timer: NodeJS.Timeout | undefined;
+    const pending = this.#pending ?? this.read();
+    this.#pending = undefined;
+    if (deadlineMs === Infinity) return pending;
+    const overdue = new Promise<null>((resolve) => {
+      timer = setTimeout(resolve, Math.max(0, deadlineMs - performance.now()), null);
+    });
+    const piece = await Promise.race([pending, overdue]).finally(() => clearTimeout(timer));
+    if (piece === null) this.#pending = pending;
+    // If nobody asks again, a failure has nowhere to go.
+    if (piece === null) pending.catch(() => {});
+    return piece;
+  }
+}
+
 export class ReplyBody {
   /** What has been read, and is still to be relayed. */
   pieces: Buffer[] = [];
   /** Whether the reply's last piece has been read. */
   hasEnded = false;
-  hasRelayed = false;
-  /** A read that has outlasted its caller's patience. */
-  #pending: Promise<Buffer | undefined> | undefined = undefined;
+  readonly #fromWorker = new PatientRead(() => new Promise((resolve) => this.stream.worker.readReply(resolve)));
+  readonly #source: PatientRead;
   #onRelayed: (() => void) | undefined = undefined;
 
+  /** With `events`, each piece is one or more whole events, unpacked. */
   constructor(
     private readonly reply: { readonly head: ReplyHead; readonly kind: ReplyKind; readonly found: ReplyMatch },
     private readonly stream: ReplyStream,
     private readonly share: BudgetShare,
     private readonly limitBytes: number,
-  ) {}
+    readonly events: WholeEvents | undefined,
+  ) {
+    this.#source = events ? new PatientRead(() => this.#nextEvents(events)) : this.#fromWorker;
+  }
+
+  /** The coding of `pieces`. */
+  get coding(): string | undefined {
+    return this.events ? undefined : this.reply.head.header('content-encoding');
+  }
 
   /** Says whether all of the body fitted. With `mustFit`, a body that is too large throws instead. */
   async holdWhole(mustFit: boolean): Promise<boolean> {
@@ -61,29 +95,38 @@ export class ReplyBody {
     return true;
   }
 
-  /** Like `holdWhole`, for a body of unknown length that may be a slow stream. Follow a failure with `pump`. */
-  async holdIfQuick(): Promise<boolean> {
-    const overdue = sleep(STREAM_AFTER_MS, null, { ref: false });
-    for (;;) {
-      const next = this.#next();
-      const piece = await Promise.race([next, overdue]);
-      if (piece === null) this.#pending = next;
-      if (piece) this.pieces.push(piece);
-      if (!piece || !this.#pay(piece.length)) return piece === undefined;
+  /**
+   * Holds the body back for a while, since a call can be sent again for as long as its client has seen nothing. Stops at
+   * the body's end, once `isEnough`, or when the budget has no room to spare.
+   */
+  async holdAWhile(patienceMs: number, isEnough: () => boolean): Promise<void> {
+    const deadlineMs = performance.now() + patienceMs;
+    const maxBytes = Math.min(this.limitBytes, MAX_HELD_FOR_RECOVERY);
+    // The end of a body of known length follows its last byte at once.
+    let bytesLeft = Number(this.reply.head.header('content-length'));
+    while (!isEnough()) {
+      const piece = await this.#next(bytesLeft === 0 ? Infinity : deadlineMs);
+      if (!piece) return;
+      this.pieces.push(piece);
+      bytesLeft -= piece.length;
+      if (!this.stream.isWanted() || !this.share.holdIfEasy(piece.length, maxBytes)) return;
     }
   }
 
-  /** Waits until the worker has sent something of the body, since a call can be sent again until the client has too. */
-  async holdFirstPiece(): Promise<void> {
-    const piece = await this.#next();
-    if (piece) this.pieces.push(piece);
+  /** Passes each piece on at once, until `isEnough`. The piece that makes it so stays held. */
+  async passUntil(isEnough: () => boolean): Promise<void> {
+    while (!isEnough() && !this.hasEnded) {
+      await this.#relayPieces();
+      const piece = await this.#next();
+      if (piece) this.pieces.push(piece);
+    }
   }
 
   /** Passes the rest on, each piece once `mayPass` allows it. That also hears of the end. Says whether all has passed. */
-  async pump(mayPass: (piece: Buffer | undefined) => Promise<boolean> | boolean): Promise<boolean> {
+  async pump(mayPass: (piece: Buffer | undefined) => Promise<boolean>): Promise<boolean> {
     while (!this.hasEnded) {
       await this.#relayPieces();
-      const piece = await this.#next();
+      const piece = (await this.#next()) ?? undefined;
       if (!this.stream.isWanted() || !(await mayPass(piece))) return false;
       if (piece) this.pieces.push(piece);
     }
@@ -92,42 +135,25 @@ export class ReplyBody {
 
   /** Gives the body that `holdWhole` has held to the rules. */
   readHeld(): void {
+    const { kind, found } = this.reply;
     let text: string;
     try {
-      const packed = Buffer.concat(this.pieces);
-      text = decodeText(decompress(packed, this.reply.head.header('content-encoding'), this.limitBytes));
+      text = decodeText(decompress(Buffer.concat(this.pieces), this.coding, this.limitBytes));
     } catch (error) {
       throw unreadable(error);
     }
-    if (this.reply.kind.isEventStream)
-      new EventReader((data, event) => this.reply.found.readText(data, event)).push(text);
-    else this.reply.found.readText(text);
+    if (kind.isEventStream) new EventReader((data, event) => found.readText(data, event)).push(text);
+    else found.readText(text);
   }
 
   /** Reads events until `isKnown`. Earlier events pass at once, as the worker may await the client's answer to them. */
   async readEvents(isKnown: () => boolean): Promise<void> {
     const check = () => {
       if (this.pieces.length > 0 && this.stream.isWanted()) timer.refresh();
-      else this.hasRelayed ||= this.stream.onLongWait();
+      else this.stream.onLongWait();
     };
     const timer = setTimeout(check, LONG_WAIT_MS);
     await this.#readEventsUntil(isKnown).finally(() => clearTimeout(timer));
-  }
-
-  async #readEventsUntil(isKnown: () => boolean): Promise<void> {
-    const events = new EventReader((data, event) => isKnown() || this.reply.found.readText(data, event));
-    const text = new TextDecoder();
-    const unpack = unpacker(this.reply.head.header('content-encoding'), (bytes) => this.#pay(bytes));
-    let readAny = false;
-    for (let piece = await this.#next(); piece; piece = await this.#next()) {
-      this.pieces.push(piece);
-      if (!this.#pay(piece.length)) throw new RefusalError('worker_failed', TOO_LARGE);
-      const plain = await unpack(piece);
-      readAny ||= plain.length > 0;
-      events.push(text.decode(plain, { stream: true }));
-      if (isKnown()) break;
-      if (events.atBoundary && readAny) await this.#relayPieces();
-    }
   }
 
   /** A client that has left will never take the events that wait for it, and reading must go on without it. */
@@ -135,18 +161,36 @@ export class ReplyBody {
     this.#onRelayed?.();
   }
 
-  #next(): Promise<Buffer | undefined> {
-    const pending = this.#pending;
-    this.#pending = undefined;
-    return (
-      pending ??
-      new Promise((resolve) =>
-        this.stream.worker.readReply((piece) => {
-          this.hasEnded = piece === undefined;
-          resolve(piece);
-        }),
-      )
-    );
+  async #readEventsUntil(isKnown: () => boolean): Promise<void> {
+    const events = new EventReader((data, event) => isKnown() || this.reply.found.readText(data, event));
+    const text = new TextDecoder();
+    const unpack = unpacker(this.coding, (bytes) => this.#pay(bytes));
+    let readAny = false;
+    for (let piece = await this.#next(); piece; piece = await this.#next()) {
+      this.pieces.push(piece);
+      if (!this.#pay(piece.length)) throw new RefusalError('worker_failed', TOO_LARGE);
+      const plain = await Promise.resolve(unpack(piece)).catch((error) => Promise.reject(unreadable(error)));
+      readAny ||= plain.length > 0;
+      events.push(text.decode(plain, { stream: true }));
+      if (isKnown()) break;
+      if (events.atBoundary && readAny) await this.#relayPieces();
+    }
+  }
+
+  async #next(deadlineMs?: number): Promise<Buffer | undefined | null> {
+    const piece = this.hasEnded ? undefined : await this.#source.next(deadlineMs);
+    this.hasEnded = piece === undefined;
+    return piece;
+  }
+
+  async #nextEvents(events: WholeEvents): Promise<Buffer | undefined> {
+    for (;;) {
+      const piece = await this.#fromWorker.next(events.isHolding ? performance.now() + UNFINISHED_EVENT_MS : Infinity);
+      if (piece === null) return events.giveUp();
+      if (piece === undefined) return events.isHolding ? events.end() : undefined;
+      const whole = await events.push(piece).catch((error) => Promise.reject(unreadable(error)));
+      if (whole.length > 0) return whole;
+    }
   }
 
   #pay(bytes: number): boolean {
@@ -154,7 +198,6 @@ export class ReplyBody {
   }
 
   async #relayPieces(): Promise<void> {
-    this.hasRelayed = true;
     await new Promise<void>((resolve) => {
       this.#onRelayed = resolve;
       if (this.stream.isWanted()) this.stream.relayPart(this.pieces, resolve);
@@ -162,32 +205,4 @@ export class ReplyBody {
     this.share.releaseHeld();
     this.pieces = [];
   }
-}
-
-function unpacker(
-  contentEncoding: string | undefined,
-  hold: (bytes: number) => boolean,
-): (piece: Buffer) => Promise<Buffer> {
-  const coding = contentEncoding?.trim().toLowerCase() || 'identity';
-  if (coding === 'identity') return async (piece) => piece;
-  const stream = coding === 'br' ? zlib.createBrotliDecompress() : zlib.createUnzip();
-  let output: Buffer[] = [];
-  let fail: (error: unknown) => void;
-  stream.on('error', (error) => fail(unreadable(error)));
-  stream.on('data', (plain: Buffer) => {
-    if (hold(plain.length)) output.push(plain);
-    else stream.destroy(new Error('it passes limits.body'));
-  });
-  return (piece) =>
-    new Promise((resolve, reject) => {
-      fail = reject;
-      // Output can trail the write's callback by a tick.
-      stream.write(piece, (error) => {
-        if (error) return;
-        setImmediate(() => {
-          resolve(Buffer.concat(output));
-          output = [];
-        });
-      });
-    });
 }

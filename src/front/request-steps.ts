@@ -4,7 +4,7 @@
 // proxied-request.ts turns the news of the client, the worker and the router into events, and carries out the actions.
 // Each change of phase goes through the table in request-phases.ts, so news that comes too late gives no action.
 import type { Step } from '../routing/router.js';
-import { type Admission, type Ending, type Forwarding, NOTHING_YET, type SavedReply } from '../sessions/intent.js';
+import type { Admission, Ending, Forwarding, SavedReply } from '../sessions/intent.js';
 import { noWholeReply, type Refusal, refusal } from '../sessions/refusals.js';
 import { awaitsClearance, nextPhase, type Phase, type PhaseEvent } from './request-phases.js';
 
@@ -14,7 +14,7 @@ export interface RequestState {
   readonly resends: number;
   readonly hasClientLeft: boolean;
   /** While the router records an early end: how the request ends, and the refusal that its client is to get. */
-  readonly end: { readonly ending: Ending; readonly refusal?: Refusal } | undefined;
+  readonly end: { readonly ending: Ending; readonly refusal: Refusal } | undefined;
 }
 
 export const START: RequestState = { phase: 'identifying', resends: 0, hasClientLeft: false, end: undefined };
@@ -34,7 +34,7 @@ export interface RequestFacts {
   readonly wasSent: boolean;
   /** All of the request has been read from its client. */
   readonly hasWholeRequest: boolean;
-  /** All of its body is at hand, and its client has seen nothing of a reply. */
+  /** All of its body is at hand, and its client has seen nothing of a reply but a stream's head and noise. */
   readonly isRepeatable: boolean;
   /** Of a stream that is recorded as it passes: whether more is to come, or only its end is still to be written. */
   readonly recordedStream: 'passing' | 'passed' | undefined;
@@ -68,7 +68,7 @@ export type RequestEvent =
   | [name: 'reply needs', need: ReplyNeed]
   /** The worker has finished the request, and its reply is one that the route's `rerun.on_reply` describes. */
   | [name: 'run failed', problem: Refusal]
-  /** The rules cannot pass the reply on. */
+  /** The rules cannot pass the reply on, or the body cannot be sent again. */
   | [name: 'reply withheld', problem: Refusal, ending: Ending]
   | [name: 'reply overdue']
   /** All pieces of a recorded stream have passed. With `wasMissed`, the client had left before one of its events. */
@@ -95,6 +95,8 @@ export type Action =
   | [name: 'forget try', why: string, hadReply: boolean]
   | [name: 'read head']
   | [name: 'read body']
+  /** Asks the router whether the reply's session has been closed or lost. */
+  | [name: 'check early']
   /** Gives the router the reply's outcome. */
   | [name: 'settle']
   | [name: 'relay']
@@ -103,8 +105,8 @@ export type Action =
   | [name: 'repeat', saved: SavedReply, owner: string]
   | [name: 'answer health check']
   | [name: 'answer refusal', problem: Refusal]
-  /** Closes the client's connection and the worker's, so that neither sees a clean end. */
-  | [name: 'abort']
+  /** Closes the client's connection and the worker's, so that neither sees a clean end. A stream may first say why. */
+  | [name: 'abort', problem?: Refusal]
   /** Frees what the request holds, and logs it. Every request ends with this, once. */
   | [name: 'clean up', ending: Ending];
 
@@ -218,7 +220,7 @@ class NextStep implements StepResult {
   }
 
   #onReplyNeeds(need: ReplyNeed): void {
-    if (need === 'early check') this.#enter('check', ['tell router', ['settle', NOTHING_YET]]);
+    if (need === 'early check') this.#enter('check', ['check early']);
     else if (need === 'body') this.actions.push(['read body']);
     else if (need === 'settling') this.#enter('settle', ['settle']);
     else this.#relay();
@@ -298,7 +300,7 @@ class NextStep implements StepResult {
 
   /** Ends the request early: with a refusal if the client can still get one, and otherwise by closing on it. */
   #interrupt(problem: Refusal, ending: Ending): void {
-    if (this.#enter('cut', ['tell router', ['finish', ending, true]])) this.end = { ending };
+    if (this.#enter('cut', ['tell router', ['finish', ending, true]])) this.end = { ending, refusal: problem };
     else if (this.phase === 'cutting' || this.phase === 'finished') return;
     else if (!nextPhase(this.phase, 'refuse')) this.#abort(ending);
     else if (this.#facts.wasSent) this.#refuse(problem, ending);
@@ -318,16 +320,16 @@ class NextStep implements StepResult {
 
   #onEndingRecorded(): void {
     const { end } = this;
-    if (end && this.phase === 'cutting') this.#abort(end.ending);
-    else if (!end?.refusal || this.phase !== 'refusing') return;
+    if (end && this.phase === 'cutting') this.#abort(end.ending, end.refusal);
+    else if (!end || this.phase !== 'refusing') return;
     else if (this.hasClientLeft) this.#abort('client_left');
     else this.#enter('answer', ['answer refusal', end.refusal]);
   }
 
-  #abort(ending: Ending): void {
+  #abort(ending: Ending, problem?: Refusal): void {
     if (this.phase === 'finished') return;
     if (!this.#facts.wasSent) this.#tell(['withdraw', null]);
-    this.actions.push(['abort']);
+    this.actions.push(['abort', problem]);
     this.#finish(ending);
   }
 

@@ -1,5 +1,6 @@
-import type { Answer, RecordedPart, Requester, Reservation, Router, Step } from '../routing/router.js';
+import type { Answer, Requester, Reservation, Router, Step } from '../routing/router.js';
 import type { Intent, ReplyPart } from '../sessions/intent.js';
+import type { RecordedPart } from '../sessions/recorded.js';
 
 /**
  * A front's end of one reservation. It sends `finish` once and nothing after it, and from then on passes only

@@ -1,5 +1,5 @@
-import type { Client, ReplyHead } from '../proxy/exchange.js';
-import { endToEnd, usesHttps } from '../proxy/fields.js';
+import type { AcceptedClientSide, ReplyHead } from '../proxy/exchange.js';
+import { endToEnd, hasNoBody, usesHttps } from '../proxy/fields.js';
 import { readCloseValues, withCookie } from '../rules/app-close.js';
 import { namesSession, type ReplyKind } from '../rules/classify.js';
 import type { Cookie } from '../rules/cookies.js';
@@ -9,7 +9,7 @@ import { repeatCookies } from '../rules/spell-refusal.js';
 import type { Translation } from '../rules/translate.js';
 import type { Outcome, SavedReply } from '../sessions/intent.js';
 import type { Recorded, RecordedReply } from '../sessions/recorded.js';
-import { type Refusal, refusal } from '../sessions/refusals.js';
+import { type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
 import { newCookieScope, newCorsFields } from './app-headers.js';
 import type { FrontContext } from './context.js';
 import type { MatchedRequest } from './matched-request.js';
@@ -18,7 +18,12 @@ import type { ReplyBody } from './reply-body.js';
 import type { ReplyNeed } from './request-steps.js';
 import type { RouterChannel } from './router-channel.js';
 import { saveReply } from './saved-reply.js';
+import { canUnpack, isPacked } from './unpacker.js';
+import { WholeEvents } from './whole-events.js';
 
+/** How long a recorded reply is held back: an event stream for its first event, and any other body for its end. */
+const FIRST_EVENT_MS = 250;
+const STREAM_AFTER_MS = 1000;
 /** Statuses with which uvicorn, gunicorn and middleware refuse a request that is too slow, too large or one too many. */
 const SERVER_REFUSALS = [408, 413, 414, 429, 431, 503];
 
@@ -30,47 +35,56 @@ export class WorkerReply {
   /** Set if the rules read the body. */
   body: ReplyBody | undefined = undefined;
   #saved: SavedReply | undefined = undefined;
-  /** Set while the rest of an event stream is still to be recorded. */
-  recorder: ReplyRecorder | undefined = undefined;
+  /** Set if more than the reply's head is recorded. */
+  readonly recorder: ReplyRecorder | undefined;
   /** Whether the rest of the body must go through `ReplyBody.pump`. */
   needsPumping = false;
-  readonly #translation: Translation | undefined;
+  /** Set for an event stream that passes in whole events. */
+  readonly events: WholeEvents | undefined;
   #recorded: Recorded<RecordedReply> | undefined = undefined;
+  /** Whether the early check has been asked for. */
+  #isChecked = false;
 
   /** Throws if the rules refuse the reply's head. */
   constructor(
     private readonly request: MatchedRequest & { readonly front: FrontContext },
     readonly head: ReplyHead,
     readonly kind: ReplyKind,
-    client: Client,
-    tryRecorder: TryRecorder | undefined,
-    translation: Translation | undefined,
+    client: AcceptedClientSide,
+    private readonly tryRecorder: TryRecorder | undefined,
+    private readonly translation: Translation | undefined,
   ) {
     const { settings, match, view, front } = request;
     const { cookieName, appHeaders } = front.state;
     const found = new ReplyMatch(settings.rules, match, head.status, translation);
     this.found = found;
-    this.#translation = translation;
     front.learnAppHeader(newCorsFields(appHeaders, view.head, head));
     found.readHead(head, view, cookieName);
     if (found.cookieName !== undefined) front.learnCookieName(found.cookieName);
     if (found.cookie && settings.rules.spec.refusal_cookie === 'clear')
       front.learnAppHeader(newCookieScope(appHeaders, found.cookie.name, head));
     const cookies = this.#cookiesToRepeat();
-    const isHttps = match.route.setsGatewayCookie && usesHttps(view.head, client);
+    const isHttps = match.route.setsGatewayCookie && usesHttps(view.head, client.client);
     this.addedFields = cookies.length > 0 ? repeatCookies(cookies) : found.setGatewayCookie(view, isHttps);
     if (translation) this.#addFields(translation.reply(head, undefined).fields);
-    if (!tryRecorder || !(this.#needsSettling || this.#rulesReadBody)) return;
-    const recorder = tryRecorder.recordReply(head, found);
-    if (this.kind.isEndless) this.#recorded = recorder.endless();
-    else this.recorder = recorder;
+    const isRecorded = tryRecorder !== undefined && (this.#needsSettling || this.#rulesReadBody);
+    if ((isRecorded && !kind.isLeftOut) || translation?.changesBodies || client.hasReplyBegun)
+      this.events = this.#wholeEvents();
+    // The client has the head of an earlier try's stream, which only another such stream can go on with.
+    if (client.hasReplyBegun && (!this.events || head.status !== 200))
+      throw new RefusalError(
+        'worker_failed',
+        `The call was sent again, and got ${head.status} in place of its stream.`,
+      );
+    const recorder = isRecorded ? tryRecorder.recordReply(this, this.events, cookieName) : undefined;
+    this.#recorded = recorder?.headOnly;
+    this.recorder = this.#recorded ? undefined : recorder;
   }
 
   /** What must come next, as far as the head shows. */
   get need(): ReplyNeed {
     if (!this.#needsBody) return this.#needsSettling ? 'settling' : 'nothing';
-    const passesEarlyEvents = !this.#isSeedOrClose && this.kind.isEventStream && this.#rulesReadBody;
-    return passesEarlyEvents && namesSession(this.request.match.intent) ? 'early check' : 'body';
+    return this.kind.isEventStream && this.#rulesReadBody && this.#mayPassEarly ? 'early check' : 'body';
   }
 
   /** Whether `readBody` must come before the outcome is known. */
@@ -78,12 +92,35 @@ export class WorkerReply {
     const { head, kind } = this;
     // Once its client has seen part of the reply, a request cannot be run again.
     const mayRerun = this.request.match.route.failedReplies.length > 0 && head.status !== 101 && !kind.isEventStream;
-    return mayRerun || this.recorder !== undefined || this.#isToBeSaved || this.#rulesReadBody || this.#translatesBody;
+    const isRewritten = this.events !== undefined || this.#translatesBody;
+    return mayRerun || this.recorder !== undefined || this.#isToBeSaved || this.#rulesReadBody || isRewritten;
   }
 
   /** Whether the router has anything to check or record before the client sees this reply. */
   get #needsSettling(): boolean {
-    return namesSession(this.request.match.intent) || this.#isSeedOrClose || this.found.ids.length > 0;
+    const concernsSession = namesSession(this.request.match.intent) || this.#isSeedOrClose || this.found.ids.length > 0;
+    return concernsSession || this.tryRecorder?.needsSettling === true;
+  }
+
+  /** Whether events may pass before the outcome is known, once the router has checked the session. */
+  get #mayPassEarly(): boolean {
+    return !this.#isSeedOrClose && namesSession(this.request.match.intent);
+  }
+
+  #wholeEvents(): WholeEvents | undefined {
+    const { head, kind, request } = this;
+    const coding = head.header('content-encoding');
+    if (!kind.isEventStream || !canUnpack(coding) || hasNoBody(request.view.head.method, head.status)) return undefined;
+    if (isPacked(coding)) this.#addFields(['content-encoding', 'identity']);
+    return new WholeEvents(coding, request.settings.rules.bodyBytes, this.translation);
+  }
+
+  /** Call it before pieces pass ahead of the outcome. Says whether they are only noise, after which a resend can follow. */
+  onPassingEarly(): boolean {
+    const isNoise = this.recorder?.hasNews === false && this.events?.isWhole === true;
+    // No journal can have what the client has seen before the reply was settled.
+    if (this.recorder && !isNoise) this.#recorded ??= 'unreadable_reply';
+    return isNoise;
   }
 
   /** The refusal that takes the place of a reply which `rerun.on_reply` describes. */
@@ -102,34 +139,56 @@ export class WorkerReply {
   }
 
   /** `partsTo` stores a long saved reply, and is undefined if the session's host takes none in parts. */
-  async readBody(body: ReplyBody, partsTo: RouterChannel | undefined): Promise<void> {
-    const { head, found } = this;
-    const { route, intent } = this.request.match;
+  async readBody(body: ReplyBody, partsTo: RouterChannel | undefined): Promise<ReplyNeed> {
+    const { head, kind, request } = this;
     this.body = body;
-    const mustRead = this.#rulesReadBody;
-    const { recorder } = this;
-    if (this.kind.isEventStream && intent.role !== 'close') {
-      const isKnown = () => (route.bodyLearners.length > 0 ? found.named : found.bodySucceeded !== undefined);
-      await (mustRead ? body.readEvents(isKnown) : body.holdFirstPiece());
-      this.#recorded ??= body.hasRelayed ? 'never' : recorder?.events(body.pieces, body.hasEnded);
-      this.needsPumping = typeof this.#recorded === 'object' && !body.hasEnded;
-      return;
+    const hasLength = head.header('content-length') !== undefined;
+    // A stream with a length can change only if it is held, for the sake of its new length.
+    const isHeld = request.match.intent.role === 'close' || (this.events !== undefined && hasLength);
+    if (!kind.isEventStream || isHeld) await this.#readWhole(body, hasLength, partsTo);
+    else if (await this.#readStream(body)) return 'early check';
+    if (this.recorder) this.#recorded ??= await this.recorder.part(body.pieces, body.hasEnded);
+    this.needsPumping = !body.hasEnded && (this.recorder !== undefined || this.events !== undefined);
+    return 'settling';
+  }
+
+  /** Reads an event stream until its outcome can be settled. Says yes if the early check must come first. */
+  async #readStream(body: ReplyBody): Promise<boolean> {
+    const { found, recorder, events, kind } = this;
+    const { bodyLearners } = this.request.match.route;
+    const hasNews = () => recorder?.hasNews !== false || events?.isWhole !== true;
+    if (this.#rulesReadBody)
+      await body.readEvents(() => (bodyLearners.length > 0 ? found.named : found.bodySucceeded !== undefined));
+    else if (this.#isChecked) await body.passUntil(hasNews);
+    else {
+      await body.holdAWhile(FIRST_EVENT_MS, hasNews);
+      // The client gets the head and the noise, and the call can still be sent again until more than noise has come.
+      this.#isChecked = !hasNews() && !body.hasEnded && !kind.isEndless && this.#mayPassEarly && found.ids.length === 0;
+      return this.#isChecked;
     }
-    this.recorder = undefined;
-    const mayStream = head.header('content-length') === undefined && !mustRead && route.failedReplies.length === 0;
-    if (recorder && mayStream && !this.#isToBeSaved) this.needsPumping = !(await body.holdIfQuick());
-    else if (!(await body.holdWhole(mustRead))) return;
-    if (this.needsPumping) return;
+    return false;
+  }
+
+  async #readWhole(body: ReplyBody, hasLength: boolean, partsTo: RouterChannel | undefined): Promise<void> {
+    const { head, recorder, events } = this;
+    const { route, intent } = this.request.match;
+    const mustRead = this.#rulesReadBody;
+    const isRewritten = hasLength && (this.#translatesBody || events !== undefined);
+    const mustHold = mustRead || route.failedReplies.length > 0 || this.#isToBeSaved || isRewritten;
+    if (mustHold) await body.holdWhole(mustRead);
+    else await body.holdAWhile(STREAM_AFTER_MS, () => false);
+    if (!body.hasEnded) return;
     if (mustRead || route.failedReplies.some(({ status }) => status.includes(head.status))) body.readHeld();
     const whole = () => (body.pieces.length === 1 ? (body.pieces[0] as Buffer) : Buffer.concat(body.pieces));
-    const changes = this.#translatesBody ? this.#translation?.reply(head, whole()) : undefined;
+    const changes = this.#translatesBody ? this.translation?.reply(head, whole()) : undefined;
     if (changes?.body) {
       body.pieces = [changes.body];
       this.#addFields(changes.fields);
     }
-    this.#recorded ??= recorder?.whole(whole(), changes?.body ? undefined : head.header('content-encoding'));
+    if (events && hasLength) this.#addFields(['content-length', String(whole().length)]);
+    if (!events) this.#recorded ??= recorder?.whole(whole(), changes?.body ? undefined : body.coding);
     if (!this.#isToBeSaved) return;
-    const fields = changes ? endToEnd(head.fields, changes.fields) : head.fields;
+    const fields = changes || events ? endToEnd(head.fields, this.addedFields ?? []) : head.fields;
     this.#saved = await saveReply({ status: head.status, fields }, body.pieces, intent.close?.caller ?? '', partsTo);
   }
 
@@ -160,7 +219,7 @@ export class WorkerReply {
   get #translatesBody(): boolean {
     const { head } = this;
     return (
-      this.#translation?.changesBodies === true && head.status !== 101 && !this.kind.isEventStream && mayBeJson(head)
+      this.translation?.changesBodies === true && head.status !== 101 && !this.kind.isEventStream && mayBeJson(head)
     );
   }
 

@@ -1,13 +1,13 @@
 // One try at a worker: it sends the request, has the rules read the reply, and passes that reply on. It decides nothing
 // about the request's fate, and only reports events to the request (see request-steps.ts).
-import type { AcceptedClientSide, ReplyHead, WorkerListener, WorkerSide } from '../proxy/exchange.js';
+import type { AcceptedClientSide, ReplyHead, Tap, WorkerListener, WorkerSide } from '../proxy/exchange.js';
 import { deliverAnswers } from '../routing/answers.js';
 import { classifyReply } from '../rules/classify.js';
 import { Translation } from '../rules/translate.js';
 import { OWNER_HEADER, RECOVERED_HEADER } from '../sessions/ids.js';
-import type { Forwarding } from '../sessions/intent.js';
-import { noWholeReply } from '../sessions/refusals.js';
-import { codeOf } from '../system/log.js';
+import { type Forwarding, NOTHING_YET } from '../sessions/intent.js';
+import { noWholeReply, type Refusal } from '../sessions/refusals.js';
+import { codeOf, messageOf } from '../system/log.js';
 import type { OpenSample } from '../watcher/sample.js';
 import type { BudgetShare } from './body-budget.js';
 import type { FrontContext } from './context.js';
@@ -22,6 +22,12 @@ import type { RequestEvent, RequestFacts, RequestState } from './request-steps.j
 import type { RouterChannel } from './router-channel.js';
 import { WorkerReply } from './worker-reply.js';
 
+export interface BegunStream {
+  /** Nothing has passed that another try would repeat. */
+  readonly isOnlyNoise: boolean;
+  lastEvent(problem: Refusal): Buffer | undefined;
+}
+
 /** What a try needs of its request. */
 export interface TriedRequest extends MatchedRequest, RelayOwner {
   readonly front: FrontContext;
@@ -30,10 +36,12 @@ export interface TriedRequest extends MatchedRequest, RelayOwner {
   readonly share: BudgetShare;
   readonly record: RequestRecord;
   readonly tap: OpenSample | undefined;
+  /** Set once a try has passed a stream's head on. It outlasts the try, as the client's stream does. */
+  stream: BegunStream | undefined;
   take(event: RequestEvent): void;
 }
 
-export class WorkerTry implements WorkerListener {
+export class WorkerTry implements WorkerListener, Tap {
   /** Whether the reply is a WebSocket or an endless stream, and its head has passed. */
   isEndless = false;
   recordedStream: RequestFacts['recordedStream'] = undefined;
@@ -55,13 +63,25 @@ export class WorkerTry implements WorkerListener {
     readonly forwarding: Forwarding,
   ) {
     const { to, recovered, recovery } = forwarding;
-    this.#translation = recovered?.ids.length ? new Translation(request.settings.rules, recovered.ids) : undefined;
-    this.#recorder = request.front.recorder.follow(request, recovery, this.#translation);
+    this.#translation =
+      recovered && recovered.ids.length + (recovered.eventIds?.length ?? 0) > 0
+        ? new Translation(request.settings.rules, recovered.ids, recovered.eventIds)
+        : undefined;
+    this.#recorder = request.front.recorder.follow(request, recovery, router);
     this.#fields = request.record.withRequestId([OWNER_HEADER, to.id]);
   }
 
-  get tap(): OpenSample | undefined {
-    return this.request.tap;
+  get tap(): Tap | undefined {
+    return this.request.body.isCopying ? this : this.request.tap;
+  }
+
+  onRequestPiece(piece: Buffer): void {
+    this.request.body.onStreamed(piece);
+    this.request.tap?.onRequestPiece(piece);
+  }
+
+  onReplyPiece(piece: Buffer): void {
+    this.request.tap?.onReplyPiece(piece);
   }
 
   get wasSent(): boolean {
@@ -70,9 +90,10 @@ export class WorkerTry implements WorkerListener {
 
   send(): void {
     const { view } = this.request;
-    const changes = this.#translation?.request(view);
-    const extra = changes?.fields ?? this.#recorder?.requestFields;
-    const fields = extra ? [...this.#fields, ...extra] : this.#fields;
+    if (this.#isDropped) return;
+    const changes = this.#translation?.request(view, this.client.request.fields);
+    const extra = this.#recorder?.requestFields;
+    const fields = changes || extra ? [...this.#fields, ...(changes?.fields ?? []), ...(extra ?? [])] : this.#fields;
     this.#worker = this.client.forward(this.forwarding.to, fields, changes?.body ?? view.body, this, changes?.target);
   }
 
@@ -114,7 +135,7 @@ export class WorkerTry implements WorkerListener {
     if (isHealthRoute(match.route) && !front.appHealth.isVerdict(match.route, view.path, head.status))
       return void request.take(['reply withheld', noWholeReply('the app lacks this route'), 'done']);
     try {
-      const reply = new WorkerReply(request, head, kind, this.client.client, this.#recorder, this.#translation);
+      const reply = new WorkerReply(request, head, kind, this.client, this.#recorder, this.#translation);
       this.#reply = reply;
       front.idleRules.onReply(request);
       request.take(['reply needs', reply.need]);
@@ -123,25 +144,27 @@ export class WorkerTry implements WorkerListener {
     }
   }
 
+  /** Runs a second time if the first asks for the early check. */
   async readBody(): Promise<void> {
     const { request } = this;
     const reply = this.#reply as WorkerReply;
-    const stream: ReplyStream = {
-      worker: this.#worker as WorkerSide,
-      relayPart: (pieces, flushed) =>
-        request.state.hasClientLeft ? flushed() : this.client.relayPart(this.#replyFields, pieces, flushed),
-      isWanted: () => !this.#isDropped && (request.state.phase === 'inspecting' || request.state.phase === 'relaying'),
-      onLongWait: () => this.#passHeadEarly(reply, stream),
-    };
     try {
-      const body = new ReplyBody(reply, stream, request.share, request.settings.rules.bodyBytes);
-      await reply.readBody(body, this.forwarding.takesParts ? this.router : undefined);
-      if (!stream.isWanted()) return;
+      const upload = reply.body ? undefined : this.#recorder?.recordUpload(() => request.body.pieces);
+      if (upload) await upload;
+      const body =
+        reply.body ??
+        new ReplyBody(reply, this.#streamOf(reply), request.share, request.settings.rules.bodyBytes, reply.events);
+      const need = await reply.readBody(body, this.forwarding.takesParts ? this.router : undefined);
+      if (!this.#isWanted) return;
       const failure = reply.failedRun;
-      request.take(failure ? ['run failed', failure] : ['reply needs', 'settling']);
+      request.take(failure ? ['run failed', failure] : ['reply needs', need]);
     } catch (error) {
-      if (stream.isWanted()) this.#withhold(error);
+      if (this.#isWanted) this.#withhold(error);
     }
+  }
+
+  checkEarly(): void {
+    this.router.send(['settle', { ...NOTHING_YET, succeeded: (this.#head?.status ?? 0) < 300 }]);
   }
 
   settle(): void {
@@ -165,13 +188,15 @@ export class WorkerTry implements WorkerListener {
     // The pieces of other replies may sit in the client's socket until the reply's end, and are paid for until then.
     if (body && reply.kind.isEventStream) request.share.releaseHeld();
     this.#recorder?.onPassing();
+    if (reply.events) this.#noteStream(false);
     if (head.status === 101 && this.#recorder)
-      this.messages = this.#recorder.relayMessages(client, this.#replyFields, this.router, request);
+      this.messages = this.#recorder.relayMessages(client, this.#replyFields, request);
     else if (body && reply.needsPumping) void this.#pump(reply, body);
     else this.relayRest();
   }
 
   relayRest(): void {
+    this.request.stream = undefined;
     // A long-lived stream must not keep the pieces alive.
     this.client.relay(this.#replyFields, this.#reply?.body?.pieces.splice(0));
   }
@@ -182,28 +207,51 @@ export class WorkerTry implements WorkerListener {
     return this.#reply?.addedFields ? [...own, ...this.#reply.addedFields] : own;
   }
 
-  /** Passes a stream on a piece at a time, each once its events are recorded. */
-  async #pump({ recorder }: WorkerReply, body: ReplyBody): Promise<void> {
-    let wasMissed = false;
-    const mayPass = (piece: Buffer | undefined) => {
-      const part = recorder?.events(piece ? [piece] : [], !piece);
-      wasMissed ||= this.request.state.hasClientLeft && typeof part === 'object' && part.events?.length !== 0;
-      return part === undefined || this.router.record(part);
-    };
-    this.recordedStream = recorder && 'passing';
-    if (!(await body.pump(mayPass))) return;
-    this.recordedStream = recorder && 'passed';
-    this.request.take(['stream passed', wasMissed]);
+  get #isWanted(): boolean {
+    const { phase } = this.request.state;
+    return !this.#isDropped && (phase === 'inspecting' || phase === 'relaying');
   }
 
-  /** The rules still wait for an event that may never come. The client gets the stream's head meanwhile. */
-  #passHeadEarly(reply: WorkerReply, stream: ReplyStream): boolean {
-    const { role } = this.request.match.intent;
-    // As long as its client has seen nothing, a seed or close can still get a refusal or be run again.
-    if (!stream.isWanted() || (!reply.kind.isEndless && (role === 'seed' || role === 'close'))) return false;
-    stream.relayPart([], () => {});
-    this.#noteEndless(reply);
-    return true;
+  #streamOf(reply: WorkerReply): ReplyStream {
+    const { request } = this;
+    const relayPart = (pieces: Buffer[], flushed: () => void) => {
+      if (request.state.phase === 'inspecting') this.#noteStream(reply.onPassingEarly());
+      if (request.state.hasClientLeft) flushed();
+      else this.client.relayPart(this.#replyFields, pieces, flushed);
+    };
+    // The rules still wait for an event that may never come. The client gets the stream's head meanwhile.
+    const onLongWait = () => {
+      const { role } = request.match.intent;
+      // As long as its client has seen nothing, a seed or close can still get a refusal or be run again.
+      if (!this.#isWanted || (!reply.kind.isEndless && (role === 'seed' || role === 'close'))) return;
+      relayPart([], () => {});
+      this.#noteEndless(reply);
+    };
+    return { worker: this.#worker as WorkerSide, relayPart, isWanted: () => this.#isWanted, onLongWait };
+  }
+
+  #noteStream(isNoise: boolean): void {
+    const isOnlyNoise = isNoise && this.request.stream?.isOnlyNoise !== false;
+    this.request.stream = { isOnlyNoise, lastEvent: (problem) => this.#recorder?.lastEvent(problem) };
+  }
+
+  /** Passes a stream on a piece at a time, each once it is recorded. */
+  async #pump({ recorder, kind }: WorkerReply, body: ReplyBody): Promise<void> {
+    let wasMissed = false;
+    const mayPass = async (piece: Buffer | undefined) => {
+      wasMissed ||= this.request.state.hasClientLeft && (recorder?.hasNews || (piece !== undefined && !body.events));
+      const part = await recorder?.part(piece ? [piece] : [], !piece);
+      return part === undefined || this.router.record(part);
+    };
+    // An endless stream is over when its client leaves, so no end is waited for.
+    this.recordedStream = recorder && !kind.isEndless ? 'passing' : undefined;
+    try {
+      if (!(await body.pump(mayPass))) return;
+    } catch (error) {
+      return void this.request.take(['worker failed', messageOf(error)]);
+    }
+    this.recordedStream = recorder && 'passed';
+    this.request.take(['stream passed', wasMissed]);
   }
 
   #noteEndless({ kind }: WorkerReply): void {

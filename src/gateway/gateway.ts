@@ -19,6 +19,7 @@ import { compileRules } from '../rules/rules.js';
 import { AppHeadersFile } from '../runtime/app-headers-file.js';
 import { CookieName } from '../runtime/cookie-name.js';
 import type { DirectoryLock } from '../runtime/directory-lock.js';
+import { HashSeed } from '../runtime/hash-seed.js';
 import { OrphanWatchdog } from '../runtime/orphan-watchdog.js';
 import { checkAddress, listenError, takeDirectory } from '../runtime/preflight.js';
 import { RulesGuard } from '../runtime/rules-guard.js';
@@ -73,6 +74,7 @@ export class Gateway implements GatewayParts {
   adminAddress: Address | undefined;
   readonly #names: WorkerNames;
   readonly #cookieName: CookieName;
+  readonly #hashSeed: HashSeed;
   readonly #appHeaders: AppHeadersFile;
   readonly #watchdog: OrphanWatchdog;
   readonly #rules: RulesGuard;
@@ -105,6 +107,7 @@ export class Gateway implements GatewayParts {
     this.#watchdog = new OrphanWatchdog(config.runtimeDir, this.workerRegistry);
     this.#rules = new RulesGuard(config.runtimeDir, this.log, () => countRoutedSessions(this));
     this.#cookieName = new CookieName(config.cookieName, config.runtimeDir, this.log, () => this.#tellFronts());
+    this.#hashSeed = new HashSeed(config.runtimeDir, config.fleet?.secret);
     this.stopped = new Promise((resolve) => {
       this.#onStopped = resolve;
     });
@@ -221,6 +224,7 @@ export class Gateway implements GatewayParts {
       log: this.log,
       onTrouble: this.troubles.report,
       policy: () => this.config.policy,
+      hashSeed: () => this.#hashSeed.value,
       queuedSeeds: () => this.queued,
       onFirstReply: (setCookie) => {
         if (compileRules(this.config.rules, this.config.ruleOptions).readsSignedCookie)
@@ -249,6 +253,7 @@ export class Gateway implements GatewayParts {
         },
         'the orphan watchdog': () => this.#watchdog.restore(),
         "the cookie's name": () => this.#cookieName.restore(),
+        "the workers' hash seed": () => this.#hashSeed.restore(),
         "its record of the app's headers": () => this.#appHeaders.restore(),
         'its record of the rules': () => this.#rules.record.restore(),
         "the workers' files": () => this.pool.restoreFiles(),

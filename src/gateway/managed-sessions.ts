@@ -18,6 +18,7 @@ import { JournalFiles } from '../recovery/journal/files.js';
 import { JournalRecovery } from '../recovery/recovery.js';
 import { type CheckReport, type CheckWorkers, checkReplay } from '../recovery/replay/check.js';
 import { JournalReplayer } from '../recovery/replay/replayer.js';
+import { RiskyTools } from '../recovery/risky-tools.js';
 import { RebuildTally } from '../recovery/tally.js';
 import { compileRules, type Rules } from '../rules/rules.js';
 import type { Session } from '../sessions/lifecycle.js';
@@ -89,12 +90,15 @@ export class ManagedSessions {
     const savedBodies = new SavedBodies(runtimeDir);
     const nameOf = (id: string) => history?.nameOf(id);
     const journals = new JournalFiles(runtimeDir, journalsThatFit(descriptorLimit()));
+    const riskyTools = new RiskyTools(join(runtimeDir, 'risky-tools'));
     const settings = () => ({
       rules: this.#rules,
       cookieName: cookieName?.(),
       timeoutMs: this.registry.policy.recovery?.timeoutMs ?? 0,
+      riskyTools,
+      socketDirectory: config.fronts > 1 ? runtimeDir : undefined,
     });
-    const replayer = new JournalReplayer(journals, runtimeDir, settings);
+    const replayer = new JournalReplayer(journals, settings);
     this.checkReplay = (checkWorkers, limit, progress) =>
       checkReplay({
         journals,
@@ -102,13 +106,21 @@ export class ManagedSessions {
         settings: settings(),
         maxSessions: this.registry.policy.maxSessions,
         limit,
-        withoutJournal: this.recovery?.counts.unrecoverable ?? 0,
+        gaps: this.recovery?.counts.tally.gaps ?? {},
+        hasFinished: (hash) => !['open', 'unseeded'].includes(table.peek(hash)?.session?.state ?? ''),
         progress,
       });
     const context: Context = { policy, store, savedBodies, slots, workers, nameOf, closer, log, now: nowMs };
     const createRecovery: CreateRecovery = (parts) => {
       const tickSoon = () => this.#tickSoon();
-      this.recovery = new JournalRecovery({ ...parts, files: journals, replayer, tickSoon, tally: new RebuildTally() });
+      this.recovery = new JournalRecovery({
+        ...parts,
+        files: journals,
+        replayer,
+        riskyTools,
+        tickSoon,
+        tally: new RebuildTally(),
+      });
       return this.recovery;
     };
     // Journals that this gateway does not keep up would have gaps.

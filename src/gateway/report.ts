@@ -41,7 +41,7 @@ async function statusOf(gateway: GatewayParts): Promise<Status> {
     requests,
     requests_without_session: withoutSession,
     share_without_session: withoutSession / Math.max(1, requests),
-    warnings: gateway.warnings.list(),
+    warnings: [...gateway.warnings.list(), ...(gateway.managed?.recovery?.counts.tally.warnings ?? [])],
     recent_losses: gateway.history.losses,
     recent_exits: gateway.history.exits,
     app_errors: appErrors,
@@ -63,6 +63,7 @@ function workerStatus(worker: PoolWorker, { history }: GatewayParts): WorkerStat
     pid: pid ?? null,
     state,
     sessions: load.sessions.open,
+    copies: load.copies,
     in_flight: load.inFlight,
     address: formatAddress(address),
     slot: slot ?? null,
@@ -88,6 +89,7 @@ function recoveryOf({ config, managed }: GatewayParts): Status['recovery'] {
     longest_ms: longestMs,
     journal_bytes: journalBytes,
     unrecoverable,
+    unrecoverable_by_cause: tally.gaps,
   };
 }
 

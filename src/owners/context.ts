@@ -10,8 +10,13 @@ import type { OwnerStore } from './store.js';
 export interface AppCloser {
   /** Whether the rules give the app a close. */
   readonly available: boolean;
-  /** Calls back later, with the reason if the close failed for good. */
-  close(to: Destination, id: string, closeValues: string | undefined, done: (failure?: string) => void): void;
+  /** Calls back later: with the reason if the close failed for good, and otherwise with the status of its reply. */
+  close(
+    to: Destination,
+    id: string,
+    closeValues: string | undefined,
+    done: (failure?: string, status?: number) => void,
+  ): void;
 }
 
 /** All that the session registry touches outside itself. The tests' simulator replaces each of these. */

@@ -1,8 +1,7 @@
 // All that the session registry knows of recovery. recovery/ implements it, and `NO_RECOVERY` stands in while it is off.
-import type { RecordedPart } from '../routing/router.js';
 import type { Ending, Intent, Outcome } from '../sessions/intent.js';
 import type { LossCause } from '../sessions/lifecycle.js';
-import type { RecoveryOrders } from '../sessions/recorded.js';
+import type { RecordedPart, RecoveryOrders } from '../sessions/recorded.js';
 import type { Address, Worker } from '../sessions/worker.js';
 import type { Call } from './call.js';
 import type { Entry } from './entry.js';
@@ -14,6 +13,8 @@ export interface SentRequest {
   readonly worker: Worker;
   /** Its session. A seed may get one only with its reply. */
   readonly entry: Entry | undefined;
+  /** From now on nothing waits for the request to end. */
+  markEndless(): void;
 }
 
 /** Why a front asks to send a request again. With `recalled`, the registry told it to, since the session is leaving. */
@@ -28,6 +29,8 @@ export interface CallFollower {
   readonly orders?: RecoveryOrders;
   /** Where the front must send the call, if not to the worker's own address. */
   readonly address?: Address;
+  /** The head of a stream is about to pass with a 2xx, before the reply's outcome is known. */
+  onEarlySuccess(): void;
   /** The reply may pass. `isNewSession` says that it names only IDs that had no record before. */
   onReply(outcome: Outcome, isNewSession: boolean): void;
   onPart(part: RecordedPart): void;
@@ -41,6 +44,8 @@ export interface CallFollower {
 export interface Recovery {
   /** Takes the sessions that had a call in doubt when the last gateway died, and gives those that cannot go on. */
   adopt(interrupted: Entry[]): Entry[];
+  /** Sees each request before `decide` does. Says whether its client has cancelled it, so that it must not be sent. */
+  isCancelled(intent: Intent): boolean;
   /** `isNewSession` says that the request has brought its session into being. */
   follow(request: SentRequest, isNewSession: boolean): CallFollower;
   /** The gateway has refused a request of this session, whose client will carry on without it. */
@@ -63,6 +68,7 @@ const nothing = () => undefined;
 const no = () => false;
 
 export const NOT_FOLLOWED: CallFollower = {
+  onEarlySuccess: nothing,
   onReply: nothing,
   onPart: nothing,
   onUnsent: no,
@@ -72,6 +78,7 @@ export const NOT_FOLLOWED: CallFollower = {
 
 export const NO_RECOVERY: Recovery = {
   adopt: (interrupted) => interrupted,
+  isCancelled: no,
   follow: () => NOT_FOLLOWED,
   onRefused: nothing,
   onClosing: nothing,

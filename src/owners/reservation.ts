@@ -1,12 +1,14 @@
 // One request's dealings with the session registry. It asks `decide` where the request goes, carries that out, and then
 // takes the front's steps in turn. What the request holds while a worker has it is in running-request.ts.
 import { postAnswer } from '../routing/answers.js';
-import type { Answer, RecordedPart, Requester, Reservation, Step } from '../routing/router.js';
+import type { Answer, Requester, Reservation, Step } from '../routing/router.js';
 import { decide, mustWait, type ToOwner, type ToPlace } from '../sessions/decide.js';
 import { hashId } from '../sessions/ids.js';
 import type { Intent, Outcome, ReplyPart } from '../sessions/intent.js';
 import { chooseWorker } from '../sessions/placement.js';
+import type { RecordedPart } from '../sessions/recorded.js';
 import {
+  CANCELLED,
   type FailureKind,
   IDS_NEED_SWAPPING,
   noWholeReply,
@@ -117,6 +119,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
 
   #carryOutDecision(): void {
     const { context, table, view, waiting } = this.parts;
+    if (this.parts.recovery.isCancelled(this.intent)) return void this.refuse(CANCELLED);
     const decision = decide(view, this.intent);
     const { known } = decision;
     this.#known = known;
@@ -266,6 +269,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     try {
       const isNewSession = !running.entry && outcome.ids.every((id) => !table.has(hashId(id)));
       const problem = settle(this.parts, running, outcome);
+      if (!problem && outcome.isEarly && outcome.succeeded) running.follower.onEarlySuccess();
       if (problem || outcome.isEarly) return problem;
       running.follower.onReply(outcome, isNewSession);
       running.call.step('begin_reply');
@@ -300,7 +304,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   #loseSessionsOfRefusedCall(problem: Refusal | undefined): void {
     const { table, recovery } = this.parts;
     const { signature, id, maybeIds = [], second } = this.intent;
-    if (problem && HARMLESS_REFUSALS.includes(problem.kind)) return;
+    if (problem === CANCELLED || (problem && HARMLESS_REFUSALS.includes(problem.kind))) return;
     if (this.#lastSent) this.#lastSent.needsNoCut = true;
     for (const name of [id, ...maybeIds, second?.id]) {
       const entry = name === undefined ? undefined : table.peek(hashId(name));

@@ -125,7 +125,7 @@ export interface AcceptedClientSide extends AnyClientSide {
   readonly hasReplyBegun: boolean;
   /** Waits for the body's first bytes, and leaves them unread. They are valid only during the call; none means no body. */
   peekBody(done: (start: Buffer) => void): void;
-  /** Reads the whole body. Gives undefined once `accept` refuses a piece. */
+  /** Reads the whole body, or the rest of it after a worker side that has failed. Gives undefined once `accept` refuses a piece. */
   holdBody(accept: (bytes: number) => boolean, done: (body: Buffer | undefined) => void): void;
   /** Starts a worker side, in place of any that has failed or was dropped. `heldBody` is what `holdBody` gave, if anything. */
   forward(
@@ -139,6 +139,8 @@ export interface AcceptedClientSide extends AnyClientSide {
   relayPart(addedFields: string[], pieces: Buffer[], flushed: () => void): void;
   /** Like `relayPart`, and then sends all the rest of the reply. */
   relay(addedFields: string[], pieces?: Buffer[]): void;
+  /** Ends a reply that has begun, and has no length, with this piece in place of the worker side's rest. */
+  endReply(piece: Buffer): void;
   /** Like `relay` for a WebSocket's handshake, but leaves both sockets to the caller. No listener hears any more. */
   takeSockets?(addedFields: string[]): { client: Socket; worker: Socket } | undefined;
   /** Like `answer`, but asks for each piece once the last has left, until `bodyBytes` have gone or it is aborted. */

@@ -4,10 +4,12 @@ import type { Socket } from 'node:net';
 import type { Writable } from 'node:stream';
 import { linger } from './closing.js';
 import { ignore } from './connections.js';
+import { FrameSplitter } from './frame-splitter.js';
+import { joinSockets } from './streams.js';
 
 /** The parts of the package ws that frame messages. It exports them without types. */
 interface Framing {
-  Receiver: new (options: { isServer: boolean; maxPayload: number }) => Writable;
+  Receiver: new (options: { isServer: boolean }) => Writable;
   Sender: new (
     socket: Socket,
   ) => {
@@ -20,8 +22,11 @@ interface Framing {
 
 /** A close frame without a code. */
 const NO_CODE = 1005;
+const PROTOCOL_ERROR = 1002;
+const INVALID_TEXT = 1007;
 
-export type SocketMessage = [kind: 'text' | 'binary', data: Buffer];
+/** The kind is `text` or `binary`. */
+export type SocketMessage = [kind: string, data: Buffer];
 
 export interface Farewell {
   readonly code: number;
@@ -29,11 +34,14 @@ export interface Farewell {
 }
 
 export class MessageSocket {
-  /** Set once the other end has sent a close frame. */
+  /** Set once the other end has sent a close frame, or has broken the protocol. */
   farewell: Farewell | undefined;
-  /** Hears of every ping and pong. A ping is answered without it. */
-  onSignOfLife: (isPing: boolean) => void = ignore;
+  /** Set once no further message will be read, because one was too long or `stopReading` was called. */
+  isUnread = false;
+  onPing: (data: Buffer) => void = (data) => this.pong(data);
+  onPong: (data: Buffer) => void = ignore;
   readonly #sender: InstanceType<Framing['Sender']>;
+  readonly #splitter: FrameSplitter;
   readonly #arrived: SocketMessage[] = [];
   #isOver = false;
   #wake: () => void = ignore;
@@ -45,41 +53,61 @@ export class MessageSocket {
   ) {
     // Only a gateway that records WebSockets pays for loading the package.
     const { Receiver, Sender }: Framing = createRequire(import.meta.url)('ws');
-    const end = () => {
+    const end = (farewell?: Farewell) => {
+      this.farewell ??= farewell;
       this.#isOver = true;
       this.#wake();
     };
     this.#sender = new Sender(socket);
-    const receiver = new Receiver({ isServer: role === 'server', maxPayload: maxMessageBytes })
+    const receiver = new Receiver({ isServer: role === 'server' })
       .on('message', (data: Buffer, isBinary: boolean) => {
         // One message may wait while the last is dealt with, so that pings behind it are still answered.
         if (this.#arrived.push([isBinary ? 'binary' : 'text', data]) > 1) socket.pause();
         this.#wake();
       })
-      .on('ping', (data: Buffer) => {
-        if (socket.writable && !socket.writableNeedDrain) this.#sender.pong(data, role === 'client');
-        this.onSignOfLife(true);
-      })
-      .on('pong', () => this.onSignOfLife(false))
-      .on('conclude', (code: number, reason: Buffer) => {
-        this.farewell = { code, reason };
-        end();
-      })
-      .on('error', () => socket.destroy());
-    socket.on('error', ignore).on('end', end).on('close', end);
-    socket.on('data', (bytes) => this.#isOver || receiver.write(bytes)).resume();
+      .on('ping', (data: Buffer) => this.onPing(data))
+      .on('pong', (data: Buffer) => this.onPong(data))
+      .on('conclude', (code: number, reason: Buffer) => end({ code, reason }))
+      .on('error', ({ code }: NodeJS.ErrnoException) =>
+        end({ code: code === 'WS_ERR_INVALID_UTF8' ? INVALID_TEXT : PROTOCOL_ERROR, reason: Buffer.alloc(0) }),
+      );
+    this.#splitter = new FrameSplitter(maxMessageBytes, (frames) => {
+      for (const frame of frames) if (!this.#isOver) receiver.write(frame);
+    });
+    // The receiver reports an error a tick after the write, and that must come before the end.
+    socket
+      .on('error', ignore)
+      .on('end', () => setImmediate(end))
+      .on('close', () => setImmediate(end));
+    socket.on('data', this.#onData).resume();
     if (socket.destroyed) end();
   }
 
-  /** Undefined once the other end has closed or gone. */
+  readonly #onData = (bytes: Buffer) => {
+    if (!this.#isOver) this.#splitter.push(bytes);
+    if (this.#splitter.isOversized) this.stopReading();
+  };
+
+  /** Undefined once the other end has closed or gone, or once it `isUnread` and all earlier messages have been given. */
   async next(): Promise<SocketMessage | undefined> {
-    while (this.#arrived.length === 0 && !this.#isOver) {
+    while (this.#arrived.length === 0 && !this.#isOver && !this.isUnread) {
       await new Promise<void>((resolve) => {
         this.#wake = resolve;
       });
     }
-    if (this.#arrived.length <= 2) this.socket.resume();
+    if (this.#arrived.length <= 2 && !this.isUnread) this.socket.resume();
     return this.#arrived.shift();
+  }
+
+  /** Leaves all that has not been read as a message on the socket, for `joinUnread`. */
+  stopReading(): this {
+    if (this.isUnread) return this;
+    this.isUnread = true;
+    const { held } = this.#splitter;
+    this.socket.pause().off('data', this.#onData);
+    if (held.length > 0 && !this.socket.readableEnded) this.socket.unshift(held);
+    this.#wake();
+    return this;
   }
 
   /** Resolves once the system has taken the message, or the socket has broken. */
@@ -90,9 +118,12 @@ export class MessageSocket {
     );
   }
 
-  ping(): void {
-    if (this.socket.writable && !this.socket.writableNeedDrain)
-      this.#sender.ping(Buffer.alloc(0), this.role === 'client');
+  ping(data: Buffer): void {
+    if (this.socket.writable && !this.socket.writableNeedDrain) this.#sender.ping(data, this.role === 'client');
+  }
+
+  pong(data: Buffer): void {
+    if (this.socket.writable && !this.socket.writableNeedDrain) this.#sender.pong(data, this.role === 'client');
   }
 
   /** Without a farewell the connection is broken, as the one that it stands for was. */
@@ -107,10 +138,14 @@ export class MessageSocket {
 /** An offer of an extension that no server knows, in place of the client's, so that frames are not compressed. */
 export const NO_EXTENSIONS = ['sec-websocket-extensions', 'x-none'];
 
-export function messageToText([kind, data]: SocketMessage): [string, string] {
-  return [kind, data.toString(kind === 'text' ? 'utf8' : 'latin1')];
-}
-
-export function messageFromText([kind, text]: [string, string]): SocketMessage {
-  return kind === 'text' ? ['text', Buffer.from(text)] : ['binary', Buffer.from(text, 'latin1')];
+/** Passes on the messages that the two have read, and from then on their bytes. Both must have stopped reading. */
+export async function joinUnread(
+  client: MessageSocket,
+  worker: MessageSocket,
+  onClientData: () => void,
+  onOver: () => void,
+): Promise<void> {
+  for (let message = await worker.next(); message; message = await worker.next()) await client.send(message);
+  if (worker.farewell) client.close(worker.farewell);
+  joinSockets(client.socket, worker.socket, onClientData, onOver);
 }

@@ -4,7 +4,9 @@ import type { WaitingRoom } from '../owners/waiting-room.js';
 import type { LossCause } from '../sessions/lifecycle.js';
 import type { Recovered } from '../sessions/recorded.js';
 import type { Address, Worker } from '../sessions/worker.js';
+import type { StaleValue } from './journal/entries.js';
 import type { JournalStore } from './journal/files.js';
+import type { RiskyTools } from './risky-tools.js';
 import type { RebuildTally } from './tally.js';
 
 export interface ReplayPlan {
@@ -15,10 +17,16 @@ export interface ReplayPlan {
   readonly awaited: number[];
 }
 
-export interface ReplayResult {
-  readonly ids: Recovered['ids'];
+export interface ReplayResult extends Omit<Recovered, 'count'> {
+  /** Whether any call was sent, so that the worker may hold a copy of the session. */
+  readonly hasCopy: boolean;
+  readonly stale?: StaleValue[];
   /** Without a cause, the worker gave no reply, and another may be tried. */
-  readonly failure?: { readonly cause: LossCause | undefined; readonly message: string };
+  readonly failure?: {
+    readonly cause: LossCause | undefined;
+    readonly message: string;
+    readonly divergence?: { readonly route: string; readonly field: string };
+  };
   /** If the session is a WebSocket: where its front reaches the new connection, and how to close that instead. */
   readonly relay?: { readonly address: Address; discard(): void };
 }
@@ -37,5 +45,6 @@ export interface RecoveryContext {
   readonly replayer: Replayer;
   /** Asks for the registry's next tick to come at once. */
   readonly tickSoon: () => void;
+  readonly riskyTools: RiskyTools;
   readonly tally: RebuildTally;
 }

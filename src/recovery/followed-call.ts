@@ -7,15 +7,15 @@
 // loses the session, since that shows that the client has carried on.
 import type { Entry } from '../owners/entry.js';
 import type { CallFollower, SentRequest, WorkerFailure } from '../owners/recovery.js';
-import type { RecordedPart } from '../routing/router.js';
 import { hashId } from '../sessions/ids.js';
 import type { Ending, Outcome } from '../sessions/intent.js';
 import { isLive, type LossCause } from '../sessions/lifecycle.js';
-import type { Recorded, RecordedReply, RecordedRequest, RecoveryOrders } from '../sessions/recorded.js';
+import type { Recorded, RecordedPart, RecordedReply, RecordedRequest, RecoveryOrders } from '../sessions/recorded.js';
 import { type Address, formatAddress } from '../sessions/worker.js';
+import { noteAuthorization } from './authorization.js';
 import type { RecoveryContext } from './context.js';
-import { lineOf } from './journal/entries.js';
-import { effectOf, summarize } from './journal/summary.js';
+import { bytesOf } from './journal/entries.js';
+import { effectOf, isSuccess, Summary } from './journal/summary.js';
 import type { Journals } from './journals.js';
 import type { OpenCall, SessionJournal } from './session-journal.js';
 
@@ -37,6 +37,12 @@ export class FollowedCall implements CallFollower {
   readonly #joinsLate: boolean;
   /** A worker has died under an earlier sending of this call, so other sessions may be waiting for it to end. */
   readonly #isSuspect: boolean;
+  /** The parts that came before the request had a session. */
+  #earlyParts: RecordedPart[] | undefined = undefined;
+  /** Whether anything of the reply's body has been recorded. */
+  #hasContent = false;
+  /** The reply is an open-ended stream. Nothing waits for its end, so the journal no longer counts the call as open. */
+  #isOpenEnded = false;
 
   constructor(
     private readonly parts: RecoveryContext,
@@ -55,30 +61,45 @@ export class FollowedCall implements CallFollower {
       mayResend: journals.areReplayed && (entry ? journals.has(entry) : intent.role === 'seed'),
       deliveryMark:
         entry && open?.mayHavePassed === false
-          ? { path: journals.files.pathOf(entry.hash), line: lineOf({ type: 'passing', call: open.number }) }
+          ? {
+              path: journals.files.pathOf(entry.hash),
+              line: bytesOf({ type: 'passing', call: open.number }).toString(),
+            }
           : undefined,
     };
   }
 
+  onEarlySuccess(): void {
+    const { entry, intent } = this.request;
+    if (entry && noteAuthorization(this.parts.table, entry, intent) && this.#open)
+      this.journals.append(entry, { type: 'accepted', call: this.#open.number });
+  }
+
   onReply({ ids, reply }: Outcome, isNewSession: boolean): void {
-    const named = ids.map((id) => this.parts.table.peek(hashId(id)));
+    const { journals, parts } = this;
+    const named = ids.flatMap((id) => parts.table.peek(hashId(id)) ?? []);
     const entry = this.request.entry ?? named[0];
+    const others = named.filter((each) => each !== entry);
+    if (typeof reply === 'object' && reply.tools) parts.riskyTools.learn(reply.tools);
     if (!entry) return;
+    if (typeof reply === 'object' && isSuccess(reply.status ?? 0))
+      noteAuthorization(parts.table, entry, this.request.intent);
     // The calls of another session that this call has started or met would be missing from this session's journal.
-    if (named.some((each) => each !== entry)) this.journals.giveUp(entry, 'one of its replies named another session');
+    if (others.length > 0) journals.giveUp(entry, 'other_session');
     else if (this.#joinsLate) this.#open = this.#recordRequest(entry, isNewSession);
-    if (this.#open) this.#recordReply(entry, this.#open, reply);
+    for (const other of others)
+      if (other.requests === 0 && !journals.has(other)) journals.report(other, 'other_session');
+    for (const part of this.#earlyParts?.splice(0) ?? []) this.#recordPart(entry, part);
+    this.#recordPart(entry, reply ?? 'interrupted');
     // A reply that starts an unseeded session leaves nothing for its request to hold.
     if (this.#open && !this.request.entry) this.#end(entry, this.#open, 'done');
   }
 
   onPart(part: RecordedPart): void {
     const { entry, call } = this.request;
-    const open = this.#open;
-    if (!entry || !open) return;
-    if (typeof part === 'string' || !('message' in part)) return void this.#recordReply(entry, open, part);
-    call.step('ask_again');
-    this.journals.append(entry, { type: 'message', call: open.number, atMs: this.#nowMs, message: part.message });
+    if (typeof part === 'object' && 'tools' in part && part.tools) this.parts.riskyTools.learn(part.tools);
+    if (entry) this.#recordPart(entry, part);
+    else if (call.state === 'sent') this.#earlyParts = [...(this.#earlyParts ?? []), part];
   }
 
   /** The call never left, so it is recorded again when it does. */
@@ -86,19 +107,20 @@ export class FollowedCall implements CallFollower {
     const { entry } = this.request;
     const journal = entry && this.journals.peek(entry);
     this.#wakeRebuilds();
-    if (!journal || !this.#open) return false;
+    if (!journal || !this.#open || this.#open.isCancelled) return false;
     if (this.journals.areReplayed || this.#open.effect !== 'change') {
       if (this.#takeBack(entry, journal, this.#open)) return true;
     }
-    this.journals.giveUp(entry, 'one of its calls could not be sent');
+    this.journals.giveUp(entry, 'interrupted');
     return false;
   }
 
   onWorkerFailed(failure: WorkerFailure): boolean {
     const { entry, worker, call } = this.request;
-    const open = this.#open;
+    const open = this.#open?.isCancelled ? undefined : this.#open;
     // A living worker's state is in doubt only after a call that changes it.
-    if (failure === 'dropped' && open?.effect !== 'change') return false;
+    if (failure === 'dropped' && open?.effect !== 'change' && open?.effect !== 'messages' && !this.#open?.isCancelled)
+      return false;
     const journal = entry && this.journals.areReplayed ? this.journals.of(entry) : undefined;
     if (!entry || !journal || !isLive(entry.session?.state)) return false;
     this.#wakeRebuilds();
@@ -125,7 +147,7 @@ export class FollowedCall implements CallFollower {
     const { entry } = this.request;
     const open = this.#open;
     this.#wakeRebuilds();
-    if (!entry || !open) return false;
+    if (!entry || !open || open.isCancelled) return false;
     if (open.effect !== 'messages' || !open.awaits) return this.#end(entry, open, ending);
     // The session was this WebSocket, whose client has left during the rebuild.
     if (isLive(entry.session?.state)) this.parts.table.apply(entry, { type: 'release' });
@@ -143,15 +165,18 @@ export class FollowedCall implements CallFollower {
 
   #recordRequest(entry: Entry, isNewSession: boolean): OpenCall | undefined {
     const { journals } = this;
-    const { recording } = this.request.intent;
-    if (recording === 'skip' || !isLive(entry.session?.state)) return undefined;
-    const canRecord = typeof recording === 'object';
-    const journal = isNewSession && canRecord && !journals.has(entry) ? journals.start(entry) : journals.of(entry);
-    if (!journal) return undefined;
-    if (!canRecord) return void journals.giveUp(entry, 'it had a request that cannot be recorded or replayed');
-    const resent = journal.resentBy(recording.request);
+    const { recording = 'interrupted' } = this.request.intent;
+    if (!isLive(entry.session?.state) || entry.lasts === 'group') return undefined;
+    const isFirst = isNewSession && !journals.has(entry);
+    const isRisky = typeof recording === 'object' && this.parts.riskyTools.includesAny(recording.request.rpc?.tools);
+    const told = isRisky ? 'risky_tool' : recording === 'host without recovery' ? 'other_host' : recording;
+    if (typeof told === 'string' && told !== 'skip') return void journals[isFirst ? 'report' : 'giveUp'](entry, told);
+    const journal = isFirst ? journals.start(entry) : journals.of(entry);
+    // A cancellation has had its effect on the journal when it arrived.
+    if (!journal || told === 'skip' || told.request.rpc?.cancels !== undefined) return undefined;
+    const resent = journal.resentBy(told.request);
     if (resent?.effect === 'messages') return this.#resumeMessages(resent);
-    return this.#appendCall(entry, journal, recording.request, recording.marksDelivery && !this.#joinsLate, resent);
+    return this.#appendCall(entry, journal, told.request, told.marksDelivery && !this.#joinsLate, resent);
   }
 
   #appendCall(
@@ -172,7 +197,7 @@ export class FollowedCall implements CallFollower {
     try {
       if (effect === 'change' && this.journals.areReplayed && this.request.entry) call.mark(entry.hash);
     } catch {
-      return void this.journals.giveUp(entry, 'one of its calls cannot be marked as running');
+      return void this.journals.giveUp(entry, 'disk', 'a call cannot be marked as running');
     }
     const isWritten = this.journals.append(entry, {
       type: 'call',
@@ -196,6 +221,7 @@ export class FollowedCall implements CallFollower {
       call,
       awaits: undefined,
       mayHavePassed: !expectsPassing,
+      letGo: () => this.request.markEndless(),
       deaths,
     };
     journal.hasOverlapped ||= unsettled.length > 0;
@@ -212,23 +238,46 @@ export class FollowedCall implements CallFollower {
     return open;
   }
 
-  #recordReply(entry: Entry, open: OpenCall, reply: Recorded<RecordedReply> = 'never'): void {
+  #recordPart(entry: Entry, part: RecordedPart): void {
+    const { journals } = this;
+    const open = this.#open;
+    if (!open || open.isCancelled) return;
+    if (typeof part === 'string' || !('message' in part || 'upload' in part)) this.#recordReply(entry, open, part);
+    else if ('message' in part) {
+      this.request.call.step('ask_again');
+      journals.append(entry, { type: 'message', call: open.number, atMs: this.#nowMs, message: part.message });
+    } else if (this.parts.riskyTools.includesAny(part.rpc?.tools)) journals.giveUp(entry, 'risky_tool');
+    else journals.append(entry, { type: 'upload', call: open.number, ...part });
+  }
+
+  #recordReply(entry: Entry, open: OpenCall, reply: Recorded<RecordedReply>): void {
     const { call, intent } = this.request;
-    const isRead = typeof open.request === 'object' && open.request.method === 'GET';
-    if (typeof reply === 'object') {
+    if (typeof reply === 'string' && reply !== 'skip') return void this.journals.giveUp(entry, reply);
+    if (reply === 'skip') {
+      this.#open = undefined;
+      this.journals.append(entry, { type: 'endless', call: open.number });
+    } else {
       call.onReplyPart(!reply.goesOn);
       open.deaths = 0;
-      this.journals.append(entry, { type: 'reply', call: open.number, atMs: this.#nowMs, reply });
-    } else if (reply === 'skip' && (isRead || open.effect === 'none')) {
-      this.#open = undefined;
-      this.journals.peek(entry)?.close(open);
-      this.journals.append(entry, { type: 'endless', call: open.number });
-      if (intent.signature === undefined) call.clearMark();
-    } else this.journals.giveUp(entry, 'it had a reply that cannot be recorded');
+      this.#hasContent ||= reply.events?.some(([name]) => name !== '') ?? reply.piece?.[0] !== 0;
+      this.journals.append(entry, {
+        type: 'reply',
+        call: open.number,
+        atMs: this.#nowMs,
+        reply: { ...reply, tools: undefined },
+      });
+      if (!reply.isOpenEnded || !reply.goesOn) return;
+      this.#isOpenEnded = true;
+    }
+    this.journals.peek(entry)?.close(open);
+    if (intent.signature === undefined) call.clearMark();
   }
 
   /** The call's front will send it again. */
   #takeBack(entry: Entry, journal: SessionJournal, open: OpenCall): boolean {
+    // Its head was recorded, but has not passed.
+    if (this.#isOpenEnded) journal.open.push(open);
+    this.#isOpenEnded = false;
     if (open.effect === 'messages') open.wasAnswered = open.call.state !== 'sent';
     return journal.takeOver(open, 'front', entry.hash);
   }
@@ -238,8 +287,13 @@ export class FollowedCall implements CallFollower {
     const { session, hash } = entry;
     const journal = this.journals.peek(entry);
     if (!journal || !session) return false;
-    const isDelivered = ending === 'done' && open.call.state === 'answered';
-    if (isDelivered || open.effect !== 'change' || !isLive(session.state)) {
+    const { state } = open.call;
+    const isLeftStream = ending === 'client_left' && state === 'answering' && (this.#isOpenEnded || this.#hasContent);
+    // Whether or not its client stayed for all of it, the journal then has the call as its worker ran it.
+    const isWhole = isLeftStream || (state === 'answered' && !FRONT_DEATHS[ending]);
+    if (isLeftStream && open.effect !== 'messages')
+      this.journals.append(entry, { type: 'left', call: open.number, atMs: this.#nowMs });
+    if (isWhole || this.#isOpenEnded || open.effect !== 'change' || !isLive(session.state)) {
       journal.close(open);
       return false;
     }
@@ -248,7 +302,7 @@ export class FollowedCall implements CallFollower {
     const cause = this.journals.areReplayed ? (FRONT_DEATHS[ending] ?? whileWaiting) : undefined;
     if (cause && this.#learnIfPassed(hash, open) && journal.orphan(open, cause, { hash, owner: session.owner }))
       return true;
-    this.journals.giveUp(entry, 'the outcome of one of its calls is unknown');
+    this.journals.giveUp(entry, ending === 'client_left' || ending === 'unseen' ? 'client_left' : 'interrupted');
     return false;
   }
 
@@ -256,7 +310,7 @@ export class FollowedCall implements CallFollower {
   #learnIfPassed(hash: string, open: OpenCall): boolean {
     if (open.mayHavePassed || open.call.state === 'admitted' || open.call.state === 'sent') return true;
     try {
-      const { unsettled } = summarize(this.journals.files.lines(hash, true));
+      const { unsettled } = new Summary(this.journals.files.read(hash, true));
       open.mayHavePassed = unsettled.get(open.number)?.mayHavePassed ?? true;
       return true;
     } catch {

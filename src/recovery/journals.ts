@@ -11,26 +11,28 @@ import type { Entry } from '../owners/entry.js';
 import type { Table } from '../owners/table.js';
 import { hashId, shortHash } from '../sessions/ids.js';
 import { isLive, type Session } from '../sessions/lifecycle.js';
+import { GAPS, type Gap } from '../sessions/recorded.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { BOOT_ID } from '../system/process-identity.js';
 import type { RecoveryContext } from './context.js';
-import { JOURNAL_VERSION, type JournalEntry, lineOf } from './journal/entries.js';
+import { BrokenJournal, bytesOf, JOURNAL_VERSION, type JournalEntry, type StaleValue } from './journal/entries.js';
 import type { JournalStore } from './journal/files.js';
-import { BrokenJournal, summarize } from './journal/summary.js';
+import { Summary } from './journal/summary.js';
 import { type OpenCall, SessionJournal } from './session-journal.js';
+import type { RebuildTally } from './tally.js';
 
 const JOURNALS_ARE_KEPT = hashId(`\0journals are kept ${BOOT_ID}`);
 const MAX_FINISHED = 10_000;
 const WARN_AGAIN_MS = 60_000;
 
-function bytesOf(journal: SessionJournal | number): number {
+function sizeOf(journal: SessionJournal | number): number {
   return typeof journal === 'number' ? journal : journal.bytes;
 }
 
 export class Journals {
   bytes = 0;
-  /** How many sessions have lost their journals. */
-  givenUp = 0;
+  /** What a session's client may still bring back, and must not. That holds even once its journal has been given up. */
+  readonly stale = new WeakMap<Entry, StaleValue[]>();
   readonly files: JournalStore;
   readonly #context: Context;
   readonly #table: Table;
@@ -39,9 +41,11 @@ export class Journals {
   /** With `record`: the sizes of the journals that have outlived their sessions, oldest first. */
   readonly #finished = new Map<string, number>();
   #ownSlot: number | undefined;
-  #warnedAtMs = -Infinity;
+  readonly #warnedAtMs = new Map<Gap, number>();
+  readonly #tally: RebuildTally;
 
-  constructor({ context, table, files }: RecoveryContext) {
+  constructor({ context, table, files, tally }: RecoveryContext) {
+    this.#tally = tally;
     this.#context = context;
     this.#table = table;
     this.files = files;
@@ -91,13 +95,13 @@ export class Journals {
     if (!entry.session || !isLive(entry.session.state)) return undefined;
     const journal = new SessionJournal(known, []);
     try {
-      this.#read(journal, entry.hash, entry.session, wasInterrupted);
+      this.#read(journal, entry, entry.session, wasInterrupted);
       this.#bySession.set(entry, journal);
       return journal;
     } catch (error) {
       journal.closeAll();
       if (!(error instanceof BrokenJournal) && codeOf(error) !== 'ENOENT') throw error;
-      this.giveUp(entry, `its journal cannot be used: ${messageOf(error)}`);
+      this.giveUp(entry, 'disk', messageOf(error));
       return undefined;
     }
   }
@@ -108,9 +112,10 @@ export class Journals {
     const old = this.#finished.get(hash);
     if (!session || entry.lasts === 'group') return undefined;
     if (old !== undefined) this.#remove(hash, old);
-    this.#bySession.set(entry, new SessionJournal(0, [session.owner]));
     const { acquiredAtMs, owner: worker } = session;
-    this.append(entry, { type: 'start', version: JOURNAL_VERSION, acquiredAtMs, worker });
+    const { hashSeed } = this.#context.workers.get(worker) ?? {};
+    this.#bySession.set(entry, Object.assign(new SessionJournal(0, [worker]), { hashSeed }));
+    this.append(entry, { type: 'start', version: JOURNAL_VERSION, acquiredAtMs, worker, hashSeed });
     return this.peek(entry);
   }
 
@@ -119,26 +124,26 @@ export class Journals {
     const { recovery } = this.#context.policy;
     const journal = this.#bySession.get(entry);
     if (journal === undefined || !recovery) return false;
-    const line = lineOf(written);
-    const before = bytesOf(journal);
-    try {
-      if (before + line.length > recovery.maxBytes) throw new Error('it passes sessions.replay.max_bytes');
-      this.#makeRoom(line.length, recovery.budgetBytes);
-      const bytes = before === 0 ? this.files.create(entry.hash, line) : this.files.append(entry.hash, line);
-      if (typeof journal === 'number') this.#bySession.set(entry, before + bytes);
-      else journal.bytes += bytes;
-      this.bytes += bytes;
-      return true;
-    } catch (error) {
-      this.giveUp(entry, `its journal cannot be written: ${messageOf(error)}`);
-      return false;
+    const bytes = bytesOf(written);
+    const before = sizeOf(journal);
+    if (before + bytes.length > recovery.maxBytes) this.giveUp(entry, 'too_large');
+    else if (!this.#makeRoom(bytes.length, recovery.budgetBytes)) this.giveUp(entry, 'no_room');
+    else {
+      try {
+        this.files[before === 0 ? 'create' : 'append'](entry.hash, bytes);
+        if (typeof journal === 'number') this.#bySession.set(entry, before + bytes.length);
+        else journal.bytes += bytes.length;
+        this.bytes += bytes.length;
+      } catch (error) {
+        this.giveUp(entry, 'disk', messageOf(error));
+      }
     }
+    return this.has(entry);
   }
 
   /** The session goes on, unless it was counting on a rebuild, but cannot be rebuilt from now on. */
-  giveUp(entry: Entry, why: string): void {
+  giveUp(entry: Entry, gap: Gap, detail?: string): void {
     const { session } = entry;
-    const { log, now } = this.#context;
     const journal = this.#bySession.get(entry);
     if (journal === undefined) return;
     this.#bySession.delete(entry);
@@ -147,14 +152,17 @@ export class Journals {
       if (journal.isAwaiting) this.#table.lose(entry, journal.spoiledBy ?? 'call_resent');
       journal.closeAll();
     }
-    if (!isLive(session?.state)) return;
-    this.givenUp++;
-    const isNews = now() - this.#warnedAtMs >= WARN_AGAIN_MS;
-    if (isNews) this.#warnedAtMs = now();
-    log[isNews ? 'warn' : 'debug'](
-      { session: shortHash(entry.hash) },
-      `a session can no longer be rebuilt, since ${why}`,
-    );
+    if (isLive(session?.state)) this.report(entry, gap, detail);
+  }
+
+  /** Counts a session that goes on without a journal. The log warns of each cause once a minute. */
+  report(entry: Entry, gap: Gap, detail?: string): void {
+    const { log, now } = this.#context;
+    const count = ++this.#tally.gaps[gap];
+    const isNews = now() - (this.#warnedAtMs.get(gap) ?? -Infinity) >= WARN_AGAIN_MS;
+    if (isNews) this.#warnedAtMs.set(gap, now());
+    const message = `a session can no longer be rebuilt, since ${GAPS[gap]}${detail ? `: ${detail}` : ''}`;
+    log[isNews ? 'warn' : 'debug']({ session: shortHash(entry.hash), cause: gap, count }, message);
   }
 
   /** Call it before the session's state is freed on its worker. */
@@ -163,16 +171,19 @@ export class Journals {
     const journal = this.#bySession.get(entry);
     if (journal === undefined || !session) return;
     if (typeof journal === 'object') journal.closeAll();
-    this.#bySession.set(entry, bytesOf(journal));
+    this.#bySession.set(entry, sizeOf(journal));
     this.append(entry, { type: 'over', atMs: this.#context.now(), state: session.state, cause: session.cause });
   }
 
   /** Throws BrokenJournal if the file does not show all that the session's client has done. */
-  #read(journal: SessionJournal, hash: string, session: Session, wasInterrupted: boolean): void {
-    const summary = summarize(this.files.lines(hash, true));
+  #read(journal: SessionJournal, entry: Entry, session: Session, wasInterrupted: boolean): void {
+    const { hash } = entry;
+    const summary = new Summary(this.files.read(hash, true));
     if (summary.over || summary.acquiredAtMs !== session.acquiredAtMs) throw new BrokenJournal('it is over');
     journal.held.push(...summary.held);
     journal.calls = summary.calls;
+    journal.hashSeed = summary.hashSeed;
+    this.stale.set(entry, summary.stale);
     journal.hasOverlapped = summary.hasOverlapped;
     for (const { digest, state, ...unsettled } of summary.unsettled.values()) {
       if (unsettled.effect !== 'change' || (state === 'answered' && !wasInterrupted)) continue;
@@ -186,17 +197,19 @@ export class Journals {
     }
   }
 
-  #makeRoom(bytes: number, budgetBytes: number): void {
+  /** Says whether there is room. */
+  #makeRoom(bytes: number, budgetBytes: number): boolean {
     while (this.bytes + bytes > budgetBytes) {
       const [oldest] = this.#finished;
-      if (!oldest) throw new Error('all journals together pass sessions.replay.budget');
+      if (!oldest) return false;
       this.#remove(...oldest);
     }
+    return true;
   }
 
   #remove(hash: string, journal: SessionJournal | number): void {
     const { slots, log } = this.#context;
-    this.bytes -= bytesOf(journal);
+    this.bytes -= sizeOf(journal);
     this.#finished.delete(hash);
     try {
       this.files.remove(hash);
@@ -220,7 +233,7 @@ export class Journals {
     this.#bySession.delete(entry);
     if (typeof journal === 'object') journal.closeAll();
     if (this.areReplayed) return void this.#remove(entry.hash, journal);
-    this.#finished.set(entry.hash, bytesOf(journal));
+    this.#finished.set(entry.hash, sizeOf(journal));
     const [oldest] = this.#finished;
     if (oldest && this.#finished.size > MAX_FINISHED) this.#remove(...oldest);
   }

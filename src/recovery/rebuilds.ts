@@ -14,6 +14,7 @@ import { seats, takesSessions } from '../sessions/placement.js';
 import { formatAddress, type Worker } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import type { RecoveryContext, ReplayResult } from './context.js';
+import { Copies } from './copies.js';
 import type { Journals } from './journals.js';
 import type { SessionJournal } from './session-journal.js';
 
@@ -56,13 +57,16 @@ interface Line {
 
 export class Rebuilds {
   readonly #jobs = new Map<Entry, Job>();
+  readonly #copies: Copies;
   readonly #unseated = new Set<Job>();
   readonly #lines = new Map<Worker, Line>();
 
   constructor(
     private readonly parts: RecoveryContext,
     private readonly journals: Journals,
-  ) {}
+  ) {
+    this.#copies = new Copies(parts);
+  }
 
   get count(): number {
     return this.#jobs.size;
@@ -95,7 +99,7 @@ export class Rebuilds {
     if (!journal || entry.isRebuilding || entry.lock || entry.hasFiniteRequest || journal.isAwaiting) return;
     if (journal.staysOn === entry.session?.owner || journal.open.some(({ call }) => call.state === 'sent')) return;
     const worker = this.#choose(entry, journal, undefined);
-    if (worker && (this.#lines.get(worker)?.replaying ?? 0) < REPLAYS_PER_WORKER)
+    if (worker && !worker.isLeaving && (this.#lines.get(worker)?.replaying ?? 0) < REPLAYS_PER_WORKER)
       this.#take(this.#newJob(entry, 'move'), worker);
   }
 
@@ -146,6 +150,8 @@ export class Rebuilds {
       ? undefined
       : (replacement ?? (waitsForReplacement ? undefined : this.#choose(entry, journal, undefined)));
     if (worker) this.#take(job, worker);
+    else if (all.length > 0 && !isReplacementDue && !all.some((each) => sharesHashSeed(journal, each)))
+      this.#failForHashSeed(job);
     else if (isOwnerAlive && all.every((each) => hasHeld(journal, each))) this.#fail(job, 'no_worker_to_rebuild');
     else if (now() - job.sinceMs >= (policy.recovery?.timeoutMs ?? 0)) this.#fail(job, 'no_worker_to_rebuild');
     else if (!job.hasReplacedWorker && all.every((each) => hasHeld(journal, each)))
@@ -165,13 +171,16 @@ export class Rebuilds {
     log.warn(fields, 'may have run a call of a session that no other worker can rebuild, so it is replaced');
   }
 
-  /** The emptiest worker that has room, has never held the session, and is none of `except`. */
+  /** The emptiest worker that has room, has never held the session, and is none of `except`. One that stays comes first. */
   #choose(entry: Entry, journal: SessionJournal, except: string[] | undefined): Worker | undefined {
     const maxSessions = entry.session?.state === 'open' ? this.parts.context.policy.maxSessions : Infinity;
     let best: Worker | undefined;
     for (const worker of this.parts.context.workers.all()) {
       if (!takesSessions(worker, maxSessions) || hasHeld(journal, worker) || except?.includes(worker.id)) continue;
-      if (!best || seats(worker.load) < seats(best.load)) best = worker;
+      if (!sharesHashSeed(journal, worker)) continue;
+      const isBetter =
+        best?.isLeaving === worker.isLeaving ? seats(worker.load) < seats((best ?? worker).load) : !worker.isLeaving;
+      if (!best || isBetter) best = worker;
     }
     return best;
   }
@@ -243,48 +252,54 @@ export class Rebuilds {
     const { workers, log, now } = this.parts.context;
     const { session, recovered } = entry;
     const isConfirmed = workers.confirm(worker.id);
-    const problem = result.failure?.message ?? (isConfirmed ? undefined : 'the worker exited');
-    this.journals.append(entry, { type: 'tried', atMs: now(), worker: worker.id, failure: problem });
+    const { ids, eventIds, stale = [] } = result;
+    const hasEnded = !this.journals.peek(entry);
+    const problem =
+      result.failure?.message ?? (!isConfirmed ? 'the worker exited' : hasEnded ? 'it has ended meanwhile' : undefined);
+    this.journals.append(entry, {
+      type: 'tried',
+      atMs: now(),
+      worker: worker.id,
+      failure: problem,
+      stale: stale.length > 0 ? stale : undefined,
+    });
+    if (isConfirmed && result.failure?.divergence) this.parts.tally.noteDivergence(result.failure.divergence);
     const journal = this.journals.peek(entry);
     const discard = (why: string) => {
       log.warn({ session: shortHash(entry.hash), worker: worker.name }, `cannot rebuild a session: ${why}`);
       result.relay?.discard();
-      this.#closeCopy(entry, worker, result.ids);
+      if (result.hasCopy) this.#copies.free(entry, worker, result.ids);
     };
     if (problem !== undefined || !journal || !session) {
-      discard(problem ?? 'it has ended meanwhile');
+      discard(problem ?? 'its journal has been given up');
       const cause = isConfirmed ? result.failure?.cause : undefined;
       // A session that was only waiting for its turn is not to blame for this worker's death.
       if (result.failure && !cause) this.#noteUnreachable(job, worker);
-      if (cause || problem === undefined) this.#fail(job, cause ?? 'rebuild_failed');
+      if (cause || !journal) this.#fail(job, cause ?? 'rebuild_failed');
       else this.#tryAgain(job);
       return;
     }
     try {
-      this.parts.table.move(entry, worker.id, { count: (recovered?.count ?? 0) + 1, ids: result.ids });
+      this.parts.table.move(entry, worker.id, { count: (recovered?.count ?? 0) + 1, ids, eventIds });
     } catch (error) {
       discard(`its owner file cannot be written: ${messageOf(error)}`);
       return void this.#fail(job, 'rebuild_failed');
     }
     journal.spoiledBy = undefined;
+    journal.failedMoves = 0;
+    this.journals.stale.set(entry, stale);
     journal.relay = result.relay?.address;
     recallRequests(entry);
     const previous = workers.get(session.owner);
-    if (previous) this.#closeCopy(entry, previous, recovered?.ids ?? []);
+    if (previous) this.#copies.free(entry, previous, recovered?.ids ?? []);
     log.debug({ session: shortHash(entry.hash), worker: worker.name, cause: job.why }, 'rebuilt a session');
     this.#end(job, undefined);
   }
 
-  /** Frees the state that a worker has of a session which it does not own. */
-  #closeCopy(entry: Entry, worker: Worker, ids: ReplayResult['ids']): void {
-    const { closer, workers, log } = this.parts.context;
-    if (!closer.available || entry.lasts === 'stream' || entry.id === null || !workers.get(worker.id)) return;
-    try {
-      closer.close(worker, entry.idOnWorker(ids), this.parts.table.closeValues(entry), () => entry.closingCopies--);
-      entry.closingCopies++;
-    } catch (error) {
-      log.error({ session: shortHash(entry.hash) }, `cannot close a copy of a session: ${messageOf(error)}`);
-    }
+  #failForHashSeed(job: Job): void {
+    const problem = 'cannot rebuild a session: it began under a PYTHONHASHSEED that no worker has now';
+    this.parts.context.log.warn({ session: shortHash(job.entry.hash) }, problem);
+    this.#fail(job, 'no_worker_to_rebuild');
   }
 
   #noteUnreachable(job: Job, worker: Worker): void {
@@ -295,6 +310,10 @@ export class Rebuilds {
   }
 
   #tryAgain(job: Job): void {
+    const journal = this.journals.peek(job.entry);
+    // The session goes on where it is, until the next pass of moves finds it another worker.
+    if (job.why === 'move' && journal && ++journal.failedMoves < MAX_TRIES)
+      return void this.#end(job, 'rebuild_failed');
     if (job.why === 'move' || job.tries >= MAX_TRIES) return void this.#fail(job, 'rebuild_failed');
     this.#giveSeatBack(job);
     job.earlierWorkers = this.#presentWorkers();
@@ -339,6 +358,11 @@ function hasUnrecordedReply({ running }: Entry): boolean {
 /** Whether one of the session's calls may have killed its worker. */
 function isSuspect({ open }: SessionJournal): boolean {
   return open.some(({ awaits, deaths }) => awaits === 'front' && deaths > 0);
+}
+
+/** Under another seed, Python goes through a set in another order. A journal that names none goes anywhere. */
+function sharesHashSeed({ hashSeed }: SessionJournal, worker: Worker): boolean {
+  return hashSeed === undefined || hashSeed === worker.hashSeed;
 }
 
 function hasHeld({ held }: SessionJournal, { id, address, isSuccessor }: Worker): boolean {

@@ -6,17 +6,27 @@
 //   journal/           the format of a journal, and its files
 //   rebuilds.ts        chooses the worker on which a session is rebuilt, and gives the session to it
 //   moves.ts           asks for the rebuilds that empty a draining worker
+//   copies.ts          frees what a move or a failed rebuild has left on a worker
+//   given-values.ts    the values in a reply's head that must come out the same if a request brings them back
+//   mcp.ts             what is particular to MCP, with risky-tools.ts
 //   replay/            sends a journal's calls to a worker, and compares the replies
 import type { Entry } from '../owners/entry.js';
 import type { CallFollower, Recovery, SentRequest } from '../owners/recovery.js';
+import { fieldValue } from '../proxy/fields.js';
+import { hashId, shortHash } from '../sessions/ids.js';
 import type { Intent } from '../sessions/intent.js';
 import type { LossCause } from '../sessions/lifecycle.js';
 import type { RecoveryContext } from './context.js';
 import { FollowedCall } from './followed-call.js';
+import { staleValueIn } from './given-values.js';
+import type { StaleValue } from './journal/entries.js';
 import { Journals } from './journals.js';
 import { Moves } from './moves.js';
 import { Rebuilds } from './rebuilds.js';
 import type { RebuildTally } from './tally.js';
+
+/** For one session: how many cancelled calls are remembered, in case one of them has yet to be admitted. */
+const MAX_CANCELLED = 64;
 
 export interface RecoveryCounts {
   readonly tally: RebuildTally;
@@ -37,8 +47,9 @@ export class JournalRecovery implements Recovery {
   }
 
   get counts(): RecoveryCounts {
-    const { bytes, givenUp } = this.#journals;
-    return { tally: this.parts.tally, rebuilding: this.#rebuilds.count, journalBytes: bytes, unrecoverable: givenUp };
+    const { tally } = this.parts;
+    const unrecoverable = Object.values(tally.gaps).reduce((sum, count) => sum + count);
+    return { tally, rebuilding: this.#rebuilds.count, journalBytes: this.#journals.bytes, unrecoverable };
   }
 
   adopt(interrupted: Entry[]): Entry[] {
@@ -47,14 +58,21 @@ export class JournalRecovery implements Recovery {
     return interrupted.filter((entry) => !journals.areReplayed || !journals.of(entry, true));
   }
 
+  isCancelled({ id, recording }: Intent): boolean {
+    const rpc = typeof recording === 'object' ? recording.request.rpc : undefined;
+    const entry = rpc && id !== undefined ? this.parts.table.peek(hashId(id)) : undefined;
+    if (!entry || !rpc) return false;
+    if (rpc.cancels !== undefined) this.#cancel(entry, rpc.cancels);
+    return rpc.id !== undefined && this.#journals.peek(entry)?.cancelledIds?.includes(rpc.id) === true;
+  }
+
   follow(request: SentRequest, isNewSession: boolean): CallFollower {
     return new FollowedCall(this.parts, this.#journals, request, isNewSession);
   }
 
   onRefused(entry: Entry, { recording, role }: Intent): void {
     const changesNothing = recording === 'skip' || (typeof recording === 'object' && recording.request.isSafe);
-    if (!changesNothing && role !== 'seed' && role !== 'close')
-      this.#journals.giveUp(entry, 'one of its calls was refused');
+    if (!changesNothing && role !== 'seed' && role !== 'close') this.#journals.giveUp(entry, 'call_refused');
   }
 
   onClosing(entry: Entry): void {
@@ -63,8 +81,13 @@ export class JournalRecovery implements Recovery {
 
   lossBy(entry: Entry, { recording }: Intent): LossCause | undefined {
     const journal = this.#journals.of(entry);
-    if (!journal?.isAwaiting || recording === 'skip') return undefined;
-    const resent = typeof recording === 'object' ? journal.resentBy(recording.request) : undefined;
+    const request = typeof recording === 'object' ? recording.request : undefined;
+    const stale = request && staleValueIn(request, this.#journals.stale.get(entry) ?? []);
+    if (stale) return this.#loseByStaleValue(entry, stale);
+    // An MCP client opens its stream again by itself, whatever became of its calls.
+    const isListening = request?.rpc?.listens && fieldValue(request.fields, 'last-event-id') === undefined;
+    if (!journal?.isAwaiting || recording === 'skip' || isListening) return undefined;
+    const resent = request && journal.resentBy(request);
     if (resent?.awaits === 'nobody') return 'call_resent';
     return !resent && journal.open.some(({ awaits }) => awaits === 'client') ? 'call_not_resent' : undefined;
   }
@@ -84,5 +107,27 @@ export class JournalRecovery implements Recovery {
   tick(): boolean {
     this.#rebuilds.advance();
     return this.#moves.tick();
+  }
+
+  /** A replay could not know when to stop the call, so the call is left out, whatever it had done by then. */
+  #cancel(entry: Entry, rpcId: string): void {
+    const journal = this.#journals.of(entry);
+    if (!journal || journal.cancelledIds?.includes(rpcId)) return;
+    journal.cancelledIds = [...(journal.cancelledIds?.slice(-MAX_CANCELLED) ?? []), rpcId];
+    const open = journal.open.find(
+      ({ request, call }) => typeof request === 'object' && request.rpc?.id === rpcId && call.state !== 'answered',
+    );
+    if (!open || !this.#journals.append(entry, { type: 'endless', call: open.number })) return;
+    open.isCancelled = true;
+    if (!open.awaits) open.letGo?.();
+    journal.close(open);
+    open.call.clearMark();
+  }
+
+  #loseByStaleValue(entry: Entry, { call, route, field }: StaleValue): LossCause {
+    const message = `a request has brought back the ${field} of the reply to call ${call}, ${route}, which differed in the rebuild`;
+    this.parts.context.log.warn({ session: shortHash(entry.hash) }, message);
+    this.parts.tally.noteDivergence({ route, field: `(${field})` });
+    return 'replay_diverged';
   }
 }

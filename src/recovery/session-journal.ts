@@ -22,6 +22,10 @@ export interface OpenCall {
    * own, which says with a `passing` entry when the reply leaves.
    */
   mayHavePassed: boolean;
+  /** Its client has cancelled it, so it is left out of every replay, and is not sent again. */
+  isCancelled?: true;
+  /** Tells the registry that nothing need wait for the call any more. */
+  readonly letGo?: () => void;
   /** How many workers have died under it, or dropped it. */
   deaths: number;
   /** Of a WebSocket that has been taken back: whether its last message had been answered by then. */
@@ -49,6 +53,12 @@ export class SessionJournal {
   spoiledBy: LossCause | undefined = undefined;
   /** The worker from which a move has failed, so that no further move from there is tried. */
   staysOn: string | undefined = undefined;
+  /** How many workers have died or failed to answer under its moves. */
+  failedMoves = 0;
+  /** The PYTHONHASHSEED of its first worker, if the gateway knew it. */
+  hashSeed: string | undefined = undefined;
+  /** The JSON-RPC IDs of the latest calls that its client has cancelled. */
+  cancelledIds: string[] | undefined = undefined;
   /** Where the front of a rebuilt WebSocket connects. */
   relay: Address | undefined = undefined;
 

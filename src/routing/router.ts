@@ -7,11 +7,8 @@
 // An answer never arrives before `reserve` or `send` has returned (see answers.ts), so neither side has to guard against being
 // entered twice. Answers arrive in the order in which they were given, and one may still arrive after `finish`.
 import type { Admission, Ending, Intent, Outcome, ReplyPart } from '../sessions/intent.js';
-import type { Recorded, RecordedEvent, RecordedReply } from '../sessions/recorded.js';
+import type { RecordedPart } from '../sessions/recorded.js';
 import type { Refusal } from '../sessions/refusals.js';
-
-/** A further part of a reply that streams, or a message from a WebSocket's client. */
-export type RecordedPart = Recorded<RecordedReply> | { readonly message: RecordedEvent };
 
 export type Step =
   /** Asks for a new admission. The request never left, or, with `wasSent`, may go again only if its worker is dead. */
@@ -20,7 +17,7 @@ export type Step =
   | [name: 'withdraw', refusal: Refusal | null]
   /** Records what the reply means. The client may see the reply once `settled` has come with no refusal. */
   | [name: 'settle', outcome: Outcome]
-  /** Adds a further part of a reply, or a client's WebSocket message, to the journal. `recorded` answers it. */
+  /** Adds a further part of the request or of its reply to the journal. `recorded` answers it. */
   | [name: 'record', part: RecordedPart]
   /** Stores or fetches one part of a long saved reply, and is answered by `transferred`. */
   | [name: 'transfer', part: ReplyPart]

@@ -3,6 +3,7 @@
 // `classify` judges by the request's head and its route. Some things only the reply can show, and `classifyReply` adds
 // those. Both are pure functions.
 import type { Intent } from '../sessions/intent.js';
+import { INLINE_BODY_BYTES, type Recorded } from '../sessions/recorded.js';
 import type { Message, RequestHead } from './request-view.js';
 import type { Route, Rules } from './rules.js';
 
@@ -16,18 +17,25 @@ export interface CallKind {
   /** An event stream in reply to it would end only when its client leaves. */
   readonly expectsEndlessStream: boolean;
   /**
-   * What its session's journal keeps of it: the `call`, or a WebSocket's `messages`. `skip` leaves it out, and after
-   * `never` the session cannot be rebuilt. Undefined if no journals are kept, or it has nothing to do with any session.
+   * What its session's journal keeps of it: the `call`, or a WebSocket's `messages`. Undefined if no journals are kept, or
+   * it has nothing to do with any session.
    */
-  readonly recording: 'call' | 'messages' | 'skip' | 'never' | undefined;
-  /** Its body is wanted for the journal, or to send it again after a rebuild. */
-  readonly recoveryWantsBody: boolean;
+  readonly recording: Recorded<'call' | 'messages'> | undefined;
+  /** The rules say that an event stream in reply to it is no part of the session's state. */
+  readonly leavesOutStream: boolean;
+  /**
+   * How its body is kept for the journal, and to send it again after a rebuild. A body is `held` before the request is
+   * admitted only if it is short, or must be read. Any other streams to the worker as ever, and is `copied` as it passes.
+   */
+  readonly keptBody: 'held' | 'copied' | undefined;
 }
 
 export interface ReplyKind {
   readonly isEventStream: boolean;
   /** It is a WebSocket, or an event stream that may never end by itself. Nothing waits for such a reply. */
   readonly isEndless: boolean;
+  /** It is a stream that the journal leaves out, together with its request. */
+  readonly isLeftOut: boolean;
 }
 
 const READING_METHODS = ['GET', 'HEAD', 'OPTIONS'];
@@ -42,32 +50,45 @@ export function classify(rules: Rules, route: Route, intent: Intent, head: Reque
   const isSeedOrClose = role === 'seed' || role === 'close';
   // Losing a session for every interrupted GET would cost more than it saves, so tracking gives a GET the benefit of the doubt.
   const isLikelySafe = safe ?? (replay === 'skip' || READING_METHODS.includes(head.method));
-  const recording = rules.replay && concernsSession(route, intent) ? recordingOf(route, head) : undefined;
+  const recording = rules.replay && recordingOf(rules, route, intent, head);
   return {
     isSafe: safe ?? head.method === 'OPTIONS',
     isTracked: intent.group !== undefined || (rules.loseInterrupted && !isSeedOrClose && !isLikelySafe),
     outlivesClient: (role === 'seed' && !lasts) || role === 'close',
     expectsEndlessStream: endless || head.method === 'GET',
     recording,
-    recoveryWantsBody: recording !== undefined && replay !== 'never' && head.bodyBytes <= (rules.replay?.maxBytes ?? 0),
+    leavesOutStream: endless === true || (safe === true && head.method === 'GET'),
+    keptBody: recording && keptBodyOf(rules, recording, head),
   };
 }
 
 export function classifyReply(call: CallKind, reply: Message & { readonly status: number }): ReplyKind {
   const isEventStream = /^text\/event-stream/i.test(reply.header('content-type') ?? '');
-  return { isEventStream, isEndless: reply.status === 101 || (isEventStream && call.expectsEndlessStream) };
+  const isEndless = reply.status === 101 || (isEventStream && call.expectsEndlessStream);
+  return { isEventStream, isEndless, isLeftOut: isEventStream && call.leavesOutStream };
 }
 
-/** Whether the request names a session, or may start one. */
-function concernsSession({ headLearners, bodyLearners, setsGatewayCookie }: Route, intent: Intent): boolean {
-  const mayLearnId = headLearners.length + bodyLearners.length > 0 || setsGatewayCookie;
-  return namesSession(intent) || intent.role === 'seed' || mayLearnId;
-}
-
-function recordingOf({ spec: { replay, lasts } }: Route, head: RequestHead): CallKind['recording'] {
-  if (replay === 'skip' || replay === 'never') return replay;
-  // Such a stream never ends. It is cut at a rebuild, and its client opens another.
-  if (head.method === 'GET' && !lasts && head.header('accept') === 'text/event-stream') return 'skip';
+/** No header decides this, since a header is only the client's guess at what the app will do. */
+function recordingOf(rules: Rules, route: Route, intent: Intent, head: RequestHead): CallKind['recording'] {
+  const { replay, lasts } = route.spec;
+  const isNamed = namesSession(intent);
+  const mayLearnId = route.headLearners.length + route.bodyLearners.length > 0;
+  // Any request of MCP may list the tools, which counts for all sessions.
+  const mayConcernSession =
+    isNamed || mayLearnId || intent.role === 'seed' || route.setsGatewayCookie || rules.protocol;
+  if (!mayConcernSession) return undefined;
+  // A call in which the worker makes up a session's ID has changed something, whatever its route says.
+  if (replay === 'skip' && (isNamed || !mayLearnId)) return 'skip';
+  if (replay === 'never') return 'never_route';
   if (head.websocket && replay === 'messages') return 'messages';
-  return head.websocket || lasts ? 'never' : 'call';
+  if (head.websocket || lasts) return 'stream';
+  return head.bodyBytes > (rules.replay?.maxBytes ?? 0) ? 'too_large' : 'call';
+}
+
+function keptBodyOf(rules: Rules, recording: CallKind['recording'], { bodyBytes }: RequestHead): CallKind['keptBody'] {
+  if (bodyBytes === 0 || bodyBytes > (rules.replay?.maxBytes ?? 0)) return undefined;
+  const isRead = rules.protocol !== undefined || (rules.idFields?.length ?? 0) > 0;
+  const isWanted = recording === 'call' || recording === 'skip';
+  if (bodyBytes > 0 && (isRead || (isWanted && bodyBytes <= INLINE_BODY_BYTES))) return 'held';
+  return isWanted ? 'copied' : undefined;
 }

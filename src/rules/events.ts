@@ -8,8 +8,8 @@ export class EventReader {
   #lineStart = '';
   #inEvent = false;
 
-  constructor(onEvent: (data: string, event: string) => void) {
-    this.#parser = createParser({ onEvent: ({ data, event = 'message' }) => onEvent(data, event) });
+  constructor(onEvent: (data: string, event: string, id: string | undefined) => void) {
+    this.#parser = createParser({ onEvent: ({ data, event = 'message', id }) => onEvent(data, event, id) });
   }
 
   /** Whether all the text so far has been read as whole events and comments. */

@@ -20,6 +20,8 @@ export interface RuleOptions extends SourceOptions {
   readonly replay?: { readonly ignore: string[]; readonly maxBytes: number };
   /** JSON fields that repeat an ID, where no rule reads it. */
   readonly idFields?: string[];
+  /** The protocol whose messages recovery reads. */
+  readonly protocol?: 'mcp';
   readonly idBytes: number;
   readonly bodyBytes: number;
 }

@@ -162,9 +162,11 @@ const route = z
     maybe_shared: z.boolean().optional().describe('An unknown ID goes to any worker, and two may give out the same'),
     app_first: z.boolean().optional().describe("On a health route: give the app's own answer, if it has this route"),
     replay: z
-      .enum(['skip', 'never', 'messages'])
+      .enum(['skip', 'never', 'always', 'messages'])
       .optional()
-      .describe("skip: it changes nothing. never: no rebuild after it. messages: a WebSocket's messages are the calls"),
+      .describe(
+        "skip: it changes nothing. never: no rebuild after it. always: whatever an MCP tool's hints say. messages: a WebSocket's messages are the calls",
+      ),
     safe: z.boolean().optional().describe('Whether it changes no state; by default GET, HEAD and OPTIONS'),
     key: template
       .optional()

@@ -20,21 +20,22 @@ export class Translation {
   constructor(
     private readonly rules: Rules,
     ids: [client: string, worker: string][],
+    private readonly eventIds: [client: string, worker: string][] = [],
   ) {
     this.#toWorker = new Map(ids);
     this.#toClient = new Map(ids.map(([client, worker]) => [worker, client]));
   }
 
   get changesBodies(): boolean {
-    return this.rules.idPlaces.some(({ json, text }) => (json ?? text) !== undefined);
+    return this.#toClient.size > 0 && this.rules.idPlaces.some(({ json, text }) => (json ?? text) !== undefined);
   }
 
   clientId(id: string): string {
     return this.#toClient.get(id) ?? id;
   }
 
-  /** The view must have been matched against the rules. */
-  request(view: RequestView): Changes & { target: string } {
+  /** The view must have been matched against the rules. `fieldNames` are those of the request, and may have their values between them. */
+  request(view: RequestView, fieldNames: string[]): Changes & { target: string } {
     const { target } = view.head;
     const queryAt = target.includes('?') ? target.indexOf('?') : target.length;
     let { path } = view;
@@ -48,6 +49,14 @@ export class Translation {
     const prefix = view.wholePath.slice(0, view.wholePath.length - view.path.length);
     const newPath = path === view.path ? target.slice(0, queryAt) : prefix + path;
     const changes = this.#inMessage(view.head, view.body, this.#toWorker);
+    const lastEventId = view.head.header('last-event-id');
+    const eventId = this.eventIds.findLast(([client]) => client === lastEventId)?.[1];
+    if (eventId !== undefined) changes.fields.push('last-event-id', eventId);
+    // MCP repeats some of a call's parameters in headers, and a server refuses a call in which the two differ.
+    for (const name of this.rules.protocol === 'mcp' ? fieldNames : []) {
+      const id = /^mcp-(name$|param-)/i.test(name) && this.#toWorker.get(view.head.header(name.toLowerCase()) ?? '');
+      if (id) changes.fields.push(name.toLowerCase(), id);
+    }
     return { ...changes, target: queryAt < target.length ? `${newPath}?${query}` : newPath };
   }
 
@@ -55,9 +64,12 @@ export class Translation {
     return this.#inMessage(head, body, this.#toClient);
   }
 
-  /** The data of a server-sent event, with the client's IDs. */
-  event(data: string): string {
-    return this.#inText(data, this.#toClient);
+  /** The data of a server-sent event, with the client's IDs. The very same data if it has none to swap. */
+  event(data: Buffer): Buffer {
+    if (!this.changesBodies) return data;
+    const text = data.toString();
+    const changed = this.#inText(text, this.#toClient);
+    return changed === text ? data : Buffer.from(changed);
   }
 
   #inMessage(head: Message, body: Buffer | undefined, ids: Map<string, string>): Changes {
@@ -66,6 +78,10 @@ export class Translation {
       const value = place.header && this.#swap(head.header(place.header) ?? '', place, ids);
       if (value && !fields.includes(place.header ?? '')) fields.push(place.header ?? '', value);
     }
+    // A redirect, or the address of something new, leads to the session by the places where the rules read its ID.
+    const location = ids === this.#toClient && !fields.includes('location') ? head.header('location') : undefined;
+    const newLocation = location?.replace(/[^/?&=#]+/g, (word) => ids.get(word) ?? word);
+    if (newLocation && newLocation !== location) fields.push('location', newLocation);
     const coding = head.header('content-encoding');
     const text = body?.length ? readable(() => decodeText(decompress(body, coding, this.rules.bodyBytes))) : undefined;
     const changed = text && this.#inText(text, ids);

@@ -50,7 +50,7 @@ export interface Intent {
   close?: { readonly caller: string; readonly takesParts?: true };
   /** Values that only the seed has, such as its Authorization, kept as JSON to fill in the app's close. */
   closeValues?: string;
-  /** What the session's journal keeps of the request. Undefined counts as `never`. */
+  /** What the session's journal keeps of the request. Undefined if the request concerns no session. */
   recording?: Recording;
   /** The front has refused the request already. It still tells the router, as a refused call can lose its session. */
   refused?: Refusal;
@@ -118,7 +118,7 @@ export interface Outcome {
   readonly closeValues?: string;
   /** Set on the reply to a close that succeeded. */
   readonly saved?: SavedReply;
-  /** What the journal keeps of the reply, or of its first part. Undefined means `never`. */
+  /** What the journal keeps of the reply, or of its first part. */
   readonly reply?: Recorded<RecordedReply>;
   /** Nothing is to be recorded yet. This only asks whether the session has been closed or lost meanwhile. */
   readonly isEarly?: true;

@@ -1,5 +1,5 @@
-// Chooses the worker for a request that `decide` has let through. A worker's seats are its open sessions and the seeds
-// that are on their way to it, and `workers.max_sessions` caps them.
+// Chooses the worker for a request that `decide` has let through. A worker's seats are its open sessions, the seeds
+// that are on their way to it and the copies that recovery has left on it, and `workers.max_sessions` caps them.
 import type { Known, ToOwner, ToPlace } from './decide.js';
 import { hashId } from './ids.js';
 import type { Intent } from './intent.js';
@@ -26,7 +26,7 @@ const IS_FULL = 1e9;
 const IS_NOT_READY = 1e12;
 
 export function seats(load: Load): number {
-  return load.sessions.open + load.reserved;
+  return load.sessions.open + load.reserved + load.copies;
 }
 
 export function takesSessions(worker: Worker, maxSessions: number): boolean {
@@ -145,7 +145,7 @@ function least(workers: WorkerList, cost: (worker: Worker) => number): Worker | 
 
 /** Whether a draining worker can stop without taking anything from anyone. */
 export function isDrained(load: Load, nowMs: number, closeRetryWindowMs: number): boolean {
-  if (seats(load) + load.inFlight - load.endlessStreams > 0) return false;
+  if (seats(load) - load.copies + load.inFlight - load.endlessStreams > 0) return false;
   const lingering = load.sessions.ended + load.sessions.unseeded;
   return lingering === 0 || nowMs - load.lingeringActiveAtMs >= closeRetryWindowMs;
 }

@@ -76,10 +76,11 @@ export const CAUSE_TEXT: Record<Cause, string> = {
   member_left: 'a request of its group left or came twice, and its worker would still have counted it',
   call_not_resent: 'one of its calls was interrupted, and its client went on without sending that call again',
   replay_diverged:
-    "its worker was lost, and another gave different replies to its calls (the gateway's log names the first)",
+    "it had to be rebuilt on another worker, which gave different replies to its calls (the gateway's log names the first)",
   call_kills_workers: 'one of its calls was in flight at the death of three workers',
-  no_worker_to_rebuild: 'its worker was lost, and no worker that has never held it had room for it in time',
-  rebuild_failed: "its worker was lost, and it could not be rebuilt on another (the gateway's log says why)",
+  no_worker_to_rebuild:
+    "it had to be rebuilt, after its worker's exit or an interrupted call, and no worker that has never held it could take it in time",
+  rebuild_failed: "it had to be rebuilt on another worker, and that failed (the gateway's log says why)",
   released: 'an operator released it',
   idle_timeout: 'it was idle for too long (sessions.idle_timeout)',
   max_lifetime: 'it reached sessions.max_lifetime',
@@ -157,6 +158,8 @@ export function noWholeReply(reason: string): Refusal {
 }
 
 export const SEND_AGAIN: Refusal = { ...noWholeReply('its session has left that worker'), sendAgain: true };
+/** Nobody waits for the answer to a call that has been cancelled. */
+export const CANCELLED: Refusal = { ...refusal('worker_failed', 'Its client has cancelled this call.'), hangUp: true };
 export const IDS_NEED_SWAPPING = refusal(
   'unavailable',
   'This session was rebuilt under another ID, and the host that got this request runs without sessions.recover. Nothing was sent.',

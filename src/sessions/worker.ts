@@ -36,6 +36,8 @@ export class Load {
   readonly sessions = noSessions();
   /** Seeds on their way whose sessions are not yet counted as open. */
   reserved = 0;
+  /** Copies of sessions that it does not own, which a move or a failed rebuild has left and the app has not freed. */
+  copies = 0;
   inFlight = 0;
   /** The part of `inFlight` that a drain does not wait for: streams of `endless` routes that belong to no session. */
   endlessStreams = 0;
@@ -69,6 +71,10 @@ export interface Worker extends Destination {
   readonly state: WorkerState;
   /** Whether it follows another worker under the same master, which has kept the address open meanwhile. */
   readonly isSuccessor?: boolean;
+  /** A restart that is under way will replace it, so no session is moved to it. */
+  readonly isLeaving?: boolean;
+  /** Its PYTHONHASHSEED, if the gateway started it with one. */
+  readonly hashSeed?: string;
   /** While it drains, its open sessions are rebuilt elsewhere. */
   readonly movesSessions?: boolean;
   readonly load: Load;

@@ -17,6 +17,8 @@ export interface PoolContext {
   readonly onTrouble: ReportTrouble;
   /** A function, because a reload replaces the policy. */
   readonly policy: () => Pick<RegistryPolicy, 'closeRetryWindowMs' | 'maxSessions' | 'recovery'>;
+  /** The PYTHONHASHSEED of workers whose user has set none. */
+  readonly hashSeed: () => string;
   readonly queuedSeeds: () => number;
   /** Sees the cookies that a new worker's first reply sets, and throws if they contradict the configuration. */
   readonly onFirstReply: (setCookie: string | undefined) => void;
@@ -29,4 +31,9 @@ export interface DriverContext<Settings = PoolSettings> extends PoolContext {
   readonly answerers: AnswererFinder;
   readonly settings: () => Settings;
   readonly isStopped: () => boolean;
+}
+
+/** For the log: what becomes of the open sessions of a worker that is gone. */
+export function fateOfSessions({ policy }: PoolContext): string {
+  return policy().recovery?.rebuilds ? 'rebuilt where possible' : 'lost';
 }

@@ -74,8 +74,10 @@ export class Operations {
       }
     };
     this.#restarting = true;
+    for (const worker of workers) worker.latest.isLeaving = true;
     await Promise.all(Array.from({ length: Math.min(surge, workers.length) }, replaceInTurn)).finally(() => {
       this.#restarting = false;
+      for (const worker of workers) worker.latest.isLeaving = false;
     });
     return `Restarted ${plural(workers.length, 'worker')}.${this.#cutShort(workers)}`;
   }

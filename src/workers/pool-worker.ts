@@ -21,6 +21,8 @@ export class PoolWorker implements Worker {
   /** When a draining worker is stopped, whatever sessions it still holds. */
   drainDeadlineMs = Infinity;
   movesSessions = false;
+  isLeaving = false;
+  hashSeed: string | undefined;
   /** The process that answers at the worker's address, where that is known. */
   answerer: Answerer | undefined;
   /** Whether another process could take the address unnoticed, so that each request has to check the answerer. */

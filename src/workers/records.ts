@@ -24,6 +24,8 @@ export interface WorkerRecord {
   /** Of a worker that the gateway started: its place in the pool, from 0. Missing in records of the first release. */
   readonly slot?: number;
   readonly startedAtMs?: number;
+  /** Of a worker that the gateway started: its PYTHONHASHSEED, unless that leaves the seed to chance. */
+  readonly hashSeed?: string;
   /** Null where the system does not show the answerer. Missing until the worker is ready, and in legacy records. */
   readonly answerer?: AnswererRecord | null;
   /** Of a listed worker: what tells its listening socket from a later one. Null if nothing does. */

@@ -113,7 +113,7 @@ test.each([
       ['settled', null],
     ],
     {},
-    'settle, read body',
+    'check early, read body',
   ],
   [
     'a stopping gateway closes on a tracked call that has not left, so that its client resends it',

@@ -4,14 +4,13 @@ import * as summaries from '../../src/recovery/journal/summary.js';
 import { Journals } from '../../src/recovery/journals.js';
 import { Rebuilds } from '../../src/recovery/rebuilds.js';
 import { JournalRecovery } from '../../src/recovery/recovery.js';
+import * as classifying from '../../src/rules/classify.js';
 import { plant } from '../support/faults.js';
-import { CALL_FORMS, RecoverySimulation } from '../support/recovery-simulator.js';
+import { RecoverySimulation } from '../support/recovery-simulator.js';
 import { simulate } from '../support/simulator.js';
 
-const POSTS = Object.keys(CALL_FORMS).filter((form) => form.includes('POST'));
-const GETS = Object.keys(CALL_FORMS).filter((form) => form.includes('GET'));
 const seeds = Number(process.env.SEEDS ?? 600);
-const run = (forms = POSTS) => simulate({ seeds, steps: 800, World: RecoverySimulation, forms });
+const run = () => simulate({ seeds, steps: 800, World: RecoverySimulation });
 
 test("with recovery, an owner's state is exactly the calls that its client saw succeed", async () => {
   const crashes = ['start', 'call', 'reply', 'try', 'tried', 'avoid', 'over'].map((entry) => `crash at ${entry}`);
@@ -21,10 +20,6 @@ test("with recovery, an owner's state is exactly the calls that its client saw s
     expect.arrayContaining(['recovered', 'moved', 'full disk', ...crashes, ...losses, ...deaths]),
   );
 }, 3_600_000);
-
-test.each(GETS)('the simulator finds that a front leaves %s out of the journal', async (form) => {
-  await expect(run(['a POST', form])).rejects.toThrow("owner's state");
-});
 
 /** Runs `change` on the session's journal after a method of `Journals`. */
 function plantAfter(method, change) {
@@ -41,6 +36,15 @@ function plantAfter(method, change) {
 }
 
 test.each([
+  [
+    'a front that leaves a GET with an event stream out of the journal',
+    "owner's state",
+    () =>
+      plant(classifying, 'classify', (real) => (rules, route, intent, head) => ({
+        ...real(rules, route, intent, head),
+        leavesOutStream: head.method === 'GET',
+      })),
+  ],
   [
     'a replay that keeps the call which will be sent again',
     "owner's state",

@@ -7,6 +7,7 @@ import { fieldValue } from '../../src/proxy/fields.js';
 import { JournalRecorder } from '../../src/recovery/recording/recorder.js';
 import { JournalRecovery } from '../../src/recovery/recovery.js';
 import { JournalReplayer } from '../../src/recovery/replay/replayer.js';
+import { RiskyTools } from '../../src/recovery/risky-tools.js';
 import { RebuildTally } from '../../src/recovery/tally.js';
 import { deliverAnswers } from '../../src/routing/answers.js';
 import { hashId } from '../../src/sessions/ids.js';
@@ -15,16 +16,17 @@ import { Load } from '../../src/sessions/worker.js';
 import { Exchange, FrontProcess, headOf, promisesSettled, rulesWith } from './front-world.js';
 import { Disk, QUIET, random } from './world.js';
 
+const NO_TOOLS = new RiskyTools();
 const CLIENTS = 3;
 const RULES = rulesWith({ recover: 'replay' });
 
-/** The ways in which a client can make a call. Each changes the session all the same. */
-export const CALL_FORMS = {
-  'a POST': { method: 'POST', path: '/whole' },
-  'a POST that is answered by an event stream': { method: 'POST', path: '/stream' },
-  'a GET that accepts an event stream': { method: 'GET', path: '/whole', fields: ['accept', 'text/event-stream'] },
-  'a GET that is answered by an event stream': { method: 'GET', path: '/stream' },
-};
+/** The ways in which a client can make a call, with a reply that is whole or an event stream. Each changes the session all the same. */
+const CALL_FORMS = [
+  { method: 'POST', path: '/whole' },
+  { method: 'POST', path: '/stream' },
+  { method: 'GET', path: '/whole', fields: ['accept', 'text/event-stream'] },
+  { method: 'GET', path: '/stream' },
+];
 
 export class RecoverySimulation {
   now = 1_000_000;
@@ -38,9 +40,8 @@ export class RecoverySimulation {
   violations = [];
   seen = new Set();
 
-  constructor(seed, { forms }) {
+  constructor(seed) {
     this.dice = random(seed);
-    this.forms = forms.map((name) => CALL_FORMS[name]);
     const { pick, chance } = this.dice;
     /** Only workers die or drain in a gentle run, and so it may lose next to nothing. */
     this.isGentle = chance(0.25);
@@ -107,7 +108,14 @@ export class RecoverySimulation {
     };
     run.registry = new SessionRegistry(context, undefined, (parts) => {
       const replayer = this.replayerOf(mounted.journals, later);
-      return new JournalRecovery({ ...parts, files: mounted.journals, replayer, tickSoon() {}, tally: this.tally });
+      return new JournalRecovery({
+        ...parts,
+        files: mounted.journals,
+        replayer,
+        riskyTools: NO_TOOLS,
+        tickSoon() {},
+        tally: this.tally,
+      });
     });
     this.disk.unreadable = false;
     run.registry.adopt();
@@ -131,8 +139,8 @@ export class RecoverySimulation {
       const during = isMove ? 'a move' : 'a rebuild';
       return { send: (outgoing) => this.replayedCall(this.process(path), outgoing, during, later), close() {} };
     };
-    const settings = () => ({ rules: RULES, timeoutMs: this.policy.recovery.timeoutMs });
-    const replayer = new JournalReplayer(files, '', settings, connect);
+    const settings = () => ({ rules: RULES, riskyTools: NO_TOOLS, timeoutMs: this.policy.recovery.timeoutMs });
+    const replayer = new JournalReplayer(files, settings, connect);
     const replay = (plan, to, done) => {
       if (this.run.dead) return;
       const { hasHeld } = this.process(to.id);
@@ -168,6 +176,7 @@ export class RecoverySimulation {
       answered: head.catch(() => {}),
       wholeBody: async () => Buffer.from(reply.body),
       nextEvent,
+      drain: async () => {},
       destroy() {},
     };
   }
@@ -186,7 +195,11 @@ export class RecoverySimulation {
     process.states.set(id, call === 'seed' ? state : [...state, call]);
     const text = this.isBlind ? 'ok' : `[${process.states.get(id)}]`;
     if (!target.startsWith('/stream')) return { fields: [], body: text };
-    return { fields: ['content-type', 'text/event-stream'], body: `data: ${text}\n\n`, events: [['message', text]] };
+    return {
+      fields: ['content-type', 'text/event-stream'],
+      body: `data: ${text}\n\n`,
+      events: [['message', Buffer.from(text)]],
+    };
   }
 
   *close(process, id, done) {
@@ -200,7 +213,7 @@ export class RecoverySimulation {
     const { pick, chance } = this.dice;
     if (!client.isSeeded) return { name: 'seed', target: '/seed' };
     const name = !this.isGentle && chance(0.03) ? 'poison' : pick(['a', 'a', 'b', `c${this.now}`]);
-    const form = pick(this.forms);
+    const form = pick(CALL_FORMS);
     return { ...form, name, target: `${form.path}/${name}` };
   }
 

@@ -416,14 +416,14 @@ class Simulation {
 }
 
 /** Rejects at the first broken promise, naming its seed. Gives the kinds of event that the runs met. */
-export async function simulate({ seeds, steps = 200, World = Simulation, ...options }) {
+export async function simulate({ seeds, steps = 200, World = Simulation }) {
   const seen = new Set();
   // Only a simulator may make time pass.
   vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
   plant(waiting, 'sleep', () => (ms, value) => new Promise((resolve) => setTimeout(resolve, ms, value)));
   try {
     for (let seed = 1; seed <= seeds; seed++) {
-      const simulation = await new World(seed, options).play(steps);
+      const simulation = await new World(seed).play(steps);
       if (simulation.violations.length > 0) throw new Violation(`seed ${seed} breaks: ${simulation.violations[0]}`);
       for (const kind of simulation.seen) seen.add(kind);
       vi.clearAllTimers();

@@ -1,4 +1,5 @@
 // The simulator's outside world: a disk, workers and a clock, all in memory and driven by one seed.
+import { entriesIn } from '../../src/recovery/journal/entries.js';
 
 export function random(seed) {
   let state = seed * 0x9e3779b9;
@@ -87,27 +88,26 @@ export class Disk {
       if (!journals.has(hash)) throw Object.assign(new Error('ENOENT'), { code: 'ENOENT' });
       return journals.get(hash);
     };
-    const add = (hash, before, text) => {
-      // A crash or a full disk leaves half of the line.
+    const add = (hash, before, bytes) => {
+      const text = bytes.toString('latin1');
+      // A crash or a full disk leaves half of the entry.
       if (!run.dead && (this.full || this.crashIn === 1)) {
         journals.set(hash, before + text.slice(0, text.length / 2));
-        if (this.crashIn === 1) this.tornWrites.add(JSON.parse(text).type);
+        if (this.crashIn === 1) this.tornWrites.add(/"type":"(\w+)"/.exec(text)[1]);
       }
       write(true, () => journals.set(hash, before + text));
-      return text.length;
     };
     return {
       list: () => [...journals].map(([hash, text]) => [hash, text.length]),
       pathOf: (hash) => hash,
-      create: (hash, text) => add(hash, '', text),
-      append: (hash, text) => add(hash, textOf(hash), text),
+      create: (hash, bytes) => add(hash, '', bytes),
+      append: (hash, bytes) => add(hash, textOf(hash), bytes),
       remove: (hash) => write(false, () => journals.delete(hash)),
-      lines: (hash, mend) => {
+      read: (hash, mend) => {
         if (this.unreadable) throw OUT_OF_DESCRIPTORS;
         const text = textOf(hash);
-        const whole = text.slice(0, text.lastIndexOf('\n') + 1);
-        if (mend && !run.dead) journals.set(hash, whole);
-        return whole.split('\n').slice(0, -1);
+        const cut = (wholeBytes) => mend && !run.dead && journals.set(hash, text.slice(0, wholeBytes));
+        return entriesIn([Buffer.from(text, 'latin1')], cut);
       },
     };
   }

@@ -115,6 +115,13 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
     this.#worker?.relay();
   }
 
+  endReply(piece: Buffer): void {
+    this.#worker?.drop();
+    this.#writer.write(piece);
+    this.#writer.end([]);
+    this.#cutIfUnread();
+  }
+
   answer(status: number, fields: string[], body: Buffer, close = false): void {
     this.#closesConnection ||= close;
     if (!this.#beginAnswer(status, fields, body.length)) return;

@@ -86,6 +86,7 @@ export class GeneralClientSide implements AcceptedClientSide {
 
   holdBody(accept: (bytes: number) => boolean, done: (body: Buffer | undefined) => void): void {
     const pieces: Buffer[] = [];
+    this.incoming.unpipe();
     const onData = (piece: Buffer) => {
       if (accept(piece.length)) {
         pieces.push(piece);
@@ -156,6 +157,12 @@ export class GeneralClientSide implements AcceptedClientSide {
     else reply.once('end', end).pipe(response, { end: false });
     // A stream's head must not wait for its first event.
     process.nextTick(() => reply.complete || reply.readableDidRead || response.flushHeaders());
+  }
+
+  endReply(piece: Buffer): void {
+    this.#worker?.drop();
+    this.response.end(piece);
+    this.#cutIfUnread();
   }
 
   takeSockets(addedFields: string[]): { client: Socket; worker: Socket } | undefined {

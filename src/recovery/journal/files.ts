@@ -3,19 +3,19 @@ import fs from 'node:fs';
 import { join } from 'node:path';
 import { isIdHash } from '../../sessions/ids.js';
 import { ensureSubdirectory } from '../../system/files.js';
+import { entriesIn, type JournalEntry } from './entries.js';
 
 const READ_BYTES = 256 * 1024;
-const LINE_FEED = 10;
 const APPEND = fs.constants.O_WRONLY | fs.constants.O_APPEND;
 
 export interface JournalStore {
   /** Each journal's name and size, oldest first. */
   list(): [hash: string, bytes: number][];
-  /** Replaces any journal of that name. Both writes give the number of bytes written, and throw if any is missing. */
-  create(hash: string, text: string): number;
-  append(hash: string, text: string): number;
-  /** The whole lines. With `mend`, a torn last line is cut off, so that more can be appended. */
-  lines(hash: string, mend?: boolean): Iterable<string>;
+  /** Replaces any journal of that name. Both writes throw if any byte is missing. */
+  create(hash: string, bytes: Buffer): void;
+  append(hash: string, bytes: Buffer): void;
+  /** The whole entries. With `mend`, a torn last one is cut off, so that more can be appended. Throws BrokenJournal. */
+  read(hash: string, mend?: boolean): Iterable<JournalEntry>;
   remove(hash: string): void;
   pathOf(hash: string): string;
 }
@@ -49,36 +49,20 @@ export class JournalFiles implements JournalStore {
       .map(({ name, size }) => [name, size]);
   }
 
-  create(hash: string, text: string): number {
+  create(hash: string, bytes: Buffer): void {
     this.#close(hash);
     ensureSubdirectory(this.#directory);
     this.#keepOpen(hash, APPEND | fs.constants.O_CREAT | fs.constants.O_TRUNC);
-    return this.append(hash, text);
+    this.append(hash, bytes);
   }
 
-  append(hash: string, text: string): number {
-    const written = fs.writeSync(this.#open.get(hash) ?? this.#keepOpen(hash, APPEND), text);
-    if (written < Buffer.byteLength(text)) throw new Error('ENOSPC: no space left on device');
-    return written;
+  append(hash: string, bytes: Buffer): void {
+    const written = fs.writeSync(this.#open.get(hash) ?? this.#keepOpen(hash, APPEND), bytes);
+    if (written < bytes.length) throw new Error('ENOSPC: no space left on device');
   }
 
-  /** The file is open only during each read, since a replay may take its time over the lines. */
-  *lines(hash: string, mend = false): Generator<string> {
-    let unfinished: Buffer[] = [];
-    let wholeBytes = 0;
-    let at = 0;
-    for (let piece = this.#read(hash, at); piece.length > 0; piece = this.#read(hash, at)) {
-      let start = 0;
-      for (let end = piece.indexOf(LINE_FEED); end >= 0; end = piece.indexOf(LINE_FEED, start)) {
-        yield Buffer.concat([...unfinished, piece.subarray(start, end)]).toString();
-        unfinished = [];
-        start = end + 1;
-        wholeBytes = at + start;
-      }
-      unfinished.push(piece.subarray(start));
-      at += piece.length;
-    }
-    if (mend && at > wholeBytes) fs.truncateSync(this.pathOf(hash), wholeBytes);
+  read(hash: string, mend = false): Iterable<JournalEntry> {
+    return entriesIn(this.#pieces(hash), (wholeBytes) => mend && fs.truncateSync(this.pathOf(hash), wholeBytes));
   }
 
   remove(hash: string): void {
@@ -92,6 +76,14 @@ export class JournalFiles implements JournalStore {
 
   closeAll(): void {
     for (const hash of this.#open.keys()) this.#close(hash);
+  }
+
+  /** The file is open only during each read, since a replay may take its time over the entries. */
+  *#pieces(hash: string): Generator<Buffer> {
+    for (let at = 0, piece = this.#read(hash, at); piece.length > 0; piece = this.#read(hash, at)) {
+      at += piece.length;
+      yield piece;
+    }
   }
 
   #read(hash: string, at: number): Buffer {

@@ -1,11 +1,10 @@
-// Reads a journal through once, and keeps only what does not grow with the number of its finished calls.
+// Reads a journal through once, and keeps what a gateway needs to go on with it, or to plan its replay.
+import { createHash } from 'node:crypto';
+import { fieldValue } from '../../proxy/fields.js';
 import { afterReplyPart, type CallState } from '../../sessions/call-states.js';
-import { hashId } from '../../sessions/ids.js';
 import type { State } from '../../sessions/lifecycle.js';
-import type { RecordedRequest } from '../../sessions/recorded.js';
-import { JOURNAL_VERSION, type JournalEntry } from './entries.js';
-
-export class BrokenJournal extends Error {}
+import { INLINE_BODY_BYTES, type RecordedReply, type RecordedRequest } from '../../sessions/recorded.js';
+import { BrokenJournal, type CallEntry, type JournalEntry, type StaleValue } from './entries.js';
 
 /**
  * What a call does to its session's state. A `seed`, which includes a close, may be sent again without harm. With `messages`
@@ -26,25 +25,131 @@ export interface UnsettledCall {
   mayHavePassed: boolean;
 }
 
-export interface Summary {
-  acquiredAtMs: number;
-  calls: number;
+export class Summary {
+  acquiredAtMs = 0;
+  hashSeed: string | undefined = undefined;
+  calls = 0;
   /** The state in which the session ended, if it has. */
-  over: State | undefined;
-  hasOverlapped: boolean;
+  over: State | undefined = undefined;
+  hasOverlapped = false;
   /** The workers that have held the session, and the addresses to avoid. */
-  readonly held: Set<string>;
+  readonly held = new Set<string>();
   /** The calls that have no whole reply, and the last ones, whose delivery no later entry confirms. */
-  readonly unsettled: Map<number, UnsettledCall>;
-  /** The calls that were sent again, or that opened an endless stream. */
-  readonly replaced: Set<number>;
+  readonly unsettled = new Map<number, UnsettledCall>();
+  /** The calls that were sent again, were cancelled, or opened a stream of an `endless` route. */
+  readonly leftOut = new Set<number>();
+  /** The open-ended streams that neither side has ended. */
+  readonly openStreams = new Set<number>();
+  /** The streams on which an MCP client has only listened, and heard nothing that matters. */
+  readonly quietStreams = new Set<number>();
+  /** The MCP tools that have been called. */
+  readonly tools = new Set<string>();
+  /** The parts of each body that followed its call. Kept only for a replay. */
+  readonly uploads = new Map<number, Buffer[]>();
+  /** The newest Authorization for which a worker gave a 2xx. */
+  authorization: string | undefined = undefined;
+  /** As of the last rebuild. */
+  stale: StaleValue[] = [];
   /** The first call that got a reply, and the cookie that it was given. */
-  first: { call: number; cookie: string | undefined } | undefined;
+  first: { call: number; cookie: string | undefined } | undefined = undefined;
+  readonly #authorizations = new Map<number, string>();
+
+  /** Throws BrokenJournal. */
+  constructor(
+    entries: Iterable<JournalEntry>,
+    private readonly isForReplay = false,
+  ) {
+    for (const entry of entries) this.#add(entry);
+  }
+
+  #add(entry: JournalEntry): unknown {
+    switch (entry.type) {
+      case 'start':
+        this.acquiredAtMs = entry.acquiredAtMs;
+        this.hashSeed = entry.hashSeed;
+        return this.held.add(entry.worker);
+      case 'call':
+        return this.#addCall(entry);
+      case 'upload':
+        for (const tool of entry.rpc?.tools ?? []) this.tools.add(tool);
+        return this.uploads.get(entry.call)?.push(entry.upload);
+      case 'reply':
+        return this.#addReply(entry.call, entry.reply);
+      case 'passing':
+        return this.#markPassing(entry.call);
+      case 'accepted':
+        this.authorization = this.#authorizations.get(entry.call) ?? this.authorization;
+        return;
+      case 'endless':
+        return this.#leaveOut(entry.call);
+      case 'left':
+        this.openStreams.delete(entry.call);
+        return this.unsettled.delete(entry.call);
+      case 'avoid':
+        return this.held.add(entry.address);
+      case 'try':
+        return this.held.add(entry.worker);
+      case 'tried':
+        if (entry.failure === undefined) this.stale = entry.stale ?? [];
+        return;
+      case 'over':
+        this.over = entry.state;
+    }
+    return;
+  }
+
+  #addCall({ call: number, request, worker, replaces, unsettled, isMarked, isSeed = false }: CallEntry): void {
+    if (replaces !== undefined) this.#leaveOut(replaces);
+    for (const [earlier, { state }] of this.unsettled)
+      if (state === 'answered' && !unsettled?.includes(earlier)) this.unsettled.delete(earlier);
+    this.calls = number;
+    this.hasOverlapped ||= unsettled !== undefined;
+    const [digest, effect] = [digestOf(request), effectOf(request, isSeed)];
+    this.unsettled.set(number, { number, worker, digest, effect, state: 'sent', mayHavePassed: !isMarked });
+    const authorization = fieldValue(request.fields, 'authorization');
+    if (authorization !== undefined) this.#authorizations.set(number, authorization);
+    if (request.body === undefined && this.isForReplay) this.uploads.set(number, []);
+    if (request.rpc?.listens) this.quietStreams.add(number);
+    for (const tool of request.rpc?.tools ?? []) this.tools.add(tool);
+  }
+
+  #addReply(number: number, { status, cookie, events, goesOn, isOpenEnded }: RecordedReply): void {
+    const call = this.unsettled.get(number);
+    if (call) {
+      call.state = afterReplyPart(call.state, !goesOn);
+      this.first ??= { call: number, cookie };
+    }
+    if (status !== undefined && isSuccess(status))
+      this.authorization = this.#authorizations.get(number) ?? this.authorization;
+    this.#authorizations.delete(number);
+    if (events?.some(([name]) => name !== '')) this.quietStreams.delete(number);
+    if (!goesOn) this.openStreams.delete(number);
+    else if (isOpenEnded && this.unsettled.delete(number)) this.openStreams.add(number);
+  }
+
+  #markPassing(number: number): void {
+    const call = this.unsettled.get(number);
+    if (call) call.mayHavePassed = true;
+  }
+
+  #leaveOut(number: number): void {
+    this.unsettled.delete(number);
+    this.leftOut.add(number);
+  }
 }
 
-/** The fields are left out, since a client's cookie and trace IDs can change between two tries. */
-export function digestOf({ method, target, body }: RecordedRequest): string {
-  return hashId(`${method} ${target}\n${body}`);
+export function isSuccess(status: number): boolean {
+  return status >= 200 && status < 300;
+}
+
+/**
+ * The fields are left out, since a client's cookie and trace IDs can change between two tries. A body that is long, or of
+ * unknown length, is not there yet when its call is admitted, so only its length counts.
+ */
+export function digestOf({ method, target, fields, body }: RecordedRequest): string {
+  const length = fieldValue(fields, 'content-length');
+  const digest = createHash('sha256').update(`${method} ${target} ${length}\n`);
+  return (body && Number(length) <= INLINE_BODY_BYTES ? digest.update(body) : digest).digest('hex');
 }
 
 export function effectOf(request: RecordedRequest, isSeed: boolean): Effect {
@@ -52,69 +157,12 @@ export function effectOf(request: RecordedRequest, isSeed: boolean): Effect {
   return isSeed ? 'seed' : request.isSafe ? 'none' : 'change';
 }
 
-/** Throws BrokenJournal. */
-export function* entriesOf(lines: Iterable<string>): Generator<JournalEntry> {
-  let calls = -1;
-  for (const line of lines) {
-    let entry: JournalEntry | undefined;
-    try {
-      entry = JSON.parse(line);
-    } catch {
-      // Reported below.
-    }
-    if (!entry?.type) throw new BrokenJournal('it has a damaged line');
-    if (calls < 0 && (entry.type !== 'start' || entry.version !== JOURNAL_VERSION))
-      throw new BrokenJournal('it is from another release, or has lost its start');
-    calls = Math.max(calls, 0);
-    if (entry.type === 'call' && entry.call !== ++calls) throw new BrokenJournal(`it lacks call ${calls}`);
-    yield entry;
-  }
-}
-
-export function summarize(lines: Iterable<string>): Summary {
-  const unsettled = new Map<number, UnsettledCall>();
-  const summary: Summary = {
-    ...{ acquiredAtMs: 0, calls: 0, over: undefined, hasOverlapped: false, first: undefined },
-    ...{ held: new Set(), unsettled, replaced: new Set() },
-  };
-  for (const entry of entriesOf(lines)) {
-    const call = 'call' in entry ? unsettled.get(entry.call) : undefined;
-    if (entry.type === 'start') summary.acquiredAtMs = entry.acquiredAtMs;
-    if (entry.type === 'start' || entry.type === 'try') summary.held.add(entry.worker);
-    else if (entry.type === 'avoid') summary.held.add(entry.address);
-    else if (entry.type === 'over') summary.over = entry.state;
-    else if (entry.type === 'endless' && unsettled.delete(entry.call)) summary.replaced.add(entry.call);
-    else if (entry.type === 'passing' && call) call.mayHavePassed = true;
-    else if (entry.type === 'reply' && call) {
-      call.state = afterReplyPart(call.state, !entry.reply.goesOn);
-      summary.first ??= { call: entry.call, cookie: entry.reply.cookie };
-    } else if (entry.type === 'call') {
-      const { request, worker, replaces, isMarked, isSeed = false } = entry;
-      if (replaces !== undefined && unsettled.delete(replaces)) summary.replaced.add(replaces);
-      for (const [number, { state }] of unsettled)
-        if (state === 'answered' && !entry.unsettled?.includes(number)) unsettled.delete(number);
-      summary.calls = entry.call;
-      summary.hasOverlapped ||= entry.unsettled !== undefined;
-      const [digest, effect] = [digestOf(request), effectOf(request, isSeed)];
-      unsettled.set(entry.call, {
-        number: entry.call,
-        worker,
-        digest,
-        effect,
-        state: 'sent',
-        mayHavePassed: !isMarked,
-      });
-    }
-  }
-  return summary;
-}
-
 /**
  * The calls that a replay leaves out. `awaited` are those that their clients will send again. Throws BrokenJournal if
  * any other call may have changed the session without a recorded reply.
  */
-export function callsToOmit({ unsettled, replaced, first }: Summary, awaited: number[]): Set<number> {
-  const omitted = new Set([...replaced, ...awaited]);
+export function callsToOmit({ unsettled, leftOut, quietStreams, first }: Summary, awaited: number[]): Set<number> {
+  const omitted = new Set([...leftOut, ...quietStreams, ...awaited]);
   for (const { number, effect, state } of unsettled.values()) {
     if (omitted.has(number) || state === 'answered' || effect === 'messages') continue;
     // A seed is safe to send again, so a seed without a reply counts for nothing once a later call has been answered.

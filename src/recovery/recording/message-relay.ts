@@ -3,14 +3,18 @@
 // The client's socket stays open when the worker's breaks. The router then rebuilds the session, and gives the address of
 // the connection on which it did. That replay sends every message that was recorded, so nothing is sent again from here:
 // a message that was recorded and not yet sent is dropped, and a reply that was not yet recorded will come again.
+//
+// A message that is too long to record costs the session its journal. From then on the bytes pass unread, both ways.
 import type { Socket } from 'node:net';
 import type { Relay, RelayOwner } from '../../front/recorder.js';
 import type { RouterChannel } from '../../front/router-channel.js';
 import { connect } from '../../proxy/connections.js';
-import { type Farewell, MessageSocket, messageToText } from '../../proxy/message-socket.js';
+import { type Farewell, joinUnread, MessageSocket } from '../../proxy/message-socket.js';
 import type { Answer } from '../../routing/router.js';
 import { type Ending, NOTHING_YET } from '../../sessions/intent.js';
 import type { Refusal } from '../../sessions/refusals.js';
+import type { Address } from '../../sessions/worker.js';
+import { takeRebuiltSocket } from '../replay/rebuilt-sockets.js';
 
 /** With this code uvicorn closes its WebSockets when it stops. */
 const SERVICE_RESTART = 1012;
@@ -21,6 +25,8 @@ export class MessageRelay implements Relay {
   /** Undefined while the session is being rebuilt. */
   #worker: MessageSocket | undefined;
   #whenConnected: (() => void) | undefined;
+  /** How many of the two directions have stopped reading messages, after one that was too long. */
+  #unreadDirections = 0;
   #isOver = false;
 
   constructor(
@@ -29,10 +35,19 @@ export class MessageRelay implements Relay {
     private readonly maxBytes: number,
     private readonly owner: RelayOwner,
   ) {
-    this.#client = new MessageSocket(sockets.client, 'server', maxBytes);
-    this.#client.onSignOfLife = () => owner.onClientData();
-    sockets.client.once('close', () => this.#end('done', this.#client.farewell));
-    void this.#passReplies(sockets.worker);
+    const client = new MessageSocket(sockets.client, 'server', maxBytes);
+    this.#client = client;
+    client.onPing = (data) => {
+      owner.onClientData();
+      client.pong(data);
+    };
+    // Only the client's own pongs answer the worker's pings, so that the worker notices a client that hangs.
+    client.onPong = (data) => {
+      owner.onClientData();
+      this.#worker?.pong(data);
+    };
+    sockets.client.once('close', () => this.#end('done', client.farewell));
+    void this.#passReplies(new MessageSocket(sockets.worker, 'client', maxBytes));
     void this.#passCalls();
   }
 
@@ -46,11 +61,7 @@ export class MessageRelay implements Relay {
       this.router.send(['settle', NOTHING_YET]);
       this.router.send(['endless']);
       this.router.send(['touch']);
-      connect(value.to.address, (result) => {
-        if (result instanceof Error) this.#refuse(undefined);
-        else if (this.#isOver) result.destroy();
-        else void this.#passReplies(result);
-      });
+      this.#connect(value.to.address);
     }
   }
 
@@ -58,30 +69,60 @@ export class MessageRelay implements Relay {
     this.#end('gateway_stopped', undefined);
   }
 
+  #connect(address: Address): void {
+    const rebuiltHere = takeRebuiltSocket(address);
+    if (rebuiltHere) return void this.#passReplies(rebuiltHere);
+    connect(address, (result) => {
+      if (result instanceof Error) this.#refuse(undefined);
+      else if (this.#isOver) result.destroy();
+      else void this.#passReplies(new MessageSocket(result, 'client', this.maxBytes));
+    });
+  }
+
   async #passCalls(): Promise<void> {
-    for (let message = await this.#client.next(); message; message = await this.#client.next()) {
+    const client = this.#client;
+    for (let message = await client.next(); message; message = await client.next()) {
       this.owner.onClientData();
       let worker: MessageSocket;
       do worker = await this.#connected();
-      while (!(await this.router.record({ message: messageToText(message) })));
+      while (!(await this.router.record({ message })));
       await worker.send(message);
     }
-    this.#end('done', this.#client.farewell);
+    if (!client.isUnread) return this.#end('done', client.farewell);
+    do await this.#connected();
+    while (!(await this.router.record('too_large')));
+    this.#stopReading();
   }
 
-  async #passReplies(socket: Socket): Promise<void> {
-    const worker = new MessageSocket(socket, 'client', this.maxBytes);
+  async #passReplies(worker: MessageSocket): Promise<void> {
+    let counts = true;
     this.#worker = worker;
     this.#whenConnected?.();
-    // The client's pongs show that its session is not idle.
-    worker.onSignOfLife = (isPing) => isPing && this.#client.ping();
+    worker.onPing = (data) => this.#client.ping(data);
     for (let message = await worker.next(); message && this.#worker === worker; message = await worker.next()) {
-      if (!(await this.router.record({ events: [messageToText(message)], goesOn: true }))) break;
+      counts = await this.router.record({ events: [message], goesOn: true });
+      if (!counts) break;
       await this.#client.send(message);
     }
     const { farewell } = worker;
-    if (farewell && farewell.code !== SERVICE_RESTART && this.#worker === worker) this.#end('done', farewell);
+    if (this.#worker !== worker) return;
+    if (counts && worker.isUnread && (await this.router.record('too_large'))) this.#stopReading();
+    else if (farewell && farewell.code !== SERVICE_RESTART) this.#end('done', farewell);
     else this.#leaveWorker(worker);
+  }
+
+  /** The other direction still passes the messages that it has read, and then comes here too. */
+  #stopReading(): void {
+    const worker = this.#worker;
+    if (!worker) return;
+    this.#client.stopReading();
+    worker.stopReading();
+    if (++this.#unreadDirections < 2) return;
+    const onOver = () => {
+      this.#isOver = true;
+      this.owner.onOver('done');
+    };
+    void joinUnread(this.#client, worker, () => this.owner.onClientData(), onOver);
   }
 
   async #connected(): Promise<MessageSocket> {
@@ -107,8 +148,10 @@ export class MessageRelay implements Relay {
   #end(ending: Ending, farewell: Farewell | undefined): void {
     if (this.#isOver) return;
     this.#isOver = true;
-    this.#client.close(farewell);
-    this.#worker?.close(farewell);
+    // Between unread bytes there is no known place for a close frame.
+    const frame = this.#unreadDirections < 2 ? farewell : undefined;
+    this.#client.close(frame);
+    this.#worker?.close(frame);
     this.#worker = undefined;
     this.owner.onOver(ending);
   }

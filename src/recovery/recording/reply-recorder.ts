@@ -1,64 +1,112 @@
-import { TextDecoder } from 'node:util';
-import type { ReplyRecorder } from '../../front/recorder.js';
-import type { ReplyHead } from '../../proxy/exchange.js';
-import { EventReader } from '../../rules/events.js';
-import { decompress } from '../../rules/json.js';
-import type { ReplyMatch } from '../../rules/read-reply.js';
-import type { Rules } from '../../rules/rules.js';
-import type { Translation } from '../../rules/translate.js';
-import type { Recorded, RecordedEvent, RecordedReply } from '../../sessions/recorded.js';
-import { recordBody } from '../replay/compare.js';
+// Turns one reply into the plain data that a journal keeps: a whole body, or events, or the hashes of pieces as they pass.
+import type { MatchedRequest } from '../../front/matched-request.js';
+import type { ReplyRecorder, ReplyToRecord } from '../../front/recorder.js';
+import { canUnpack, type Unpack, unpacker } from '../../front/unpacker.js';
+import type { WholeEvents } from '../../front/whole-events.js';
+import { endToEnd } from '../../proxy/fields.js';
+import type { Gap, Recorded, RecordedEvent, RecordedReply } from '../../sessions/recorded.js';
+import { sessionCookiesOf, valuesGivenIn } from '../given-values.js';
+import { gapInMcpResult, isNoise, type McpRequest, toolsInMcpResult } from '../mcp.js';
+import { hashOf, plainBody, recordBody } from '../replay/compare.js';
 
-/** Turns one reply into the plain data that a journal keeps. */
+const NO_DATA = Buffer.alloc(0);
+
 export class JournalReplyRecorder implements ReplyRecorder {
-  #stream: { reader: EventReader; text: TextDecoder; events: RecordedEvent[]; heldBytes: number } | undefined;
+  hasNews = false;
+  #hasStarted = false;
+  #events: RecordedEvent[] = [];
+  #unpack: Unpack | undefined = undefined;
+  #tools: RecordedReply['tools'] = undefined;
+  #gap: Gap | undefined = undefined;
 
   constructor(
-    private readonly rules: Rules,
-    private readonly head: ReplyHead,
-    private readonly found: ReplyMatch,
-    private readonly translation: Translation | undefined,
-  ) {}
+    private readonly request: MatchedRequest,
+    private readonly reply: ReplyToRecord,
+    private readonly events: WholeEvents | undefined,
+    private readonly sessionCookie: string | undefined,
+    private readonly mcp: () => McpRequest | undefined,
+  ) {
+    if (events) events.onEvent = (event) => this.headOnly || this.#onEvent(event);
+  }
+
+  get headOnly(): Recorded<RecordedReply> | undefined {
+    if (this.reply.head.status === 101) return { ...this.#start(), events: [], goesOn: true };
+    return this.reply.kind.isLeftOut ? 'skip' : undefined;
+  }
+
+  /** Whether the client's stream stands between two events, and has room for another. */
+  get canAddEvent(): boolean {
+    return this.events?.isWhole === true && this.reply.head.header('content-length') === undefined;
+  }
 
   whole(body: Buffer, coding: string | undefined): Recorded<RecordedReply> {
+    const { rules } = this.request.settings;
+    const plain = plainBody(body, coding, rules.bodyBytes);
+    this.#readResult(plain);
+    return this.#gap ?? { ...this.#start(), ...recordBody(plain, rules.replay?.ignore ?? []), tools: this.#tools };
+  }
+
+  async part(pieces: Buffer[], isLast: boolean): Promise<Recorded<RecordedReply> | undefined> {
+    if (this.events?.isWhole === false) this.#gap ??= 'unreadable_reply';
+    const content = this.events ? this.#takeEvents() : await this.#hash(pieces);
+    const isFirst = !this.#hasStarted;
+    this.#hasStarted = true;
+    if (this.#gap) return this.#gap;
+    if (!isFirst && !isLast && !(content.events?.length ?? content.piece?.[0])) return undefined;
+    const start = isFirst && { ...this.#start(), isOpenEnded: this.reply.kind.isEndless || undefined };
+    return { ...start, ...content, goesOn: isLast ? undefined : true };
+  }
+
+  #onEvent(event: RecordedEvent): void {
+    const [, data, id] = event;
+    if (!isNoise(this.request.settings.rules, event)) {
+      this.#events.push(event);
+      this.hasNews = true;
+      this.#readResult(data);
+    } else if (id !== undefined) {
+      // A client resumes from the last ID that it has, so of several in a row only the last is kept.
+      if (this.#events.at(-1)?.[0] === '') this.#events.pop();
+      this.#events.push(['', NO_DATA, id]);
+    }
+  }
+
+  #readResult(data: Buffer): void {
+    const mcp = this.mcp();
+    if (mcp?.listsTools) this.#tools ??= toolsInMcpResult(data);
+    else if (mcp) this.#gap ??= gapInMcpResult(data);
+  }
+
+  #takeEvents(): RecordedReply {
+    const content = { events: this.#events, tools: this.#tools };
+    this.#events = [];
+    this.#tools = undefined;
+    this.hasNews = false;
+    return content;
+  }
+
+  async #hash(pieces: Buffer[]): Promise<RecordedReply> {
+    const coding = this.reply.head.header('content-encoding');
+    const { bodyBytes } = this.request.settings.rules;
     try {
-      return {
-        ...this.#start(),
-        ...recordBody(decompress(body, coding, this.rules.bodyBytes), this.rules.replay?.ignore ?? []),
-      };
+      this.#unpack ??= unpacker(canUnpack(coding) ? coding : undefined, (_, bytes) => bytes <= bodyBytes);
+      const plain = this.#gap || pieces.length === 0 ? NO_DATA : await this.#unpack(Buffer.concat(pieces));
+      return { piece: [plain.length, hashOf(plain)] };
     } catch {
-      return 'never';
+      this.#gap = 'unreadable_reply';
+      return {};
     }
-  }
-
-  endless(): Recorded<RecordedReply> {
-    return this.head.status === 101 ? { ...this.#start(), events: [], goesOn: true } : 'skip';
-  }
-
-  events(pieces: Buffer[], isLast: boolean): Recorded<RecordedReply> | undefined {
-    const isFirst = !this.#stream;
-    const stream = this.#stream ?? this.#openStream();
-    for (const piece of pieces) {
-      stream.heldBytes += piece.length;
-      stream.reader.push(stream.text.decode(piece, { stream: true }));
-    }
-    if (stream.heldBytes > this.rules.bodyBytes || (this.head.header('content-encoding') ?? 'identity') !== 'identity')
-      return 'never';
-    if (stream.reader.atBoundary) stream.heldBytes = 0;
-    if (!isFirst && !isLast && stream.events.length === 0) return undefined;
-    return { ...(isFirst && this.#start()), events: stream.events.splice(0), goesOn: isLast ? undefined : true };
-  }
-
-  #openStream() {
-    const events: RecordedEvent[] = [];
-    const reader = new EventReader((data, event) => events.push([event, this.translation?.event(data) ?? data]));
-    this.#stream = { reader, text: new TextDecoder(), events, heldBytes: 0 };
-    return this.#stream;
   }
 
   #start(): RecordedReply {
-    const { ids, minted, cookie } = this.found;
-    const { status } = this.head;
-    return ids.length === 0 ? { status } : { status, ids, minted, cookie: cookie && `${cookie.name}=${cookie.value}` };
+    const { head, found, addedFields } = this.reply;
+    const { ids, minted, cookie } = found;
+    const { status } = head;
+    const fields = addedFields?.length ? endToEnd(head.fields, addedFields) : head.fields;
+    const given = valuesGivenIn(
+      fields,
+      sessionCookiesOf(this.request.settings.rules, found.cookieName ?? this.sessionCookie),
+    );
+    if (ids.length === 0) return { status, given };
+    return { status, given, ids, minted, cookie: cookie && `${cookie.name}=${cookie.value}` };
   }
 }

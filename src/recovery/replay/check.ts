@@ -2,12 +2,13 @@
 //
 // A session's copy is never closed there unless its own client closed it, since the app's close could free an outside
 // resource that the live session uses. The copies go when that worker stops.
-import { inspect } from 'node:util';
 import { shortHash } from '../../sessions/ids.js';
 import type { Destination } from '../../sessions/worker.js';
 import { codeOf, messageOf } from '../../system/log.js';
+import { isNeverForgotten } from '../given-values.js';
+import { BrokenJournal, type JournalEntry } from '../journal/entries.js';
 import type { JournalStore } from '../journal/files.js';
-import { BrokenJournal, type Summary, summarize } from '../journal/summary.js';
+import { Summary } from '../journal/summary.js';
 import type { Difference } from './compare.js';
 import { looksLikeTime, withAnyIndex } from './ignorable.js';
 import { type Divergence, Replay } from './replay.js';
@@ -27,12 +28,15 @@ export interface CheckWorkers {
 
 export interface CheckReport {
   sessions: number;
+  /** How many of them had finished. The others show only the calls that they had made so far. */
+  finished: number;
   same: number;
   /** How many would be the same with the fields of `ignore` ignored. */
   same_with_ignore: number;
   ignore: string[];
   /** How many sessions have gone on without their journals, and so could be neither checked nor rebuilt. */
   without_journal: number;
+  without_journal_by_cause: Record<string, number>;
   /** For each route with a reply that differed: in how many sessions, and the first such field. */
   routes: { route: string; sessions: number; session: string; field: string; recorded?: string; replayed?: string }[];
 }
@@ -44,19 +48,23 @@ interface Check {
   /** How many open sessions a worker can hold. */
   readonly maxSessions: number;
   readonly limit: number;
-  readonly withoutJournal: number;
+  readonly gaps: Record<string, number>;
+  readonly hasFinished: (hash: string) => boolean;
   readonly progress: (message: string) => void;
 }
 
 /** Checks the latest `limit` sessions, one at a time. */
 export async function checkReplay(check: Check): Promise<CheckReport> {
   const { journals, workers, settings, maxSessions, limit, progress } = check;
+  const gaps = Object.fromEntries(Object.entries(check.gaps).filter(([, count]) => count > 0));
   const report: CheckReport = {
     sessions: 0,
+    finished: 0,
     same: 0,
     same_with_ignore: 0,
     ignore: [],
-    without_journal: check.withoutJournal,
+    without_journal: Object.values(gaps).reduce((sum, count) => sum + count, 0),
+    without_journal_by_cause: gaps,
     routes: [],
   };
   let extra: CheckWorker | undefined;
@@ -65,6 +73,12 @@ export async function checkReplay(check: Check): Promise<CheckReport> {
     for (const [hash] of journals.list().reverse()) {
       const journal = report.sessions < limit ? readJournal(journals, hash) : undefined;
       if (!journal) continue;
+      if (settings.riskyTools.includesAny(journal.summary.tools)) {
+        report.without_journal++;
+        gaps.risky_tool = (gaps.risky_tool ?? 0) + 1;
+        continue;
+      }
+      if (check.hasFinished(hash)) report.finished++;
       if (!extra || held >= maxSessions) {
         extra?.release();
         extra = undefined;
@@ -86,16 +100,16 @@ export async function checkReplay(check: Check): Promise<CheckReport> {
 }
 
 interface Journal {
-  readonly lines: string[];
+  readonly entries: JournalEntry[];
   readonly summary: Summary;
 }
 
 /** A copy, since a live session's journal grows. Undefined if it is gone, damaged, or has no reply yet. */
 function readJournal(journals: JournalStore, hash: string): Journal | undefined {
   try {
-    const lines = [...journals.lines(hash)];
-    const summary = summarize(lines);
-    return summary.first && { lines, summary };
+    const entries = [...journals.read(hash)];
+    const summary = new Summary(entries, true);
+    return summary.first && { entries, summary };
   } catch (error) {
     if (error instanceof BrokenJournal || codeOf(error) === 'ENOENT') return undefined;
     throw error;
@@ -103,7 +117,7 @@ function readJournal(journals: JournalStore, hash: string): Journal | undefined 
 }
 
 /** A replay that breaks off gives a last divergence, with the call 0. */
-async function divergences({ lines, summary }: Journal, settings: ReplaySettings, to: Destination) {
+async function divergences({ entries, summary }: Journal, settings: ReplaySettings, to: Destination) {
   const replay = new Replay(settings.rules, settings.cookieName, to);
   const timer = setTimeout(() => replay.close(), settings.timeoutMs);
   const running = [...summary.unsettled.values()].filter(
@@ -112,7 +126,10 @@ async function divergences({ lines, summary }: Journal, settings: ReplaySettings
   const found: Divergence[] = [];
   try {
     const omitted = running.map(({ number }) => number);
-    for await (const divergence of replay.run(lines, summary, omitted)) found.push(divergence);
+    for await (const divergence of replay.run(entries, summary, omitted)) found.push(divergence);
+    // After a rebuild, a client would bring these back.
+    for (const { call, route, field } of replay.stale.filter(isNeverForgotten))
+      found.push({ call, route, differences: [{ field: `(${field})` }] });
   } catch (error) {
     found.push({ call: 0, route: '(any)', differences: [{ field: '(no reply)', replayed: messageOf(error) }] });
   } finally {
@@ -142,7 +159,5 @@ function addTo(report: CheckReport, hash: string, found: Divergence[]): void {
 }
 
 function shown({ field, recorded, replayed }: Difference = { field: '(body)' }) {
-  const text = (value: unknown) =>
-    value === undefined ? undefined : inspect(value, { breakLength: Infinity }).slice(0, MAX_SHOWN_LENGTH);
-  return { field, recorded: text(recorded), replayed: text(replayed) };
+  return { field, recorded: recorded?.slice(0, MAX_SHOWN_LENGTH), replayed: replayed?.slice(0, MAX_SHOWN_LENGTH) };
 }

@@ -1,9 +1,10 @@
 // Sends one recorded request to a worker, and reads the reply as far as the journal asks for it.
 import http from 'node:http';
 import type { Socket } from 'node:net';
+import { canUnpack, type Unpack, unpacker } from '../../front/unpacker.js';
 import { mayReuseAfter } from '../../proxy/connections.js';
 import type { ReplyHead } from '../../proxy/exchange.js';
-import { MessageSocket, messageToText } from '../../proxy/message-socket.js';
+import { MessageSocket } from '../../proxy/message-socket.js';
 import { replyHead } from '../../proxy/streams.js';
 import { EventReader } from '../../rules/events.js';
 import type { RecordedEvent } from '../../sessions/recorded.js';
@@ -26,6 +27,10 @@ export interface ReplayedCall {
   wholeBody(): Promise<Buffer | undefined>;
   /** The next event or message. Undefined at the end of the stream. */
   nextEvent(): Promise<RecordedEvent | undefined>;
+  /** The next bytes of the body, decompressed. They are fewer only at its end. */
+  nextBytes(count: number): Promise<Buffer>;
+  /** Reads the rest and drops it, so that the worker is not held up. It never rejects. */
+  drain(): Promise<void>;
   destroy(): void;
 }
 
@@ -48,8 +53,9 @@ class HttpCall implements ReplayedCall {
   messages: MessageSocket | undefined;
   readonly #request: http.ClientRequest;
   readonly #events: RecordedEvent[] = [];
-  readonly #reader = new EventReader((data, event) => this.#events.push([event, data]));
-  readonly #text = new TextDecoder();
+  readonly #reader = new EventReader((data, name, id) => this.#events.push([name, Buffer.from(data, 'latin1'), id]));
+  #unpack: Unpack | undefined;
+  #unread: Buffer = Buffer.alloc(0);
   #pieces: AsyncIterator<Buffer> | undefined;
   #readBytes = 0;
 
@@ -93,20 +99,50 @@ class HttpCall implements ReplayedCall {
   async nextEvent(): Promise<RecordedEvent | undefined> {
     if (this.messages) {
       const message = await this.messages.next();
-      if (!message && !this.messages.farewell) throw new Error('the WebSocket broke');
-      return message && messageToText(message);
+      if (!message && !this.messages.farewell && !this.messages.isUnread) throw new Error('the WebSocket broke');
+      return message;
     }
     for (this.#readBytes = 0; this.#events.length === 0; ) {
-      const piece = await this.#next();
+      const piece = await this.#nextPlain();
+      // A last event that lacks its empty line counts, as it did when it was recorded.
+      this.#reader.push(piece?.toString('latin1') ?? '\n\n');
       if (!piece) break;
-      this.#reader.push(this.#text.decode(piece, { stream: true }));
     }
     return this.#events.shift();
+  }
+
+  async nextBytes(count: number): Promise<Buffer> {
+    const pieces = [this.#unread];
+    for (let bytes = this.#unread.length; bytes < count; ) {
+      this.#readBytes = 0;
+      const piece = await this.#nextPlain();
+      if (!piece) break;
+      pieces.push(piece);
+      bytes += piece.length;
+    }
+    const all = pieces.length === 1 ? this.#unread : Buffer.concat(pieces);
+    this.#unread = all.subarray(count);
+    return all.subarray(0, count);
+  }
+
+  async drain(): Promise<void> {
+    try {
+      while ((await this.#pieces?.next())?.value);
+    } catch {
+      // Nothing depends on how the rest ends.
+    }
   }
 
   destroy(): void {
     this.#request.destroy();
     this.messages?.socket.destroy();
+  }
+
+  async #nextPlain(): Promise<Buffer | undefined> {
+    const coding = (await this.head).header('content-encoding');
+    this.#unpack ??= unpacker(canUnpack(coding) ? coding : undefined, (_, bytes) => bytes <= this.maxBytes);
+    const piece = await this.#next();
+    return piece && this.#unpack(piece);
   }
 
   async #next(): Promise<Buffer | undefined> {

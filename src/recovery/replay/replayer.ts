@@ -1,21 +1,18 @@
-// Runs the replays that the session registry asks for, each within its time.
-import { once } from 'node:events';
-import net from 'node:net';
-import { join } from 'node:path';
-import { MessageSocket } from '../../proxy/message-socket.js';
+// Runs the replays that rebuilds ask for, each within its time.
 import type { Rules } from '../../rules/rules.js';
-import { randomId } from '../../sessions/ids.js';
 import type { Worker } from '../../sessions/worker.js';
 import { codeOf, messageOf } from '../../system/log.js';
 import { sleep } from '../../system/wait.js';
 import type { Replayer, ReplayPlan, ReplayResult } from '../context.js';
+import { BrokenJournal } from '../journal/entries.js';
 import type { JournalStore } from '../journal/files.js';
-import { BrokenJournal, summarize } from '../journal/summary.js';
+import { Summary } from '../journal/summary.js';
+import type { RiskyTools } from '../risky-tools.js';
+import { OutOfPatience } from './patience.js';
+import { offerRebuiltSocket } from './rebuilt-sockets.js';
 import { Replay } from './replay.js';
 import type { Connect } from './replayed-call.js';
 
-/** How long a rebuilt WebSocket waits for its front. */
-const RELAY_WAIT_MS = 60_000;
 /** A dying worker breaks its connections a moment before its exit can be seen. */
 const AFTER_FAILURE_MS = 100;
 
@@ -23,6 +20,9 @@ export interface ReplaySettings {
   readonly rules: Rules;
   readonly cookieName: string | undefined;
   readonly timeoutMs: number;
+  readonly riskyTools: RiskyTools;
+  /** Where fronts in other processes can reach a rebuilt WebSocket. Undefined if there are none. */
+  readonly socketDirectory?: string;
 }
 
 export class JournalReplayer implements Replayer {
@@ -31,7 +31,6 @@ export class JournalReplayer implements Replayer {
 
   constructor(
     private readonly journals: JournalStore,
-    private readonly runtimeDir: string,
     private readonly settings: () => ReplaySettings,
     private readonly connect?: Connect,
   ) {}
@@ -47,9 +46,9 @@ export class JournalReplayer implements Replayer {
   }
 
   async #replay({ hash, calls, awaited }: ReplayPlan, to: Worker): Promise<ReplayResult> {
-    const { rules, cookieName, timeoutMs } = this.settings();
+    const { rules, cookieName, timeoutMs, riskyTools, socketDirectory } = this.settings();
     const replay = new Replay(rules, cookieName, to, this.connect);
-    const { ids } = replay;
+    const failed = (failure: ReplayResult['failure']) => ({ ids: replay.ids, hasCopy: replay.hasSent, failure });
     const close = () => replay.close();
     let isOverdue = false;
     const timer = setTimeout(() => {
@@ -58,63 +57,43 @@ export class JournalReplayer implements Replayer {
     }, timeoutMs);
     this.#closers.add(close);
     try {
-      const summary = summarize(this.journals.lines(hash));
+      const summary = new Summary(this.journals.read(hash), true);
       if (summary.calls !== calls) throw new BrokenJournal('it has been cut short');
-      for await (const { call, route, differences } of replay.run(this.journals.lines(hash), summary, awaited)) {
-        const message = `the reply to call ${call}, ${route}, differs in ${differences[0]?.field}`;
-        return { ids, failure: { cause: 'replay_diverged', message } };
+      // The listing may have come after the call.
+      if (riskyTools.includesAny(summary.tools))
+        throw new BrokenJournal('it has a call of a tool that must not run twice');
+      for await (const { call, route, differences } of replay.run(this.journals.read(hash), summary, awaited)) {
+        const field = differences[0]?.field ?? '';
+        const message = `the reply to call ${call}, ${route}, differs in ${field}`;
+        return failed({ cause: 'replay_diverged', message, divergence: { route, field } });
       }
       const messages = replay.takeMessages();
-      return { ids, relay: messages && (await this.#relay(messages, rules.bodyBytes)) };
+      let relay: ReplayResult['relay'];
+      relay =
+        messages &&
+        (await offerRebuiltSocket(messages, socketDirectory, () => relay && this.#closers.delete(relay.discard)));
+      if (relay) this.#closers.add(relay.discard);
+      return {
+        ids: replay.ids,
+        hasCopy: replay.hasSent,
+        eventIds: replay.eventIds.latest(),
+        stale: replay.stale,
+        relay,
+      };
     } catch (error) {
-      if (isOverdue) return { ids, failure: { cause: 'rebuild_failed', message: 'it passed sessions.replay.timeout' } };
+      const cause = 'rebuild_failed';
+      if (isOverdue) return failed({ cause, message: 'it passed sessions.replay.timeout' });
+      if (error instanceof OutOfPatience) return failed({ cause, message: error.message });
       const isJournal =
         error instanceof BrokenJournal || (error as { path?: string }).path === this.journals.pathOf(hash);
       if (isJournal && codeOf(error) !== 'EMFILE')
-        return {
-          ids,
-          failure: { cause: 'rebuild_failed', message: `its journal cannot be used: ${messageOf(error)}` },
-        };
+        return failed({ cause, message: `its journal cannot be used: ${messageOf(error)}` });
       await sleep(AFTER_FAILURE_MS);
-      return {
-        ids,
-        failure: { cause: undefined, message: `no whole reply came (${codeOf(error) ?? messageOf(error)})` },
-      };
+      return failed({ cause: undefined, message: `no whole reply came (${codeOf(error) ?? messageOf(error)})` });
     } finally {
       clearTimeout(timer);
       this.#closers.delete(close);
       close();
     }
-  }
-
-  /**
-   * A session that is a WebSocket lives in the connection that replayed it, which is this process's. So its front
-   * reaches it through a socket that takes one connection, and passes the messages on.
-   */
-  async #relay(worker: MessageSocket, maxBytes: number): Promise<ReplayResult['relay']> {
-    const path = join(this.runtimeDir, `${randomId().slice(0, 7)}.sock`);
-    const pass = async (from: MessageSocket, to: MessageSocket) => {
-      for (let message = await from.next(); message; message = await from.next()) await to.send(message);
-      to.close(from.farewell);
-    };
-    const server = net.createServer((socket) => {
-      const front = new MessageSocket(socket, 'server', maxBytes);
-      stopListening();
-      worker.onSignOfLife = (isPing) => isPing && front.ping();
-      void Promise.all([pass(front, worker), pass(worker, front)]).then(() => this.#closers.delete(discard));
-    });
-    const stopListening = () => {
-      clearTimeout(timer);
-      server.close();
-    };
-    const discard = () => {
-      stopListening();
-      worker.socket.destroy();
-      this.#closers.delete(discard);
-    };
-    const timer = setTimeout(discard, RELAY_WAIT_MS);
-    this.#closers.add(discard);
-    await once(server.listen({ path, exclusive: true }), 'listening');
-    return { address: { path }, discard };
   }
 }

@@ -12,7 +12,7 @@ import { type Address, formatAddress } from '../../sessions/worker.js';
 import { nowMs } from '../../system/clock.js';
 import { isRunning } from '../../system/process-identity.js';
 import { type Answerer, CHANGE_MESSAGES, type Change } from '../answerer.js';
-import type { DriverContext } from '../context.js';
+import { type DriverContext, fateOfSessions } from '../context.js';
 import { PoolWorker } from '../pool-worker.js';
 import { isBlockedByIdleConnection, isRefusal } from '../probe.js';
 import type { WorkerRecord } from '../records.js';
@@ -151,7 +151,10 @@ export class ListedWorker extends PoolWorker {
     records.remove(this.#record);
     this.#idleConnection?.destroy();
     this.endpoint.worker = this.#record = undefined;
-    log.warn({ worker: this.name, worker_id: this.id }, `${why}; ${this.load.sessions.open} open sessions are lost`);
+    log.warn(
+      { worker: this.name, worker_id: this.id },
+      `${why}; ${this.load.sessions.open} open sessions are ${fateOfSessions(this.context)}`,
+    );
     if (this.endpoint.isListed) onRestart('exited');
     registry.remove(this);
   }

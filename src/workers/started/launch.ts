@@ -49,11 +49,16 @@ export class Launch {
 
   /** Throws if the launch's files cannot be written. A command that cannot be run is reported as an exit. */
   spawn({ command, env, cwd }: StartedSettings): void {
-    const { name, address, slot = 0 } = this.record;
+    const { name, address, slot = 0, hashSeed } = this.record;
     const fd = this.#createFiles();
     const [program = '', ...args] = command.map((word) => fill(word, address, slot));
     const own = Object.fromEntries(Object.entries(env).map(([key, value]) => [key, fill(value, address, slot)]));
-    const environ = { ...environment(name, address), ...own, [ID_VARIABLE]: this.id };
+    const environ = {
+      ...environment(name, address),
+      ...own,
+      ...(hashSeed && { PYTHONHASHSEED: hashSeed }),
+      [ID_VARIABLE]: this.id,
+    };
     const failed = (error: unknown) => {
       if (isShortage(error)) this.shortage = error;
       this.#exited(`could not start: ${whyNotSpawned(error, program, cwd, environ)}`);
@@ -133,6 +138,13 @@ export class Launch {
     this.output?.finish();
     this.onExit();
   }
+}
+
+/** The user's seed, or else the gateway's. Undefined if the user has asked for a random one in each process. */
+export function hashSeedOf({ env }: StartedSettings, slot: number, context: PoolContext): string | undefined {
+  const seed =
+    (env.PYTHONHASHSEED?.replaceAll('{slot}', String(slot)) ?? process.env.PYTHONHASHSEED) || context.hashSeed();
+  return /^\d+$/.test(seed) ? seed : undefined;
 }
 
 function fill(template: string, address: Address, slot: number): string {

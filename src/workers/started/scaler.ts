@@ -17,7 +17,7 @@ import { Backoff } from './backoff.js';
 import { awaitBoot, BootCancelled, BootFailure, FinalBootFailure } from './boot.js';
 import { Elastic } from './elastic.js';
 import { findFreePort, WORKER_HOST } from './free-port.js';
-import { Launch } from './launch.js';
+import { hashSeedOf, Launch } from './launch.js';
 import { StartedWorker, type Supervisor } from './worker.js';
 
 const BOOT_TRIES_AT_START = 3;
@@ -262,7 +262,16 @@ export class Scaler implements Supervisor {
     const taken = this.active.map(({ slot }) => slot);
     let slot = givenSlot ?? 0;
     while (givenSlot === undefined && taken.includes(slot)) slot++;
-    const record: WorkerRecord = { version: 1, id, name: `worker-${number}`, address, state: 'starting', slot };
+    const hashSeed = hashSeedOf(settings(), slot, this.context);
+    const record: WorkerRecord = {
+      version: 1,
+      id,
+      name: `worker-${number}`,
+      address,
+      state: 'starting',
+      slot,
+      hashSeed,
+    };
     const launch = new Launch(record, this.context);
     launch.spawn(settings());
     const worker = new StartedWorker(record, launch, this.context, this);

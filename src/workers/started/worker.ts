@@ -6,7 +6,7 @@ import { ensureSubdirectory } from '../../system/files.js';
 import { workersDir } from '../../system/paths.js';
 import { until } from '../../system/wait.js';
 import { type Answerer, CHANGE_MESSAGES, type Change } from '../answerer.js';
-import type { DriverContext } from '../context.js';
+import { type DriverContext, fateOfSessions } from '../context.js';
 import { PoolWorker } from '../pool-worker.js';
 import type { WorkerRecord } from '../records.js';
 import { reportFailure } from '../shortage.js';
@@ -42,6 +42,7 @@ export class StartedWorker extends PoolWorker {
     this.slot = record.slot ?? (Number(/\d+$/.exec(record.name)) || 1) - 1;
     this.startedAtMs = record.startedAtMs ?? this.startedAtMs;
     this.pid = launch.pid;
+    this.hashSeed = record.hashSeed;
     this.isSuccessor = record.id !== launch.id;
     this.#pin = 'path' in record.address ? new SocketPin(record.address.path) : undefined;
     this.#isAnswererHidden = record.answerer === null;
@@ -56,7 +57,7 @@ export class StartedWorker extends PoolWorker {
   }
 
   record(): WorkerRecord {
-    const { id, name, address, state, launch, slot, startedAtMs } = this;
+    const { id, name, address, state, launch, slot, startedAtMs, hashSeed } = this;
     const answerer = this.#isAnswererHidden ? null : this.answerer?.record;
     return {
       version: 1,
@@ -68,6 +69,7 @@ export class StartedWorker extends PoolWorker {
       launch: launch.id,
       slot,
       startedAtMs,
+      hashSeed,
       answerer,
     };
   }
@@ -156,6 +158,7 @@ export class StartedWorker extends PoolWorker {
     };
     const successor = new StartedWorker(record, launch, this.context, this.supervisor);
     this.successor = successor;
+    successor.isLeaving = this.isLeaving;
     successor.saveRecord();
     // The successor is added first, so that requests wait for it instead of finding no worker at all.
     registry.add(successor);
@@ -186,7 +189,6 @@ export class StartedWorker extends PoolWorker {
 
   #lostSessions(): string {
     const open = this.load.lostByExit(nowMs());
-    const fate = this.context.policy().recovery?.rebuilds ? 'rebuilt where possible' : 'lost';
-    return open > 0 ? `; its ${open} open session${open > 1 ? 's are' : ' is'} ${fate}` : '';
+    return open > 0 ? `; its ${open} open session${open > 1 ? 's are' : ' is'} ${fateOfSessions(this.context)}` : '';
   }
 }
