@@ -10,7 +10,7 @@ const UNTIL_SETTLING = [...UNTIL_SENT, ['reply began'], ['reply needs', 'settlin
 const UNTIL_RELAYING = [...UNTIL_SETTLING, ['settled', null]];
 const CALL = {
   ...{ isTracked: true, outlivesClient: false, namesSession: true, rerunLimit: 0, mayResend: false, wasSent: true },
-  ...{ hasWholeRequest: true, canResend: true, recordedStream: undefined, goesOnWithoutSession: () => false },
+  ...{ hasWholeRequest: true, isRepeatable: true, recordedStream: undefined, goesOnWithoutSession: () => false },
 };
 
 /** The name of an action, with the step that it sends to the router and how that step ends the request. */
@@ -65,7 +65,13 @@ test.each([
     'finish worker_dropped, answer worker_failed',
   ],
   ['with recovery it is sent again', UNTIL_SENT, [FAILED], { mayResend: true }, 'drop worker, forget try, retry'],
-  ['but not if its body is gone', UNTIL_SENT, [FAILED], { mayResend: true, canResend: false }, 'finish worker_dropped'],
+  [
+    'but not if its body is gone',
+    UNTIL_SENT,
+    [FAILED],
+    { mayResend: true, isRepeatable: false },
+    'finish worker_dropped',
+  ],
   [
     'a reply that has begun is broken off, after the record',
     UNTIL_RELAYING,
@@ -117,6 +123,13 @@ test.each([
     `withdraw, ${ABORTED('gateway_stopped')}`,
   ],
   [
+    'a stopping gateway does not say that nothing was sent while a request waits to be sent again',
+    [...UNTIL_SENT, FAILED],
+    [['stop'], ['finished']],
+    { isTracked: false, rerunLimit: 1, wasSent: false },
+    'drop worker, withdraw, finish gateway_stopped, answer worker_failed',
+  ],
+  [
     'a page load goes on without its lost session',
     [['identified']],
     [['admission', { refusal: LOST }]],
@@ -158,6 +171,6 @@ test('a step changes neither the state nor the facts that it is given', () => {
   const state = Object.freeze({ ...START, phase: 'forwarding' });
   expect(step(state, FAILED, Object.freeze({ ...CALL, mayResend: true }))).toMatchObject({
     phase: 'admitting',
-    reruns: 1,
+    resends: 1,
   });
 });
