@@ -271,6 +271,7 @@ describe.each(Object.keys(SERVERS))('%s server', (server) => {
     const cells = new Map(ROWS.map((row) => [row.name, new Cell(site, row)]));
     const results = new Map();
 
+    /** Gives the IDs of the killed processes. Some tools take longer on the workers that replace them. */
     async function killWorkers() {
       const workers = await site.workers();
       fs.writeFileSync(join(site.dir, 'slower'), '');
@@ -313,14 +314,15 @@ describe.each(Object.keys(SERVERS))('%s server', (server) => {
       const told = `the client got ${JSON.stringify(got)}`;
       expect(reachedMoment, `the session was at its moment by the time of the kill; ${told}`).toBe(true);
       expect(got, told).toEqual(NO_KILL && expected !== NO_EFFECT ? RIGHT : expected);
-      expect(cells.get(name).effects(), 'effects outside the worker').toEqual(FEATURES[feature].effects ?? []);
+      expect(cells.get(name).effects(), `effects outside the worker; ${told}`).toEqual(FEATURES[feature].effects ?? []);
     });
 
     test("the gateway's DELETE of an idle session carries the newest token", async () => {
       const guarded = [...cells.values()].filter(({ feature }) => feature.path === '/guarded');
       site.configure({ sessions: { idle_timeout: '100ms' } }).gateway.kill('SIGHUP');
       const tokens = () => [...new Set(site.events({ action: 'delete' }).map(({ token }) => token))].sort();
-      await expect.poll(tokens).toEqual(guarded.map(({ id }) => `${id}:2`).sort());
+      await expect.poll(() => tokens().length).toBeGreaterThanOrEqual(guarded.length);
+      expect(tokens()).toEqual(guarded.map(({ id }) => `${id}:2`).sort());
     });
   });
 });
