@@ -9,7 +9,7 @@ import { settlesWithin, sleep } from '../system/wait.js';
 import { ChildFront } from './child-front.js';
 import type { Fronts } from './fronts.js';
 import { LocalFront } from './local-front.js';
-import { type Order, packConfig, unpackConfig, unpackConfig } from './messages.js';
+import { type Order, packConfig, unpackConfig } from './messages.js';
 
 /** A front that is stuck must not hang a report or a reload. */
 const ORDER_TIMEOUT_MS = 3000;

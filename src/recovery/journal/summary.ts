@@ -98,13 +98,13 @@ export class Summary {
     return;
   }
 
-  #addCall({ call: number, request, worker, replaces, unsettled, isMarked, isSeed = false }: CallEntry): void {
+  #addCall({ call: number, request, worker, replaces, unsettled, isMarked, isSeed }: CallEntry): void {
     if (replaces !== undefined) this.#leaveOut(replaces);
     for (const [earlier, { state }] of this.unsettled)
       if (state === 'answered' && !unsettled?.includes(earlier)) this.unsettled.delete(earlier);
     this.calls = number;
     this.hasOverlapped ||= unsettled !== undefined;
-    const [digest, effect] = [digestOf(request), effectOf(request, isSeed)];
+    const [digest, effect] = [digestOf(request), effectOf(request, isSeed === true)];
     this.unsettled.set(number, { number, worker, digest, effect, state: 'sent', mayHavePassed: !isMarked });
     const authorization = fieldValue(request.fields, 'authorization');
     if (authorization !== undefined) this.#authorizations.set(number, authorization);
