@@ -132,8 +132,12 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
   }
 
   get isRepeatable(): boolean {
-    const hasSeenReply = this.#accepted.hasReplyBegun && !this.stream?.isOnlyNoise;
+    const hasSeenReply = this.#accepted.hasReplyBegun && !this.stream?.isOnlyNoise && !this.isRenewable;
     return this.body.isAtHand && !hasSeenReply;
+  }
+
+  get isRenewable(): boolean {
+    return this.#try?.isRenewable === true;
   }
 
   get recordedStream(): RequestFacts['recordedStream'] {

@@ -27,6 +27,8 @@ export interface TryRecorder {
   recordUpload(body: () => Buffer[] | Gap): Promise<void> | undefined;
   /** `events` is set for an event stream that can be read. `sessionCookie` is the name of the rules' own cookie. */
   recordReply(reply: ReplyToRecord, events: WholeEvents | undefined, sessionCookie: string | undefined): ReplyRecorder;
+  /** Whether the reply is a stream that changes nothing, and can go on with another worker's at any time. */
+  readonly isRenewable: boolean;
   /** Call it right before the reply's first byte goes to the client. */
   onPassing(): void;
   /** An event that tells the client why its stream ends without a result, if its protocol has one. */

@@ -44,7 +44,7 @@ const TRANSITIONS: Record<Phase, Partial<Record<PhaseEvent, Phase>>> = {
   inspecting: { check: 'checking', settle: 'settling', relay: 'relaying', ...LEAVE_WORKER },
   checking: { inspect: 'inspecting', ...LEAVE_WORKER },
   settling: { relay: 'relaying', ...LEAVE_WORKER },
-  relaying: { cut: 'cutting', ...END },
+  relaying: { admit: 'admitting', cut: 'cutting', ...END },
   refusing: { answer: 'responding', ...END },
   cutting: END,
   responding: END,

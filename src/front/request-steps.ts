@@ -36,6 +36,8 @@ export interface RequestFacts {
   readonly hasWholeRequest: boolean;
   /** All of its body is at hand, and its client has seen nothing of a reply but a stream's head and noise. */
   readonly isRepeatable: boolean;
+  /** Its reply is a stream that can go on with another worker's even while it passes. */
+  readonly isRenewable: boolean;
   /** Of a stream that is recorded as it passes: whether more is to come, or only its end is still to be written. */
   readonly recordedStream: 'passing' | 'passed' | undefined;
   /** Whether this refusal should not stop the request, but have it go on as if it had named no session. */
@@ -239,7 +241,7 @@ class NextStep implements StepResult {
   }
 
   #onUnsent(reason: string): void {
-    if (!this.#enter('admit')) return;
+    if (this.phase !== 'forwarding' || !this.#enter('admit')) return;
     if (this.hasClientLeft) this.#abort('client_left');
     // The gateway's own shortage says nothing about the worker, and would meet the request at any other too.
     else if (OWN_SHORTAGES.includes(reason))
@@ -276,7 +278,8 @@ class NextStep implements StepResult {
     const { mayResend, namesSession, rerunLimit, isRepeatable } = this.#facts;
     const resendLimit = mayResend ? (namesSession ? MAX_RESENDS : MAX_SEED_RESENDS) : 0;
     if (this.resends >= Math.max(resendLimit, rerunLimit)) return false;
-    if (!awaitsClearance(this.phase) || this.hasClientLeft || !isRepeatable) return false;
+    const mayLeave = awaitsClearance(this.phase) || (this.phase === 'relaying' && this.#facts.isRenewable);
+    if (!mayLeave || this.hasClientLeft || !isRepeatable) return false;
     this.resends++;
     this.actions.push(['drop worker'], ['forget try', why, this.phase !== 'forwarding']);
     return this.#enter('admit');

@@ -23,6 +23,7 @@ import { WholeEvents } from './whole-events.js';
 
 /** How long a recorded reply is held back: an event stream for its first event, and any other body for its end. */
 const FIRST_EVENT_MS = 250;
+const QUICK_END_MS = 5;
 const STREAM_AFTER_MS = 1000;
 /** Statuses with which uvicorn, gunicorn and middleware refuse a request that is too slow, too large or one too many. */
 const SERVER_REFUSALS = [408, 413, 414, 429, 431, 503];
@@ -162,6 +163,8 @@ export class WorkerReply {
     else if (this.#isChecked) await body.passUntil(hasNews);
     else {
       await body.holdAWhile(FIRST_EVENT_MS, hasNews);
+      // A stream that ends at once is a call like any other, which counts once whatever breaks.
+      if (kind.isEndless && recorder && hasNews()) await body.holdAWhile(QUICK_END_MS, () => false);
       // The client gets the head and the noise, and the call can still be sent again until more than noise has come.
       this.#isChecked = !hasNews() && !body.hasEnded && !kind.isEndless && this.#mayPassEarly && found.ids.length === 0;
       return this.#isChecked;

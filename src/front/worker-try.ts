@@ -88,6 +88,10 @@ export class WorkerTry implements WorkerListener, Tap {
     return this.#worker?.sent === true;
   }
 
+  get isRenewable(): boolean {
+    return this.#recorder?.isRenewable === true && this.request.stream !== undefined;
+  }
+
   send(): void {
     const { view } = this.request;
     if (this.#isDropped) return;

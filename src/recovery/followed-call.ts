@@ -117,7 +117,10 @@ export class FollowedCall implements CallFollower {
 
   onWorkerFailed(failure: WorkerFailure): boolean {
     const { entry, worker, call } = this.request;
-    const open = this.#open?.isCancelled ? undefined : this.#open;
+    // A stream on which a client listens is renewed by a call of its own, and what it has heard stays in the journal.
+    const isRenewed = this.#isOpenEnded && this.#listens;
+    const open = this.#open?.isCancelled || isRenewed ? undefined : this.#open;
+    if (open?.mayHaveAsked) return false;
     // A living worker's state is in doubt only after a call that changes it.
     if (failure === 'dropped' && open?.effect !== 'change' && open?.effect !== 'messages' && !this.#open?.isCancelled)
       return false;
@@ -152,6 +155,11 @@ export class FollowedCall implements CallFollower {
     // The session was this WebSocket, whose client has left during the rebuild.
     if (isLive(entry.session?.state)) this.parts.table.apply(entry, { type: 'release' });
     return false;
+  }
+
+  get #listens(): boolean {
+    const { recording } = this.request.intent;
+    return typeof recording === 'object' && recording.request.rpc?.listens === true;
   }
 
   get #nowMs(): number {
@@ -259,6 +267,9 @@ export class FollowedCall implements CallFollower {
     } else {
       call.onReplyPart(!reply.goesOn);
       open.deaths = 0;
+      if (this.#listens && reply.events?.some(([name]) => name !== ''))
+        for (const other of this.journals.peek(entry)?.open ?? [])
+          if (other.effect === 'change') other.mayHaveAsked = true;
       this.#hasContent ||= reply.events?.some(([name]) => name !== '') ?? reply.piece?.[0] !== 0;
       this.journals.append(entry, {
         type: 'reply',
@@ -291,8 +302,10 @@ export class FollowedCall implements CallFollower {
     const isLeftStream = ending === 'client_left' && state === 'answering' && (this.#isOpenEnded || this.#hasContent);
     // Whether or not its client stayed for all of it, the journal then has the call as its worker ran it.
     const isWhole = isLeftStream || (state === 'answered' && !FRONT_DEATHS[ending]);
-    if (isLeftStream && open.effect !== 'messages')
+    if (isLeftStream && open.effect !== 'messages' && open.worker === session.owner) {
+      if (!this.#listens) journal.leftStreams++;
       this.journals.append(entry, { type: 'left', call: open.number, atMs: this.#nowMs });
+    }
     if (isWhole || this.#isOpenEnded || open.effect !== 'change' || !isLive(session.state)) {
       journal.close(open);
       return false;

@@ -26,6 +26,8 @@ const REPLACEMENT_DUE_MS = 2000;
 /** After this long, a call that has seen only one death no longer holds up the others that were in flight with it. */
 const SUSPECT_TURN_MS = 2000;
 
+const OVERTAKEN = { cause: undefined, message: 'its client has left a stream meanwhile, which makes that a call' };
+
 /** One session's rebuild. */
 interface Job {
   readonly entry: Entry;
@@ -238,7 +240,9 @@ export class Rebuilds {
     line.replaying++;
     const awaited = journal.open.filter(({ awaits, effect }) => awaits && awaits !== 'nobody' && effect !== 'messages');
     const plan = { hash: entry.hash, calls: journal.calls, awaited: awaited.map(({ number }) => number) };
-    this.parts.replayer.replay(plan, worker, (result) => {
+    const { leftStreams } = journal;
+    this.parts.replayer.replay(plan, worker, (replayed) => {
+      const result = journal.leftStreams === leftStreams ? replayed : { failure: OVERTAKEN, ...replayed };
       line.replaying--;
       if (result.failure === undefined && isSuspect(journal)) line.built.set(job, result);
       else this.#complete(job, worker, result);

@@ -22,6 +22,8 @@ export interface OpenCall {
    * own, which says with a `passing` entry when the reply leaves.
    */
   mayHavePassed: boolean;
+  /** A question has gone to its client on another stream, and may have been this call's. So it is not sent again. */
+  mayHaveAsked?: true;
   /** Its client has cancelled it, so it is left out of every replay, and is not sent again. */
   isCancelled?: true;
   /** Tells the registry that nothing need wait for the call any more. */
@@ -53,6 +55,8 @@ export class SessionJournal {
   spoiledBy: LossCause | undefined = undefined;
   /** The worker from which a move has failed, so that no further move from there is tried. */
   staysOn: string | undefined = undefined;
+  /** How many streams their clients have left. A replay lacks one that was left while it ran. */
+  leftStreams = 0;
   /** How many workers have died or failed to answer under its moves. */
   failedMoves = 0;
   /** The PYTHONHASHSEED of its first worker, if the gateway knew it. */

@@ -40,8 +40,8 @@ export class Summary {
   readonly leftOut = new Set<number>();
   /** The open-ended streams that neither side has ended. */
   readonly openStreams = new Set<number>();
-  /** The streams on which an MCP client has only listened, and heard nothing that matters. */
-  readonly quietStreams = new Set<number>();
+  /** The streams on which an MCP client has listened, each with whether it has heard anything but noise. */
+  readonly listened = new Map<number, boolean>();
   /** The MCP tools that have been called. */
   readonly tools = new Set<string>();
   /** The parts of each body that followed its call. Kept only for a replay. */
@@ -109,7 +109,7 @@ export class Summary {
     const authorization = fieldValue(request.fields, 'authorization');
     if (authorization !== undefined) this.#authorizations.set(number, authorization);
     if (request.body === undefined && this.isForReplay) this.uploads.set(number, []);
-    if (request.rpc?.listens) this.quietStreams.add(number);
+    if (request.rpc?.listens) this.listened.set(number, false);
     for (const tool of request.rpc?.tools ?? []) this.tools.add(tool);
   }
 
@@ -122,7 +122,7 @@ export class Summary {
     if (status !== undefined && isSuccess(status))
       this.authorization = this.#authorizations.get(number) ?? this.authorization;
     this.#authorizations.delete(number);
-    if (events?.some(([name]) => name !== '')) this.quietStreams.delete(number);
+    if (this.listened.has(number) && events?.some(([name]) => name !== '')) this.listened.set(number, true);
     if (!goesOn) this.openStreams.delete(number);
     else if (isOpenEnded && this.unsettled.delete(number)) this.openStreams.add(number);
   }
@@ -161,8 +161,14 @@ export function effectOf(request: RecordedRequest, isSeed: boolean): Effect {
  * The calls that a replay leaves out. `awaited` are those that their clients will send again. Throws BrokenJournal if
  * any other call may have changed the session without a recorded reply.
  */
-export function callsToOmit({ unsettled, leftOut, quietStreams, first }: Summary, awaited: number[]): Set<number> {
-  const omitted = new Set([...leftOut, ...quietStreams, ...awaited]);
+export function callsToOmit(
+  { unsettled, leftOut, openStreams, listened, first }: Summary,
+  awaited: number[],
+): Set<number> {
+  const omitted = new Set([...leftOut, ...awaited]);
+  // The client of a stream that was cut opens another, which then counts in its place.
+  for (const number of openStreams) if (!listened.has(number)) omitted.add(number);
+  for (const [number, hasHeard] of listened) if (!hasHeard) omitted.add(number);
   for (const { number, effect, state } of unsettled.values()) {
     if (omitted.has(number) || state === 'answered' || effect === 'messages') continue;
     // A seed is safe to send again, so a seed without a reply counts for nothing once a later call has been answered.

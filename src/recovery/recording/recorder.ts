@@ -102,6 +102,15 @@ class JournalTryRecorder implements TryRecorder {
     return this.mcp?.listsTools === true;
   }
 
+  /** A call's question would be lost if it came before the client had opened another stream by itself. */
+  get isRenewable(): boolean {
+    const isResumed = this.request.view.head.header('last-event-id') !== undefined;
+    // The new worker would give a resumed stream's events again.
+    return (
+      this.mcp?.rpc.listens === true && this.#reply?.canAddEvent === true && !(isResumed && this.#reply.hasHadNews)
+    );
+  }
+
   recordUpload(body: () => Buffer[] | Gap): Promise<void> | undefined {
     const { recording } = this.request.match.intent;
     const isDue = this.orders.isRecorded && typeof recording === 'object' && !recording.request.body;

@@ -13,6 +13,7 @@ const NO_DATA = Buffer.alloc(0);
 
 export class JournalReplyRecorder implements ReplyRecorder {
   hasNews = false;
+  hasHadNews = false;
   #hasStarted = false;
   #events: RecordedEvent[] = [];
   #unpack: Unpack | undefined = undefined;
@@ -61,7 +62,7 @@ export class JournalReplyRecorder implements ReplyRecorder {
     const [, data, id] = event;
     if (!isNoise(this.request.settings.rules, event)) {
       this.#events.push(event);
-      this.hasNews = true;
+      this.hasNews = this.hasHadNews = true;
       this.#readResult(data);
     } else if (id !== undefined) {
       // A client resumes from the last ID that it has, so of several in a row only the last is kept.

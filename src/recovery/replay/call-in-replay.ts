@@ -108,13 +108,10 @@ export class CallInReplay {
     this.isOpenEnded ||= recorded.isOpenEnded === true;
     this.isUnasked = this.sent.messages ? !isFirst : this.isOpenEnded && !listens;
     this.lastAtMs = atMs;
-    const isCut = this.summary.openStreams.has(this.entry.call) && !listens;
-    if (isCut && !found) return [];
     const differences = await (recorded.events
       ? this.#compareEvents(recorded, found)
       : this.#compareBytes(recorded, head, found));
-    if (isCut) void this.sent.drain();
-    if (differences.length > 0 && !isCut) return differences;
+    if (differences.length > 0) return differences;
     return found ? this.#noteStaleValues(recorded, head, found) : [];
   }
 

@@ -7,8 +7,8 @@
 // Calls that overlap change the state in an order which their replies need not show. So a call that is sent while others
 // are unanswered keeps its recorded distance from them, which makes the same order likely.
 //
-// A stream that was still open when its worker went is opened too, since opening it may have changed the state. Its later
-// events came by the clock or from other calls, and are not waited for. Its client opens another.
+// A stream that was still open when its worker went is left out, unless an MCP server has asked a question on it. Such a
+// stream stays open for as long as it did, so that the server can ask again.
 import { fieldValue } from '../../proxy/fields.js';
 import type { MessageSocket } from '../../proxy/message-socket.js';
 import type { Rules } from '../../rules/rules.js';
@@ -108,10 +108,10 @@ export class Replay implements ReplayState {
 
   async #makeWayFor({ atMs, request }: CallEntry, summary: Summary): Promise<void> {
     // A client that opens a stream again has lost the last one, and a server may allow only one at a time.
-    const lastEventId = request.rpc?.listens && fieldValue(request.fields, 'last-event-id');
+    const lastEventId = fieldValue(request.fields, 'last-event-id');
     const isReplaced = ({ entry }: CallInReplay) =>
       lastEventId ? entry.call === this.eventIds.callEndingIn(lastEventId) : entry.request.target === request.target;
-    if (request.method === 'GET') await this.#closeOpenStreams(summary, isReplaced);
+    if (request.rpc?.listens) await this.#closeOpenStreams(summary, isReplaced);
     // The call that has asked the question does nothing until it has the answer.
     if (request.rpc?.isAnswer) return;
     const others = [...this.#running.values()].filter(({ isOpenEnded, sent }) => !isOpenEnded && !sent.messages);

@@ -30,7 +30,6 @@ const RIGHT = { reply: 'added 10', counter: '11' };
 const NO_EFFECT = { reply: 'cancelled', counter: '1' };
 const CALL_FAILS = { reply: REFUSED, counter: REFUSED };
 const THEN_LOST = { reply: 'added 10', counter: REFUSED };
-const RIGHT_OR_FAILS = expect.toBeOneOf([RIGHT, CALL_FAILS]);
 
 const MOMENTS = ['before', 'during', 'after'];
 // biome-ignore format: The columns are the moments.
@@ -53,7 +52,8 @@ const FURTHER_CELLS = [
   { feature: 'a call that has yet to ask', moment: 'during', expected: RIGHT },
   { feature: 'sampling with an event store', moment: 'during', expected: CALL_FAILS },
   { feature: 'sampling with an event store', moment: 'after', expected: RIGHT },
-  { feature: 'roots over the GET stream', moment: 'during', expected: RIGHT_OR_FAILS },
+  { feature: 'roots over the GET stream', moment: 'before', expected: RIGHT },
+  { feature: 'roots over the GET stream', moment: 'during', expected: CALL_FAILS },
   { feature: 'roots over the GET stream', moment: 'after', expected: RIGHT },
   { feature: 'a destructive tool', moment: 'after', expected: THEN_LOST },
   { feature: 'a destructive but idempotent tool', moment: 'after', expected: RIGHT },
@@ -94,7 +94,11 @@ const FEATURES = {
   },
   'a resumed stream': { path: '/resumable', use: adding('close_stream'), midway: 'resumed' },
   'a task': {
-    use: ({ session, gate }) => session.runTask('job', { amount: AMOUNT, gate }),
+    async use({ session, gate, moment }) {
+      // This waits for the rebuild. A task that met the dying worker might have begun there, so its session would be lost.
+      if (moment === 'before') await session.call('add', { amount: 0 });
+      return session.runTask('job', { amount: AMOUNT, gate });
+    },
     midway: 'head-of-tasks-result',
     effects: ['job'],
   },
