@@ -149,7 +149,7 @@ class NextStep implements StepResult {
   take(event: RequestEvent): unknown {
     switch (event[0]) {
       case 'identified':
-        return this.#enter('admit', ['reserve']);
+        return this.phase === 'identifying' && this.#enter('admit', ['reserve']);
       case 'identified health check':
         return this.#enter('answer', ['answer health check']);
       case 'admission':

@@ -19,6 +19,8 @@ export function rulesWith(settings = {}) {
     { match: 'POST /seed/with-key', role: 'seed', owns: 'key' },
     { match: '/end/*', role: 'end' },
     { match: 'POST /close', role: 'close' },
+    // A GET of these changes its session, so it is tracked like a POST.
+    { match: ['/whole/*', '/stream/*'], safe: false },
   ];
   const sessions = { preset: 'none', id: { header: 'x-id' }, interrupted: 'lose', routes, close: false, ...settings };
   const { rules, ruleOptions } = parseConfig({ workers: { command: 'app {socket}' }, sessions }, '/');

@@ -52,7 +52,9 @@ export class Summary {
   stale: StaleValue[] = [];
   /** The first call that got a reply, and the cookie that it was given. */
   first: { call: number; cookie: string | undefined } | undefined = undefined;
+  /** Of the calls that have no reply yet. */
   readonly #authorizations = new Map<number, string>();
+  readonly #accepted = new Set<string>();
 
   /** Throws BrokenJournal. */
   constructor(
@@ -78,8 +80,7 @@ export class Summary {
       case 'passing':
         return this.#markPassing(entry.call);
       case 'accepted':
-        this.authorization = this.#authorizations.get(entry.call) ?? this.authorization;
-        return;
+        return this.#accept(entry.call);
       case 'endless':
         return this.#leaveOut(entry.call);
       case 'left':
@@ -119,12 +120,19 @@ export class Summary {
       call.state = afterReplyPart(call.state, !goesOn);
       this.first ??= { call: number, cookie };
     }
-    if (status !== undefined && isSuccess(status))
-      this.authorization = this.#authorizations.get(number) ?? this.authorization;
+    if (status !== undefined && isSuccess(status)) this.#accept(number);
     this.#authorizations.delete(number);
     if (this.listened.has(number) && events?.some(([name]) => name !== '')) this.listened.set(number, true);
     if (!goesOn) this.openStreams.delete(number);
     else if (isOpenEnded && this.unsettled.delete(number)) this.openStreams.add(number);
+  }
+
+  /** A slow call with an old token can be answered after a quick one with the new, and does not make the old one new. */
+  #accept(number: number): void {
+    const token = this.#authorizations.get(number);
+    if (token === undefined || this.#accepted.has(token)) return;
+    this.#accepted.add(token);
+    this.authorization = token;
   }
 
   #markPassing(number: number): void {
