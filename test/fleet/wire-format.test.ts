@@ -39,6 +39,7 @@ test.each([
   ['admit', { role: 'use' }],
   ['admit', { role: 'use', id: 'a', journal: 'skip' }],
   ['settle', OUTCOME],
+  ['record', 'skip'],
 ])('a step (%s) is spelled between hosts as the releases spell it', (name, value) => {
   expect(asSent(stepToWire(stepFromWire([name, 1, value])))).toEqual([name, 1, value]);
 });
@@ -52,4 +53,23 @@ test('so is an admission', () => {
     mayResend: true,
   };
   expect(asSent(answerToWire(['admission', 1, forwardingFromWire(forwarding)]))).toEqual(['admission', 1, forwarding]);
+});
+
+const BYTES = Buffer.from([0, 0xff, 10]);
+
+test.each([
+  ['a part of an upload', { upload: BYTES }],
+  ['an event', { events: [['message', BYTES, 'id']], goesOn: true }],
+  ['a piece of a stream', { status: 200, piece: [3, 'hash'] }],
+  ['a long body', { status: 200, hashes: ['hash'] }],
+  ['the cause of a gap', 'too_large'],
+])('%s reaches a host of today as it is, and makes a released host give the journal up', (_, part) => {
+  const sent = asSent(stepToWire(['record', 1, part]));
+  expect([sent[2], stepFromWire(sent)[2]]).toEqual(['never', part]);
+});
+
+test('so does a request whose body follows it', () => {
+  const recording = { request: { method: 'PUT', target: '/', fields: [], body: undefined } };
+  const sent = asSent(stepToWire(['admit', 1, { role: 'use', placement: {}, recording }]));
+  expect([sent[2].journal, stepFromWire(sent)[2].recording]).toEqual(['never', recording]);
 });

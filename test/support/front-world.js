@@ -1,5 +1,6 @@
 // What lies around a simulated gateway's fronts, which are the production ones. An `Exchange` stands for an engine with a
 // client on one side and a worker's connection on the other, and a simulator decides when each of those acts.
+import v8 from 'node:v8';
 import { parseConfig } from '../../src/config/load.js';
 import { Front } from '../../src/front/front.js';
 import { fieldValue } from '../../src/proxy/fields.js';
@@ -47,8 +48,10 @@ export class FrontProcess {
   #toFront = [];
 
   constructor(rules, router, recorder) {
-    this.server = new RouterServer(router, (message) => this.#toFront.push(JSON.stringify(message)));
-    this.router = new RemoteRouter((message) => this.#toPrimary.push(JSON.stringify(message)));
+    // As between the real processes, messages are JSON unless they must carry bytes.
+    [this.pack, this.unpack] = recorder ? [v8.serialize, v8.deserialize] : [JSON.stringify, JSON.parse];
+    this.server = new RouterServer(router, (message) => this.#toFront.push(this.pack(message)));
+    this.router = new RemoteRouter((message) => this.#toPrimary.push(this.pack(message)));
     this.front = newFront(rules, this.router, recorder);
   }
 
@@ -58,15 +61,15 @@ export class FrontProcess {
 
   /** Passes one message each way. */
   deliver() {
-    if (this.isAlive && this.#toFront.length > 0) this.router.receive(JSON.parse(this.#toFront.shift()));
+    if (this.isAlive && this.#toFront.length > 0) this.router.receive(this.unpack(this.#toFront.shift()));
     deliverAnswers();
-    if (this.isAlive && this.#toPrimary.length > 0) this.server.receive(JSON.parse(this.#toPrimary.shift()));
+    if (this.isAlive && this.#toPrimary.length > 0) this.server.receive(this.unpack(this.#toPrimary.shift()));
   }
 
   /** The primary still reads what the front has written. */
   kill() {
     this.isAlive = false;
-    for (const message of this.#toPrimary.splice(0)) this.server.receive(JSON.parse(message));
+    for (const message of this.#toPrimary.splice(0)) this.server.receive(this.unpack(message));
     this.server.finishAll('front_killed');
   }
 }
