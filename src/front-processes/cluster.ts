@@ -71,7 +71,12 @@ export class FrontCluster implements Fronts {
   }
 
   async #start(): Promise<void> {
-    const front = new ChildFront(this.primary, this.sink, this.#latest.address.fd);
+    const front = new ChildFront(
+      this.primary,
+      this.sink,
+      this.#latest.address.fd,
+      unpackConfig(this.#latest.config).policy.recovery !== undefined,
+    );
     this.#processes.add(front);
     const exited = front.exited.finally(() => {
       this.#processes.delete(front);
