@@ -36,8 +36,10 @@ test('a session ends with the state that its client saw, or is lost for a reason
     if (rounds.length === 0) return;
     const stage = await newStage(fronts);
     await stage.site.configure({ log: { level: isRerun ? 'debug' : 'info' } }).start();
-    for (const round of rounds)
+    for (const round of rounds) {
       tally.add(await stage.play(round, SEED === undefined ? casesOf(round) : [makeCase(Number(SEED))]));
+      if (process.env.CASES) console.log(`Round ${round}: ${tally.cases} cases so far, ${tally.faults.length} wrong`);
+    }
     if (SEED !== undefined) console.log(stage.site.logs.map((line) => JSON.stringify(line)).join('\n'));
   });
   const errors = (await Promise.allSettled(runs)).flatMap((run) => (run.status === 'rejected' ? [run.reason] : []));

@@ -137,6 +137,8 @@ export class HttpClient extends Client {
     request.on('response', (reply) => {
       const { 'x-ng-gateway-error': refusal, 'x-ng-session-owner': owner, 'x-session': echoedId } = reply.headers;
       Object.assign(seen, { status: reply.statusCode, refusal, owner, echoedId });
+      // The gateway may have unpacked the body, so only the reply's own head tells its coding.
+      seen.coding = reply.headers['content-encoding'];
       seen.rebuilds = Number(reply.headers['x-ng-gateway-recovered'] ?? 0);
       if (owner && !refusal) this.owners.add(owner);
       reply.on('error', ({ code }) => end(refusal ? 'refused' : 'cut', code));
@@ -184,7 +186,7 @@ export class HttpClient extends Client {
 
     let bytesBeforeLeaving = call.leavesAfter ? Buffer.concat(wanted.slice(0, call.leavesAfter)).length : 1;
     const leaveIfDue = (pieces) => {
-      if (unpack(pieces, reply.coding).length < bytesBeforeLeaving) return;
+      if (unpack(pieces, seen.coding).length < bytesBeforeLeaving) return;
       bytesBeforeLeaving = Infinity;
       if (beforeLeaving) beforeLeaving().then(leave);
       else leave();
@@ -197,7 +199,7 @@ export class HttpClient extends Client {
     const pieces = await ended;
 
     if (seen.status !== undefined && !seen.refusal) {
-      const got = unpack(pieces, reply.coding);
+      const got = unpack(pieces, seen.coding);
       const isSame = got.equals(seen.outcome === 'whole' ? expected : expected.subarray(0, got.length));
       if (!isSame || seen.status !== reply.status || (seen.echoedId ?? id) !== id)
         Object.assign(seen, { outcome: 'garbled', detail: `${got.length} bytes, ID ${seen.echoedId}` });
