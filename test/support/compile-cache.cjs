@@ -1,44 +1,46 @@
-// Compiling the bundles is a large part of a start of the CLI, and the tests start it about a thousand times. Node keeps
-// compiled code by itself only from version 22 on. So the global setup runs this file, which compiles the bundles once,
-// and then has every Node process preload it, which gives that code to V8. V8 compiles anew if the code does not fit.
+// Compiling the bundles is a third of a start of the CLI, and the tests start it hundreds of times. Node keeps compiled
+// code by itself only from version 22 on. So every Node process of a test run preloads this file: the first to use a
+// chunk saves what it has compiled of it, and later ones give that to V8. V8 compiles anew if the code does not fit.
 const fs = require('node:fs');
 const Module = require('node:module');
-const { basename, dirname, join } = require('node:path');
+const { basename, dirname } = require('node:path');
 
-const CHUNKS = join(__dirname, '../../dist/chunks');
-const { COMPILED_CHUNKS } = process.env;
+const IS_CHUNK = /\/dist\/chunks\/[^/]+\.cjs$/;
+const command = /^[a-z]+$/.exec(process.argv[2] ?? '')?.[0] ?? 'other';
+const unsaved = [];
 
-/** A chunk's name has the hash of its content, and the tag stands for V8's version and flags. */
-const cachePath = (chunk) => `${COMPILED_CHUNKS}/${basename(chunk)}.${require('node:v8').cachedDataVersionTag()}`;
-const scriptOf = (source, filename, cachedData) =>
-  new (require('node:vm').Script)(Module.wrap(source), { filename, cachedData });
-
-function useCache() {
-  const compile = Module.prototype._compile;
-  Module.prototype._compile = function (source, filename, ...rest) {
-    if (!filename.endsWith('.cjs') || !fs.existsSync(cachePath(filename)))
-      return compile.call(this, source, filename, ...rest);
-    const run = scriptOf(source, filename, fs.readFileSync(cachePath(filename))).runInThisContext();
-    return run.call(this.exports, this.exports, Module.createRequire(filename), this, filename, dirname(filename));
-  };
+/** A chunk's name has the hash of its content, each command runs other parts of it, and the tag stands for V8's flags. */
+function cachePath(chunk) {
+  return `${process.env.COMPILED_CHUNKS}/${basename(chunk)}.${command}.${require('node:v8').cachedDataVersionTag()}`;
 }
 
-async function fillCache() {
-  const { keepRequestsYoung } = await import('../../dist/system/heap.js');
-  const { setFlagsFromString } = require('node:v8');
-  const chunks = fs.readdirSync(CHUNKS).map((name) => join(CHUNKS, name));
-  // V8 would otherwise compile a function only when it is first called.
-  setFlagsFromString('--no-lazy');
-  const scripts = new Map(chunks.map((chunk) => [chunk, scriptOf(fs.readFileSync(chunk, 'utf8'), chunk)]));
-  setFlagsFromString('--lazy');
-  const save = () => {
-    for (const [chunk, script] of scripts) fs.writeFileSync(cachePath(chunk), script.createCachedData());
-  };
-  save();
-  // A gateway loads some chunks after it has changed a flag.
-  keepRequestsYoung();
-  save();
+/** V8 marks saved code with the flags that are in force, so this leaves out the chunks that were loaded under others. */
+function saveThoseThatFit() {
+  for (const { chunk, path, script } of unsaved) {
+    if (path !== cachePath(chunk) || fs.existsSync(path)) continue;
+    fs.writeFileSync(`${path}.${process.pid}`, script.createCachedData());
+    fs.renameSync(`${path}.${process.pid}`, path);
+  }
 }
 
-if (require.main === module) void fillCache();
-else useCache();
+function save() {
+  try {
+    saveThoseThatFit();
+    // This undoes `keepRequestsYoung`, which a gateway calls when it has loaded most of its chunks.
+    require('node:v8').setFlagsFromString('--allocation-site-pretenuring');
+    saveThoseThatFit();
+  } catch {
+    // Some tests leave a gateway without descriptors. Another process then saves these chunks.
+  }
+}
+
+const compile = Module.prototype._compile;
+Module.prototype._compile = function (source, filename, ...rest) {
+  if (!IS_CHUNK.test(filename)) return compile.call(this, source, filename, ...rest);
+  const path = cachePath(filename);
+  const cachedData = fs.existsSync(path) ? fs.readFileSync(path) : undefined;
+  const script = new (require('node:vm').Script)(Module.wrap(source), { filename, cachedData });
+  if (!cachedData && unsaved.push({ chunk: filename, path, script }) === 1) process.once('exit', save);
+  const run = script.runInThisContext();
+  return run.call(this.exports, this.exports, Module.createRequire(filename), this, filename, dirname(filename));
+};

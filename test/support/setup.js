@@ -24,6 +24,8 @@ function buildIfStale() {
 }
 
 export default async function setup(project) {
+  buildIfStale();
+  project.onTestsRerun(buildIfStale);
   Object.assign(process.env, await testTools());
   process.env.PYTHONDONTWRITEBYTECODE = '1';
   // Tests bring their own certificates, and reading these would slow the start of every Node process.
@@ -31,12 +33,6 @@ export default async function setup(project) {
 
   const compiled = fs.mkdtempSync(join(tmpdir(), 'sg-compiled-'));
   process.env.COMPILED_CHUNKS = compiled;
-  const prepare = () => {
-    buildIfStale();
-    execFileSync(process.execPath, [COMPILE_CACHE], { env: { COMPILED_CHUNKS: compiled }, stdio: 'inherit' });
-  };
-  prepare();
-  project.onTestsRerun(prepare);
   process.env.NODE_OPTIONS = `${process.env.NODE_OPTIONS ?? ''} --require ${JSON.stringify(COMPILE_CACHE)}`;
-  return () => fs.rmSync(compiled, { recursive: true });
+  return () => fs.rmSync(compiled, { recursive: true, maxRetries: 5 });
 }
