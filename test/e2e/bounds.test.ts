@@ -4,12 +4,12 @@ import { expect, test } from 'vitest';
 import { connect, stream } from '../support/client.js';
 import { cookieFor, gym } from '../support/gym.js';
 import { sha256 } from '../support/site.js';
-import { newSite, start, startGym } from '../support/sites.js';
+import { embedGym, newSite, start, startGym } from '../support/sites.js';
 
 const as = (site, id) => site.send('/x', { headers: { 'x-session-id': id } });
 
 test('uploads that stop short get 408 and give the budget back, and one that keeps coming does not', async () => {
-  const site = await startGym({}, { limits: { body: 1000, body_budget: 8000, body_timeout: '2s' } });
+  const site = await embedGym({}, { limits: { body: 1000, body_budget: 8000, body_timeout: '2s' } });
   const head = 'POST /seed_session HTTP/1.1\r\nhost: a\r\ncontent-length: 1000\r\n\r\n';
   const stalled = await Promise.all(Array.from({ length: 8 }, () => connect(site.port, head + '{}'.padEnd(999))));
   await expect.poll(async () => (await gym(site).seed('early')).kind).toBe('unavailable');
@@ -41,7 +41,7 @@ test.each([1, 2])('a long saved reply is repeated to many at once within a small
 });
 
 test('with serialize, a call waits for no event stream, and for another call only until lock_timeout', async () => {
-  const site = await startGym({ serialize: true, lock_timeout: '2s' });
+  const site = await embedGym({ serialize: true, lock_timeout: '2s' });
   const { seed, call } = gym(site);
   await seed('a');
   const events = await stream(site.url, '/events', { headers: { cookie: cookieFor('a') } });
@@ -73,7 +73,7 @@ test('past sessions take no room from new ones, and are still refused once they 
 });
 
 test('fences are bounded too', async () => {
-  const site = await startGym({}, { limits: { sessions: 1, past_sessions: 3 } });
+  const site = await embedGym({}, { limits: { sessions: 1, past_sessions: 3 } });
   for (const id of 'abcdef')
     expect([(await gym(site).seed(id)).status, (await gym(site).close(id)).status]).toEqual([200, 200]);
   await expect.poll(async () => (await site.status()).sessions.fenced).toBe(3);
@@ -98,7 +98,7 @@ test('owner files and the record of calls in flight are written again when they 
 });
 
 test('while no file can be written, status says so and no seed reaches a worker; then it recovers', async () => {
-  const site = await startGym();
+  const site = await embedGym();
   const troubles = async () => (await site.status()).troubles.map(({ kind }) => kind);
   // With the scratch file's name taken, each write fails as it would on a full disk.
   await expect.poll(() => fs.mkdirSync(`${site.runtimeDir}/owner.tmp`)).toBeUndefined();

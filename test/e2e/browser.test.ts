@@ -3,8 +3,8 @@ import { once } from 'node:events';
 import fs from 'node:fs';
 import { expect, test } from 'vitest';
 import { WebSocket } from 'ws';
-import { startFleet } from '../support/fleets.js';
-import { NO_COMMAND, newSite, start } from '../support/sites.js';
+import { embedFleet } from '../support/fleets.js';
+import { embed, NO_COMMAND, newSite, start } from '../support/sites.js';
 
 const PAGE = { accept: 'text/html,*/*', 'sec-fetch-mode': 'navigate', 'sec-fetch-dest': 'document' };
 const BROWSER = { sessions: { preset: 'browser' } };
@@ -21,7 +21,7 @@ async function newVisitor(site) {
 }
 
 test("the cookie keeps a client on its worker, and leaves the app's cookies alone", async () => {
-  const site = await start(BROWSER);
+  const site = await embed(BROWSER);
   const first = await site.send('/page', { headers: { 'x-reply-headers': '{"cache-control": "public, max-age=60"}' } });
   const cookie = ownCookie(first);
   expect(ownLine(first)).toMatch(/^session-gateway-\w{8}=[0-9a-f]{32}; Path=\/; HttpOnly; SameSite=Lax$/);
@@ -40,7 +40,7 @@ test("the cookie keeps a client on its worker, and leaves the app's cookies alon
 
 test('after a loss only a page load starts anew, and tabs that do so together meet on one worker', async () => {
   const routes = [{ match: 'GET /socket', starts_anew: true }];
-  const site = await start({ workers: { count: 3 }, sessions: { preset: 'browser', routes } });
+  const site = await embed({ workers: { count: 3 }, sessions: { preset: 'browser', routes } });
   const { cookie, owner } = await newVisitor(site);
   await site.killWorker(owner);
   for (const options of [
@@ -73,7 +73,7 @@ test('after a loss only a page load starts anew, and tabs that do so together me
 });
 
 test('a request from which a browser may have withheld the cookie gets none', async () => {
-  const site = await start(BROWSER);
+  const site = await embed(BROWSER);
   const crossSite = { 'sec-fetch-site': 'cross-site' };
   const getsCookie = async (headers, method = 'GET') =>
     ownLine(await site.send('/', { method, headers })) !== undefined;
@@ -122,7 +122,7 @@ test("the cookie's name outlasts runtime_dir, differs between gateways, and cann
 });
 
 test('new visitors go where there is room, and are served even where there is none', async () => {
-  const site = await start({ ...BROWSER, workers: { max_sessions: 1 } });
+  const site = await embed({ ...BROWSER, workers: { max_sessions: 1 } });
   const { owner } = await newVisitor(site);
   for (let turn = 0; turn < 3; turn++) expect((await site.send('/')).owner).not.toBe(owner);
   for (let turn = 0; turn < 3; turn++) await newVisitor(site);
@@ -131,7 +131,7 @@ test('new visitors go where there is room, and are served even where there is no
 
 test("in a fleet every host knows the cookie, and a tab's session starts on its browser's worker", async () => {
   const routes = [{ match: '/tab', id: { query: 'tab', first_sight: 'seed' } }];
-  const { hosts } = await startFleet(2, { sessions: { preset: 'browser', routes }, workers: { max_sessions: 1 } });
+  const { hosts } = await embedFleet(2, { sessions: { preset: 'browser', routes }, workers: { max_sessions: 1 } });
   const { cookie, owner } = await newVisitor(hosts[0]);
   for (const [index, path] of ['/', '/', '/tab?tab=a', '/tab?tab=b'].entries())
     expect((await hosts[index % 2].send(path, { headers: { cookie } })).owner).toBe(owner);
@@ -149,7 +149,7 @@ test('attach mode cannot record the cookie, and says so', async () => {
 });
 
 test("the app's own cookie gives no warning when it comes back with a lost session", async () => {
-  const site = await start(BROWSER);
+  const site = await embed(BROWSER);
   const first = await site.send('/page', { headers: PAGE });
   await site.killWorker(first.owner);
   expect((await site.send('/page', { headers: { ...PAGE, cookie: first.cookie } })).status).toBe(200);

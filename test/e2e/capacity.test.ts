@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { connect } from '../support/client.js';
 import { gym } from '../support/gym.js';
-import { newSite, start, startGym } from '../support/sites.js';
+import { embed, embedGym, newSite, start, startGym } from '../support/sites.js';
 
 const queued = (site, count) => expect.poll(async () => (await site.status()).queued).toBe(count);
 const states = async (site) => (await site.workers()).map(({ state }) => state);
@@ -37,7 +37,7 @@ test.each([1, 2])(
 );
 
 test('a seed that waits too long gets 503, and waiters hold only half of the body budget', async () => {
-  const site = await startGym(
+  const site = await embedGym(
     { queue_timeout: '3s' },
     { workers: { count: 1, max_sessions: 1 }, limits: { body: 1000, body_budget: 2000 } },
   );
@@ -51,7 +51,7 @@ test('a seed that waits too long gets 503, and waiters hold only half of the bod
 });
 
 test('a request without a session goes to the worker with the fewest in flight', async () => {
-  const site = await start();
+  const site = await embed();
   const slow = site.send('/slow', { headers: { 'x-gate': 'slow' } });
   await expect.poll(() => site.events({ path: '/slow' })).toHaveLength(1);
   const others = [await site.send('/'), await site.send('/'), await site.send('/')];
@@ -60,7 +60,7 @@ test('a request without a session goes to the worker with the fewest in flight',
 });
 
 test('an elastic pool grows before it is full, and shrinks by draining', async () => {
-  const site = await startGym(
+  const site = await embedGym(
     {},
     { workers: { count: undefined, min: 1, max: 2, max_sessions: 10, shrink_after: '300ms' } },
   );

@@ -27,7 +27,7 @@ async function newVisitor(site) {
 }
 
 test('visitors are counted, their loss is reported, a logout ends one, and restart waits for the rest', async () => {
-  const site = await siteOf({ workers: { count: 4 }, sessions: { close_retry_window: '100ms' } }).start();
+  const site = await siteOf({ workers: { count: 4 }, sessions: { close_retry_window: '100ms' } }).embed();
   const visitors = [];
   for (let count = 0; count < 24; count++) visitors.push(await newVisitor(site));
   expect((await site.workers()).map(({ sessions }) => sessions)).toEqual([6, 6, 6, 6]);
@@ -53,7 +53,7 @@ test('visitors are counted, their loss is reported, a logout ends one, and resta
 });
 
 test("a crawler's sessions give way and lapse, and a visitor's lasts for idle_timeout", async () => {
-  const site = await siteOf({ limits: { sessions: 10 }, sessions: { idle_timeout: '14d', linger: '2s' } }).start();
+  const site = await siteOf({ limits: { sessions: 10 }, sessions: { idle_timeout: '14d', linger: '2s' } }).embed();
   const { visit } = await newVisitor(site);
   for (let count = 0; count < 30; count++) expect((await site.send('/visit')).status).toBe(200);
   await expect.poll(async () => (await site.status()).sessions).toMatchObject({ open: 1, unseeded: 0 });
@@ -123,7 +123,7 @@ test('a page of another origin can read a refusal if the app allows that origin,
 });
 
 test("a health route gets the app's answer where the app has it, and otherwise the gateway's", async () => {
-  const site = await siteOf().start();
+  const site = await siteOf().embed();
   const check = async (path) => {
     const { status, text, kind } = await site.send(path);
     return [status, text, kind];

@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { playEpisodes } from '../support/episodes.js';
 import { cookieFor, gym } from '../support/gym.js';
 import { uvicorn } from '../support/site.js';
-import { start, startGym } from '../support/sites.js';
+import { embedGym, start, startGym } from '../support/sites.js';
 
 const workers = { command: uvicorn('counter:app'), count: 4 };
 
@@ -25,7 +25,7 @@ test('control: most such episodes go wrong when no rule routes them', async () =
 });
 
 test("a session keeps its worker while its cookie's bytes change, and uvicorn sees the true client", async () => {
-  const site = await startGym({}, { workers: { command: uvicorn('counter:light'), count: 2 } });
+  const site = await embedGym({}, { workers: { command: uvicorn('counter:light'), count: 2 } });
   const seeded = await gym(site).seed('padded-id');
   let reply = seeded;
   let calls = 0;
@@ -41,7 +41,7 @@ test("a session keeps its worker while its cookie's bytes change, and uvicorn se
 });
 
 test('a worker that exits with 0 by itself is replaced, and its sessions are lost', async () => {
-  const site = await startGym(
+  const site = await embedGym(
     {},
     { workers: { command: uvicorn('counter:light', '--limit-max-requests', '5'), count: 1 } },
   );

@@ -3,7 +3,7 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { WebSocket } from 'ws';
 import { cookieFor, gym } from '../support/gym.js';
 import { sha256 } from '../support/site.js';
-import { sharedSite, start, startGym } from '../support/sites.js';
+import { embed, embedGym, sharedSite, start } from '../support/sites.js';
 
 const arrived = (site, filter, count = 1) =>
   expect.poll(() => site.events({ event: 'request', ...filter })).toHaveLength(count);
@@ -145,7 +145,7 @@ describe.each([1, 2])('with %i fronts', (fronts) => {
 });
 
 test('200 abandoned sessions are closed on their workers, while one in a long call lives', async () => {
-  const site = await startGym({ idle_timeout: '1s', close_retry_window: '2s' });
+  const site = await embedGym({ idle_timeout: '1s', close_retry_window: '2s' });
   const { seed, call } = gym(site);
   await seed('busy');
   const long = call('busy', { 'x-gate': 'long' });
@@ -168,7 +168,7 @@ test('200 abandoned sessions are closed on their workers, while one in a long ca
 });
 
 test('an over-age session is refused as expired, and a close that fails three times is reported', async () => {
-  const site = await startGym({ max_lifetime: '500ms' });
+  const site = await embedGym({ max_lifetime: '500ms' });
   const { seed, call, close } = gym(site);
   site.openGate('fail-close_session');
   await seed('old');
@@ -179,7 +179,7 @@ test('an over-age session is refused as expired, and a close that fails three ti
 });
 
 test('an ended session is closed before its record goes, and after_end: lost refuses its calls', async () => {
-  const site = await startGym({ linger: '500ms', after_end: 'lost' });
+  const site = await embedGym({ linger: '500ms', after_end: 'lost' });
   await gym(site).seed('a');
   await gym(site).verify('a');
   expect((await gym(site).call('a')).kind).toBe('session_lost');
@@ -188,7 +188,7 @@ test('an ended session is closed before its record goes, and after_end: lost ref
 });
 
 test('a seed that outlasts lock_timeout loses its session', async () => {
-  const site = await startGym({ lock_timeout: '300ms' });
+  const site = await embedGym({ lock_timeout: '300ms' });
   expect(await gym(site).seed('a', { 'x-gate': 'never' })).toMatchObject({
     status: 502,
     text: expect.stringContaining('lock_timeout'),
@@ -197,7 +197,7 @@ test('a seed that outlasts lock_timeout loses its session', async () => {
 });
 
 test('with serialize, a session has one request at a time; with interrupted: keep, a drop loses nothing', async () => {
-  const site = await startGym({ serialize: true, interrupted: 'keep' });
+  const site = await embedGym({ serialize: true, interrupted: 'keep' });
   const { seed, call } = gym(site);
   await seed('a');
   const calls = [call('a', { 'x-gate': 'go' }), call('a', { 'x-gate': 'go' })];
@@ -211,7 +211,7 @@ test('with serialize, a session has one request at a time; with interrupted: kee
 });
 
 test('a call that the gateway refuses as too large loses its session', async () => {
-  const site = await startGym(
+  const site = await embedGym(
     { routes: [{ match: 'POST /increment_counter', owns: '{json.job}' }] },
     { limits: { body: 200 } },
   );
@@ -223,7 +223,7 @@ test('a call that the gateway refuses as too large loses its session', async () 
 });
 
 test('a WebSocket is idle when its client sends nothing', async () => {
-  const site = await start({ sessions: { idle_timeout: '1500ms' } });
+  const site = await embed({ sessions: { idle_timeout: '1500ms' } });
   const open = async (id) => {
     const socket = new WebSocket(`ws://${site.address}`, { headers: { 'x-session-id': id } });
     await once(socket, 'open');

@@ -4,7 +4,7 @@ import { expect, test } from 'vitest';
 import { playEpisodes } from '../support/episodes.js';
 import { gym } from '../support/gym.js';
 import { isAlive, NODE_WORKER, sha256, uvicorn, waitFor } from '../support/site.js';
-import { newSite, start, startGym } from '../support/sites.js';
+import { embed, embedGym, newSite, start, startGym } from '../support/sites.js';
 
 const MIB = 2 ** 20;
 const deviceOf = ({ pid }) => /DEVICE=([^\0]*)/.exec(fs.readFileSync(`/proc/${pid}/environ`, 'utf8'))[1];
@@ -43,7 +43,7 @@ test('an unknown placeholder is pointed out', async () => {
 test("a worker's memory includes its children's", async () => {
   const child = 'globalThis.kept = Buffer.alloc(200 * 2 ** 20, 1); setInterval(() => {}, 1000)';
   const command = ['sh', '-c', `"$1" -e '${child}' & exec "$@"`, '-', ...NODE_WORKER];
-  const site = await start({ workers: { command, count: 1 } });
+  const site = await embed({ workers: { command, count: 1 } });
   await expect.poll(async () => (await site.workers())[0].rss_bytes).toBeGreaterThan(200 * MIB);
   expect((await site.cli('status')).stdout).toMatch(/MEMORY\n.* \d{3} MiB/);
 });
@@ -62,14 +62,14 @@ test('under 64 episodes at once, a leaking worker is replaced ten times and no s
 });
 
 test('a worker that is past the limit from its start is reported, and not replaced over and over', async () => {
-  const site = await start({ workers: { count: 1, max_memory: '1MiB', probe_interval: '50ms' } });
+  const site = await embed({ workers: { count: 1, max_memory: '1MiB', probe_interval: '50ms' } });
   expect(site.logged(/already, so it will not be replaced/)).toHaveLength(1);
   await site.send('/');
   expect((await site.workers()).map(({ name }) => name)).toEqual(['worker-1']);
 });
 
 test('with --surge all, new sessions get the new code while old ones still hold their workers', async () => {
-  const site = await startGym({ close_retry_window: '100ms' }, { workers: { count: 3 } });
+  const site = await embedGym({ close_retry_window: '100ms' }, { workers: { count: 3 } });
   const old = await Promise.all(['a', 'b', 'c'].map((id) => gym(site).seed(id)));
   const restart = site.spawn([process.execPath, site.bin, 'restart', '--surge', 'all'], { stdio: 'pipe' });
   let printed = '';

@@ -88,7 +88,7 @@ describe('when the answering process is replaced', () => {
   });
 
   test('under a script that ends with it, a new session waits for the next worker', async () => {
-    const site = await siteOf({ command: ['sh', '-c', '"$0" "$@"; sleep 0.3', ...NODE_WORKER] }).start();
+    const site = await siteOf({ command: ['sh', '-c', '"$0" "$@"; sleep 0.3', ...NODE_WORKER] }).embed();
     process.kill((await count(site, 'old')).json.pid, 'SIGKILL');
     await expect.poll(() => site.owner('old').state).toBe('lost');
     expect((await count(site, 'new')).status).toBe(200);
@@ -96,7 +96,7 @@ describe('when the answering process is replaced', () => {
   });
 
   test('by --max-requests, no count is ever wrong', async () => {
-    const site = await siteOf({ command: gunicorn(SOCKET, '--preload', '--max-requests', '5') }).start();
+    const site = await siteOf({ command: gunicorn(SOCKET, '--preload', '--max-requests', '5') }).embed();
     const owners = new Set();
     for (let session = 0; owners.size < 4; session++) {
       for (let expected = 1; ; expected++) {
@@ -109,7 +109,7 @@ describe('when the answering process is replaced', () => {
   });
 
   test('by --max-requests, requests without a session wait for the next child', async () => {
-    const site = await siteOf({ command: gunicorn(SOCKET, '--preload', '--max-requests', '4') }).start();
+    const site = await siteOf({ command: gunicorn(SOCKET, '--preload', '--max-requests', '4') }).embed();
     for (const pids = new Set(); pids.size < 4; ) {
       const reply = await site.send('/count');
       expect(reply.status).toBe(200);
@@ -121,13 +121,13 @@ describe('when the answering process is replaced', () => {
     const site = siteOf({ command: gunicorn(SOCKET, '--max-requests', '3'), probe_interval: '1h' });
     const hook = 'import time\ndef worker_exit(server, worker):\n  print("leaving"); time.sleep(1)\n';
     fs.writeFileSync(`${site.dir}/gunicorn.conf.py`, hook);
-    const pid = await countTwice(await site.start(), 'old');
+    const pid = await countTwice(await site.embed(), 'old');
     await expect.poll(() => site.logged(/^leaving/)).toHaveLength(1);
     expect(await countTwice(site, 'new')).not.toBe(pid);
   });
 
   test('by --timeout, a session that was idle is lost too', async () => {
-    const site = await siteOf({ command: gunicorn(SOCKET, '--timeout', '1') }).start();
+    const site = await siteOf({ command: gunicorn(SOCKET, '--timeout', '1') }).embed();
     await countTwice(site, 'idle');
     const before = await ids(site);
     expect((await count(site, 'slow', '/hang')).status).not.toBe(200);
@@ -136,7 +136,7 @@ describe('when the answering process is replaced', () => {
   });
 
   test('by HUP, calls that race with it are right or refused', async () => {
-    const site = await siteOf({ command: gunicorn(SOCKET, '--preload', '--threads', '2') }).start();
+    const site = await siteOf({ command: gunicorn(SOCKET, '--preload', '--threads', '2') }).embed();
     await countTwice(site, 'a');
     process.kill((await site.workers())[0].pid, 'SIGHUP');
     for (let expected = 3, reply = await count(site, 'a'); reply.status === 200; reply = await count(site, 'a'))
@@ -149,7 +149,7 @@ describe('when the answering process is replaced', () => {
     const site = siteOf({ command: uvicorn('--reload') });
     const edit = () => fs.appendFileSync(`${site.dir}/edited.py`, '#\n');
     edit();
-    await countTwice(await site.start(), 'a');
+    await countTwice(await site.embed(), 'a');
     await expect.poll(() => edit() ?? site.owner('a').state, { interval: 300 }).toBe('lost');
   });
 
@@ -205,7 +205,7 @@ describe('several processes at one address', () => {
   });
 
   test('are refused when one is added later, and the command is run anew', async () => {
-    const site = await siteOf({ command: gunicorn(SOCKET) }).start();
+    const site = await siteOf({ command: gunicorn(SOCKET) }).embed();
     await countTwice(site, 'a');
     const [{ pid }] = await site.workers();
     process.kill(pid, 'SIGTTIN');
@@ -216,7 +216,7 @@ describe('several processes at one address', () => {
 
   test('are refused when another server joins a listed port, until it leaves', async () => {
     const { site } = await listed('port', '--reuse-port');
-    await countTwice(await site.start(), 'a');
+    await countTwice(await site.embed(), 'a');
     const other = site.spawn(gunicorn(site.config.workers.addresses[0], '--reuse-port'));
     await expect.poll(() => site.logged(SEVERAL)).toHaveLength(1);
     expect((await count(site, 'a')).kind).toBe('session_lost');

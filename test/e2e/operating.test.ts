@@ -7,7 +7,7 @@ import { stream } from '../support/client.js';
 import { playEpisodes } from '../support/episodes.js';
 import { gym } from '../support/gym.js';
 import { BIN, uvicorn } from '../support/site.js';
-import { newSite, start, startGym } from '../support/sites.js';
+import { embedGym, newSite, start, startGym } from '../support/sites.js';
 
 const ids = async (site) => (await site.workers()).map(({ id }) => id);
 const stateOf = async (site, id) => (await site.workers()).find((worker) => worker.id === id)?.state;
@@ -39,7 +39,7 @@ test('under 64 episodes at once on uvicorn, a restart, a scale from 2 to 8 to 2 
 }, 180_000);
 
 test('a draining worker serves its sessions and takes no new ones, until they are over or a deadline comes', async () => {
-  const site = await startGym();
+  const site = await embedGym();
   const { seed, call, close } = gym(site);
   const [a, b] = [await seed('a'), await seed('b')];
   const draining = site.cli('drain', a.owner);
@@ -73,7 +73,7 @@ test('a restart or scale that cannot boot leaves the old workers serving', async
 });
 
 test('a worker is recycled after so many sessions, without losing one', async () => {
-  const site = await startGym({}, { workers: { count: 1, recycle_after: 2 } });
+  const site = await embedGym({}, { workers: { count: 1, recycle_after: 2 } });
   const [{ owner }] = [await gym(site).seed('a'), await gym(site).seed('b')];
   await expect.poll(() => stateOf(site, owner)).toBe('draining');
   expect((await gym(site).seed('c')).owner).not.toBe(owner);
@@ -82,7 +82,7 @@ test('a worker is recycled after so many sessions, without losing one', async ()
 });
 
 test('a blocked worker keeps its sessions and its life, and new ones go elsewhere', async () => {
-  const site = await startGym({}, { workers: { probe_interval: '400ms' } });
+  const site = await embedGym({}, { workers: { probe_interval: '400ms' } });
   const { seed, call } = gym(site);
   const { owner } = await seed('a');
   const blocked = call('a', { 'x-block': 'unblock' });

@@ -10,7 +10,7 @@ import { WebSocket } from 'ws';
 import { connect, stream } from '../support/client.js';
 import { gym } from '../support/gym.js';
 import { FIXTURES, sha256, uvicorn } from '../support/site.js';
-import { newSite, sharedSite, start } from '../support/sites.js';
+import { embed, newSite, sharedSite, start } from '../support/sites.js';
 
 const raw = (...pieces) => ({ 'x-raw': JSON.stringify(pieces) });
 const descriptors = (site) => fs.readdirSync(`/proc/${site.gateway.pid}/fd`).length;
@@ -247,7 +247,7 @@ test('no request meets a worker that is closing an idle connection', async () =>
 });
 
 test("a trusted proxy's X-Forwarded-* are kept, and reply_timeout ends a wait", async () => {
-  const site = await start({ trusted_proxies: ['127.0.0.0/8'], limits: { reply_timeout: '2s' } });
+  const site = await embed({ trusted_proxies: ['127.0.0.0/8'], limits: { reply_timeout: '2s' } });
   const { json } = await site.send('/inspect', {
     headers: { 'x-forwarded-for': '192.0.2.1', 'x-forwarded-proto': 'https' },
   });
@@ -312,14 +312,14 @@ describe('a request that HTTP refuses', () => {
 
 test('a client cannot pick the address that uvicorn sees, even through a trusted proxy', async () => {
   const workers = { command: uvicorn('early_reply:asgi', '--forwarded-allow-ips', '*'), count: 1 };
-  const site = await start({ trusted_proxies: ['127.0.0.1', '192.168.0.0/16'], workers });
+  const site = await embed({ trusted_proxies: ['127.0.0.1', '192.168.0.0/16'], workers });
   const seen = async (list) => (await site.send('/', { headers: { 'x-forwarded-for': list } })).text;
   expect(await seen('10.9.9.9, 203.0.113.7')).toBe('203.0.113.7');
   expect(await seen(['10.9.9.9', '192.168.1.1, 203.0.113.7,, 192.168.0.5:80'])).toBe('203.0.113.7');
 });
 
 test("only what trusted proxies added is kept of a request's forwarding fields", async () => {
-  const site = await start({ trusted_proxies: ['127.0.0.1', 'fd00::/8'], workers: { count: 1 } });
+  const site = await embed({ trusted_proxies: ['127.0.0.1', 'fd00::/8'], workers: { count: 1 } });
   const seen = async (headers) => (await site.send('/inspect', { headers })).json.headers;
   const headers = await seen({
     'x-forwarded-for': '10.9.9.9, 2001:db8::1, [fd00::1]:80, ::ffff:127.0.0.1',
@@ -354,7 +354,7 @@ test.each([
   ['gunicorn on a socket', gunicorn('unix:{socket}')],
   ['gunicorn on a port', gunicorn('127.0.0.1:{port}')],
 ])('the 413 of %s, which closes without reading, always arrives', async (_, command) => {
-  const site = await start({ sessions: { preset: 'nemo-gym-resources' }, workers: { command, count: 1 } });
+  const site = await embed({ sessions: { preset: 'nemo-gym-resources' }, workers: { command, count: 1 } });
   const padding = 'x'.repeat(8 << 20);
   const statuses = [];
   for (let turn = 0; turn < 8; turn++) {

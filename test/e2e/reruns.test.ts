@@ -1,7 +1,7 @@
 // The gateway never sends a request twice, except on a route with `rerun` when nothing is left of the first try.
 import { describe, expect, test } from 'vitest';
 import { gym } from '../support/gym.js';
-import { sharedSite, startGym } from '../support/sites.js';
+import { embedGym, sharedSite } from '../support/sites.js';
 
 describe.each([1, 2])("Gym's agents, with %i fronts", (fronts) => {
   const site = sharedSite({ fronts, workers: { count: 1 }, sessions: { preset: 'nemo-gym-agent' } });
@@ -73,7 +73,7 @@ describe.each([1, 2])("Gym's agents, with %i fronts", (fronts) => {
 });
 
 test('a seed whose worker dies starts on another, under the ID that its caller chose, and is no loss', async () => {
-  const site = await startGym();
+  const site = await embedGym();
   const seeding = gym(site).seed('a', { 'x-gate': 'seed' });
   await expect.poll(() => site.events({ id: 'a' })).toHaveLength(1);
   const [{ worker: dead }] = site.events({ id: 'a' });

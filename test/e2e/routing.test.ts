@@ -4,7 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { sign, signedCookie } from '../fixtures/signing.js';
 import { COOKIE, cookieFor, gym } from '../support/gym.js';
 import { sha256 } from '../support/site.js';
-import { newSite, sharedSite, start, startGym } from '../support/sites.js';
+import { embed, embedGym, newSite, sharedSite, startGym } from '../support/sites.js';
 
 const otherWorker = async (site, id) => (await site.workers()).find((worker) => worker.id !== id).id;
 const token = (sid, compress = false, secret = COOKIE) => {
@@ -193,12 +193,12 @@ describe.each([1, 2])("Gym's resources servers, with %i fronts", (fronts) => {
 });
 
 test('a checkpoint route reaches a lone worker', async () => {
-  const site = await startGym({}, { workers: { count: 1 } });
+  const site = await embedGym({}, { workers: { count: 1 } });
   expect((await site.send('/ng-control/v1/checkpoint/save', { json: {} })).status).toBe(200);
 });
 
 test("a worker that ignores the body's ID gives one session two names", async () => {
-  const site = await startGym({}, { workers: { env: { OLD_GYM: '1' } } });
+  const site = await embedGym({}, { workers: { env: { OLD_GYM: '1' } } });
   const { owner, json } = await gym(site).seed('chosen');
   expect((await gym(site).call(json.id)).owner).toBe(owner);
   expect((await site.cli('owners', '--json')).json()).toMatchObject([
@@ -209,7 +209,7 @@ test("a worker that ignores the body's ID gives one session two names", async ()
 });
 
 test('repeated_seed: refuse turns a second seed away, and lost_verify: error gives a lost verify 404', async () => {
-  const site = await startGym({ repeated_seed: 'refuse', lost_verify: 'error' });
+  const site = await embedGym({ repeated_seed: 'refuse', lost_verify: 'error' });
   await gym(site).seed('a');
   expect((await gym(site).seed('a')).kind).toBe('session_owned');
   expect(await gym(site).verify('ghost')).toMatchObject({ status: 404, kind: 'session_lost' });
@@ -222,7 +222,7 @@ test('a cookie name that the workers contradict stops the start', async () => {
 });
 
 test('the header preset acquires an ID on first sight, and remembers its loss', async () => {
-  const site = await start({ sessions: { close_retry_window: 0 } });
+  const site = await embed({ sessions: { close_retry_window: 0 } });
   const as = (id) => site.send('/x', { headers: { 'x-session-id': id } });
   const replies = await Promise.all(Array.from({ length: 20 }, () => as('a')));
   expect(new Set(replies.map(({ json }) => json.worker)).size).toBe(1);
@@ -233,7 +233,7 @@ test('the header preset acquires an ID on first sight, and remembers its loss', 
 });
 
 test("the starlette preset reads a chosen field, and clears a lost session's cookie", async () => {
-  const site = await start({ sessions: { preset: 'starlette', id: { signed_cookie: 'user.id' } } });
+  const site = await embed({ sessions: { preset: 'starlette', id: { signed_cookie: 'user.id' } } });
   const cookie = (fields) => `${COOKIE}=${signedCookie(fields, COOKIE)}`;
   const alice = cookie({ user: { id: 7 } });
   const login = await site.send('/login', { headers: { 'x-reply-headers': JSON.stringify({ 'set-cookie': alice }) } });
@@ -252,7 +252,7 @@ test("the starlette preset reads a chosen field, and clears a lost session's coo
 });
 
 test("an agent's stop finds its session's worker, or its running rollout's", async () => {
-  const site = await start({ workers: { count: 3 }, sessions: { preset: 'nemo-gym-agent' } });
+  const site = await embed({ workers: { count: 3 }, sessions: { preset: 'nemo-gym-agent' } });
   const stop = (key) => site.send(`/rollouts/${key}/stop`, { json: {} });
   const seed = (id, attempt) =>
     site.send('/v1/agent_sessions', { json: { agent_session_id: id, episode_id: { rollout_id: 'r', attempt } } });
@@ -291,7 +291,7 @@ test('a broken owner file loses its own session, and nothing else', async () => 
 });
 
 test('a disk that takes no new file refuses new sessions, and serves the old', async () => {
-  const site = await startGym();
+  const site = await embedGym();
   const { seed, call } = gym(site);
   await seed('old');
   // With the scratch file's name taken, each write fails as it would on a full disk.
@@ -308,7 +308,7 @@ test('a disk that takes no new file refuses new sessions, and serves the old', a
 });
 
 test('at the limit of sessions, unseeded ones give way first', async () => {
-  const site = await newSite({ sessions: { preset: 'nemo-gym-resources' }, limits: { sessions: 2 } }).start();
+  const site = await newSite({ sessions: { preset: 'nemo-gym-resources' }, limits: { sessions: 2 } }).embed();
   const unseeded = await site.send('/tool');
   expect([(await gym(site).seed('a')).status, (await gym(site).seed('b')).status]).toEqual([200, 200]);
   expect(site.owner(unseeded.json.id)).toBeUndefined();
@@ -316,7 +316,7 @@ test('at the limit of sessions, unseeded ones give way first', async () => {
 });
 
 test('a body that a rule reads is refused past its limit, packed or not', async () => {
-  const site = await startGym({}, { limits: { body: '1KiB' } });
+  const site = await embedGym({}, { limits: { body: '1KiB' } });
   const padded = (bytes) => JSON.stringify({ resources_session_id: 'a' }).padEnd(bytes);
   expect((await site.send('/seed_session', { body: padded(1024) })).status).toBe(200);
   for (const [body, headers] of [

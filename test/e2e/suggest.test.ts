@@ -5,7 +5,7 @@ import { expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { send } from '../support/client.js';
 import { freePort, uvicorn } from '../support/site.js';
-import { newSite, start } from '../support/sites.js';
+import { embed, newSite } from '../support/sites.js';
 
 const FORM = { 'content-type': 'application/x-www-form-urlencoded' };
 
@@ -58,10 +58,7 @@ async function use(site) {
 }
 
 const ALL_RIGHT = Object.fromEntries(Object.keys(WAYS).map((way) => [way, [1, 2, 3]]));
-const startApp = (config = {}) =>
-  newSite({ workers: { command: uvicorn('unruled:app'), count: 1 } })
-    .configure(config)
-    .start();
+const appSite = (config) => newSite({ workers: { command: uvicorn('unruled:app'), count: 1 } }).configure(config);
 
 test.each([
   ['one front', {}],
@@ -69,7 +66,7 @@ test.each([
 ])('with %s, the rules that suggest writes after a little traffic make four workers right', async (_, config) => {
   const port = await freePort();
   const own = { routes: [{ match: 'GET /docs', role: 'stateless' }], idle_timeout: `\${IDLE:-1h}` };
-  const site = await startApp({ ...config, admin: { listen: port }, sessions: own });
+  const site = await appSite({ ...config, admin: { listen: port }, sessions: own }).start();
   expect([await use(site), await use(site)]).toEqual([ALL_RIGHT, ALL_RIGHT]);
   const { warnings, share_without_session } = await site.status();
   expect([warnings.length, share_without_session]).toEqual([6, 1]);
@@ -97,7 +94,7 @@ test.each([
 });
 
 test('API keys, constants, IDs that never come back and stateless routes draw no warning', async () => {
-  const site = await startApp({ sessions: { routes: [{ match: '/jobs/*', role: 'stateless' }] } });
+  const site = await appSite({ sessions: { routes: [{ match: '/jobs/*', role: 'stateless' }] } }).embed();
   for (let user = 0; user < 4; user++) {
     const { key, request_id } = (await site.send('/keys', { json: {} })).json;
     const headers = {
@@ -118,7 +115,7 @@ test('API keys, constants, IDs that never come back and stateless routes draw no
 });
 
 test("OAuth's clients are pointed out as state that must be shared, and get no rule", async () => {
-  const site = await startApp({ sessions: { preset: 'mcp' } });
+  const site = await appSite({ sessions: { preset: 'mcp' } }).embed();
   const { client_id } = (await site.send('/register', { json: {} })).json;
   await site.send(`/authorize?client_id=${client_id}`);
   expect((await site.status()).warnings).toEqual([expect.stringMatching(/client_id.*OAuth.*database/)]);
@@ -131,7 +128,7 @@ test.each([
   ['starlette', ['-m', 'gunicorn', 'visits:app', '-k', 'uvicorn.workers.UvicornWorker'], '/visit'],
 ])("the advice for %s's cookie is its preset", async (preset, words, path) => {
   const command = [process.env.PYTHON, ...words, '--bind', 'unix:{socket}', '--no-control-socket'];
-  const site = await start({ workers: { command, count: 1, env: { PYTHONPATH: fs.realpathSync('test/fixtures') } } });
+  const site = await embed({ workers: { command, count: 1, env: { PYTHONPATH: fs.realpathSync('test/fixtures') } } });
   const { cookie } = await site.send(path);
   expect((await site.status()).warnings).toEqual([]);
   await site.send(path, { headers: { cookie } });

@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { connect, stream } from '../support/client.js';
 import { cookieFor, gym } from '../support/gym.js';
 import { uvicorn } from '../support/site.js';
-import { sharedSite, startGym } from '../support/sites.js';
+import { embedGym, sharedSite, startGym } from '../support/sites.js';
 
 const arrived = (site, filter, count = 1) =>
   expect.poll(() => site.events({ event: 'request', ...filter })).toHaveLength(count);
@@ -110,7 +110,7 @@ describe.each([1, 2])('with %i fronts', (fronts) => {
 });
 
 test("a verify that outlasts max_lifetime gets its true reward, and the app's close comes after it", async () => {
-  const site = await startGym({ max_lifetime: '2s', close_retry_window: '100ms' });
+  const site = await embedGym({ max_lifetime: '2s', close_retry_window: '100ms' });
   const { seed, call, verify } = gym(site);
   await seed('slow');
   await call('slow');
@@ -157,7 +157,7 @@ test('a call that waits while the gateway stops gets no status, so its resend co
 
 test("uvicorn's own 503 under --limit-concurrency masks the verify", async () => {
   const command = uvicorn('counter:light', '--limit-concurrency', '4');
-  const site = await startGym({}, { workers: { command, count: 1, keep_alive: 0, env: { CALL_SECONDS: '1' } } });
+  const site = await embedGym({}, { workers: { command, count: 1, keep_alive: 0, env: { CALL_SECONDS: '1' } } });
   await gym(site).seed('a');
   const calls = await Promise.all(Array.from({ length: 8 }, () => gym(site).call('a')));
   expect(calls.filter(({ status, kind, cookie }) => status === 503 && !kind && cookie)).not.toEqual([]);

@@ -5,11 +5,11 @@ import { describe, expect, test } from 'vitest';
 import { startByHand } from '../support/attached.js';
 import { gym } from '../support/gym.js';
 import { freePort, isAlive, NODE_WORKER } from '../support/site.js';
-import { NO_COMMAND, newSite, start, startGym } from '../support/sites.js';
+import { embed, embedGym, NO_COMMAND, newSite, start } from '../support/sites.js';
 
 describe('workers that the gateway starts', () => {
   test('one that exits is replaced under a new ID, and its children end with it', async () => {
-    const site = await start({ workers: { command: [...NODE_WORKER.slice(0, 2), '{port}'] } });
+    const site = await embed({ workers: { command: [...NODE_WORKER.slice(0, 2), '{port}'] } });
     const { owner, json } = await site.send('/', { headers: { 'x-child': '1' } });
     await site.killWorker(owner);
     await expect.poll(() => isAlive(json.child)).toBe(false);
@@ -136,7 +136,7 @@ describe.each(['port', 'socket'])('a worker listed by its %s', (kind) => {
 });
 
 test('a new seed is placed elsewhere when it provably never left', async () => {
-  const site = await startGym();
+  const site = await embedGym();
   const [unreachable, other] = await site.workers();
   await expect.poll(async () => (await site.workers()).every(({ in_flight }) => in_flight === 0)).toBe(true);
   // The gateway would put back a socket that was merely removed, so a plain file takes its place.

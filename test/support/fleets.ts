@@ -21,11 +21,19 @@ export function whole(hosts) {
   return waitFor(async () => (await Promise.all(hosts.map((host) => host.status()))).every(isWhole));
 }
 
-export async function startFleet(count, config = {}, given?) {
-  const store = given ?? (await newStore().start());
-  const hosts = await Promise.all(Array.from({ length: count }, async () => (await newHost(store, config)).start()));
+async function formFleet(store, count, config, run) {
+  const hosts = await Promise.all(Array.from({ length: count }, async () => run(await newHost(store, config))));
   await whole(hosts);
   return { store, hosts };
+}
+
+export async function startFleet(count, config = {}, store?) {
+  return formFleet(store ?? (await newStore().start()), count, config, (host) => host.start());
+}
+
+/** Like `startFleet`, with every host's gateway in the test's own process. */
+export async function embedFleet(count, config = {}) {
+  return formFleet(await newStore().start(), count, config, (host) => host.embed());
 }
 
 /** Gives the header that makes a new session start on this host. */

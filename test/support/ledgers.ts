@@ -24,6 +24,10 @@ export function startLedgers(config = {}) {
   return newSite(LEDGERS).configure(config).start();
 }
 
+export function embedLedgers(config = {}) {
+  return newSite(LEDGERS).configure(config).embed();
+}
+
 export function openLedger(site, ...items) {
   return openLedgerAt({ site }, ...items);
 }

@@ -26,7 +26,9 @@ const LONG = [
 /** Starts long files first, so that no run ends with one of them alone on the machine. The others go by their size. */
 export default class LongFirst extends BaseSequencer {
   async sort(files) {
-    const rank = ({ moduleId }) => {
+    const rank = ({ project, moduleId }) => {
+      // Vitest starts a new process for each change of project, so the small project's files stay together.
+      if (project.name === 'general') return -1;
       const index = LONG.findIndex((name) => moduleId.endsWith(`/test/${name}.test.ts`));
       return index === -1 ? LONG.length : index;
     };

@@ -1,5 +1,5 @@
-// A directory with a config file, and the real CLI run on it. Benchmarks use it too, under plain Node, so it imports
-// from dist/. The tests' global setup keeps dist/ up to date.
+// A directory with a config file, and the real CLI or library run on it. Benchmarks use it too, under plain Node, so it
+// imports from dist/. The tests' global setup keeps dist/ up to date.
 import { execFile, spawn } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
@@ -73,6 +73,7 @@ export class Site {
   /** The CLI's program, which a test can point at another copy of the package. */
   bin = BIN;
   #processes = [];
+  #embedded;
 
   constructor(parent = tmpdir()) {
     this.dir = fs.realpathSync(fs.mkdtempSync(join(parent, 'sg-')));
@@ -117,10 +118,29 @@ export class Site {
   async start(args) {
     if (!args && this.config.listen === undefined) this.configure({ listen: await freePort() });
     this.gateway = this.launch(args);
-    this.address = await this.gateway.listening;
-    if (!this.address) throw new Error(`the gateway did not start: ${this.stderr}`);
-    this.url = `http://${this.address}`;
-    this.port = Number(this.address.split(':').at(-1));
+    const address = await this.gateway.listening;
+    if (!address) throw new Error(`the gateway did not start: ${this.stderr}`);
+    return this.#listensOn(address);
+  }
+
+  /**
+   * Starts the gateway in this process, through the library entry, for a tenth of the CPU that `start` takes. Its sockets,
+   * files and workers are as real, and commands reach it. It has one front and does not reload, and no test can signal it.
+   */
+  async embed() {
+    const { startGateway } = await import('../../dist/index.js');
+    if (this.config.listen === undefined) this.configure({ listen: await freePort() });
+    // The workers would otherwise inherit only this process's environment.
+    const own = Object.fromEntries(Object.entries(this.env).filter(([name, value]) => process.env[name] !== value));
+    const config = this.config.workers.command ? merge({ workers: { env: own } }, this.config) : this.config;
+    this.#embedded = await startGateway(config, { baseDir: this.dir, log: (line) => this.logs.push(JSON.parse(line)) });
+    return this.#listensOn(this.#embedded.address);
+  }
+
+  #listensOn(address) {
+    this.address = address;
+    this.url = `http://${address}`;
+    this.port = Number(address.split(':').at(-1));
     return this;
   }
 
@@ -194,6 +214,7 @@ export class Site {
   async dispose() {
     const running = this.#processes.filter((child) => child.exitCode === null && child.signalCode === null);
     for (const child of running) child.kill('SIGCONT');
+    await this.#embedded?.stop({ timeoutMs: 0 });
     await ask(this.runtimeDir, { command: 'stop', keepWorkers: false, timeoutMs: 0 }).catch(() => {});
     for (const child of running) child.kill('SIGTERM');
     const stubborn = setTimeout(() => running.map((child) => child.kill('SIGKILL')), 15_000);

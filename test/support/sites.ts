@@ -14,10 +14,20 @@ export function start(config = {}) {
   return newSite(config).start();
 }
 
+/** Like `start`, with the gateway in the test's own process. `Site.embed` says which tests that suits. */
+export function embed(config = {}) {
+  return newSite(config).embed();
+}
+
+const gymSite = (sessions, config) =>
+  newSite({ sessions: { preset: 'nemo-gym-resources', ...sessions } }).configure(config);
+
 export function startGym(sessions = {}, config = {}) {
-  return newSite({ sessions: { preset: 'nemo-gym-resources', ...sessions } })
-    .configure(config)
-    .start();
+  return gymSite(sessions, config).start();
+}
+
+export function embedGym(sessions = {}, config = {}) {
+  return gymSite(sessions, config).embed();
 }
 
 /** A running gateway that the tests of one group share. */

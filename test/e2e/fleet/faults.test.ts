@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { newHost, newStore, on, startFleet, whole } from '../../support/fleets.js';
+import { embedFleet, newHost, newStore, on, startFleet, whole } from '../../support/fleets.js';
 import { cookieFor, gym } from '../../support/gym.js';
 import { sha256, waitFor } from '../../support/site.js';
 
@@ -68,7 +68,7 @@ test('hosts follow Sentinel to a replica that lacks the last writes', async () =
 });
 
 test('an ID that the store gave to two hosts is lost on both', async () => {
-  const { store, hosts } = await startFleet(2);
+  const { store, hosts } = await embedFleet(2);
   await gym(hosts[0]).seed('s', await on(hosts[0]));
   await store.call('DEL', `session-gateway:default:id:${sha256('s')}`);
   await gym(hosts[1]).seed('s', await on(hosts[1]));

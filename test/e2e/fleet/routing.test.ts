@@ -6,7 +6,7 @@ import { WebSocket } from 'ws';
 import { connect, send, stream } from '../../support/client.js';
 import { runCommand } from '../../support/commands.js';
 import { playEpisodes } from '../../support/episodes.js';
-import { newHost, newStore, on, SECRET, startFleet, whole } from '../../support/fleets.js';
+import { embedFleet, newHost, newStore, on, SECRET, startFleet, whole } from '../../support/fleets.js';
 import { cookieFor, gym } from '../../support/gym.js';
 import { sha256, waitFor } from '../../support/site.js';
 import { newSite } from '../../support/sites.js';
@@ -95,7 +95,7 @@ test('a key leads to the host that runs its work', async () => {
     { match: 'POST /run/{job}', owns: [{ when: { header: { 'x-gate': { present: true } } }, key: '{path.job}' }] },
     { match: 'POST /stop/{job}', role: 'follow', key: '{path.job}' },
   ];
-  const [a, b] = (await startFleet(2, { sessions: { preset: 'header', routes } })).hosts;
+  const [a, b] = (await embedFleet(2, { sessions: { preset: 'header', routes } })).hosts;
   const running = b.send('/run/7', { json: {}, headers: { 'x-gate': 'done' } });
   await waitFor(() => b.events({ path: '/run/7' }).length > 0);
   const stopped = await a.send('/stop/7', { json: {} });
@@ -105,7 +105,7 @@ test('a key leads to the host that runs its work', async () => {
 });
 
 test('seeds fill the whole fleet, and then wait in order for room on any host', async () => {
-  const { hosts } = await startFleet(2, { workers: { count: 1, max_sessions: 2 }, sessions: { queue_limit: 2 } });
+  const { hosts } = await embedFleet(2, { workers: { count: 1, max_sessions: 2 }, sessions: { queue_limit: 2 } });
   const a = gym(hosts[0]);
   await Promise.all(['1', '2', '3', '4'].map((id) => a.seed(id)));
   expect(hosts.map((host) => host.ownerFiles().length)).toEqual([2, 2]);

@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import { expect, test } from 'vitest';
-import { newHost, newStore, on, startFleet, whole } from '../../support/fleets.js';
+import { embedFleet, newHost, newStore, on, startFleet, whole } from '../../support/fleets.js';
 import { gym } from '../../support/gym.js';
 import { freePort, sha256, waitFor } from '../../support/site.js';
 
@@ -63,7 +63,7 @@ test('a gateway exits with the cause and the fix if the store forbids what it ne
 });
 
 test('a store that later forbids a command, or evicts, is a trouble, and sessions go on', async () => {
-  const { store, hosts } = await startFleet(2, ONE_WORKER);
+  const { store, hosts } = await embedFleet(2, ONE_WORKER);
   const [a, b] = hosts;
   for (const id of ['s', 'evicted']) await gym(a).seed(id, await on(a));
   await store.call('ACL', 'SETUSER', 'default', '-time');

@@ -3,13 +3,13 @@ import { expect, test } from 'vitest';
 import { sign } from '../../fixtures/signing.js';
 import { cookieFor, gym } from '../../support/gym.js';
 import { NODE_WORKER, sha256 } from '../../support/site.js';
-import { start, startGym } from '../../support/sites.js';
+import { embed, embedGym, start } from '../../support/sites.js';
 
 const arrived = (site, filter, count = 1) =>
   expect.poll(() => site.events({ event: 'request', ...filter })).toHaveLength(count);
 
 test('a masked verify has what each reader looks for, and names the worker and the session', async () => {
-  const site = await startGym();
+  const site = await embedGym();
   const { owner } = await gym(site).seed('a');
   const { name } = (await site.workers()).find(({ id }) => id === owner);
   await site.killWorker(owner);
@@ -30,7 +30,7 @@ test('a masked verify has what each reader looks for, and names the worker and t
 });
 
 test('a finished episode is no loss when its worker dies, unless a call still comes for it', async () => {
-  const site = await startGym({}, { workers: { count: 1 } });
+  const site = await embedGym({}, { workers: { count: 1 } });
   const { seed, call, verify, close } = gym(site);
   for (const id of ['done', 'closing', 'called', 'open', 'in-call']) await seed(id);
   for (const id of ['done', 'closing', 'called']) await verify(id);
@@ -47,7 +47,7 @@ test('a finished episode is no loss when its worker dies, unless a call still co
 });
 
 test('a Gymnasium session ends at a step that is terminated or truncated, or at its close', async () => {
-  const site = await startGym();
+  const site = await embedGym();
   const stateAfter = async (id, path, body, headers = {}) => {
     await site.send('/reset', { json: {}, headers: { 'x-new-id': id } });
     const reply = await site.send(path, { json: {}, headers: { cookie: cookieFor(id), 'x-body': body, ...headers } });
@@ -65,7 +65,7 @@ test('a Gymnasium session ends at a step that is terminated or truncated, or at 
 });
 
 test('a verify that names no session on a server that seeds some is pointed out once, with the preset', async () => {
-  const site = await startGym();
+  const site = await embedGym();
   const verify = () => site.send('/verify', { json: { response: { env_id: 'e' } } });
   await verify();
   expect(site.logged(/names no session/)).toEqual([]);
@@ -75,7 +75,7 @@ test('a verify that names no session on a server that seeds some is pointed out 
 });
 
 test('a cookie that comes with a seed whose body names the session is not taken for a missing rule', async () => {
-  const site = await start({ sessions: { preset: 'nemo-gym-env-id' } });
+  const site = await embed({ sessions: { preset: 'nemo-gym-env-id' } });
   for (const id of 'abcde') {
     const reply = await site.send('/seed_session', { json: {}, headers: { 'x-body': `{"env_id": "${id}"}` } });
     expect(reply.headers['set-cookie']).toBeDefined();
@@ -87,7 +87,7 @@ test('a cookie that comes with a seed whose body names the session is not taken 
 test.each(['grouped', 'batched'])(
   '%s: a member that comes twice loses its group, whose worker is replaced, and the next attempt is served',
   async (kind) => {
-    const site = await start({ workers: { count: 1 }, sessions: { preset: `nemo-gym-${kind}` } });
+    const site = await embed({ workers: { count: 1 }, sessions: { preset: `nemo-gym-${kind}` } });
     const verify = (member, attempt, headers = {}) =>
       site.send('/verify', {
         json: { _ng_task_index: 0, _ng_rollout_index: member, _ng_attempt_index: attempt },
@@ -105,7 +105,7 @@ test.each(['grouped', 'batched'])(
 );
 
 test('the batches of two attempts meet on one worker, which also answers /status', async () => {
-  const site = await start({ workers: { count: 3 }, sessions: { preset: 'nemo-gym-batched' } });
+  const site = await embed({ workers: { count: 3 }, sessions: { preset: 'nemo-gym-batched' } });
   const verifies = [0, 1, 2].map((index) =>
     site.send('/verify', {
       json: { _ng_task_index: index, _ng_rollout_index: 0, _ng_attempt_index: index },

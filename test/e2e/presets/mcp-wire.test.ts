@@ -1,10 +1,10 @@
 // What the mcp preset does with single requests, as the 2026 revision and reconnecting clients send them.
 import { expect, test } from 'vitest';
 import { stream } from '../../support/client.js';
-import { start } from '../../support/sites.js';
+import { embed, start } from '../../support/sites.js';
 
 const HEAD = 'HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n';
-const startMcp = (workers = {}) => start({ workers: { count: 3, ...workers }, sessions: { preset: 'mcp' } });
+const embedMcp = (count = 3) => embed({ workers: { count }, sessions: { preset: 'mcp' } });
 const call = (site, method, params, result = {}) =>
   site.send('/mcp', {
     json: { jsonrpc: '2.0', id: 1, method, params },
@@ -15,7 +15,7 @@ test.each([
   ['with a protocol version', { accept: 'text/event-stream', 'mcp-protocol-version': '2025-06-18' }],
   ['with no word of streams', {}],
 ])('a stream that is asked for %s is a session once it announces an endpoint, however late', async (_, headers) => {
-  const site = await startMcp();
+  const site = await embedMcp();
   const pieces = [HEAD, { gate: 'announce' }, 'event: endpoint\ndata: /messages?sessionId=abc\n\n'];
   const events = await stream(site.url, '/sse', { headers: { ...headers, 'x-raw': JSON.stringify(pieces) } });
   site.openGate('announce');
@@ -28,7 +28,7 @@ test.each([
 });
 
 test('streams that belong to no session hold no seat, and neither a restart nor a stop waits for them', async () => {
-  const site = await startMcp({ count: 1, max_sessions: 1 });
+  const site = await start({ workers: { count: 1, max_sessions: 1 }, sessions: { preset: 'mcp' } });
   const headers = { accept: 'text/event-stream', 'content-type': 'application/json', 'x-raw': JSON.stringify([HEAD]) };
   const listen = { method: 'POST', headers, body: JSON.stringify({ method: 'subscriptions/listen' }) };
   const open = () =>
@@ -41,7 +41,7 @@ test('streams that belong to no session hold no seat, and neither a restart nor 
 });
 
 test('request state and task IDs go back to the worker that gave them out, or are refused once it is dead', async () => {
-  const site = await startMcp();
+  const site = await embedMcp();
   const requestState = 's'.repeat(6000);
   const asking = await call(site, 'tools/call', { name: 'ask' }, { requestState });
   const task = await call(site, 'tools/call', { name: 'slow' }, { taskId: 't1' });
@@ -57,7 +57,7 @@ test('request state and task IDs go back to the worker that gave them out, or ar
 });
 
 test('request state that every worker understands is never refused', async () => {
-  const site = await startMcp();
+  const site = await embedMcp();
   const round = async () => [
     await call(site, 'tools/call', {}, { requestState: 'step-1' }),
     await call(site, 'tools/call', { requestState: 'step-1' }),
@@ -70,7 +70,7 @@ test('request state that every worker understands is never refused', async () =>
 });
 
 test('a stream that only listens does not steer calls away from its worker', async () => {
-  const site = await startMcp({ count: 2 });
+  const site = await embedMcp(2);
   const headers = { 'content-type': 'application/json', 'x-raw': JSON.stringify([HEAD]) };
   await stream(site.url, '/mcp', { method: 'POST', headers, body: JSON.stringify({ method: 'subscriptions/listen' }) });
   const owners = new Set();

@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
-import { openLedger, startLedgers } from '../../support/ledgers.js';
+import { embedLedgers, openLedger, startLedgers } from '../../support/ledgers.js';
 import { sha256 } from '../../support/site.js';
 
 test('replay --check replays open and finished sessions on a spare worker, and offers to ignore only times', async () => {
-  const site = await startLedgers({ sessions: { recover: 'record', close_retry_window: '100ms' } });
+  const site = await embedLedgers({ sessions: { recover: 'record', close_retry_window: '100ms' } });
   expect(await site.cli('replay', '--check')).toMatchObject({
     code: 1,
     stderr: expect.stringContaining('no session has been recorded'),

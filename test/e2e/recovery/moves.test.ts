@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { openLedger, startLedgers } from '../../support/ledgers.js';
+import { embedLedgers, openLedger, startLedgers } from '../../support/ledgers.js';
 
 const workerIds = async (site) => (await site.workers()).map(({ id }) => id);
 
@@ -51,7 +51,7 @@ test('a session moves only between two calls, and one that the new code answers 
 });
 
 test('a recycled worker moves its sessions, and those do not count toward the next recycling', async () => {
-  const site = await startLedgers({ workers: { count: 1, recycle_after: 2, recycle_moves: true } });
+  const site = await embedLedgers({ workers: { count: 1, recycle_after: 2, recycle_moves: true } });
   const [old] = await workerIds(site);
   const ledgers = [await openLedger(site, 'a'), await openLedger(site, 'a')];
   await expect.poll(() => workerIds(site)).not.toContain(old);

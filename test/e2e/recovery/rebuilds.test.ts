@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { openBrowser } from '../../support/browser.js';
 import { on, startFleet, whole } from '../../support/fleets.js';
-import { journalsOf, LEDGERS, openLedger, startLedgers } from '../../support/ledgers.js';
+import { embedLedgers, journalsOf, LEDGERS, openLedger, startLedgers } from '../../support/ledgers.js';
 import { freePort } from '../../support/site.js';
 
 const RECOVERED = 'x-ng-gateway-recovered';
@@ -93,7 +93,7 @@ test('a reply that differs loses the session, is named in the log, the status an
 });
 
 test('ignored fields may differ, a skipped route is not sent again, and no rebuild follows a route that says never', async () => {
-  const site = await startLedgers({
+  const site = await embedLedgers({
     workers: { count: 1 },
     sessions: { replay: { ignore: ['elapsed_ms', '*.time'] } },
   });
@@ -108,7 +108,7 @@ test('ignored fields may differ, a skipped route is not sent again, and no rebui
 });
 
 test('a call that kills workers is given up after three, and the calls that ran beside it are served', async () => {
-  const site = await startLedgers({ workers: { count: 1 } });
+  const site = await embedLedgers({ workers: { count: 1 } });
   const [poisoned, bystander] = [await openLedger(site, 'a'), await openLedger(site, 'a')];
   const { reply } = await bystander.addAndHold('b');
   const poison = poisoned.add('poison');
@@ -159,7 +159,7 @@ test('sessions outlive a stop of the gateway and all its workers, and a journal 
 });
 
 test('with recovery off nothing is stored, and --move is refused', async () => {
-  const site = await startLedgers({ sessions: { recover: undefined } });
+  const site = await embedLedgers({ sessions: { recover: undefined } });
   await openLedger(site, 'a');
   expect(fs.existsSync(`${site.runtimeDir}/journals`)).toBe(false);
   expect((await site.status()).recovery).toBeNull();
@@ -180,7 +180,7 @@ test('in a fleet a session is rebuilt on its own host, and a host without recove
 });
 
 test('calls that overlapped keep their order, even if their replies do not show it', async () => {
-  const site = await startLedgers();
+  const site = await embedLedgers();
   const ledger = await openLedger(site);
   const slow = ledger.add('a', { workMs: 300, gate: 'a', quiet: true });
   await expect.poll(() => site.events({ item: 'a' }).length).toBe(1);
@@ -194,7 +194,7 @@ test('calls that overlapped keep their order, even if their replies do not show 
 });
 
 test('a GET whose client left may have changed the session, which is therefore not rebuilt without it', async () => {
-  const site = await startLedgers();
+  const site = await embedLedgers();
   const ledger = await openLedger(site, 'a');
   const leaving = new AbortController();
   const left = fetch(`${site.url}/add?ledger=${ledger.id}&item=b&gate=b`, leaving).catch(() => {});

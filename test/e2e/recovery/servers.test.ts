@@ -8,7 +8,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { WebSocket } from 'ws';
 import { chaos, startGateway } from '../../../bench/chaos-run.js';
 import { FIXTURES, uvicorn, waitFor } from '../../support/site.js';
-import { newSite, start } from '../../support/sites.js';
+import { embed, newSite, start } from '../../support/sites.js';
 
 const startRecovering = (app, preset, ignore = [], config = {}) =>
   start({
@@ -110,7 +110,7 @@ test("a cookie's session is rebuilt under its own ID, and is lost if the new wor
 test("under gunicorn, a session is rebuilt on the master's next child, or on a new master if that child got its call", async () => {
   const command = [process.env.PYTHON, '-m', 'gunicorn', 'tally:app', '-b', 'unix:{socket}', '--no-control-socket'];
   const workers = { command, count: 1, env: { PYTHONPATH: FIXTURES } };
-  const site = await start({ workers, sessions: { recover: 'replay', replay: { ignore: ['pid'] } } });
+  const site = await embed({ workers, sessions: { recover: 'replay', replay: { ignore: ['pid'] } } });
   const count = async () => (await site.send('/count', { headers: { 'x-session-id': 'a' } })).json;
   const counts = [await count()];
   for (let turn = 0; turn < 3; turn++) {
