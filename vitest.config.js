@@ -5,7 +5,8 @@ const shared = {
   // These only end a test that hangs. The longest tests take over a minute on a slow machine.
   testTimeout: 180_000,
   hookTimeout: 90_000,
-  expect: { poll: { timeout: 20_000, interval: 50 } },
+  // Looking takes CPU from the processes that are waited for.
+  expect: { poll: { timeout: 20_000, interval: 100 } },
   // Test files share a process, which saves each a second. So a test must undo what it changes in a module or a global.
   isolate: false,
   // Built code runs as Node loads it.
@@ -17,7 +18,7 @@ export default defineConfig({
     globalSetup: 'test/support/setup.js',
     reporters: ['default', './test/support/no-skips.js'],
     // Much of a test's time goes to waiting for processes.
-    maxWorkers: 5,
+    maxWorkers: 4,
     sequence: { sequencer: LongFirst },
     projects: [
       { test: { ...shared, name: 'fast', include: ['test/**/*.test.ts'] } },

@@ -196,12 +196,12 @@ describe('several processes at one address', () => {
     const site = siteOf({ command });
     Object.assign(site.env, env);
     fs.writeFileSync(`${site.dir}/gunicorn.conf.py`, file);
-    await expect(site.start()).rejects.toThrow(SEVERAL);
+    await expect(site.embed()).rejects.toThrow(SEVERAL);
   });
 
   test('are refused at a listed address', async () => {
     const { site } = await listed('socket', '--workers', '2');
-    await expect(site.start()).rejects.toThrow(SEVERAL);
+    await expect(site.embed()).rejects.toThrow(SEVERAL);
   });
 
   test('are refused when one is added later, and the command is run anew', async () => {

@@ -59,15 +59,15 @@ describe('workers that the gateway starts', () => {
     [{ cwd: 'gateway.yaml' }, /there is no directory .*gateway.yaml/],
     [{ start_timeout: '300ms', env: { BOOT_GATE: 'never' } }, /not ready within workers.start_timeout/],
   ])('a start that fails names its cause: %j', async (workers, cause) => {
-    await expect(start({ workers })).rejects.toThrow(cause);
+    await expect(embed({ workers })).rejects.toThrow(cause);
   });
 
   test('a missing program or interpreter is named, though PATH has a directory that cannot be entered', async () => {
     const site = newSite({ workers: { command: 'serve {port}', env: { PATH: 'closed:.' } } });
     fs.mkdirSync(`${site.dir}/closed`, { mode: 0o400 });
-    await expect(site.start()).rejects.toThrow('the program "serve" was not found');
+    await expect(site.embed()).rejects.toThrow('the program "serve" was not found');
     fs.writeFileSync(`${site.dir}/serve`, '#!/moved/venv/bin/python\n', { mode: 0o755 });
-    await expect(site.start()).rejects.toThrow(/the interpreter that .*serve names/);
+    await expect(site.embed()).rejects.toThrow(/the interpreter that .*serve names/);
   });
 
   test.each(['SIGTERM', 'SIGINT'])('%s lets requests finish, and ends even stubborn workers', async (signal) => {

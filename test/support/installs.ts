@@ -19,7 +19,8 @@ function emptyPackage(site) {
 /** Installs this build for one site, in place of any release that the site had. Gives the package's directory. */
 export function install(site) {
   const directory = emptyPackage(site);
-  for (const part of PARTS) fs.cpSync(join(ROOT, part), join(directory, part), { recursive: true });
+  const options = { recursive: true, filter: (path) => !path.endsWith('.d.ts') };
+  for (const part of PARTS) fs.cpSync(join(ROOT, part), join(directory, part), options);
   return directory;
 }
 

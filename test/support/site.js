@@ -46,7 +46,7 @@ export function uvicorn(app, ...flags) {
 /** Looks often at first and then less often, since looking takes CPU from the processes that are waited for. */
 export async function waitFor(condition, timeoutMs = 60_000) {
   const deadline = Date.now() + timeoutMs;
-  for (let pauseMs = 10; ; pauseMs = Math.min(pauseMs * 1.3, 100)) {
+  for (let pauseMs = 10; ; pauseMs = Math.min(pauseMs * 1.5, 150)) {
     const value = await condition();
     if (value) return value;
     if (Date.now() > deadline) throw new Error(`timed out waiting for ${condition}`);

@@ -151,7 +151,7 @@ test('status and owners show the fleet, and a drained host leaves without a loss
 });
 
 test('fleet.listen admits only peers, and fleets of other names share nothing', async () => {
-  const { store, hosts } = await startFleet(1);
+  const { store, hosts } = await embedFleet(1);
   const [a] = hosts;
   const { owner } = await gym(a).seed('s');
   const port = a.config.fleet.listen;
@@ -165,8 +165,8 @@ test('fleet.listen admits only peers, and fleets of other names share nothing', 
   }
   expect(a.events({ event: 'request' })).toHaveLength(1);
   const stranger = await newHost(store, { fleet: { secret: 'another secret, just as long' } });
-  await expect(stranger.start()).rejects.toThrow('it has another fleet.secret');
-  const other = await (await newHost(store, { fleet: { name: 'other' } })).start();
+  await expect(stranger.embed()).rejects.toThrow('it has another fleet.secret');
+  const other = await (await newHost(store, { fleet: { name: 'other' } })).embed();
   await whole([other]);
   expect((await gym(other).seed('s')).owner).toBe(other.owner('s').owner);
 });
@@ -190,7 +190,7 @@ test('links and the store can use TLS, and the store a password', async () => {
   expect((await a.send('/echo', { body, headers: { cookie: cookieFor('s') } })).text).toBe(body);
   await expect(send(`http://127.0.0.1:${b.config.fleet.listen}`, '/')).rejects.toThrow();
 
-  const refused = async (changes) => (await newHost(store, { fleet: { ...fleet, ...changes } })).start();
+  const refused = async (changes) => (await newHost(store, { fleet: { ...fleet, ...changes } })).embed();
   await expect(refused({ store_password: 'wrong' })).rejects.toThrow(/store refuses this host: WRONGPASS/);
   await expect(refused({ store_ca: undefined })).rejects.toThrow(/store refuses this host: self.signed certificate/);
   await expect(refused({ tls: { cert, key, ca: undefined } })).rejects.toThrow(

@@ -39,9 +39,9 @@ test('with a full store, sessions and leases go on, new sessions get the cause, 
 
 test('a gateway exits with the cause and the fix if the store forbids what it needs, and the fix works', async () => {
   const store = await newStore().start();
-  const start = async (rules) => {
+  const hostWith = async (rules) => {
     await store.call('ACL', 'SETUSER', 'fleet', 'reset', 'on', '>word', ...rules.split(' '));
-    return (await newHost(store, { ...ONE_WORKER, fleet: { store: `redis://fleet:word@${store.address}/1` } })).start();
+    return newHost(store, { ...ONE_WORKER, fleet: { store: `redis://fleet:word@${store.address}/1` } });
   };
   let fix = '';
   for (const [rules, cause] of [
@@ -50,16 +50,16 @@ test('a gateway exits with the cause and the fix if the store forbids what it ne
     ['~* +@all -evalsha -del', /may not run EVALSHA, DEL/],
     ['~other:* +@all', /permissions to access/],
   ]) {
-    const { message } = await start(rules).catch((error) => error);
+    const { message } = await (await hostWith(rules)).embed().catch((error) => error);
     expect(message).toMatch(cause);
     fix = /store refuses this host: .*ACL rules (.*)/.exec(message)[1];
   }
-  const host = await start(`${fix} -scan`);
+  const host = await (await hostWith(`${fix} -scan`)).start();
   expect([(await gym(host).seed('s')).status, host.logged(/forbids SCAN/).length]).toEqual([200, 1]);
   await host.cli('stop');
 
   await store.call('REPLICAOF', '127.0.0.1', await freePort());
-  await expect(start(fix)).rejects.toThrow(/READONLY.*Name the primary/);
+  await expect((await hostWith(fix)).start()).rejects.toThrow(/READONLY.*Name the primary/);
 });
 
 test('a store that later forbids a command, or evicts, is a trouble, and sessions go on', async () => {
