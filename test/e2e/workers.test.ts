@@ -5,11 +5,11 @@ import { describe, expect, test } from 'vitest';
 import { startByHand } from '../support/attached.js';
 import { gym } from '../support/gym.js';
 import { freePort, isAlive, NODE_WORKER } from '../support/site.js';
-import { NO_COMMAND, newSite, start, startGym } from '../support/sites.js';
+import { embed, embedGym, NO_COMMAND, newSite, start } from '../support/sites.js';
 
 describe('workers that the gateway starts', () => {
   test('one that exits is replaced under a new ID, and its children end with it', async () => {
-    const site = await start({ workers: { command: [...NODE_WORKER.slice(0, 2), '{port}'] } });
+    const site = await embed({ workers: { command: [...NODE_WORKER.slice(0, 2), '{port}'] } });
     const { owner, json } = await site.send('/', { headers: { 'x-child': '1' } });
     await site.killWorker(owner);
     await expect.poll(() => isAlive(json.child)).toBe(false);
@@ -59,15 +59,15 @@ describe('workers that the gateway starts', () => {
     [{ cwd: 'gateway.yaml' }, /there is no directory .*gateway.yaml/],
     [{ start_timeout: '300ms', env: { BOOT_GATE: 'never' } }, /not ready within workers.start_timeout/],
   ])('a start that fails names its cause: %j', async (workers, cause) => {
-    await expect(start({ workers })).rejects.toThrow(cause);
+    await expect(embed({ workers })).rejects.toThrow(cause);
   });
 
   test('a missing program or interpreter is named, though PATH has a directory that cannot be entered', async () => {
     const site = newSite({ workers: { command: 'serve {port}', env: { PATH: 'closed:.' } } });
     fs.mkdirSync(`${site.dir}/closed`, { mode: 0o400 });
-    await expect(site.start()).rejects.toThrow('the program "serve" was not found');
+    await expect(site.embed()).rejects.toThrow('the program "serve" was not found');
     fs.writeFileSync(`${site.dir}/serve`, '#!/moved/venv/bin/python\n', { mode: 0o755 });
-    await expect(site.start()).rejects.toThrow(/the interpreter that .*serve names/);
+    await expect(site.embed()).rejects.toThrow(/the interpreter that .*serve names/);
   });
 
   test.each(['SIGTERM', 'SIGINT'])('%s lets requests finish, and ends even stubborn workers', async (signal) => {
@@ -136,7 +136,7 @@ describe.each(['port', 'socket'])('a worker listed by its %s', (kind) => {
 });
 
 test('a new seed is placed elsewhere when it provably never left', async () => {
-  const site = await startGym();
+  const site = await embedGym();
   const [unreachable, other] = await site.workers();
   await expect.poll(async () => (await site.workers()).every(({ in_flight }) => in_flight === 0)).toBe(true);
   // The gateway would put back a socket that was merely removed, so a plain file takes its place.

@@ -6,7 +6,7 @@ import { WebSocket } from 'ws';
 import { connect, send, stream } from '../../support/client.js';
 import { runCommand } from '../../support/commands.js';
 import { playEpisodes } from '../../support/episodes.js';
-import { newHost, newStore, on, SECRET, startFleet, whole } from '../../support/fleets.js';
+import { embedFleet, newHost, newStore, on, SECRET, startFleet, whole } from '../../support/fleets.js';
 import { cookieFor, gym } from '../../support/gym.js';
 import { sha256, waitFor } from '../../support/site.js';
 import { newSite } from '../../support/sites.js';
@@ -95,7 +95,7 @@ test('a key leads to the host that runs its work', async () => {
     { match: 'POST /run/{job}', owns: [{ when: { header: { 'x-gate': { present: true } } }, key: '{path.job}' }] },
     { match: 'POST /stop/{job}', role: 'follow', key: '{path.job}' },
   ];
-  const [a, b] = (await startFleet(2, { sessions: { preset: 'header', routes } })).hosts;
+  const [a, b] = (await embedFleet(2, { sessions: { preset: 'header', routes } })).hosts;
   const running = b.send('/run/7', { json: {}, headers: { 'x-gate': 'done' } });
   await waitFor(() => b.events({ path: '/run/7' }).length > 0);
   const stopped = await a.send('/stop/7', { json: {} });
@@ -105,7 +105,7 @@ test('a key leads to the host that runs its work', async () => {
 });
 
 test('seeds fill the whole fleet, and then wait in order for room on any host', async () => {
-  const { hosts } = await startFleet(2, { workers: { count: 1, max_sessions: 2 }, sessions: { queue_limit: 2 } });
+  const { hosts } = await embedFleet(2, { workers: { count: 1, max_sessions: 2 }, sessions: { queue_limit: 2 } });
   const a = gym(hosts[0]);
   await Promise.all(['1', '2', '3', '4'].map((id) => a.seed(id)));
   expect(hosts.map((host) => host.ownerFiles().length)).toEqual([2, 2]);
@@ -151,7 +151,7 @@ test('status and owners show the fleet, and a drained host leaves without a loss
 });
 
 test('fleet.listen admits only peers, and fleets of other names share nothing', async () => {
-  const { store, hosts } = await startFleet(1);
+  const { store, hosts } = await embedFleet(1);
   const [a] = hosts;
   const { owner } = await gym(a).seed('s');
   const port = a.config.fleet.listen;
@@ -165,8 +165,8 @@ test('fleet.listen admits only peers, and fleets of other names share nothing', 
   }
   expect(a.events({ event: 'request' })).toHaveLength(1);
   const stranger = await newHost(store, { fleet: { secret: 'another secret, just as long' } });
-  await expect(stranger.start()).rejects.toThrow('it has another fleet.secret');
-  const other = await (await newHost(store, { fleet: { name: 'other' } })).start();
+  await expect(stranger.embed()).rejects.toThrow('it has another fleet.secret');
+  const other = await (await newHost(store, { fleet: { name: 'other' } })).embed();
   await whole([other]);
   expect((await gym(other).seed('s')).owner).toBe(other.owner('s').owner);
 });
@@ -190,7 +190,7 @@ test('links and the store can use TLS, and the store a password', async () => {
   expect((await a.send('/echo', { body, headers: { cookie: cookieFor('s') } })).text).toBe(body);
   await expect(send(`http://127.0.0.1:${b.config.fleet.listen}`, '/')).rejects.toThrow();
 
-  const refused = async (changes) => (await newHost(store, { fleet: { ...fleet, ...changes } })).start();
+  const refused = async (changes) => (await newHost(store, { fleet: { ...fleet, ...changes } })).embed();
   await expect(refused({ store_password: 'wrong' })).rejects.toThrow(/store refuses this host: WRONGPASS/);
   await expect(refused({ store_ca: undefined })).rejects.toThrow(/store refuses this host: self.signed certificate/);
   await expect(refused({ tls: { cert, key, ca: undefined } })).rejects.toThrow(
