@@ -7,7 +7,7 @@ import type { ReplyMatch } from '../rules/read-reply.js';
 import { RefusalError } from '../sessions/refusals.js';
 import { messageOf } from '../system/log.js';
 import type { BudgetShare } from './body-budget.js';
-import { unpacker } from './unpacker.js';
+import { isPacked, Unpacker } from './unpacker.js';
 import type { WholeEvents } from './whole-events.js';
 
 const TOO_LARGE =
@@ -27,6 +27,10 @@ export interface ReplyStream {
   isWanted(): boolean;
   /** The event that the rules look for has not come in time, and no other event is incomplete. */
   onLongWait(): void;
+}
+
+function readPlain(unpacker: Unpacker): Promise<Buffer | undefined> {
+  return unpacker.read().catch((error) => Promise.reject(unreadable(error)));
 }
 
 function unreadable(error: unknown): RefusalError {
@@ -76,7 +80,8 @@ export class ReplyBody {
     private readonly limitBytes: number,
     readonly events: WholeEvents | undefined,
   ) {
-    this.#source = events ? new PatientRead(() => this.#nextEvents(events)) : this.#fromWorker;
+    const unpacker = events && new Unpacker(reply.head.header('content-encoding'));
+    this.#source = events && unpacker ? new PatientRead(() => this.#nextEvents(events, unpacker)) : this.#fromWorker;
   }
 
   /** The coding of `pieces`. */
@@ -164,14 +169,17 @@ export class ReplyBody {
   async #readEventsUntil(isKnown: () => boolean): Promise<void> {
     const events = new EventReader((data, event) => isKnown() || this.reply.found.readText(data, event));
     const text = new TextDecoder();
-    const unpack = unpacker(this.coding, (bytes) => this.#pay(bytes));
+    const unpacker = new Unpacker(this.coding);
     let readAny = false;
     for (let piece = await this.#next(); piece; piece = await this.#next()) {
       this.pieces.push(piece);
       if (!this.#pay(piece.length)) throw new RefusalError('worker_failed', TOO_LARGE);
-      const plain = await Promise.resolve(unpack(piece)).catch((error) => Promise.reject(unreadable(error)));
-      readAny ||= plain.length > 0;
-      events.push(text.decode(plain, { stream: true }));
+      unpacker.write(piece);
+      for (let plain = await readPlain(unpacker); plain; plain = await readPlain(unpacker)) {
+        if (isPacked(this.coding) && !this.#pay(plain.length)) throw unreadable('it passes limits.body');
+        readAny = true;
+        events.push(text.decode(plain, { stream: true }));
+      }
       if (isKnown()) break;
       if (events.atBoundary && readAny) await this.#relayPieces();
     }
@@ -183,13 +191,16 @@ export class ReplyBody {
     return piece;
   }
 
-  async #nextEvents(events: WholeEvents): Promise<Buffer | undefined> {
+  async #nextEvents(events: WholeEvents, unpacker: Unpacker): Promise<Buffer | undefined> {
     for (;;) {
+      for (let plain = await readPlain(unpacker); plain; plain = await readPlain(unpacker)) {
+        const whole = events.push(plain);
+        if (whole.length > 0) return whole;
+      }
       const piece = await this.#fromWorker.next(events.isHolding ? performance.now() + UNFINISHED_EVENT_MS : Infinity);
       if (piece === null) return events.giveUp();
       if (piece === undefined) return events.isHolding ? events.end() : undefined;
-      const whole = await events.push(piece).catch((error) => Promise.reject(unreadable(error)));
-      if (whole.length > 0) return whole;
+      unpacker.write(piece);
     }
   }
 

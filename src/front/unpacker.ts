@@ -1,8 +1,5 @@
 import zlib from 'node:zlib';
 
-/** Gives the plain bytes that each piece of a body completes. It rejects on damage. */
-export type Unpack = (piece: Buffer) => Promise<Buffer> | Buffer;
-
 export function isPacked(contentEncoding: string | undefined): boolean {
   return (contentEncoding?.trim().toLowerCase() || 'identity') !== 'identity';
 }
@@ -11,33 +8,47 @@ export function canUnpack(contentEncoding: string | undefined): boolean {
   return !isPacked(contentEncoding) || /^\s*(br|(x-)?gzip|deflate)\s*$/i.test(contentEncoding ?? '');
 }
 
-/** `accept` is asked for each stretch of output, with the length of all that the present piece has given. */
-export function unpacker(
-  contentEncoding: string | undefined,
-  accept: (bytes: number, bytesOfPiece: number) => boolean,
-): Unpack {
-  if (!isPacked(contentEncoding)) return (piece) => piece;
-  const stream = /br/i.test(contentEncoding ?? '') ? zlib.createBrotliDecompress() : zlib.createUnzip();
-  let output: Buffer[] = [];
-  let bytesOfPiece = 0;
-  let fail: (error: unknown) => void;
-  stream.on('error', (error) => fail(error));
-  stream.on('data', (plain: Buffer) => {
-    bytesOfPiece += plain.length;
-    if (accept(plain.length, bytesOfPiece)) output.push(plain);
-    else stream.destroy(new Error('it passes limits.body'));
-  });
-  return (piece) =>
-    new Promise((resolve, reject) => {
-      fail = reject;
-      bytesOfPiece = 0;
+/** Unpacks a body that comes in pieces. It works only as fast as it is read, so a piece may stand for any number of bytes. */
+export class Unpacker {
+  readonly #stream: zlib.Unzip | zlib.BrotliDecompress | undefined;
+  /** In place of the stream, if the body is not packed. */
+  #plain: Buffer | undefined = undefined;
+  #isWorking = false;
+  #wake: () => void = () => {};
+
+  constructor(contentEncoding: string | undefined) {
+    if (!isPacked(contentEncoding)) return;
+    this.#stream = /br/i.test(contentEncoding ?? '') ? zlib.createBrotliDecompress() : zlib.createUnzip();
+    this.#stream.on('readable', () => this.#wake()).on('error', () => this.#wake());
+  }
+
+  /** Call it only once `read` has given undefined. */
+  write(piece: Buffer): void {
+    if (!this.#stream) this.#plain = piece;
+    else {
+      this.#isWorking = true;
       // Output can trail the write's callback by a tick.
-      stream.write(piece, (error) => {
-        if (error) return void reject(stream.errored ?? error);
+      this.#stream.write(piece, () =>
         setImmediate(() => {
-          resolve(Buffer.concat(output));
-          output = [];
-        });
+          this.#isWorking = false;
+          this.#wake();
+        }),
+      );
+    }
+  }
+
+  /** The next plain bytes. Undefined once all that has been written is used up. It rejects on damage. */
+  async read(): Promise<Buffer | undefined> {
+    const plain = this.#plain;
+    this.#plain = undefined;
+    while (this.#stream) {
+      if (this.#stream.errored) throw this.#stream.errored;
+      const bytes: Buffer | null = this.#stream.read();
+      if (bytes || !this.#isWorking) return bytes ?? undefined;
+      await new Promise<void>((resolve) => {
+        this.#wake = resolve;
       });
-    });
+    }
+    return plain;
+  }
 }

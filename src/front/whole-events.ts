@@ -3,14 +3,14 @@
 import { EventReader } from '../rules/events.js';
 import type { Translation } from '../rules/translate.js';
 import type { RecordedEvent } from '../sessions/recorded.js';
-import { type Unpack, unpacker } from './unpacker.js';
+
+const EMPTY_LINE = /(?:\r\n|\r(?!\n)|\n){2}/g;
 
 export class WholeEvents {
   /** False once a part of an event has had to pass. From then on the stream passes as it comes. */
   isWhole = true;
   /** Hears of each event before it passes, and of any unfinished rest at the stream's end. */
   onEvent: (event: RecordedEvent) => void = () => {};
-  readonly #unpack: Unpack;
   readonly #reader: EventReader;
   #held: Buffer[] = [];
   #heldBytes = 0;
@@ -18,11 +18,9 @@ export class WholeEvents {
   #events: RecordedEvent[] = [];
 
   constructor(
-    coding: string | undefined,
     private readonly maxEventBytes: number,
     private readonly translation: Translation | undefined,
   ) {
-    this.#unpack = unpacker(coding, (_, bytes) => bytes <= maxEventBytes);
     // With a character for each byte, nothing is lost of text that is not valid UTF-8.
     this.#reader = new EventReader((data, name, id) => this.#events.push([name, Buffer.from(data, 'latin1'), id]));
   }
@@ -32,14 +30,14 @@ export class WholeEvents {
     return this.#heldBytes > 0;
   }
 
-  /** Gives the bytes that may pass now, which may be none. */
-  async push(packed: Buffer): Promise<Buffer> {
-    const piece = await this.#unpack(packed);
+  /** Takes plain bytes, and gives those that may pass now, which may be none. */
+  push(piece: Buffer): Buffer {
     if (!this.isWhole) return piece;
     this.#held.push(piece);
     this.#heldBytes += piece.length;
     this.#reader.push(piece.toString('latin1'));
     if (this.#reader.atBoundary) return this.#release();
+    if (this.#events.length > 0) return this.#releaseWholeEvents();
     return this.#heldBytes > this.maxEventBytes ? this.giveUp() : Buffer.alloc(0);
   }
 
@@ -53,6 +51,18 @@ export class WholeEvents {
   giveUp(): Buffer {
     this.isWhole = false;
     return this.#release();
+  }
+
+  /** Unpacked or chunked bytes may never end just where an event does, so the start of the next event stays behind. */
+  #releaseWholeEvents(): Buffer {
+    const bytes = Buffer.concat(this.#held);
+    const emptyLine = [...bytes.toString('latin1').matchAll(EMPTY_LINE)].at(-1);
+    const end = emptyLine ? emptyLine.index + emptyLine[0].length : 0;
+    this.#held = [bytes.subarray(0, end)];
+    const whole = this.#release();
+    this.#held = [bytes.subarray(end)];
+    this.#heldBytes = bytes.length - end;
+    return whole;
   }
 
   #release(): Buffer {

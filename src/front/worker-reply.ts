@@ -113,7 +113,7 @@ export class WorkerReply {
     const coding = head.header('content-encoding');
     if (!kind.isEventStream || !canUnpack(coding) || hasNoBody(request.view.head.method, head.status)) return undefined;
     if (isPacked(coding)) this.#addFields(['content-encoding', 'identity']);
-    return new WholeEvents(coding, request.settings.rules.bodyBytes, this.translation);
+    return new WholeEvents(request.settings.rules.bodyBytes, this.translation);
   }
 
   /** Call it before pieces pass ahead of the outcome. Says whether they are only noise, after which a resend can follow. */

@@ -41,6 +41,7 @@ export class FollowedCall implements CallFollower {
   #earlyParts: RecordedPart[] | undefined = undefined;
   /** Whether anything of the reply's body has been recorded. */
   #hasContent = false;
+  #wasUnsent = false;
   /** The reply is an open-ended stream. Nothing waits for its end, so the journal no longer counts the call as open. */
   #isOpenEnded = false;
 
@@ -106,6 +107,7 @@ export class FollowedCall implements CallFollower {
   onUnsent(): boolean {
     const { entry } = this.request;
     const journal = entry && this.journals.peek(entry);
+    this.#wasUnsent = true;
     this.#wakeRebuilds();
     if (!journal || !this.#open || this.#open.isCancelled) return false;
     if (this.journals.areReplayed || this.#open.effect !== 'change') {
@@ -310,8 +312,14 @@ export class FollowedCall implements CallFollower {
       journal.close(open);
       return false;
     }
-    // A client that leaves while its call waits to be sent again may send the call itself.
-    const whileWaiting = open.awaits === 'front' && ending === 'client_left' ? 'call_not_resent' : undefined;
+    const isAbandoned = open.awaits === 'front' && ending === 'client_left';
+    // No worker that keeps the session has the call. Only the client of a tracked call that may have run is owed more.
+    if (isAbandoned && (this.request.intent.signature === undefined || (this.#wasUnsent && open.deaths === 0))) {
+      this.journals.append(entry, { type: 'endless', call: open.number });
+      journal.close(open);
+      return false;
+    }
+    const whileWaiting = isAbandoned ? 'call_not_resent' : undefined;
     const cause = this.journals.areReplayed ? (FRONT_DEATHS[ending] ?? whileWaiting) : undefined;
     if (cause && this.#learnIfPassed(hash, open) && journal.orphan(open, cause, { hash, owner: session.owner }))
       return true;

@@ -224,7 +224,8 @@ export class Rebuilds {
 
   #isTurnTaken({ turn }: Line): boolean {
     const journal = turn && this.journals.peek(turn.entry);
-    if (!journal) return false;
+    // A session that is being rebuilt again has no call here, and may be waiting for the turn of one that waits for it.
+    if (!journal || turn.entry.isRebuilding) return false;
     const isYoung = this.parts.context.now() - turn.sinceMs < SUSPECT_TURN_MS;
     return journal.open.some(({ deaths, awaits }) => awaits !== 'client' && deaths > (isYoung ? 0 : 1));
   }

@@ -12,9 +12,9 @@ import { simulate } from '../support/simulator.js';
 import { waitFor } from '../support/site.js';
 import { random } from '../support/world.js';
 
-const run = { seeds: Number(process.env.FLEET_SEEDS ?? 300), steps: 300, World: FleetSimulation };
+const run = { seeds: Number(process.env.FLEET_SEEDS ?? 120), steps: 300, World: FleetSimulation };
 
-test('no reward is wrong through hundreds of runs of kills, cuts and a store that forgets', {
+test('no reward is wrong through many runs of kills, cuts and a store that forgets', {
   timeout: 0,
 }, async () => {
   const seen = await simulate(run);

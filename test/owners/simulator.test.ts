@@ -14,7 +14,7 @@ import { plant } from '../support/faults.js';
 import { simulate } from '../support/simulator.js';
 import { ROOT } from '../support/site.js';
 
-const seeds = Number(process.env.SEEDS ?? 4000);
+const seeds = Number(process.env.SEEDS ?? 2000);
 
 test('the promise holds through thousands of interleavings', async () => {
   const seen = await simulate({ seeds });

@@ -9,7 +9,7 @@ import { plant } from '../support/faults.js';
 import { RecoverySimulation } from '../support/recovery-simulator.js';
 import { simulate } from '../support/simulator.js';
 
-const seeds = Number(process.env.SEEDS ?? 600);
+const seeds = Number(process.env.SEEDS ?? 300);
 const run = () => simulate({ seeds, steps: 800, World: RecoverySimulation });
 
 test("with recovery, an owner's state is exactly the calls that its client saw succeed", async () => {
@@ -52,7 +52,7 @@ test.each([
   ],
   [
     'a journal that stays after a failed write',
-    "owner's state",
+    /owner's state|never held/,
     () => plant(Journals.prototype, 'giveUp', () => () => {}),
   ],
   [

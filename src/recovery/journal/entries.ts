@@ -55,7 +55,7 @@ export type JournalEntry =
   | { readonly type: 'passing'; readonly call: number }
   /** The worker has begun a stream with a 2xx, for an Authorization that it had not accepted before. */
   | { readonly type: 'accepted'; readonly call: number }
-  /** A replay leaves the call out: it has opened a stream of an `endless` route, or its client has cancelled it. */
+  /** A replay leaves the call out: it has opened a stream of an `endless` route, or its client has cancelled or abandoned it. The name is the first version's. */
   | { readonly type: 'endless'; readonly call: number }
   /** The client has left a stream, whose parts so far are all of the call's reply. */
   | { readonly type: 'left'; readonly call: number; readonly atMs: number }
@@ -125,7 +125,8 @@ export function* entriesIn(pieces: Iterable<Buffer>, onTorn?: (wholeBytes: numbe
       throw new BrokenJournal('it is from a later release, or has lost its start');
     if (stored.type === 'call' && stored.call !== ++calls) throw new BrokenJournal(`it lacks call ${calls}`);
     let at = 0;
-    yield mapBodies(stored, (body: number | string, encoding) => {
+    const { raw: _, ...entry } = stored;
+    yield mapBodies(entry, (body: number | string, encoding) => {
       if (typeof body === 'string') return Buffer.from(body, encoding);
       at += body;
       return raw.subarray(at - body, at);

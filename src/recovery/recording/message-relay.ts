@@ -25,6 +25,8 @@ export class MessageRelay implements Relay {
   /** Undefined while the session is being rebuilt. */
   #worker: MessageSocket | undefined;
   #whenConnected: (() => void) | undefined;
+  /** Set while the connection to a rebuilt session is being opened. */
+  #stopConnecting: (() => void) | undefined;
   /** How many of the two directions have stopped reading messages, after one that was too long. */
   #unreadDirections = 0;
   #isOver = false;
@@ -53,7 +55,7 @@ export class MessageRelay implements Relay {
 
   receive(answer: Answer): void {
     const [name, value] = answer;
-    if (name === 'cut' && value.sendAgain) this.#leaveWorker(this.#worker);
+    if ((name === 'cut' || name === 'settled') && value?.sendAgain) this.#leaveWorker();
     else if (name === 'cut' || name === 'revoked' || (name === 'settled' && value)) this.#refuse(value as Refusal);
     else if (name !== 'admission') return;
     else if (!('to' in value)) this.#refuse('refusal' in value ? value.refusal : undefined);
@@ -72,9 +74,8 @@ export class MessageRelay implements Relay {
   #connect(address: Address): void {
     const rebuiltHere = takeRebuiltSocket(address);
     if (rebuiltHere) return void this.#passReplies(rebuiltHere);
-    connect(address, (result) => {
-      if (result instanceof Error) this.#refuse(undefined);
-      else if (this.#isOver) result.destroy();
+    this.#stopConnecting = connect(address, (result) => {
+      if (result instanceof Error) this.#leaveWorker();
       else void this.#passReplies(new MessageSocket(result, 'client', this.maxBytes));
     });
   }
@@ -97,6 +98,7 @@ export class MessageRelay implements Relay {
   async #passReplies(worker: MessageSocket): Promise<void> {
     let counts = true;
     this.#worker = worker;
+    this.#stopConnecting = undefined;
     this.#whenConnected?.();
     worker.onPing = (data) => this.#client.ping(data);
     for (let message = await worker.next(); message && this.#worker === worker; message = await worker.next()) {
@@ -105,10 +107,11 @@ export class MessageRelay implements Relay {
       await this.#client.send(message);
     }
     const { farewell } = worker;
+    const isUnread = counts && worker.isUnread && this.#worker === worker && (await this.router.record('too_large'));
     if (this.#worker !== worker) return;
-    if (counts && worker.isUnread && (await this.router.record('too_large'))) this.#stopReading();
+    if (isUnread) this.#stopReading();
     else if (farewell && farewell.code !== SERVICE_RESTART) this.#end('done', farewell);
-    else this.#leaveWorker(worker);
+    else this.#leaveWorker();
   }
 
   /** The other direction still passes the messages that it has read, and then comes here too. */
@@ -134,10 +137,11 @@ export class MessageRelay implements Relay {
     return this.#worker;
   }
 
-  #leaveWorker(worker: MessageSocket | undefined): void {
-    if (!worker || worker !== this.#worker) return;
-    this.#worker = undefined;
-    worker.close(undefined);
+  #leaveWorker(): void {
+    if (!this.#worker && !this.#stopConnecting) return;
+    this.#worker?.close(undefined);
+    this.#stopConnecting?.();
+    this.#worker = this.#stopConnecting = undefined;
     this.router.send(['retry', 'the WebSocket broke', true]);
   }
 
@@ -148,6 +152,7 @@ export class MessageRelay implements Relay {
   #end(ending: Ending, farewell: Farewell | undefined): void {
     if (this.#isOver) return;
     this.#isOver = true;
+    this.#stopConnecting?.();
     // Between unread bytes there is no known place for a close frame.
     const frame = this.#unreadDirections < 2 ? farewell : undefined;
     this.#client.close(frame);

@@ -1,13 +1,14 @@
 // Turns one reply into the plain data that a journal keeps: a whole body, or events, or the hashes of pieces as they pass.
+import { createHash } from 'node:crypto';
 import type { MatchedRequest } from '../../front/matched-request.js';
 import type { ReplyRecorder, ReplyToRecord } from '../../front/recorder.js';
-import { canUnpack, type Unpack, unpacker } from '../../front/unpacker.js';
+import { canUnpack, Unpacker } from '../../front/unpacker.js';
 import type { WholeEvents } from '../../front/whole-events.js';
 import { endToEnd } from '../../proxy/fields.js';
 import type { Gap, Recorded, RecordedEvent, RecordedReply } from '../../sessions/recorded.js';
 import { sessionCookiesOf, valuesGivenIn } from '../given-values.js';
 import { gapInMcpResult, isNoise, type McpRequest, toolsInMcpResult } from '../mcp.js';
-import { hashOf, plainBody, recordBody } from '../replay/compare.js';
+import { plainBody, recordBody } from '../replay/compare.js';
 
 const NO_DATA = Buffer.alloc(0);
 
@@ -16,7 +17,7 @@ export class JournalReplyRecorder implements ReplyRecorder {
   hasHadNews = false;
   #hasStarted = false;
   #events: RecordedEvent[] = [];
-  #unpack: Unpack | undefined = undefined;
+  #unpacker: Unpacker | undefined = undefined;
   #tools: RecordedReply['tools'] = undefined;
   #gap: Gap | undefined = undefined;
 
@@ -87,11 +88,18 @@ export class JournalReplyRecorder implements ReplyRecorder {
 
   async #hash(pieces: Buffer[]): Promise<RecordedReply> {
     const coding = this.reply.head.header('content-encoding');
-    const { bodyBytes } = this.request.settings.rules;
+    const hash = createHash('sha256');
+    let bytes = 0;
+    this.#unpacker ??= new Unpacker(canUnpack(coding) ? coding : undefined);
     try {
-      this.#unpack ??= unpacker(canUnpack(coding) ? coding : undefined, (_, bytes) => bytes <= bodyBytes);
-      const plain = this.#gap || pieces.length === 0 ? NO_DATA : await this.#unpack(Buffer.concat(pieces));
-      return { piece: [plain.length, hashOf(plain)] };
+      for (const piece of this.#gap ? [] : pieces) {
+        this.#unpacker.write(piece);
+        for (let plain = await this.#unpacker.read(); plain; plain = await this.#unpacker.read()) {
+          bytes += plain.length;
+          hash.update(plain);
+        }
+      }
+      return { piece: [bytes, hash.digest('hex')] };
     } catch {
       this.#gap = 'unreadable_reply';
       return {};

@@ -1,4 +1,5 @@
 // One recorded call in a replay: it sends the request as the new worker must see it, and compares each part of the reply.
+import { createHash } from 'node:crypto';
 import type { ReplyHead } from '../../proxy/exchange.js';
 import { endToEnd, fieldValue } from '../../proxy/fields.js';
 import { NO_EXTENSIONS } from '../../proxy/message-socket.js';
@@ -15,7 +16,7 @@ import { isNeverForgotten, MAX_STALE_VALUES, sessionCookiesOf, valuesGivenIn } f
 import type { CallEntry, StaleValue } from '../journal/entries.js';
 import type { Summary } from '../journal/summary.js';
 import { isNoise } from '../mcp.js';
-import { BODY_DIFFERS, bodyDifferences, bytesDifferences, type Difference, hashOf, plainBody } from './compare.js';
+import { BODY_DIFFERS, bodyDifferences, bytesDifferences, type Difference, plainBody } from './compare.js';
 import type { EventIds } from './event-ids.js';
 import type { Connections, Outgoing, ReplayedCall } from './replayed-call.js';
 
@@ -139,7 +140,7 @@ export class CallInReplay {
     if (recorded.piece) {
       const [length, hash] = recorded.piece;
       if (found && !this.#namesSameSessions(recorded, found)) return SESSION_DIFFERS;
-      const isSame = hashOf(await this.sent.nextBytes(length)) === hash;
+      const isSame = (await this.#hashOfNext(length)) === hash;
       return isSame && (recorded.goesOn || (await this.sent.nextBytes(1)).length === 0) ? [] : BODY_DIFFERS;
     }
     const packed = await this.sent.wholeBody();
@@ -149,6 +150,15 @@ export class CallInReplay {
     if (found && !this.#namesSameSessions(recorded, found)) return SESSION_DIFFERS;
     const translated = ids.length > 0 ? this.#translation.reply({ header: () => undefined }, body).body : undefined;
     return bodyDifferences(recorded, translated ?? body, rules.replay?.ignore ?? []);
+  }
+
+  async #hashOfNext(length: number): Promise<string> {
+    const hash = createHash('sha256');
+    for (let left = length, bytes: Buffer | undefined; left > 0 && bytes?.length !== 0; left -= bytes.length) {
+      bytes = await this.sent.nextBytes(left);
+      hash.update(bytes);
+    }
+    return hash.digest('hex');
   }
 
   async #compareEvents(recorded: RecordedReply, found: ReplyMatch | undefined): Promise<Difference[]> {

@@ -29,7 +29,7 @@ export function plainBody(body: Buffer, coding: string | undefined, maxBytes: nu
   }
 }
 
-export function hashOf(bytes: Buffer): string {
+function hashOf(bytes: Buffer): string {
   return hash('sha256', bytes);
 }
 

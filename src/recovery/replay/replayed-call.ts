@@ -1,7 +1,7 @@
 // Sends one recorded request to a worker, and reads the reply as far as the journal asks for it.
 import http from 'node:http';
 import type { Socket } from 'node:net';
-import { canUnpack, type Unpack, unpacker } from '../../front/unpacker.js';
+import { canUnpack, Unpacker } from '../../front/unpacker.js';
 import { mayReuseAfter } from '../../proxy/connections.js';
 import type { ReplyHead } from '../../proxy/exchange.js';
 import { MessageSocket } from '../../proxy/message-socket.js';
@@ -27,7 +27,7 @@ export interface ReplayedCall {
   wholeBody(): Promise<Buffer | undefined>;
   /** The next event or message. Undefined at the end of the stream. */
   nextEvent(): Promise<RecordedEvent | undefined>;
-  /** The next bytes of the body, decompressed. They are fewer only at its end. */
+  /** The next bytes of the body, decompressed: at most `count`, and none only at its end. */
   nextBytes(count: number): Promise<Buffer>;
   /** Reads the rest and drops it, so that the worker is not held up. It never rejects. */
   drain(): Promise<void>;
@@ -54,10 +54,9 @@ class HttpCall implements ReplayedCall {
   readonly #request: http.ClientRequest;
   readonly #events: RecordedEvent[] = [];
   readonly #reader = new EventReader((data, name, id) => this.#events.push([name, Buffer.from(data, 'latin1'), id]));
-  #unpack: Unpack | undefined;
+  #unpacker: Unpacker | undefined;
   #unread: Buffer = Buffer.alloc(0);
   #pieces: AsyncIterator<Buffer> | undefined;
-  #readBytes = 0;
 
   constructor(
     address: Address,
@@ -92,8 +91,13 @@ class HttpCall implements ReplayedCall {
 
   async wholeBody(): Promise<Buffer | undefined> {
     const pieces: Buffer[] = [];
-    for (let piece = await this.#next(); piece; piece = await this.#next()) pieces.push(piece);
-    return this.#readBytes > this.maxBytes ? undefined : Buffer.concat(pieces);
+    let bytes = 0;
+    for (let piece = await this.#pieces?.next(); piece?.value; piece = await this.#pieces?.next()) {
+      bytes += piece.value.length;
+      if (bytes > this.maxBytes) return undefined;
+      pieces.push(piece.value);
+    }
+    return Buffer.concat(pieces);
   }
 
   async nextEvent(): Promise<RecordedEvent | undefined> {
@@ -102,8 +106,9 @@ class HttpCall implements ReplayedCall {
       if (!message && !this.messages.farewell && !this.messages.isUnread) throw new Error('the WebSocket broke');
       return message;
     }
-    for (this.#readBytes = 0; this.#events.length === 0; ) {
+    for (let bytes = 0; this.#events.length === 0 && bytes <= this.maxBytes; ) {
       const piece = await this.#nextPlain();
+      bytes += piece?.length ?? 0;
       // A last event that lacks its empty line counts, as it did when it was recorded.
       this.#reader.push(piece?.toString('latin1') ?? '\n\n');
       if (!piece) break;
@@ -112,17 +117,9 @@ class HttpCall implements ReplayedCall {
   }
 
   async nextBytes(count: number): Promise<Buffer> {
-    const pieces = [this.#unread];
-    for (let bytes = this.#unread.length; bytes < count; ) {
-      this.#readBytes = 0;
-      const piece = await this.#nextPlain();
-      if (!piece) break;
-      pieces.push(piece);
-      bytes += piece.length;
-    }
-    const all = pieces.length === 1 ? this.#unread : Buffer.concat(pieces);
-    this.#unread = all.subarray(count);
-    return all.subarray(0, count);
+    const bytes = this.#unread.length > 0 ? this.#unread : ((await this.#nextPlain()) ?? this.#unread);
+    this.#unread = bytes.subarray(count);
+    return bytes.subarray(0, count);
   }
 
   async drain(): Promise<void> {
@@ -140,14 +137,13 @@ class HttpCall implements ReplayedCall {
 
   async #nextPlain(): Promise<Buffer | undefined> {
     const coding = (await this.head).header('content-encoding');
-    this.#unpack ??= unpacker(canUnpack(coding) ? coding : undefined, (_, bytes) => bytes <= this.maxBytes);
-    const piece = await this.#next();
-    return piece && this.#unpack(piece);
-  }
-
-  async #next(): Promise<Buffer | undefined> {
-    const piece: Buffer | undefined = (await this.#pieces?.next())?.value;
-    this.#readBytes += piece?.length ?? 0;
-    return this.#readBytes > this.maxBytes ? undefined : piece;
+    this.#unpacker ??= new Unpacker(canUnpack(coding) ? coding : undefined);
+    for (;;) {
+      const plain = await this.#unpacker.read();
+      if (plain) return plain;
+      const piece: Buffer | undefined = (await this.#pieces?.next())?.value;
+      if (!piece) return undefined;
+      this.#unpacker.write(piece);
+    }
   }
 }

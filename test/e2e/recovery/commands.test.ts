@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { embedLedgers, openLedger, startLedgers } from '../../support/ledgers.js';
 import { sha256 } from '../../support/site.js';
 
-test('replay --check replays open and finished sessions on a spare worker, and offers to ignore only times', async () => {
+test('replay --check replays open and finished sessions on an extra worker, and offers to ignore only times', async () => {
   const site = await embedLedgers({ sessions: { recover: 'record', close_retry_window: '100ms' } });
   expect(await site.cli('replay', '--check')).toMatchObject({
     code: 1,
@@ -13,10 +13,15 @@ test('replay --check replays open and finished sessions on a spare worker, and o
   await finished.post('/close');
   await expect.poll(() => site.owner(finished.id)).toBeUndefined();
   const safe = await site.cli('replay', '--check');
-  expect(safe).toMatchObject({ code: 0, stdout: expect.stringMatching(/^2 of 2 sessions came out the same.*\nSafe/) });
+  expect(safe).toMatchObject({
+    code: 0,
+    stdout: expect.stringMatching(
+      /^2 of 2 sessions came out the same.* 1 of the 2 had finished.*\nSafe.*cannot see effects outside the worker/,
+    ),
+  });
   expect(safe.stderr).toContain('will happen again');
-  const onSpare = site.events().filter(({ worker }) => !serving.includes(worker));
-  expect(onSpare.map(({ action }) => action).sort()).toEqual(['add', 'add', 'close', 'open', 'open']);
+  const onExtra = site.events().filter(({ worker }) => !serving.includes(worker));
+  expect(onExtra.map(({ action }) => action).sort()).toEqual(['add', 'add', 'close', 'open', 'open']);
 
   await live.post('/read', { timed: true });
   const timed = await site.cli('replay', '--check');

@@ -68,7 +68,7 @@ const FAULTS = [
   [
     'a kind of call that ends the journal',
     'needless loss',
-    () => plantRecording('PUT', 'never'),
+    () => plantRecording('PUT', 'never_route'),
     (call) => Object.assign(call, { method: 'PUT' }),
   ],
   [
