@@ -2,7 +2,9 @@
 // changes, whatever the types in sessions/intent.ts become. A field is only ever added here.
 //
 // A host of an earlier release reads only what a journal of the first version can hold, and would take anything else for less
-// than it is. So whatever the first form cannot say exactly is `never` there, and travels in today's form beside it.
+// than it is. So whatever the first form cannot say exactly travels in today's form too. In the first
+// form it is then what such a host would have recorded itself, or else `never`.
+import { isUtf8 } from 'node:buffer';
 import type { AnswerMessage, StepMessage } from '../routing/remote-router.js';
 import type { Forwarding, Intent, Outcome, Placement } from '../sessions/intent.js';
 import type { Recorded, RecordedPart, RecordedReply, RecordedRequest, RecoveryOrders } from '../sessions/recorded.js';
@@ -118,8 +120,8 @@ function recordingToWire(recording: Intent['recording']): Pick<WireIntent, 'jour
   if (typeof recording === 'string')
     return recording === 'skip' ? { journal: 'skip' } : { journal: 'never', recorded: recording };
   const { request } = recording;
-  if (!request.body || request.rpc)
-    return { journal: 'never', recorded: { ...request, body: request.body?.toString('base64') } };
+  if (!request.body) return { journal: 'never', recorded: { ...request, body: undefined } };
+  if (request.rpc?.listens) return { journal: 'skip', recorded: { ...request, body: '' } };
   return { journal: { ...request, body: request.body.toString('latin1') } };
 }
 
@@ -136,8 +138,14 @@ function partToWire(part: RecordedPart): [first: FirstForm<RecordedReply>, today
   if (typeof part === 'string') return part === 'skip' ? ['skip'] : ['never', part];
   if ('message' in part) return ['never'];
   if ('upload' in part) return ['never', { ...part, upload: part.upload.toString('base64') }];
-  if (part.body) return [mapReplyBodies(part, (body: Buffer, encoding) => body.toString(encoding))];
-  return ['never', mapReplyBodies(part, (body: Buffer) => body.toString('base64'))];
+  const inFirstForm = (reply: RecordedReply) =>
+    mapReplyBodies(reply, (body: Buffer, encoding) => body.toString(encoding));
+  const events = part.events?.filter(([name]) => name !== '');
+  const isText = events?.every(([, data]) => isUtf8(data));
+  if (part.body || (isText && events?.length === part.events?.length && !part.isOpenEnded)) return [inFirstForm(part)];
+  const today = mapReplyBodies(part, (body: Buffer) => body.toString('base64'));
+  if (part.isOpenEnded) return ['skip', today];
+  return [isText ? inFirstForm({ ...part, events }) : 'never', today];
 }
 
 function partFromWire(first: FirstForm<RecordedReply>, today: WirePart | undefined): RecordedPart {

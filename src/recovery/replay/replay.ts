@@ -97,11 +97,14 @@ export class Replay implements ReplayState {
     this.connections.close();
   }
 
-  #compare(running: CallInReplay, recorded: RecordedReply, atMs: number): Promise<Difference[]> {
+  async #compare(running: CallInReplay, recorded: RecordedReply, atMs: number): Promise<Difference[]> {
     const { isUnasked, lastAtMs, entry, route } = running;
+    // Of an open-ended stream, the request asks only for the head.
+    const opensStream = recorded.isOpenEnded && !entry.request.rpc?.listens;
+    if (opensStream) await running.sent.head;
     const differences = running.compare(recorded, atMs);
     const what = `call ${entry.call}, ${route},`;
-    if (isUnasked) return this.#patience.unasked(differences, what);
+    if (isUnasked || opensStream) return this.#patience.unasked(differences, what);
     const isAlone = this.#running.size === 1 && !entry.request.rpc?.listens;
     return isAlone ? differences : this.#patience.overlapping(differences, what, atMs - lastAtMs);
   }
