@@ -85,7 +85,7 @@ export class WorkerReply {
   /** What must come next, as far as the head shows. */
   get need(): ReplyNeed {
     if (!this.#needsBody) return this.#needsSettling ? 'settling' : 'nothing';
-    return this.kind.isEventStream && this.#rulesReadBody && this.#mayPassEarly ? 'early check' : 'body';
+    return this.#rulesReadBody && this.kind.isEventStream && this.#mayPassEarly ? 'early check' : 'body';
   }
 
   /** Whether `readBody` must come before the outcome is known. */

@@ -2,7 +2,7 @@
 // about the request's fate, and only reports events to the request (see request-steps.ts).
 import type { AcceptedClientSide, ReplyHead, Tap, WorkerListener, WorkerSide } from '../proxy/exchange.js';
 import { deliverAnswers } from '../routing/answers.js';
-import { classifyReply } from '../rules/classify.js';
+import { ReplyKind } from '../rules/classify.js';
 import { Translation } from '../rules/translate.js';
 import { OWNER_HEADER, RECOVERED_HEADER } from '../sessions/ids.js';
 import { type Forwarding, NOTHING_YET } from '../sessions/intent.js';
@@ -134,7 +134,7 @@ export class WorkerTry implements WorkerListener, Tap {
     const { request } = this;
     const { front, match, view } = request;
     const head = this.#head as ReplyHead;
-    const kind = classifyReply(match.call, head);
+    const kind = new ReplyKind(match.call, head);
     request.tap?.onReplyHead(head, kind.isEventStream);
     if (isHealthRoute(match.route) && !front.appHealth.isVerdict(match.route, view.path, head.status))
       return void request.take(['reply withheld', noWholeReply('the app lacks this route'), 'done']);

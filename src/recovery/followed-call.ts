@@ -78,7 +78,7 @@ export class FollowedCall implements CallFollower {
 
   onReply({ ids, reply }: Outcome, isNewSession: boolean): void {
     const { journals, parts } = this;
-    const named = ids.flatMap((id) => parts.table.peek(hashId(id)) ?? []);
+    const named = ids.map((id) => parts.table.peek(hashId(id))).filter((each) => each !== undefined);
     const entry = this.request.entry ?? named[0];
     const others = named.filter((each) => each !== entry);
     if (typeof reply === 'object' && reply.tools) parts.riskyTools.learn(reply.tools);
@@ -277,7 +277,7 @@ export class FollowedCall implements CallFollower {
         type: 'reply',
         call: open.number,
         atMs: this.#nowMs,
-        reply: { ...reply, tools: undefined },
+        reply: reply.tools ? { ...reply, tools: undefined } : reply,
       });
       if (!reply.isOpenEnded || !reply.goesOn) return;
       this.#isOpenEnded = true;

@@ -27,9 +27,9 @@ export function valuesGivenIn(fields: string[], sessionCookies: (string | undefi
   for (let at = 0; at < fields.length; at += 2) {
     let [field, value] = [(fields[at] as string).toLowerCase(), fields[at + 1] as string];
     if (field === 'set-cookie') {
-      const [cookie] = requestCookies(value);
-      if (!cookie || sessionCookies.includes(cookie.name)) continue;
-      [field, value] = [`cookie ${cookie.name}`, cookie.value];
+      const name = value.slice(0, Math.max(0, value.indexOf('='))).trim();
+      if (name === '' || sessionCookies.includes(name)) continue;
+      [field, value] = [`cookie ${name}`, requestCookies(value)[0]?.value ?? ''];
     }
     if (value === '' || PLAIN_FIELD.test(field)) continue;
     given ??= [];

@@ -1,7 +1,7 @@
 // What kind of call a request is. This is the only place that works it out, and everyone else reads the result.
 //
-// `classify` judges by the request's head and its route. Some things only the reply can show, and `classifyReply` adds
-// those. Both are pure functions.
+// `classify` judges by the request's head and its route. Some things only the reply can show, and `ReplyKind` adds
+// those. Neither does I/O or keeps any state between requests.
 import type { Intent } from '../sessions/intent.js';
 import { INLINE_BODY_BYTES, type Recorded } from '../sessions/recorded.js';
 import type { Message, RequestHead } from './request-view.js';
@@ -30,12 +30,29 @@ export interface CallKind {
   readonly keptBody: 'held' | 'copied' | undefined;
 }
 
-export interface ReplyKind {
-  readonly isEventStream: boolean;
+/** What a reply adds to its call's kind. Most replies are never asked, so their headers are read only on demand. */
+export class ReplyKind {
+  #isEventStream: boolean | undefined = undefined;
+
+  constructor(
+    private readonly call: CallKind,
+    private readonly reply: Message & { readonly status: number },
+  ) {}
+
+  get isEventStream(): boolean {
+    this.#isEventStream ??= /^text\/event-stream/i.test(this.reply.header('content-type') ?? '');
+    return this.#isEventStream;
+  }
+
   /** It is a WebSocket, or an event stream that may never end by itself. Nothing waits for such a reply. */
-  readonly isEndless: boolean;
+  get isEndless(): boolean {
+    return this.reply.status === 101 || (this.call.expectsEndlessStream && this.isEventStream);
+  }
+
   /** It is a stream that the journal leaves out, together with its request. */
-  readonly isLeftOut: boolean;
+  get isLeftOut(): boolean {
+    return this.call.leavesOutStream && this.isEventStream;
+  }
 }
 
 const READING_METHODS = ['GET', 'HEAD', 'OPTIONS'];
@@ -60,12 +77,6 @@ export function classify(rules: Rules, route: Route, intent: Intent, head: Reque
     leavesOutStream: endless === true || (safe === true && head.method === 'GET'),
     keptBody: recording && keptBodyOf(rules, recording, head),
   };
-}
-
-export function classifyReply(call: CallKind, reply: Message & { readonly status: number }): ReplyKind {
-  const isEventStream = /^text\/event-stream/i.test(reply.header('content-type') ?? '');
-  const isEndless = reply.status === 101 || (isEventStream && call.expectsEndlessStream);
-  return { isEventStream, isEndless, isLeftOut: isEventStream && call.leavesOutStream };
 }
 
 /** No header decides this, since a header is only the client's guess at what the app will do. */

@@ -23,6 +23,12 @@ export function mapReplyBodies<From, To>(
   reply: Spelled<RecordedReply, From>,
   change: Change<From, To>,
 ): Spelled<RecordedReply, To> {
-  const body = reply.body === undefined ? undefined : change(reply.body, 'latin1');
-  return { ...reply, body, events: reply.events?.map((event) => mapEventBody(event, change)) };
+  // A copy with a field that its original lacks would be many times slower to make.
+  const changed = { ...reply } as Omit<RecordedReply, 'body' | 'events'> & {
+    body?: To;
+    events?: Spelled<RecordedEvent, To>[];
+  };
+  if (reply.body !== undefined) changed.body = change(reply.body, 'latin1');
+  if (reply.events) changed.events = reply.events.map((event) => mapEventBody(event, change));
+  return changed;
 }

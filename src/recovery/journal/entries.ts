@@ -108,8 +108,9 @@ export function bytesOf(entry: JournalEntry): Buffer {
     raw += body.length;
     return body.length;
   });
-  if (raw === 0) return Buffer.from(`${JSON.stringify(stored)}\n`);
-  return Buffer.concat([Buffer.from(`${JSON.stringify({ ...stored, raw })}\n`), ...bodies, LINE_FEED]);
+  const json = JSON.stringify(stored);
+  if (raw === 0) return Buffer.from(`${json}\n`);
+  return Buffer.concat([Buffer.from(`${json.slice(0, -1)},"raw":${raw}}\n`), ...bodies, LINE_FEED]);
 }
 
 /** Throws BrokenJournal. If the last entry is torn, `onTorn` gets the length of all that comes before it. */

@@ -45,7 +45,9 @@ export class JournalReplyRecorder implements ReplyRecorder {
     const { rules } = this.request.settings;
     const plain = plainBody(body, coding, rules.bodyBytes);
     this.#readResult(plain);
-    return this.#gap ?? { ...this.#start(), ...recordBody(plain, rules.replay?.ignore ?? []), tools: this.#tools };
+    return (
+      this.#gap ?? Object.assign(this.#start(), recordBody(plain, rules.replay?.ignore ?? []), { tools: this.#tools })
+    );
   }
 
   async part(pieces: Buffer[], isLast: boolean): Promise<Recorded<RecordedReply> | undefined> {
@@ -55,8 +57,8 @@ export class JournalReplyRecorder implements ReplyRecorder {
     this.#hasStarted = true;
     if (this.#gap) return this.#gap;
     if (!isFirst && !isLast && !(content.events?.length ?? content.piece?.[0])) return undefined;
-    const start = isFirst && { ...this.#start(), isOpenEnded: this.reply.kind.isEndless || undefined };
-    return { ...start, ...content, goesOn: isLast ? undefined : true };
+    const isOpenEnded = (isFirst && this.reply.kind.isEndless) || undefined;
+    return Object.assign(isFirst ? this.#start() : {}, content, { isOpenEnded, goesOn: !isLast || undefined });
   }
 
   #onEvent(event: RecordedEvent): void {
