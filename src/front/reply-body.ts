@@ -70,6 +70,8 @@ export class ReplyBody {
   hasEnded = false;
   readonly #fromWorker = new PatientRead(() => new Promise((resolve) => this.stream.worker.readReply(resolve)));
   readonly #source: PatientRead;
+  /** NaN unless the pieces are those of a body of known length. */
+  #bytesLeft: number;
   #onRelayed: (() => void) | undefined = undefined;
 
   /** With `events`, each piece is one or more whole events, unpacked. */
@@ -80,6 +82,7 @@ export class ReplyBody {
     private readonly limitBytes: number,
     readonly events: WholeEvents | undefined,
   ) {
+    this.#bytesLeft = events ? Number.NaN : Number(reply.head.header('content-length'));
     const unpacker = events && new Unpacker(reply.head.header('content-encoding'));
     this.#source = events && unpacker ? new PatientRead(() => this.#nextEvents(events, unpacker)) : this.#fromWorker;
   }
@@ -102,20 +105,18 @@ export class ReplyBody {
 
   /**
    * Holds the body back for a while, since a call can be sent again for as long as its client has seen nothing. Stops at
-   * the body's end, once `isEnough`, or when the budget has no room to spare.
+   * the body's end, once `isEnough`, or when the budget has little room. Says whether all of the body is held.
    */
-  async holdAWhile(patienceMs: number, isEnough: () => boolean): Promise<void> {
+  async holdAWhile(patienceMs: number, isEnough: () => boolean): Promise<boolean> {
     const deadlineMs = performance.now() + patienceMs;
     const maxBytes = Math.min(this.limitBytes, MAX_HELD_FOR_RECOVERY);
-    // The end of a body of known length follows its last byte at once.
-    let bytesLeft = Number(this.reply.head.header('content-length'));
     while (!isEnough()) {
-      const piece = await this.#next(bytesLeft === 0 ? Infinity : deadlineMs);
-      if (!piece) return;
+      const piece = await this.#next(deadlineMs);
+      if (!piece) return piece === undefined;
       this.pieces.push(piece);
-      bytesLeft -= piece.length;
-      if (!this.stream.isWanted() || !this.share.holdIfEasy(piece.length, maxBytes)) return;
+      if (!this.stream.isWanted() || !this.share.holdIfEasy(piece.length, maxBytes)) return false;
     }
+    return false;
   }
 
   /** Passes each piece on at once, until `isEnough`. The piece that makes it so stays held. */
@@ -128,11 +129,11 @@ export class ReplyBody {
   }
 
   /** Passes the rest on, each piece once `mayPass` allows it. That also hears of the end. Says whether all has passed. */
-  async pump(mayPass: (piece: Buffer | undefined) => Promise<boolean>): Promise<boolean> {
+  async pump(mayPass: (piece: Buffer | undefined, isLast: boolean) => Promise<boolean>): Promise<boolean> {
     while (!this.hasEnded) {
       await this.#relayPieces();
       const piece = (await this.#next()) ?? undefined;
-      if (!this.stream.isWanted() || !(await mayPass(piece))) return false;
+      if (!this.stream.isWanted() || !(await mayPass(piece, this.hasEnded))) return false;
       if (piece) this.pieces.push(piece);
     }
     return this.stream.isWanted();
@@ -187,7 +188,9 @@ export class ReplyBody {
 
   async #next(deadlineMs?: number): Promise<Buffer | undefined | null> {
     const piece = this.hasEnded ? undefined : await this.#source.next(deadlineMs);
-    this.hasEnded = piece === undefined;
+    this.#bytesLeft -= piece?.length ?? 0;
+    // A client takes a body of known length for whole at its last byte, so that piece must be recorded as the last.
+    this.hasEnded = piece === undefined || this.#bytesLeft === 0;
     return piece;
   }
 

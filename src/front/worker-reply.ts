@@ -178,9 +178,7 @@ export class WorkerReply {
     const mustRead = this.#rulesReadBody;
     const isRewritten = hasLength && (this.#translatesBody || events !== undefined);
     const mustHold = mustRead || route.failedReplies.length > 0 || this.#isToBeSaved || isRewritten;
-    if (mustHold) await body.holdWhole(mustRead);
-    else await body.holdAWhile(STREAM_AFTER_MS, () => false);
-    if (!body.hasEnded) return;
+    if (!(await (mustHold ? body.holdWhole(mustRead) : body.holdAWhile(STREAM_AFTER_MS, () => false)))) return;
     if (mustRead || route.failedReplies.some(({ status }) => status.includes(head.status))) body.readHeld();
     const whole = () => (body.pieces.length === 1 ? (body.pieces[0] as Buffer) : Buffer.concat(body.pieces));
     const changes = this.#translatesBody ? this.translation?.reply(head, whole()) : undefined;

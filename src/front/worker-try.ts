@@ -242,9 +242,9 @@ export class WorkerTry implements WorkerListener, Tap {
   /** Passes a stream on a piece at a time, each once it is recorded. */
   async #pump({ recorder, kind }: WorkerReply, body: ReplyBody): Promise<void> {
     let wasMissed = false;
-    const mayPass = async (piece: Buffer | undefined) => {
+    const mayPass = async (piece: Buffer | undefined, isLast: boolean) => {
       wasMissed ||= this.request.state.hasClientLeft && (recorder?.hasNews || (piece !== undefined && !body.events));
-      const part = await recorder?.part(piece ? [piece] : [], !piece);
+      const part = await recorder?.part(piece ? [piece] : [], isLast);
       return part === undefined || this.router.record(part);
     };
     // An endless stream is over when its client leaves, so no end is waited for.

@@ -61,8 +61,8 @@ export class Entry implements Name, Known, Scheduled {
   activeAtMs = 0;
   /** Set while a seed or close runs, which keeps any other seed or close waiting. */
   lock: 'seed' | 'close' | undefined = undefined;
-  /** It is being rebuilt on another worker, and its requests wait for that. */
-  isRebuilding = false;
+  /** Set while it is being rebuilt on another worker, for which its requests wait. In a `move`, its owner is well. */
+  rebuild: 'recovery' | 'move' | undefined = undefined;
   /** How many closes are on their way to workers that no longer own it. They would free a new session of the same ID. */
   closingCopies = 0;
   waiters: Set<Waiter> | undefined = undefined;
@@ -80,6 +80,10 @@ export class Entry implements Name, Known, Scheduled {
     readonly hash: string,
     readonly id: string | null,
   ) {}
+
+  get isRebuilding(): boolean {
+    return this.rebuild !== undefined;
+  }
 
   /** Whether a request is in progress that will end by itself. */
   get hasFiniteRequest(): boolean {

@@ -168,8 +168,9 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
 
   #record(part: RecordedPart): void {
     const running = this.#running;
-    if (running?.entry?.isRebuilding && !running.isStopping) {
-      // If the rebuild succeeds, the request is recalled, and the part belongs to a worker that the session has left.
+    if (running?.entry?.rebuild === 'move' && !running.isStopping) {
+      // If the move succeeds, the request is recalled, and the part belongs to a worker that the session has left. Any other
+      // rebuild begins its replay only once the session's requests have ended or been recalled.
       running.entry.addWaiter({ mustWait: ({ isRebuilding }) => isRebuilding, admit: () => this.#record(part) });
       return;
     }

@@ -122,7 +122,7 @@ export class Rebuilds {
       tries: 0,
       isDemanded: false,
     };
-    entry.isRebuilding = true;
+    entry.rebuild = why === 'move' ? 'move' : 'recovery';
     this.#jobs.set(entry, job);
     this.#unseated.add(job);
     return job;
@@ -338,7 +338,7 @@ export class Rebuilds {
     this.#giveSeatBack(job);
     this.#jobs.delete(entry);
     this.#unseated.delete(job);
-    entry.isRebuilding = false;
+    entry.rebuild = undefined;
     this.parts.waiting.recheck(entry);
     if (failure) this.parts.tally.countFailure(failure);
     else this.parts.tally.countSuccess(why === 'move', this.parts.context.now() - sinceMs);
