@@ -10,12 +10,13 @@ import type { CallFollower, SentRequest, WorkerFailure } from '../owners/recover
 import { hashId } from '../sessions/ids.js';
 import type { Ending, Outcome } from '../sessions/intent.js';
 import { isLive, type LossCause } from '../sessions/lifecycle.js';
-import type { Recorded, RecordedPart, RecordedReply, RecordedRequest, RecoveryOrders } from '../sessions/recorded.js';
+import type { RecordedPart, RecoveryOrders } from '../sessions/recorded.js';
 import { type Address, formatAddress } from '../sessions/worker.js';
 import { noteAuthorization } from './authorization.js';
+import { CallWriter } from './call-writer.js';
 import type { RecoveryContext } from './context.js';
 import { bytesOf } from './journal/entries.js';
-import { effectOf, isSuccess, Summary } from './journal/summary.js';
+import { isSuccess, Summary } from './journal/summary.js';
 import type { Journals } from './journals.js';
 import type { OpenCall, SessionJournal } from './session-journal.js';
 
@@ -31,19 +32,14 @@ const FRONT_DEATHS: Partial<Record<Ending, LossCause>> = {
 export class FollowedCall implements CallFollower {
   readonly orders: RecoveryOrders;
   readonly address: Address | undefined;
-  /** Undefined if the call is in no journal. */
-  #open: OpenCall | undefined;
-  /** The request has got its session only with its reply, or has none. */
-  readonly #joinsLate: boolean;
+  readonly #writer: CallWriter;
+  /** The session whose journal has the call. A request that names none may get one with its reply. */
+  #entry: Entry | undefined;
   /** A worker has died under an earlier sending of this call, so other sessions may be waiting for it to end. */
   readonly #isSuspect: boolean;
   /** The parts that came before the request had a session. */
   #earlyParts: RecordedPart[] | undefined = undefined;
-  /** Whether anything of the reply's body has been recorded. */
-  #hasContent = false;
   #wasUnsent = false;
-  /** The reply is an open-ended stream. Nothing waits for its end, so the journal no longer counts the call as open. */
-  #isOpenEnded = false;
 
   constructor(
     private readonly parts: RecoveryContext,
@@ -52,9 +48,10 @@ export class FollowedCall implements CallFollower {
     isNewSession: boolean,
   ) {
     const { entry, intent } = request;
-    this.#joinsLate = !entry;
-    const open = entry && this.#recordRequest(entry, isNewSession);
-    this.#open = open;
+    this.#entry = entry;
+    this.#writer = new CallWriter(parts, journals, request);
+    if (entry) this.#writer.recordRequest(entry, isNewSession, true);
+    const { open } = this.#writer;
     this.#isSuspect = (open?.deaths ?? 0) > 0;
     this.address = entry && open?.effect === 'messages' ? journals.peek(entry)?.relay : undefined;
     this.orders = {
@@ -87,20 +84,22 @@ export class FollowedCall implements CallFollower {
       noteAuthorization(parts.table, entry, this.request.intent);
     // The calls of another session that this call has started or met would be missing from this session's journal.
     if (others.length > 0) journals.giveUp(entry, 'other_session');
-    else if (this.#joinsLate) this.#open = this.#recordRequest(entry, isNewSession);
+    else if (!this.#entry) this.#writer.recordRequest(entry, isNewSession, false);
+    this.#entry = entry;
     for (const other of others)
       if (other.requests === 0 && !journals.has(other)) journals.report(other, 'other_session');
-    for (const part of this.#earlyParts?.splice(0) ?? []) this.#recordPart(entry, part);
-    this.#recordPart(entry, reply ?? 'interrupted');
-    // A reply that starts an unseeded session leaves nothing for its request to hold.
-    if (this.#open && !this.request.entry) this.#end(entry, this.#open, 'done');
+    for (const part of this.#earlyParts?.splice(0) ?? []) this.#writer.recordPart(entry, part);
+    this.#writer.recordPart(entry, reply ?? 'interrupted');
+    // A request whose reply has started an unseeded session holds nothing of that session, so nothing waits for it.
+    if (this.#open && !this.request.entry && this.request.call.state === 'answered')
+      this.#end(entry, this.#open, 'done');
   }
 
   onPart(part: RecordedPart): void {
-    const { entry, call } = this.request;
+    const entry = this.#entry;
     if (typeof part === 'object' && 'tools' in part && part.tools) this.parts.riskyTools.learn(part.tools);
-    if (entry) this.#recordPart(entry, part);
-    else if (call.state === 'sent') this.#earlyParts = [...(this.#earlyParts ?? []), part];
+    if (entry) this.#writer.recordPart(entry, part);
+    else if (this.request.call.state === 'sent') this.#earlyParts = [...(this.#earlyParts ?? []), part];
   }
 
   /** The call never left, so it is recorded again when it does. */
@@ -120,7 +119,7 @@ export class FollowedCall implements CallFollower {
   onWorkerFailed(failure: WorkerFailure): boolean {
     const { entry, worker, call } = this.request;
     // A stream on which a client listens is renewed by a call of its own, and what it has heard stays in the journal.
-    const isRenewed = this.#isOpenEnded && this.#listens;
+    const isRenewed = this.#writer.isOpenEnded && this.#writer.listens;
     const open = this.#open?.isCancelled || isRenewed ? undefined : this.#open;
     if (open?.mayHaveAsked) return false;
     // A living worker's state is in doubt only after a call that changes it.
@@ -149,7 +148,7 @@ export class FollowedCall implements CallFollower {
   }
 
   onEnded(ending: Ending): boolean {
-    const { entry } = this.request;
+    const entry = this.#entry;
     const open = this.#open;
     this.#wakeRebuilds();
     if (!entry || !open || open.isCancelled) return false;
@@ -159,9 +158,8 @@ export class FollowedCall implements CallFollower {
     return false;
   }
 
-  get #listens(): boolean {
-    const { recording } = this.request.intent;
-    return typeof recording === 'object' && recording.request.rpc?.listens === true;
+  get #open(): OpenCall | undefined {
+    return this.#writer.open;
   }
 
   get #nowMs(): number {
@@ -173,124 +171,11 @@ export class FollowedCall implements CallFollower {
     if (this.#isSuspect || this.request.entry?.isRebuilding) this.parts.tickSoon();
   }
 
-  #recordRequest(entry: Entry, isNewSession: boolean): OpenCall | undefined {
-    const { journals } = this;
-    const { recording = 'interrupted' } = this.request.intent;
-    if (!isLive(entry.session?.state) || entry.lasts === 'group') return undefined;
-    const isFirst = isNewSession && !journals.has(entry);
-    const isRisky = typeof recording === 'object' && this.parts.riskyTools.includesAny(recording.request.rpc?.tools);
-    const told = isRisky ? 'risky_tool' : recording === 'host without recovery' ? 'other_host' : recording;
-    if (typeof told === 'string' && told !== 'skip') return void journals[isFirst ? 'report' : 'giveUp'](entry, told);
-    const journal = isFirst ? journals.start(entry) : journals.of(entry);
-    // A cancellation has had its effect on the journal when it arrived.
-    if (!journal || told === 'skip' || told.request.rpc?.cancels !== undefined) return undefined;
-    const resent = journal.resentBy(told.request);
-    if (resent?.effect === 'messages') return this.#resumeMessages(resent);
-    return this.#appendCall(entry, journal, told.request, told.marksDelivery && !this.#joinsLate, resent);
-  }
-
-  #appendCall(
-    entry: Entry,
-    journal: SessionJournal,
-    request: RecordedRequest,
-    marksDelivery: boolean | undefined,
-    resent: OpenCall | undefined,
-  ): OpenCall | undefined {
-    const { call, worker, intent } = this.request;
-    const effect = effectOf(request, intent.role === 'seed' || intent.role === 'close');
-    const expectsPassing = (marksDelivery && effect === 'change') || undefined;
-    // A client that sends one call at a time has just shown that it got the last reply.
-    const isOver = (open: OpenCall) => (resent ? open === resent : open.awaits === 'nobody' && !journal.hasOverlapped);
-    const over = journal.open.filter(isOver);
-    const unsettled = journal.open.filter((open) => !isOver(open)).map(({ number }) => number);
-    const number = ++journal.calls;
-    try {
-      if (effect === 'change' && this.journals.areReplayed && this.request.entry) call.mark(entry.hash);
-    } catch {
-      return void this.journals.giveUp(entry, 'disk', 'a call cannot be marked as running');
-    }
-    const isWritten = this.journals.append(entry, {
-      type: 'call',
-      call: number,
-      atMs: this.#nowMs,
-      worker: worker.id,
-      request,
-      isSeed: effect === 'seed' || undefined,
-      replaces: resent?.number,
-      unsettled: unsettled.length > 0 ? unsettled : undefined,
-      isMarked: expectsPassing,
-    });
-    if (!isWritten) return undefined;
-    for (const open of over) journal.close(open);
-    const deaths = resent?.deaths ?? 0;
-    const open = {
-      number,
-      worker: worker.id,
-      effect,
-      request,
-      call,
-      awaits: undefined,
-      mayHavePassed: !expectsPassing,
-      letGo: () => this.request.markEndless(),
-      deaths,
-    };
-    journal.hasOverlapped ||= unsettled.length > 0;
-    journal.open.push(open);
-    return open;
-  }
-
-  /** The replay has sent all of the WebSocket's messages already, so its call goes on where it was. */
-  #resumeMessages(open: OpenCall): OpenCall {
-    open.call.clearMark();
-    open.call = this.request.call;
-    open.awaits = undefined;
-    if (open.wasAnswered) open.call.step('begin_reply');
-    return open;
-  }
-
-  #recordPart(entry: Entry, part: RecordedPart): void {
-    const { journals } = this;
-    const open = this.#open;
-    if (!open || open.isCancelled) return;
-    if (typeof part === 'string' || !('message' in part || 'upload' in part)) this.#recordReply(entry, open, part);
-    else if ('message' in part) {
-      this.request.call.step('ask_again');
-      journals.append(entry, { type: 'message', call: open.number, atMs: this.#nowMs, message: part.message });
-    } else if (this.parts.riskyTools.includesAny(part.rpc?.tools)) journals.giveUp(entry, 'risky_tool');
-    else journals.append(entry, { type: 'upload', call: open.number, ...part });
-  }
-
-  #recordReply(entry: Entry, open: OpenCall, reply: Recorded<RecordedReply>): void {
-    const { call, intent } = this.request;
-    if (typeof reply === 'string' && reply !== 'skip') return void this.journals.giveUp(entry, reply);
-    if (reply === 'skip') {
-      this.#open = undefined;
-      this.journals.append(entry, { type: 'endless', call: open.number });
-    } else {
-      call.onReplyPart(!reply.goesOn);
-      open.deaths = 0;
-      if (this.#listens && reply.events?.some(([name]) => name !== ''))
-        for (const other of this.journals.peek(entry)?.open ?? [])
-          if (other.effect === 'change') other.mayHaveAsked = true;
-      this.#hasContent ||= reply.events?.some(([name]) => name !== '') ?? reply.piece?.[0] !== 0;
-      this.journals.append(entry, {
-        type: 'reply',
-        call: open.number,
-        atMs: this.#nowMs,
-        reply: reply.tools ? { ...reply, tools: undefined } : reply,
-      });
-      if (!reply.isOpenEnded || !reply.goesOn) return;
-      this.#isOpenEnded = true;
-    }
-    this.journals.peek(entry)?.close(open);
-    if (intent.signature === undefined) call.clearMark();
-  }
-
   /** The call's front will send it again. */
   #takeBack(entry: Entry, journal: SessionJournal, open: OpenCall): boolean {
     // Its head was recorded, but has not passed.
-    if (this.#isOpenEnded) journal.open.push(open);
-    this.#isOpenEnded = false;
+    if (this.#writer.isOpenEnded) journal.open.push(open);
+    this.#writer.isOpenEnded = false;
     if (open.effect === 'messages') open.wasAnswered = open.call.state !== 'sent';
     return journal.takeOver(open, 'front', entry.hash);
   }
@@ -301,14 +186,15 @@ export class FollowedCall implements CallFollower {
     const journal = this.journals.peek(entry);
     if (!journal || !session) return false;
     const { state } = open.call;
-    const isLeftStream = ending === 'client_left' && state === 'answering' && (this.#isOpenEnded || this.#hasContent);
+    const isLeftStream =
+      ending === 'client_left' && state === 'answering' && (this.#writer.isOpenEnded || this.#writer.hasContent);
     // Whether or not its client stayed for all of it, the journal then has the call as its worker ran it.
     const isWhole = isLeftStream || (state === 'answered' && !FRONT_DEATHS[ending]);
     if (isLeftStream && open.effect !== 'messages' && open.worker === session.owner) {
-      if (!this.#listens) journal.leftStreams++;
+      if (!this.#writer.listens) journal.leftStreams++;
       this.journals.append(entry, { type: 'left', call: open.number, atMs: this.#nowMs });
     }
-    if (isWhole || this.#isOpenEnded || open.effect !== 'change' || !isLive(session.state)) {
+    if (isWhole || this.#writer.isOpenEnded || open.effect !== 'change' || !isLive(session.state)) {
       journal.close(open);
       return false;
     }
@@ -321,7 +207,12 @@ export class FollowedCall implements CallFollower {
     }
     const whileWaiting = isAbandoned ? 'call_not_resent' : undefined;
     const cause = this.journals.areReplayed ? (FRONT_DEATHS[ending] ?? whileWaiting) : undefined;
-    if (cause && this.#learnIfPassed(hash, open) && journal.orphan(open, cause, { hash, owner: session.owner }))
+    if (
+      cause &&
+      this.request.entry &&
+      this.#learnIfPassed(hash, open) &&
+      journal.orphan(open, cause, { hash, owner: session.owner })
+    )
       return true;
     this.journals.giveUp(entry, ending === 'client_left' || ending === 'unseen' ? 'client_left' : 'interrupted');
     return false;

@@ -1,13 +1,14 @@
 // Recovery as the session registry sees it (owners/recovery.ts). Its parts:
 //
 //   recording/         in a front: turns requests and replies into the plain data that a journal keeps
-//   followed-call.ts   writes one call into its session's journal, and deals with that call's interruption
+//   followed-call.ts   follows one call, and deals with its interruption; call-writer.ts writes it into its journal
 //   journals.ts        which session has a journal, and the bounds on them
 //   journal/           the format of a journal, and its files
 //   rebuilds.ts        chooses the worker on which a session is rebuilt, and gives the session to it
 //   moves.ts           asks for the rebuilds that empty a draining worker
 //   copies.ts          frees what a move or a failed rebuild has left on a worker
 //   given-values.ts    the values in a reply's head that must come out the same if a request brings them back
+//   authorization.ts   keeps a session's newest token for the app's close
 //   mcp.ts             what is particular to MCP, with risky-tools.ts
 //   replay/            sends a journal's calls to a worker, and compares the replies
 import type { Entry } from '../owners/entry.js';

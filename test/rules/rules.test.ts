@@ -4,9 +4,10 @@ import { describe, expect, test } from 'vitest';
 import { loadConfig } from '../../src/config/load.js';
 import { presetNames } from '../../src/config/preset-files.js';
 import { stream } from '../support/client.js';
+import { runCommand } from '../support/commands.js';
 import { cookieFor, gym } from '../support/gym.js';
 import { exampleConfig } from '../support/recipes.js';
-import { newSite, sharedSite, start, startGym } from '../support/sites.js';
+import { embed, embedGym, newSite, sharedSite, start } from '../support/sites.js';
 
 const replying = (json) => ({ 'x-body': typeof json === 'string' ? json : JSON.stringify(json), 'x-no-cookie': 1 });
 const chunk = (bytes) => `${bytes.length.toString(16)}\r\n${Buffer.from(bytes).toString('latin1')}\r\n`;
@@ -34,7 +35,7 @@ test("the manual's REST API: routed by path, closed by DELETE, and closed by the
 });
 
 test("the manual's game: its IDs are in bodies, and the reply says when it is over", async () => {
-  const site = await newSite(exampleConfig('rules', 'IDs in bodies')).start();
+  const site = await newSite(exampleConfig('rules', 'IDs in bodies')).embed();
   const { owner } = await site.send('/new', { json: {}, headers: replying('{"game_id": 7}') });
   for (const [reply, state] of [
     ['{"won": false}', 'open'],
@@ -46,7 +47,7 @@ test("the manual's game: its IDs are in bodies, and the reply says when it is ov
 });
 
 test("the manual's group and pinned route each keep their requests on one worker", async () => {
-  const site = await newSite(exampleConfig('rules', 'Requests that must meet')).start();
+  const site = await newSite(exampleConfig('rules', 'Requests that must meet')).embed();
   const compare = (question, student) =>
     site.send('/compare', { json: { question, student }, headers: { 'x-gate': 'all' } });
   const pending = ['a', 'b'].flatMap((question) => [1, 2, 3].map((student) => compare(question, student)));
@@ -67,7 +68,7 @@ test("rules over Gym's preset can find IDs in bodies alone, long integers includ
   ];
   const close = { request: 'POST /close', json: { env_id: '{id}' } };
   const id = { json: 'env_id' };
-  const site = await newSite({ sessions: { preset: 'nemo-gym-resources', id, learn: id, routes, close } }).start();
+  const site = await newSite({ sessions: { preset: 'nemo-gym-resources', id, learn: id, routes, close } }).embed();
   const bodies = ['{"env_id": 12345678901234567890}', '{"env_id": 12345678901234567891}'];
   const seeds = await Promise.all(
     bodies.map((body) => site.send('/seed_session', { json: {}, headers: replying(body) })),
@@ -82,7 +83,7 @@ test("rules over Gym's preset can find IDs in bodies alone, long integers includ
 test('with a hashed ID on first sight, all calls of one prompt reach one worker', async () => {
   const id = { json: 'responses_create_params.input', hash: true, first_sight: 'seed' };
   const routes = [{ match: 'POST /verify', id }];
-  const site = await newSite({ sessions: { preset: 'nemo-gym-resources', routes } }).start();
+  const site = await newSite({ sessions: { preset: 'nemo-gym-resources', routes } }).embed();
   const verify = async (input) =>
     (await site.send('/verify', { json: { responses_create_params: { input: [input] } } })).owner;
   const content = 'long '.repeat(5000);
@@ -167,9 +168,9 @@ test('a wrong preset is pointed out once, with the right one', async () => {
 });
 
 test('explain names the rule, the ID and the owner, and sends nothing', async () => {
-  const site = await startGym();
+  const site = await embedGym();
   const { owner } = await gym(site).seed('a');
-  const explain = (...args) => site.cli('explain', ...args);
+  const explain = (...args) => runCommand(site, 'explain', ...args);
   expect(
     (
       await explain(
@@ -217,7 +218,7 @@ test('rules that would route nothing are pointed out', async () => {
     { match: 'POST /rooms', role: 'seed', learn: { json: 'id' } },
     { match: '/rooms/{id}/{item}' },
   ];
-  const site = await start({ sessions: { routes } });
+  const site = await embed({ sessions: { routes } });
   for (let count = 0; count < 4; count++)
     for (const path of ['/rooms', '/games']) await site.send(path, { json: {}, headers: { 'x-no-cookie': '1' } });
   await expect

@@ -23,6 +23,10 @@ export function startShop(config = {}) {
   return newSite(SHOP).configure(config).start();
 }
 
+export function embedShop(config = {}) {
+  return newSite(SHOP).configure(config).embed();
+}
+
 /** Gives a function that sends a request of this session. */
 export function shopper(site, id) {
   return (path, { headers = {}, ...options } = {}) =>

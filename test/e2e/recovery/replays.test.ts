@@ -2,11 +2,11 @@
 import fs from 'node:fs';
 import { expect, test } from 'vitest';
 import { stream } from '../../support/client.js';
-import { killAllWorkers, shopper, startShop, touch } from '../../support/shops.js';
+import { embedShop, killAllWorkers, shopper, startShop, touch } from '../../support/shops.js';
 import { waitFor } from '../../support/site.js';
 
 test('a value from a header that comes out differently loses its session when a request brings it back, and only then', async () => {
-  const site = await startShop();
+  const site = await embedShop();
   const bringers = {
     location: (send, value) => send(value),
     etag: (send, value) => send('/read', { headers: { 'if-match': value } }),
@@ -33,7 +33,7 @@ test('a value from a header that comes out differently loses its session when a 
 });
 
 test('an ID inside an event stream is swapped after a rebuild, and after the next', async () => {
-  const site = await startShop();
+  const site = await embedShop();
   const { id } = (await site.send('/open', { json: {} })).json;
   for (const rebuilds of ['1', '2']) {
     await killAllWorkers(site);
@@ -45,7 +45,7 @@ test('an ID inside an event stream is swapped after a rebuild, and after the nex
 });
 
 test('a stream that goes by the clock is cut if it is still open, and loses its session in seconds if it was a call', async () => {
-  const site = await startShop();
+  const site = await embedShop();
   const streams = [];
   for (const id of ['open', 'left']) {
     await shopper(site, id)('/add');
@@ -69,7 +69,7 @@ test('a session that begins on a skipped route is rebuilt, and each session that
     { match: 'POST /open', learn: { json: 'id' } },
     { match: 'GET /dice', replay: 'never' },
   ];
-  const site = await startShop({ limits: { body: '64KiB' }, sessions: { routes, replay: { max_bytes: '128KiB' } } });
+  const site = await embedShop({ limits: { body: '64KiB' }, sessions: { routes, replay: { max_bytes: '128KiB' } } });
   const [skipping, loggingIn, ruled, large] = ['a', 'b', 'c', 'd'].map((id) => shopper(site, id));
   await skipping('/read');
   await skipping('/add');
@@ -108,7 +108,7 @@ test("all workers get one hash seed, which outlasts the gateway, and a journal i
 });
 
 test('a restart moves a session once, and not by way of another old worker', async () => {
-  const site = await startShop({ workers: { count: 3 } });
+  const site = await embedShop({ workers: { count: 3 } });
   const ids = ['a', 'b', 'c'];
   for (const id of ids) await shopper(site, id)('/add');
   // The new workers are ready one after another, and the first is the fullest by then.
@@ -119,7 +119,7 @@ test('a restart moves a session once, and not by way of another old worker', asy
 });
 
 test('a move whose target is killed tries another worker', async () => {
-  const site = await startShop({ workers: { count: 2 } });
+  const site = await embedShop({ workers: { count: 2 } });
   const send = shopper(site, 'a');
   const { owner } = await send('/held');
   touch(site, 'hold');

@@ -1,6 +1,6 @@
 // WebSockets whose messages are their sessions' calls.
 import { describe, expect, test } from 'vitest';
-import { killAllWorkers, openSocket, SHOP, startShop, touch } from '../../support/shops.js';
+import { embedShop, killAllWorkers, openSocket, SHOP, startShop, touch } from '../../support/shops.js';
 import { waitFor } from '../../support/site.js';
 import { newSite } from '../../support/sites.js';
 
@@ -33,7 +33,7 @@ describe.each([1, 2])('with %i fronts', (fronts) => {
 });
 
 test('a socket to which the server has pushed by the clock is lost in seconds', async () => {
-  const site = await startShop();
+  const site = await embedShop();
   const socket = await openSocket(site);
   expect([await socket.ask('push'), await socket.next(), await socket.next()]).toEqual(['tick', 'tick', 'tick']);
   touch(site, 'slow-clock');
