@@ -244,8 +244,8 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
       this.tap ??= this.front.sampler.begin(client.request, match.route === settings.rules.fallback, view.body);
     const next = new WorkerTry(this, this.#accepted, this.#router, forwarding);
     this.#try = next;
-    this.body.prepareToSend(this.state.resends > 0, (problem) =>
-      problem ? this.take(['reply withheld', problem, 'worker_dropped']) : next.send(),
+    this.body.prepareToSend(this.state.resends > 0, next.rewritesBody, (problem) =>
+      problem ? this.take(['body failed', problem]) : next.send(),
     );
   }
 

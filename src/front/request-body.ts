@@ -66,13 +66,18 @@ export class RequestBody {
     return this.#copy.gap ?? (this.#client?.hasWholeRequest ? this.#copy.pieces : 'early_reply');
   }
 
-  /** Calls back once the body can be sent. What an earlier try has read of it must be sent again, so the rest is held too. */
-  prepareToSend(isSentAgain: boolean, done: Done): void {
+  /**
+   * Calls back once the body can be sent. What an earlier try has read of it must be sent again, so the rest is held too.
+   * With `isRewritten`, an ID in it may have to be swapped, for which all of it is held.
+   */
+  prepareToSend(isSentAgain: boolean, isRewritten: boolean, done: Done): void {
     const { view, match, settings } = this.request;
     const copy = this.#copy;
     if (this.#waiting) this.#waiting.done = done;
-    else if (view.body || !match.call.keptBody) done();
-    else if (copy && isSentAgain) this.#holdRest(copy, done);
+    else if (view.body || view.head.bodyBytes === 0) done();
+    else if (copy && (isSentAgain || isRewritten)) this.#holdRest(copy, done);
+    else if (isRewritten) this.hold(done);
+    else if (!match.call.keptBody) done();
     else {
       this.#copy ??= new BodyCopy(this.share, view.head.bodyBytes, settings.rules.replay?.maxBytes ?? 0);
       done();

@@ -70,7 +70,9 @@ export type RequestEvent =
   | [name: 'reply needs', need: ReplyNeed]
   /** The worker has finished the request, and its reply is one that the route's `rerun.on_reply` describes. */
   | [name: 'run failed', problem: Refusal]
-  /** The rules cannot pass the reply on, or the body cannot be sent again. */
+  /** The request's body had to be held after its admission, and could not be. */
+  | [name: 'body failed', problem: Refusal]
+  /** The rules cannot pass the reply on. */
   | [name: 'reply withheld', problem: Refusal, ending: Ending]
   | [name: 'reply overdue']
   /** All pieces of a recorded stream have passed. With `wasMissed`, the client had left before one of its events. */
@@ -170,6 +172,8 @@ class NextStep implements StepResult {
         return this.#onRunFailed(event[1]);
       case 'reply withheld':
         return this.#refuse(event[1], event[2]);
+      case 'body failed':
+        return this.phase === 'forwarding' && this.#enter('admit', ['tell router', ['withdraw', event[1]]]);
       case 'reply overdue':
         return this.#interrupt(noWholeReply('limits.reply_timeout passed'), 'worker_dropped');
       case 'cut':

@@ -162,7 +162,7 @@ export class WorkerReply {
       await body.readEvents(() => (bodyLearners.length > 0 ? found.named : found.bodySucceeded !== undefined));
     else if (this.#isChecked) await body.passUntil(hasNews);
     else {
-      await body.holdAWhile(FIRST_EVENT_MS, hasNews);
+      await body.holdAWhile(this.tryRecorder?.isRenewable ? 0 : FIRST_EVENT_MS, hasNews);
       // A stream that ends at once is a call like any other, which counts once whatever breaks.
       if (kind.isEndless && recorder && hasNews()) await body.holdAWhile(QUICK_END_MS, () => false);
       // The client gets the head and the noise, and the call can still be sent again until more than noise has come.
@@ -176,7 +176,9 @@ export class WorkerReply {
     const { head, recorder, events } = this;
     const { route, intent } = this.request.match;
     const mustRead = this.#rulesReadBody;
-    const isRewritten = hasLength && (this.#translatesBody || events !== undefined);
+    const isRewritten = hasLength
+      ? this.#translatesBody || events !== undefined
+      : this.translation?.mustHoldBodyOf(head);
     const mustHold = mustRead || route.failedReplies.length > 0 || this.#isToBeSaved || isRewritten;
     if (!(await (mustHold ? body.holdWhole(mustRead) : body.holdAWhile(STREAM_AFTER_MS, () => false)))) return;
     if (mustRead || route.failedReplies.some(({ status }) => status.includes(head.status))) body.readHeld();

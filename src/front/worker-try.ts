@@ -88,6 +88,10 @@ export class WorkerTry implements WorkerListener, Tap {
     return this.#worker?.sent === true;
   }
 
+  get rewritesBody(): boolean {
+    return this.#translation?.mustHoldBodyOf(this.request.view.head) === true;
+  }
+
   get isRenewable(): boolean {
     return this.#recorder?.isRenewable === true && this.request.stream !== undefined;
   }

@@ -61,8 +61,11 @@ export class Entry implements Name, Known, Scheduled {
   activeAtMs = 0;
   /** Set while a seed or close runs, which keeps any other seed or close waiting. */
   lock: 'seed' | 'close' | undefined = undefined;
-  /** Set while it is being rebuilt on another worker, for which its requests wait. In a `move`, its owner is well. */
-  rebuild: 'recovery' | 'move' | undefined = undefined;
+  /**
+   * Set while it is being rebuilt on another worker, for which its requests wait. In a `move`, its owner is well.
+   * While `reopening`, it has its new owner, and its client's stream is being opened there.
+   */
+  rebuild: 'recovery' | 'move' | 'reopening' | undefined = undefined;
   /** How many closes are on their way to workers that no longer own it. They would free a new session of the same ID. */
   closingCopies = 0;
   waiters: Set<Waiter> | undefined = undefined;

@@ -15,6 +15,7 @@ export class CallWriter {
   hasContent = false;
   /** The reply is an open-ended stream. Nothing waits for its end, so the journal no longer counts the call as open. */
   isOpenEnded = false;
+  #lastUpload: Buffer | undefined = undefined;
 
   constructor(
     private readonly parts: RecoveryContext,
@@ -122,7 +123,16 @@ export class CallWriter {
         message: part.message,
       });
     } else if (this.parts.riskyTools.includesAny(part.rpc?.tools)) journals.giveUp(entry, 'risky_tool');
+    else if (this.#bringsStaleValue(entry, open, part.upload)) this.parts.table.lose(entry, 'replay_diverged');
     else journals.append(entry, { type: 'upload', call: open.number, ...part });
+  }
+
+  /** A value may begin in one part of a body, and end in the next. */
+  #bringsStaleValue(entry: Entry, { request }: OpenCall, upload: Buffer): boolean {
+    if (typeof request === 'string' || !this.journals.stale.get(entry)?.length) return false;
+    const body = Buffer.concat([this.#lastUpload ?? Buffer.alloc(0), upload]);
+    this.#lastUpload = upload;
+    return this.journals.bringsStaleValue(entry, { ...request, body });
   }
 
   #recordReply(entry: Entry, open: OpenCall, reply: Recorded<RecordedReply>): void {

@@ -67,6 +67,10 @@ export class FollowedCall implements CallFollower {
     };
   }
 
+  get listens(): boolean {
+    return this.#writer.listens;
+  }
+
   onEarlySuccess(): void {
     const { entry, intent } = this.request;
     if (entry && noteAuthorization(this.parts.table, entry, intent) && this.#open)
@@ -80,6 +84,7 @@ export class FollowedCall implements CallFollower {
     const others = named.filter((each) => each !== entry);
     if (typeof reply === 'object' && reply.tools) parts.riskyTools.learn(reply.tools);
     if (!entry) return;
+    if (this.listens) this.#wakeRebuilds();
     if (typeof reply === 'object' && isSuccess(reply.status ?? 0))
       noteAuthorization(parts.table, entry, this.request.intent);
     // The calls of another session that this call has started or met would be missing from this session's journal.

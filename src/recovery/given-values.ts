@@ -33,7 +33,8 @@ export function valuesGivenIn(fields: string[], sessionCookies: (string | undefi
     }
     if (value === '' || PLAIN_FIELD.test(field)) continue;
     given ??= [];
-    given.push([field, value]);
+    // A Link has one or more addresses, each with words about it that no request repeats.
+    for (const each of (field === 'link' && value.match(/(?<=<)[^>]+/g)) || [value]) given.push([field, each]);
   }
   return given;
 }
@@ -56,7 +57,7 @@ export function staleValueIn(request: RecordedRequest, stale: StaleValue[]): Sta
   const text = [target, ...values].join('\n');
   return stale.find(({ field, value }) => {
     if (cookies.has(`${field}=${value}`)) return true;
-    if (field.endsWith('location') && leadsTo(value, target)) return true;
+    if ((field.endsWith('location') || field === 'link') && leadsTo(value, target)) return true;
     // An ETag has its quotes, and may come back in a list.
     if (value.length < DISTINCTIVE_LENGTH && field !== 'etag') return values.includes(value);
     return (

@@ -11,10 +11,11 @@ import type { Entry } from '../owners/entry.js';
 import type { Table } from '../owners/table.js';
 import { hashId, shortHash } from '../sessions/ids.js';
 import { isLive, type Session } from '../sessions/lifecycle.js';
-import { GAPS, type Gap } from '../sessions/recorded.js';
+import { GAPS, type Gap, type RecordedRequest } from '../sessions/recorded.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { BOOT_ID } from '../system/process-identity.js';
 import type { RecoveryContext } from './context.js';
+import { staleValueIn } from './given-values.js';
 import { BrokenJournal, bytesOf, JOURNAL_VERSION, type JournalEntry, type StaleValue } from './journal/entries.js';
 import type { JournalStore } from './journal/files.js';
 import { Summary } from './journal/summary.js';
@@ -153,6 +154,17 @@ export class Journals {
       journal.closeAll();
     }
     if (isLive(session?.state)) this.report(entry, gap, detail);
+  }
+
+  /** Says whether the request brings back a stale value, which loses its session. */
+  bringsStaleValue(entry: Entry, request: RecordedRequest): boolean {
+    const stale = staleValueIn(request, this.stale.get(entry) ?? []);
+    if (!stale) return false;
+    const { call, route, field } = stale;
+    const message = `a request has brought back the ${field} of the reply to call ${call}, ${route}, which differed in the rebuild`;
+    this.#context.log.warn({ session: shortHash(entry.hash) }, message);
+    this.#tally.noteDivergence({ route, field: `(${field})` });
+    return true;
   }
 
   /** Counts a session that goes on without a journal. The log warns of each cause once a minute. */

@@ -49,6 +49,11 @@ export function isNoise({ protocol }: Rules, [, data]: RecordedEvent): boolean {
   return typeof method === 'string' && (method === 'ping' || json?.at('id') === undefined);
 }
 
+/** Whether an event that is no noise is the call's result or error, and not a question. */
+export function isMcpResult(data: Buffer): boolean {
+  return !data.includes('"method"') || JsonText.tryParse(data.toString())?.at('method') === undefined;
+}
+
 /** A task runs on after its call, and a state is sealed with a key of its process. No replay could give either back. */
 export function gapInMcpResult(data: Buffer): Gap | undefined {
   const json =

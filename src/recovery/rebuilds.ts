@@ -23,8 +23,8 @@ const REPLAYS_PER_WORKER = 16;
 const MAX_TRIES = 5;
 /** How long a dead worker's replacement may take to appear as starting. */
 const REPLACEMENT_DUE_MS = 2000;
-/** After this long, a call that has seen only one death no longer holds up the others that were in flight with it. */
-const SUSPECT_TURN_MS = 2000;
+/** After this long a suspect no longer holds up the others, since it may be a call that never ends. */
+const TURN_MS_BY_DEATHS = [0, 2000, 10_000];
 
 const OVERTAKEN = { cause: undefined, message: 'its client has left a stream meanwhile, which makes that a call' };
 
@@ -226,8 +226,8 @@ export class Rebuilds {
     const journal = turn && this.journals.peek(turn.entry);
     // A session that is being rebuilt again has no call here, and may be waiting for the turn of one that waits for it.
     if (!journal || turn.entry.isRebuilding) return false;
-    const isYoung = this.parts.context.now() - turn.sinceMs < SUSPECT_TURN_MS;
-    return journal.open.some(({ deaths, awaits }) => awaits !== 'client' && deaths > (isYoung ? 0 : 1));
+    const takenMs = this.parts.context.now() - turn.sinceMs;
+    return journal.open.some(({ deaths, awaits }) => awaits !== 'client' && takenMs < (TURN_MS_BY_DEATHS[deaths] ?? 0));
   }
 
   #replay(job: Job, worker: Worker, line: Line): void {

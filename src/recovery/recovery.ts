@@ -9,21 +9,20 @@
 //   copies.ts          frees what a move or a failed rebuild has left on a worker
 //   given-values.ts    the values in a reply's head that must come out the same if a request brings them back
 //   authorization.ts   keeps a session's newest token for the app's close
-//   mcp.ts             what is particular to MCP, with risky-tools.ts
+//   mcp.ts             what is particular to MCP, with risky-tools.ts and reopening-streams.ts
 //   replay/            sends a journal's calls to a worker, and compares the replies
 import type { Entry } from '../owners/entry.js';
 import type { CallFollower, Recovery, SentRequest } from '../owners/recovery.js';
 import { fieldValue } from '../proxy/fields.js';
-import { hashId, shortHash } from '../sessions/ids.js';
+import { hashId } from '../sessions/ids.js';
 import type { Intent } from '../sessions/intent.js';
 import type { LossCause } from '../sessions/lifecycle.js';
 import type { RecoveryContext } from './context.js';
 import { FollowedCall } from './followed-call.js';
-import { staleValueIn } from './given-values.js';
-import type { StaleValue } from './journal/entries.js';
 import { Journals } from './journals.js';
 import { Moves } from './moves.js';
 import { Rebuilds } from './rebuilds.js';
+import { ReopeningStreams } from './reopening-streams.js';
 import type { RebuildTally } from './tally.js';
 
 /** For one session: how many cancelled calls are remembered, in case one of them has yet to be admitted. */
@@ -40,10 +39,12 @@ export class JournalRecovery implements Recovery {
   readonly #journals: Journals;
   readonly #rebuilds: Rebuilds;
   readonly #moves: Moves;
+  readonly #reopening: ReopeningStreams;
 
   constructor(private readonly parts: RecoveryContext) {
     this.#journals = new Journals(parts);
     this.#rebuilds = new Rebuilds(parts, this.#journals);
+    this.#reopening = new ReopeningStreams(parts);
     this.#moves = new Moves(parts, this.#journals, this.#rebuilds);
   }
 
@@ -68,7 +69,9 @@ export class JournalRecovery implements Recovery {
   }
 
   follow(request: SentRequest, isNewSession: boolean): CallFollower {
-    return new FollowedCall(this.parts, this.#journals, request, isNewSession);
+    const follower = new FollowedCall(this.parts, this.#journals, request, isNewSession);
+    if (request.entry?.recovered && follower.listens) this.#reopening.add(request.entry, request.call);
+    return follower;
   }
 
   onRefused(entry: Entry, { recording, role }: Intent): void {
@@ -83,8 +86,7 @@ export class JournalRecovery implements Recovery {
   lossBy(entry: Entry, { recording }: Intent): LossCause | undefined {
     const journal = this.#journals.of(entry);
     const request = typeof recording === 'object' ? recording.request : undefined;
-    const stale = request && staleValueIn(request, this.#journals.stale.get(entry) ?? []);
-    if (stale) return this.#loseByStaleValue(entry, stale);
+    if (request && this.#journals.bringsStaleValue(entry, request)) return 'replay_diverged';
     // An MCP client opens its stream again by itself, whatever became of its calls.
     const isListening = request?.rpc?.listens && fieldValue(request.fields, 'last-event-id') === undefined;
     if (!journal?.isAwaiting || recording === 'skip' || isListening) return undefined;
@@ -106,6 +108,7 @@ export class JournalRecovery implements Recovery {
   }
 
   tick(): boolean {
+    this.#reopening.tick();
     this.#rebuilds.advance();
     return this.#moves.tick();
   }
@@ -123,12 +126,5 @@ export class JournalRecovery implements Recovery {
     if (!open.awaits) open.letGo?.();
     journal.close(open);
     open.call.clearMark();
-  }
-
-  #loseByStaleValue(entry: Entry, { call, route, field }: StaleValue): LossCause {
-    const message = `a request has brought back the ${field} of the reply to call ${call}, ${route}, which differed in the rebuild`;
-    this.parts.context.log.warn({ session: shortHash(entry.hash) }, message);
-    this.parts.tally.noteDivergence({ route, field: `(${field})` });
-    return 'replay_diverged';
   }
 }

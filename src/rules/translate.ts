@@ -30,6 +30,13 @@ export class Translation {
     return this.#toClient.size > 0 && this.rules.idPlaces.some(({ json, text }) => (json ?? text) !== undefined);
   }
 
+  /** Whether the message says that its body is of a kind in which an ID may have to be swapped, so that it must be held. */
+  mustHoldBodyOf(message: Message): boolean {
+    const type = message.header('content-type') ?? '';
+    const isForm = /^application\/x-www-form-urlencoded/i.test(type) && this.rules.idPlaces.some(({ form }) => form);
+    return this.#toWorker.size > 0 && (isForm || (/^[^;]*[/+]json\s*(;|$)/i.test(type) && this.changesBodies));
+  }
+
   clientId(id: string): string {
     return this.#toClient.get(id) ?? id;
   }
@@ -86,6 +93,8 @@ export class Translation {
     const text = body?.length ? readable(() => decodeText(decompress(body, coding, this.rules.bodyBytes))) : undefined;
     const changed = text && this.#inText(text, ids);
     if (!changed || changed === text) return { fields, body: undefined };
+    const type = head.header('content-type');
+    if (type && /utf-16/i.test(type)) fields.push('content-type', type.replace(/utf-16(le|be)?/i, 'utf-8'));
     if (coding !== undefined) fields.push('content-encoding', 'identity');
     if (head.header('content-length') !== undefined) fields.push('content-length', String(Buffer.byteLength(changed)));
     return { fields, body: Buffer.from(changed) };

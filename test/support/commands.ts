@@ -12,5 +12,5 @@ export async function runCommand(site, ...args) {
   const [stdout, stderr] = spies.map((spy) => spy.mock.calls.map(([text]) => text).join(''));
   for (const spy of spies) spy.mockRestore();
   for (const added of process.stdout.listeners('error').slice(listeners.length)) process.stdout.off('error', added);
-  return { code, stdout, stderr };
+  return { code, stdout, stderr, json: () => JSON.parse(stdout) };
 }

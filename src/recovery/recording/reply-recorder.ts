@@ -7,7 +7,7 @@ import type { WholeEvents } from '../../front/whole-events.js';
 import { endToEnd } from '../../proxy/fields.js';
 import type { Gap, Recorded, RecordedEvent, RecordedReply } from '../../sessions/recorded.js';
 import { sessionCookiesOf, valuesGivenIn } from '../given-values.js';
-import { gapInMcpResult, isNoise, type McpRequest, toolsInMcpResult } from '../mcp.js';
+import { gapInMcpResult, isMcpResult, isNoise, type McpRequest, toolsInMcpResult } from '../mcp.js';
 import { plainBody, recordBody } from '../replay/compare.js';
 
 const NO_DATA = Buffer.alloc(0);
@@ -16,6 +16,8 @@ export class JournalReplyRecorder implements ReplyRecorder {
   hasNews = false;
   hasHadNews = false;
   #hasStarted = false;
+  /** Once an MCP call has its result, the rest of its stream is only the end. */
+  #result: 'due' | 'arrived' | 'recorded' = 'due';
   #events: RecordedEvent[] = [];
   #unpacker: Unpacker | undefined = undefined;
   #tools: RecordedReply['tools'] = undefined;
@@ -38,7 +40,11 @@ export class JournalReplyRecorder implements ReplyRecorder {
 
   /** Whether the client's stream stands between two events, and has room for another. */
   get canAddEvent(): boolean {
-    return this.events?.isWhole === true && this.reply.head.header('content-length') === undefined;
+    return (
+      this.events?.isWhole === true &&
+      this.#result !== 'recorded' &&
+      this.reply.head.header('content-length') === undefined
+    );
   }
 
   whole(body: Buffer, coding: string | undefined): Recorded<RecordedReply> {
@@ -50,7 +56,10 @@ export class JournalReplyRecorder implements ReplyRecorder {
     );
   }
 
-  async part(pieces: Buffer[], isLast: boolean): Promise<Recorded<RecordedReply> | undefined> {
+  async part(pieces: Buffer[], hasEnded: boolean): Promise<Recorded<RecordedReply> | undefined> {
+    if (this.#result === 'recorded') return undefined;
+    const isLast = hasEnded || this.#result === 'arrived';
+    if (isLast) this.#result = 'recorded';
     if (this.events?.isWhole === false) this.#gap ??= 'unreadable_reply';
     const content = this.events ? this.#takeEvents() : await this.#hash(pieces);
     const isFirst = !this.#hasStarted;
@@ -63,10 +72,12 @@ export class JournalReplyRecorder implements ReplyRecorder {
 
   #onEvent(event: RecordedEvent): void {
     const [, data, id] = event;
+    if (this.#result === 'recorded') return;
     if (!isNoise(this.request.settings.rules, event)) {
       this.#events.push(event);
       this.hasNews = this.hasHadNews = true;
       this.#readResult(data);
+      if (this.mcp()?.rpc.id !== undefined && this.#result === 'due' && isMcpResult(data)) this.#result = 'arrived';
     } else if (id !== undefined) {
       // A client resumes from the last ID that it has, so of several in a row only the last is kept.
       if (this.#events.at(-1)?.[0] === '') this.#events.pop();

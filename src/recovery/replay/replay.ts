@@ -105,7 +105,8 @@ export class Replay implements ReplayState {
     const differences = running.compare(recorded, atMs);
     const what = `call ${entry.call}, ${route},`;
     if (isUnasked || opensStream) return this.#patience.unasked(differences, what);
-    const isAlone = this.#running.size === 1 && !entry.request.rpc?.listens;
+    // An MCP call may be waiting for an answer to a ping, which no journal has.
+    const isAlone = this.#running.size === 1 && !entry.request.rpc;
     return isAlone ? differences : this.#patience.overlapping(differences, what, atMs - lastAtMs);
   }
 

@@ -11,6 +11,8 @@ test('a value from a header that comes out differently loses its session when a 
     location: (send, value) => send(value),
     etag: (send, value) => send('/read', { headers: { 'if-match': value } }),
     'set-cookie': (send, [line]) => send('/read', { headers: { cookie: `other=1; ${line}` } }),
+    link: (send, value) => send(/<(.*)>/.exec(value)[1]),
+    'x-in-upload': (send, value) => send('/read', { json: { padding: 'x'.repeat(300_000), token: value } }),
     'x-token': (send, value) => send('/read', { json: { token: value } }),
   };
   const sessions = [];
@@ -42,6 +44,18 @@ test('an ID inside an event stream is swapped after a rebuild, and after the nex
       expect([text, headers['x-ng-gateway-recovered']]).toEqual([`: hello\n\ndata: {"me": "${id}"}\n\n`, rebuilds]);
     }
   }
+});
+
+test('an ID is swapped in a JSON body that is long or chunked, and in a JSON reply that is slow', async () => {
+  const site = await embedShop();
+  const { id } = (await site.send('/open', { json: {} })).json;
+  await killAllWorkers(site);
+  const send = shopper(site, id);
+  const replies = await Promise.all([
+    send('/echo', { json: { id, padding: 'x'.repeat(70_000) } }),
+    send('/echo', { json: { id }, headers: { 'transfer-encoding': 'chunked' } }),
+  ]);
+  expect(replies.map(({ json }) => json)).toEqual(Array(2).fill({ me: id, same: true }));
 });
 
 test('a stream that goes by the clock is cut if it is still open, and loses its session in seconds if it was a call', async () => {
