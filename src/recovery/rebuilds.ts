@@ -225,7 +225,7 @@ export class Rebuilds {
   #isTurnTaken({ turn }: Line): boolean {
     const journal = turn && this.journals.peek(turn.entry);
     // A session that is being rebuilt again has no call here, and may be waiting for the turn of one that waits for it.
-    if (!journal || turn.entry.isRebuilding) return false;
+    if (!journal || turn.entry.rebuild === 'recovery' || turn.entry.rebuild === 'move') return false;
     const takenMs = this.parts.context.now() - turn.sinceMs;
     return journal.open.some(({ deaths, awaits }) => awaits !== 'client' && takenMs < (TURN_MS_BY_DEATHS[deaths] ?? 0));
   }

@@ -12,12 +12,14 @@ import { Translation } from '../../rules/translate.js';
 import { OWNER_HEADER } from '../../sessions/ids.js';
 import type { RecordedEvent, RecordedReply } from '../../sessions/recorded.js';
 import type { Destination } from '../../sessions/worker.js';
+import { settlesWithin } from '../../system/wait.js';
 import { isNeverForgotten, MAX_STALE_VALUES, sessionCookiesOf, valuesGivenIn } from '../given-values.js';
 import type { CallEntry, StaleValue } from '../journal/entries.js';
 import type { Summary } from '../journal/summary.js';
-import { isNoise } from '../mcp.js';
+import { isMcpResult, isNoise } from '../mcp.js';
 import { BODY_DIFFERS, bodyDifferences, bytesDifferences, type Difference, plainBody } from './compare.js';
 import type { EventIds } from './event-ids.js';
+import { STREAM_END_MS } from './patience.js';
 import type { Connections, Outgoing, ReplayedCall } from './replayed-call.js';
 
 const WEBSOCKET = ['connection', 'Upgrade', 'upgrade', 'websocket', ...NO_EXTENSIONS];
@@ -175,7 +177,7 @@ export class CallInReplay {
     for (const [, replayed] of this.sent.messages ? [] : pairs)
       if (replayed) found?.readText(replayed[1].toString(), replayed[0]);
     if (found && !this.#namesSameSessions(recorded, found)) return SESSION_DIFFERS;
-    const hasMore = !recorded.goesOn && (await this.#nextNews()) !== undefined;
+    const hasMore = !recorded.goesOn && (await this.#hasNewsAfter(pairs.at(-1)?.[0]));
     const translation = this.#translation;
     const differences = pairs.flatMap(([[name, data], replayed]) => {
       if (name !== replayed?.[0]) return EVENTS_DIFFER;
@@ -186,6 +188,15 @@ export class CallInReplay {
       );
     });
     return hasMore ? EVENTS_DIFFER : differences;
+  }
+
+  /** An MCP call is over with its result, even if its server leaves the stream open. */
+  async #hasNewsAfter(last: RecordedEvent | undefined): Promise<boolean> {
+    const next = this.#nextNews();
+    const isResult = last && this.entry.request.rpc?.id !== undefined && isMcpResult(last[1]);
+    if (!isResult || (await settlesWithin(next, STREAM_END_MS))) return (await next) !== undefined;
+    this.sent.destroy();
+    return false;
   }
 
   /** A server that lets clients resume begins each stream with an empty event, for the sake of its ID. */

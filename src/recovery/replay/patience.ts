@@ -10,6 +10,8 @@ const UNASKED_MS = 5000;
 /** While other calls are open, a reply gets this long, plus a multiple of its recorded time, as a rebuild loads its worker. */
 const OVERLAPPING_MS = 8000;
 const SLOWER_BY = 20;
+/** How long a worker gets to end a stream that nobody needs any more, and again to notice that the replay has left it. */
+export const STREAM_END_MS = 50;
 
 export class OutOfPatience extends Error {}
 

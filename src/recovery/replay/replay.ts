@@ -21,12 +21,10 @@ import { callsToOmit, type Summary } from '../journal/summary.js';
 import { CallInReplay, type ReplayState } from './call-in-replay.js';
 import type { Difference } from './compare.js';
 import { EventIds } from './event-ids.js';
-import { Patience } from './patience.js';
+import { Patience, STREAM_END_MS } from './patience.js';
 import { type Connections, connectByHttp } from './replayed-call.js';
 
 const MAX_GAP_MS = 10_000;
-/** How long a worker gets to end a stream that its client left, and again to notice that the replay has left it. */
-const STREAM_END_MS = 50;
 
 export interface Divergence {
   readonly call: number;
