@@ -27,8 +27,8 @@ sessions:
         owner_gone: *error
     - { match: POST /**/mcp, id: *named, refusals: *unknown }
   replay:
-    # Each reset makes up a new one, which only the message `state` shows.
-    ignore: [data.episode_id]
+    # Each reset makes up an ID, which only the message `state` shows. The other two are how long repl_env's code has run.
+    ignore: [data.episode_id, data.observation.result.execution_time, data.total_execution_time]
   close:
     request: POST {path}
     json: { jsonrpc: "2.0", id: 1, method: openenv/session/close, params: { session_id: "{id}" } }

@@ -64,7 +64,7 @@ export const replay = command({
       throw new Error(
         report.without_journal > 0
           ? unrecoverable
-          : 'no session has been recorded yet. Use the app through the gateway first',
+          : 'no session has been recorded yet. Use the app through the gateway first, with --recover record, which also keeps the journals of finished sessions',
       );
     if (report.without_journal > 0) note(`warning: ${unrecoverable}`);
     const isSafe = report.same === report.sessions;

@@ -12,6 +12,7 @@ const SESSIONS_PER_TICK = 5000;
 
 export class Moves {
   #pass: { entries: Iterator<Entry>; activeAtMs: Map<Worker, number> } | undefined;
+  readonly #warned = new WeakSet<Worker>();
 
   constructor(
     private readonly parts: RecoveryContext,
@@ -45,10 +46,18 @@ export class Moves {
     const latestMs = owner && activeAtMs.get(owner);
     if (!owner || latestMs === undefined) return;
     try {
-      if (session?.state === 'open') this.rebuilds.tryMove(entry);
-      else if (!this.journals.has(entry)) activeAtMs.set(owner, Math.max(latestMs, entry.activeAtMs));
+      if (session?.state === 'open') {
+        if (this.rebuilds.tryMove(entry) === 'no room') this.#warnOfNoRoom(owner);
+      } else if (!this.journals.has(entry)) activeAtMs.set(owner, Math.max(latestMs, entry.activeAtMs));
     } catch (error) {
       this.parts.context.log.debug({}, `cannot move a session yet: ${messageOf(error)}`);
     }
+  }
+
+  #warnOfNoRoom(owner: Worker): void {
+    const { workers, log } = this.parts.context;
+    if (this.#warned.has(owner) || [...workers.all()].some(({ state }) => state === 'starting')) return;
+    this.#warned.add(owner);
+    log.warn({ worker: owner.name }, 'its sessions stay until another worker has a free seat for them');
   }
 }

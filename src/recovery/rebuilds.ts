@@ -95,14 +95,15 @@ export class Rebuilds {
     if (this.#unseated.has(job)) this.#seat(job);
   }
 
-  /** Moves a session if it is between two calls, and a worker can take it right now. */
-  tryMove(entry: Entry): void {
+  /** Moves a session if it is between two calls, and a worker can take it right now. Says so if no worker can. */
+  tryMove(entry: Entry): 'no room' | undefined {
     const journal = this.journals.of(entry);
     if (!journal || entry.isRebuilding || entry.lock || entry.hasFiniteRequest || journal.isAwaiting) return;
     if (journal.staysOn === entry.session?.owner || journal.open.some(({ call }) => call.state === 'sent')) return;
     const worker = this.#choose(entry, journal, undefined);
-    if (worker && !worker.isLeaving && (this.#lines.get(worker)?.replaying ?? 0) < REPLAYS_PER_WORKER)
-      this.#take(this.#newJob(entry, 'move'), worker);
+    if (!worker || worker.isLeaving) return 'no room';
+    if ((this.#lines.get(worker)?.replaying ?? 0) < REPLAYS_PER_WORKER) this.#take(this.#newJob(entry, 'move'), worker);
+    return undefined;
   }
 
   /** Finds workers for the jobs that have none, and lets those go on whose turn has come. */
@@ -270,14 +271,17 @@ export class Rebuilds {
     });
     if (isConfirmed && result.failure?.divergence) this.parts.tally.noteDivergence(result.failure.divergence);
     const journal = this.journals.peek(entry);
-    const discard = (why: string) => {
-      log.warn({ session: shortHash(entry.hash), worker: worker.name }, `cannot rebuild a session: ${why}`);
+    const cause = isConfirmed ? result.failure?.cause : undefined;
+    const discard = (why: string, isFinal: boolean) => {
+      const outcome = isFinal
+        ? 'cannot rebuild a session'
+        : 'cannot rebuild a session on this worker, and may try another';
+      log.warn({ session: shortHash(entry.hash), worker: worker.name }, `${outcome}: ${why}`);
       result.relay?.discard();
       if (result.hasCopy) this.#copies.free(entry, worker, result.ids);
     };
     if (problem !== undefined || !journal || !session) {
-      discard(problem ?? 'its journal has been given up');
-      const cause = isConfirmed ? result.failure?.cause : undefined;
+      discard(problem ?? 'its journal has been given up', cause !== undefined || !journal);
       // A session that was only waiting for its turn is not to blame for this worker's death.
       if (result.failure && !cause) this.#noteUnreachable(job, worker);
       if (cause || !journal) this.#fail(job, cause ?? 'rebuild_failed');
@@ -287,7 +291,7 @@ export class Rebuilds {
     try {
       this.parts.table.move(entry, worker.id, { count: (recovered?.count ?? 0) + 1, ids, eventIds });
     } catch (error) {
-      discard(`its owner file cannot be written: ${messageOf(error)}`);
+      discard(`its owner file cannot be written: ${messageOf(error)}`, true);
       return void this.#fail(job, 'rebuild_failed');
     }
     journal.spoiledBy = undefined;

@@ -3,6 +3,7 @@
 // A session's copy is never closed there unless its own client closed it, since the app's close could free an outside
 // resource that the live session uses. The copies go when that worker stops.
 import { shortHash } from '../../sessions/ids.js';
+import type { State } from '../../sessions/lifecycle.js';
 import type { Destination } from '../../sessions/worker.js';
 import { codeOf, messageOf } from '../../system/log.js';
 import { isNeverForgotten } from '../given-values.js';
@@ -28,7 +29,7 @@ export interface CheckWorkers {
 
 export interface CheckReport {
   sessions: number;
-  /** How many of them had finished. The others show only the calls that they had made so far. */
+  /** How many of them their clients had finished. The others, be they open, lost or expired, show only the calls that they had made so far. */
   finished: number;
   same: number;
   /** How many would be the same with the fields of `ignore` ignored. */
@@ -49,7 +50,7 @@ interface Check {
   readonly maxSessions: number;
   readonly limit: number;
   readonly gaps: Record<string, number>;
-  readonly hasFinished: (hash: string) => boolean;
+  readonly stateOf: (hash: string) => State | undefined;
   readonly progress: (message: string) => void;
 }
 
@@ -78,7 +79,8 @@ export async function checkReplay(check: Check): Promise<CheckReport> {
         gaps.risky_tool = (gaps.risky_tool ?? 0) + 1;
         continue;
       }
-      if (check.hasFinished(hash)) report.finished++;
+      const state = check.stateOf(hash) ?? journal.summary.over;
+      if (state === 'ended' || state === 'fenced') report.finished++;
       if (!extra || held >= maxSessions) {
         extra?.release();
         extra = undefined;

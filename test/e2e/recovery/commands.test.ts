@@ -40,6 +40,7 @@ test('replay --check replays open and finished sessions on an extra worker, and 
   await expect.poll(async () => (await site.workers()).map(({ id }) => id)).toEqual(serving);
   await live.killOwner();
   expect((await live.add('d')).kind).toBe('session_lost');
+  expect((await site.cli('replay', '--check', '--json')).json()).toMatchObject({ sessions: 3, finished: 1 });
 });
 
 test("trace shows a session's calls, rebuilds and loss, and hides credentials unless asked", async () => {

@@ -132,6 +132,19 @@ test('a restart moves a session once, and not by way of another old worker', asy
   expect([...'abcdef'].map((id) => site.owner(id).recovered.count)).toEqual([1, 1, 1, 1, 1, 1]);
 });
 
+test('a move that finds no free seat says so, and happens once there is one', async () => {
+  const site = await embedShop({
+    workers: { count: 2, max_sessions: 1 },
+    sessions: { routes: [{ match: 'GET /close', role: 'close' }] },
+  });
+  const { owner } = await shopper(site, 'a')('/add');
+  await shopper(site, 'b')('/add');
+  const drain = site.cli('drain', owner, '--move');
+  await expect.poll(() => site.logged(/until another worker has a free seat/)).toHaveLength(1);
+  await shopper(site, 'b')('/close');
+  expect([(await drain).code, (await shopper(site, 'a')('/add')).text]).toEqual([0, '2']);
+});
+
 test('a move whose target is killed tries another worker', async () => {
   const site = await embedShop({ workers: { count: 2 } });
   const send = shopper(site, 'a');
