@@ -1,8 +1,8 @@
 // Plays episodes through a router over real uvicorn workers, while killing its processes.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { playEpisodes } from '../test/support/episodes.js';
+import { random } from '../test/support/random.js';
 import { freePort, uvicorn, waitFor } from '../test/support/site.js';
-import { random } from '../test/support/world.js';
 import { answers, haproxyCommand } from './peers.js';
 
 const WORKERS = 4;

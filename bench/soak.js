@@ -3,9 +3,9 @@ import fs from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { python, valkey } from '../scripts/tools.js';
 import { playEpisodes } from '../test/support/episodes.js';
+import { random } from '../test/support/random.js';
 import { freePort, Site, uvicorn, waitFor } from '../test/support/site.js';
 import { Store } from '../test/support/store.js';
-import { random } from '../test/support/world.js';
 import { REPORTING, report } from './usage.js';
 
 Object.assign(process.env, { PYTHON: await python(), VALKEY: await valkey(), PYTHONDONTWRITEBYTECODE: '1' });

@@ -7,9 +7,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { python, valkey } from '../scripts/tools.js';
 import { send } from '../test/support/client.js';
+import { random } from '../test/support/random.js';
 import { freePort, Site, waitFor } from '../test/support/site.js';
 import { Store } from '../test/support/store.js';
-import { random } from '../test/support/world.js';
 import { family } from './usage.js';
 
 Object.assign(process.env, { VALKEY: await valkey(), PYTHONDONTWRITEBYTECODE: '1' });

@@ -1,3 +1,4 @@
+import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
@@ -79,4 +80,18 @@ test('no files import each other in a circle', () => {
   const planted = new Map([...GRAPH, ['sessions/ids.ts', ['index.ts']]]);
   expect(circlesIn(planted).length).toBeGreaterThan(0);
   expect(circlesIn(GRAPH)).toEqual([]);
+});
+
+test('the helpers that the benchmarks borrow from the tests load in plain Node, which cannot import src/', () => {
+  const sources = fs.readdirSync(`${ROOT}/bench`).filter((name) => name.endsWith('.js'));
+  const imports = sources.flatMap(
+    (name) => fs.readFileSync(`${ROOT}/bench/${name}`, 'utf8').match(/'\.\.\/test\/.*\.js'/g) ?? [],
+  );
+  expect(imports).toContain("'../test/support/random.js'");
+  const program = [...new Set(imports)].map((path) => `import ${path};`).join('');
+  const { status, stderr } = spawnSync(process.execPath, ['--input-type=module', '-e', program], {
+    cwd: `${ROOT}/bench`,
+    encoding: 'utf8',
+  });
+  expect([status, stderr]).toEqual([0, '']);
 });

@@ -107,7 +107,7 @@ export class ManagedSessions {
         maxSessions: this.registry.policy.maxSessions,
         limit,
         gaps: this.recovery?.counts.tally.gaps ?? {},
-        stateOf: (hash) => table.peek(hash)?.session?.state,
+        stateOf: (hash) => table.find(hash)?.session?.state,
         progress,
       });
     const context: Context = { policy, store, savedBodies, slots, workers, nameOf, closer, log, now: nowMs };

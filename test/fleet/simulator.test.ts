@@ -8,9 +8,9 @@ import { plant } from '../support/faults.js';
 import { FleetSimulation } from '../support/fleet-simulator.js';
 import { ModelStore } from '../support/fleet-world.js';
 import { newStore } from '../support/fleets.js';
+import { random } from '../support/random.js';
 import { simulate } from '../support/simulator.js';
 import { waitFor } from '../support/site.js';
-import { random } from '../support/world.js';
 
 const run = { seeds: Number(process.env.FLEET_SEEDS ?? 120), steps: 300, World: FleetSimulation };
 

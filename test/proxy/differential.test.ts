@@ -12,8 +12,9 @@ import { endToEnd, requestFields } from '../../src/proxy/fields.js';
 import { Listener } from '../../src/proxy/listener.js';
 import { pairs } from '../../src/proxy/streams.js';
 import { HEADER_BYTES, parseWithNode, someReply, someRequest, split } from '../support/http-cases.js';
+import { random } from '../support/random.js';
 import { newSite } from '../support/sites.js';
-import { forSeeds, random } from '../support/world.js';
+import { forSeeds } from '../support/world.js';
 
 const CASES = Number(process.env.CASES ?? 60_000);
 const ADDED = ['x-ng-session-owner', 'w'];

@@ -5,9 +5,9 @@
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { playEpisodes } from './episodes.js';
+import { random } from './random.js';
 import { Site, uvicorn, waitFor } from './site.js';
 import { Store } from './store.js';
-import { random } from './world.js';
 
 const rounds = Number(process.argv[2] ?? 1);
 const dice = random(1);

@@ -6,7 +6,8 @@ import { deliverAnswers } from '../../src/routing/answers.js';
 import { Load } from '../../src/sessions/worker.js';
 import { ModelStore, Network, Pipe, StoreClient } from './fleet-world.js';
 import { Exchange, newFront, promisesSettled, rulesWith } from './front-world.js';
-import { Disk, QUIET, random } from './world.js';
+import { random } from './random.js';
+import { Disk, QUIET } from './world.js';
 
 const RULES = rulesWith();
 const STEP_MS = 20;

@@ -14,7 +14,8 @@ import { hashId } from '../../src/sessions/ids.js';
 import { isDrained } from '../../src/sessions/placement.js';
 import { Load } from '../../src/sessions/worker.js';
 import { Exchange, FrontProcess, headOf, promisesSettled, rulesWith } from './front-world.js';
-import { Disk, QUIET, random } from './world.js';
+import { random } from './random.js';
+import { Disk, QUIET } from './world.js';
 
 const NO_TOOLS = new RiskyTools();
 const CLIENTS = 3;

@@ -7,7 +7,8 @@ import { Load } from '../../src/sessions/worker.js';
 import * as waiting from '../../src/system/wait.js';
 import { plant } from './faults.js';
 import { Exchange, FrontProcess, promisesSettled, rulesWith } from './front-world.js';
-import { Disk, QUIET, random, Violation } from './world.js';
+import { random } from './random.js';
+import { Disk, QUIET, Violation } from './world.js';
 
 const IDS = ['a', 'b', 'c', 'd'];
 const WITH_WORKER = ['connecting', 'sent', 'replied'];

@@ -79,7 +79,8 @@ export async function checkReplay(check: Check): Promise<CheckReport> {
         gaps.risky_tool = (gaps.risky_tool ?? 0) + 1;
         continue;
       }
-      const state = check.stateOf(hash) ?? journal.summary.over;
+      // A session that simply ends, as a WebSocket does, leaves neither.
+      const state = check.stateOf(hash) ?? journal.summary.over ?? 'ended';
       if (state === 'ended' || state === 'fenced') report.finished++;
       if (!extra || held >= maxSessions) {
         extra?.release();

@@ -4,6 +4,15 @@ import { embedShop, killAllWorkers, openSocket, SHOP, startShop, touch } from '.
 import { waitFor } from '../../support/site.js';
 import { newSite } from '../../support/sites.js';
 
+test('a check counts a socket as finished once its client has closed it', async () => {
+  const site = await embedShop({ sessions: { recover: 'record' } });
+  const sockets = [await openSocket(site), await openSocket(site)];
+  for (const socket of sockets) await socket.ask('a');
+  sockets[0].close();
+  await expect.poll(() => site.workers()).toMatchObject([{ sessions: 1 }]);
+  expect((await site.cli('replay', '--check', '--json')).json()).toMatchObject({ sessions: 2, same: 2, finished: 1 });
+});
+
 describe.each([1, 2])('with %i fronts', (fronts) => {
   test('a socket outlives pipelined floods and a drop, and passes pings, bad text and long messages as without recovery', async () => {
     const site = await startShop({ fronts, workers: { count: 2 }, limits: { body: '256KiB' } });

@@ -1,6 +1,6 @@
 // Makes up a case from its seed. A case is one session: plain data that says what its client sends, how the worker
 // replies, and where the client waits for its round's kill or move.
-import { random } from '../world.js';
+import { random } from '../random.js';
 
 const KIB = 1024;
 export const BODY_LIMIT = 128 * KIB;
