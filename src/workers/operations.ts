@@ -65,7 +65,9 @@ export class Operations {
           progress(`starting a replacement for ${old.name}`);
           const { name } = await scaler.replace(old, deadlineAfterMs, moves).catch((error) => {
             waiting.length = 0;
-            throw new Error(`the restart has stopped, and ${old.name} goes on serving: ${error.message}`);
+            const message = `the restart has stopped, and ${old.name} goes on serving: ${error.message}`;
+            scaler.failedRestart = { message, atMs: Date.now() };
+            throw new Error(message);
           });
           onRestart('asked');
           progress(`${name} is ready`);
@@ -79,6 +81,7 @@ export class Operations {
       this.#restarting = false;
       for (const worker of workers) worker.latest.isLeaving = false;
     });
+    scaler.failedRestart = undefined;
     return `Restarted ${plural(workers.length, 'worker')}.${this.#cutShort(workers)}`;
   }
 

@@ -4,6 +4,9 @@ import type { ProcessIdentity } from '../system/process-identity.js';
 import type { Answerer, Change } from './answerer.js';
 import { residentBytes } from './proc/memory.js';
 
+/** Why a worker went. `crash` is any exit that the gateway did not bring about, and `deadline` is that of a drain. */
+export type ExitReason = 'crash' | 'deadline' | 'drain' | 'stop' | 'unhealthy';
+
 /** A worker of any kind. Each kind supplies those of the optional methods that mean something for it. */
 export class PoolWorker implements Worker {
   readonly load = new Load();
@@ -20,6 +23,10 @@ export class PoolWorker implements Worker {
   pid: number | undefined;
   /** When a draining worker is stopped, whatever sessions it still holds. */
   drainDeadlineMs = Infinity;
+  /** Holds once the worker has left the registry. */
+  exitReason: ExitReason = 'crash';
+  /** What an operator should know about it, as a sentence. */
+  notice: string | undefined;
   movesSessions = false;
   isLeaving = false;
   hashSeed: string | undefined;

@@ -29,6 +29,8 @@ export class Scaler implements Supervisor {
   size: number;
   /** Why the last boot failed, with the worker's output. It is cleared when a worker becomes ready. */
   bootError: Error | undefined;
+  /** Why the last `restart` stopped, and when by the wall clock. It is cleared when one succeeds. */
+  failedRestart: { readonly message: string; readonly atMs: number } | undefined;
   readonly #backoff = new Backoff();
   readonly #elastic = new Elastic();
   /** Replacements that still boot. They count toward the size only once they are ready. */
@@ -96,7 +98,7 @@ export class Scaler implements Supervisor {
       if (worker.state === 'unhealthy' && now - worker.stateSinceMs >= killUnhealthyAfterMs) {
         log.warn({ worker: worker.name }, 'unhealthy for workers.kill_unhealthy_after: killing it');
         onRestart('unhealthy');
-        void worker.stop(0);
+        void worker.stop('unhealthy', 0);
       } else if (worker.state === 'ready' && worker.load.opened >= recycleAfter)
         void this.#recycle(worker, now, 'recycled');
       else if (worker.state === 'ready' && !worker.isTooLargeAtStart && this.#excessMemory(worker))
@@ -229,7 +231,7 @@ export class Scaler implements Supervisor {
       worker.setAnswerer(await awaitBoot(worker, this.context));
     } catch (error) {
       if (!(error instanceof BootFailure)) throw error;
-      await worker.stop(0);
+      await worker.stop('unhealthy', 0);
       const tail = worker.launch.output?.tail ?? [];
       const output = tail.length > 0 ? ` Its last output:\n${tail.join('\n')}` : '';
       const failure = new BootFailure(`${worker.name} ${error.message}.${output}`);

@@ -7,7 +7,7 @@ import { workersDir } from '../../system/paths.js';
 import { until } from '../../system/wait.js';
 import { type Answerer, CHANGE_MESSAGES, type Change } from '../answerer.js';
 import { type DriverContext, fateOfSessions } from '../context.js';
-import { PoolWorker } from '../pool-worker.js';
+import { type ExitReason, PoolWorker } from '../pool-worker.js';
 import type { WorkerRecord } from '../records.js';
 import { reportFailure } from '../shortage.js';
 import type { Launch } from './launch.js';
@@ -88,7 +88,7 @@ export class StartedWorker extends PoolWorker {
       if (isServing && this.#pin?.keep() === false) {
         log.error({ worker: this.name }, 'the file of its socket is gone, so it cannot be reached: replacing it');
         onRestart('unhealthy');
-        void this.stop();
+        void this.stop('unhealthy');
       } else this.launch.openOutput();
     } catch (error) {
       reportFailure(onTrouble, `keep the files of ${this.name}`, error);
@@ -98,25 +98,26 @@ export class StartedWorker extends PoolWorker {
   override drainAndStop(deadlineMs: number): void {
     const worker = this.latest as StartedWorker;
     worker.drainDeadlineMs = Math.min(worker.drainDeadlineMs, deadlineMs);
-    if (worker.state === 'starting') void worker.stop();
+    if (worker.state === 'starting') void worker.stop('drain');
     else if (worker.active) {
       this.context.log.info({ worker: worker.name, sessions: worker.load.sessions.open }, 'draining');
       this.context.registry.setState(worker, 'draining');
     }
   }
 
-  async stop(timeoutMs = this.context.settings().stopTimeoutMs): Promise<void> {
+  async stop(reason: ExitReason, timeoutMs = this.context.settings().stopTimeoutMs): Promise<void> {
     if (this.launch.exit !== undefined) return;
+    if (this.state !== 'stopping') this.exitReason = reason;
     this.context.registry.setState(this, 'stopping');
     await this.launch.terminate(timeoutMs);
   }
 
   override onDrained(): void {
-    void this.stop();
+    void this.stop(nowMs() >= this.drainDeadlineMs ? 'deadline' : 'drain');
   }
 
   override async onPoolStopped(keep: boolean): Promise<void> {
-    if (!keep) return this.stop();
+    if (!keep) return this.stop('stop');
     this.saveRecord();
     this.launch.abandon();
     this.answerer?.close();
@@ -164,7 +165,7 @@ export class StartedWorker extends PoolWorker {
     registry.add(successor);
     this.#pin?.release();
     if (active) void this.supervisor.boot(successor);
-    else if (this.state === 'draining') void successor.stop();
+    else if (this.state === 'draining') void successor.stop('drain');
     registry.remove(this);
   }
 
