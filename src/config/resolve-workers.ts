@@ -4,6 +4,7 @@ import { resolve } from 'node:path';
 import { type Address, formatAddress } from '../sessions/worker.js';
 import { MAX_SOCKET_PATH_BYTES } from '../system/paths.js';
 import { findProgram } from '../system/programs.js';
+import { throughLinks } from '../system/start-directory.js';
 import { splitCommand } from './command.js';
 import type { HealthSettings, PoolSettings, StartedSettings } from './pool-settings.js';
 import { blamingKey, problemAt } from './problems.js';
@@ -103,7 +104,7 @@ function resolveStarted(workers: Section, health: HealthSettings, baseDir: strin
     kind: 'started',
     command,
     env,
-    cwd: resolve(baseDir, workers.cwd ?? '.'),
+    cwd: throughLinks(resolve(baseDir, workers.cwd ?? '.')),
     listensOn: uses('{socket}') ? 'socket' : 'port',
     portRanges: workers.port_range && [workers.port_range].flat(),
     count: workers.count ?? elastic?.min ?? 1,
@@ -138,6 +139,11 @@ export function workerWarnings(workers: PoolSettings): string[] {
   // A script that is given on the command line has braces of its own.
   const unknown = texts.flatMap((text) => (/\s/.test(text) ? [] : (text.match(UNKNOWN_PLACEHOLDER) ?? [])))[0];
   if (unknown) return [`workers: ${unknown} is passed on as it is. The placeholders are {socket}, {port} and {slot}`];
+  if (workers.recycleAfter === 1)
+    return [
+      'workers.recycle_after: a worker takes further sessions until its replacement is ready, so 1 does not give each ' +
+        'session a process of its own. Use workers.per_session for that',
+    ];
   if (workers.portRanges && workers.listensOn === 'socket')
     return ['workers.port_range: it has no effect, since the workers listen on {socket}'];
   if (!fs.existsSync(workers.cwd)) return [`workers.cwd: there is no directory ${workers.cwd}`];

@@ -1,4 +1,6 @@
+import fs from 'node:fs';
 import type { Command, Progress } from '../admin/control.js';
+import { throughLinks } from '../system/start-directory.js';
 import { plural } from '../system/text.js';
 import type { FleetHost } from './fleet-host.js';
 import { RELEASE_WHILE_ATTACHED } from './managed-sessions.js';
@@ -8,6 +10,15 @@ import { freshStatus } from './report.js';
 function hostOf({ host }: GatewayParts): FleetHost {
   if (!host) throw new Error('this gateway is in no fleet: its file has no fleet section');
   return host;
+}
+
+/** After a deploy that turns a link, this shows which release the new workers get. */
+function tellWhereWorkersRun({ config: { workers }, hasFile }: GatewayParts, progress: Progress): void {
+  if (workers.kind !== 'started' || !fs.existsSync(workers.cwd)) return;
+  progress(`the new workers run in ${fs.realpathSync(workers.cwd)}`);
+  const link = throughLinks(process.cwd());
+  if (hasFile && fs.existsSync(link) && fs.realpathSync(link) !== process.cwd())
+    progress(`warning: ${link} leads elsewhere now, but the gateway still reads its own files from ${process.cwd()}`);
 }
 
 /** Carries out a command from the control socket, and resolves when its effect is complete. */
@@ -42,6 +53,7 @@ export async function runCommand(gateway: GatewayParts, command: Command, progre
       // The file may have been saved a moment ago, too recently for the watcher.
       if (gateway.hasFile)
         await gateway.reload().catch((error) => progress(`keeping the configuration in force: ${error.message}`));
+      tellWhereWorkersRun(gateway, progress);
       return gateway.operations.restart(
         command.workers,
         command.deadlineMs ?? Infinity,

@@ -83,6 +83,12 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       case 'endless':
         running?.markEndless();
         break;
+      case 'turned away':
+        if (running) running.seedRefusal = step[1];
+        break;
+      case 'hung':
+        running?.markHung();
+        break;
       case 'finish':
         this.#isFinished = true;
         this.parts.waiting.leave(this);
@@ -259,6 +265,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
         return;
       }
       if (problem || outcome.turnedAway) this.#loseSessionsOfRefusedCall(problem);
+      running.isAccepted = outcome.succeeded;
       running.replied(problem !== undefined);
       this.#answer(['settled', problem ? this.#withWorker(problem) : null]);
     }

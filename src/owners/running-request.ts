@@ -12,7 +12,7 @@
 //
 // With recovery on, the call's follower hears of an interruption first, and may take the call over instead.
 import { isWithWorker } from '../sessions/call-states.js';
-import type { Ending, Forwarding, Intent } from '../sessions/intent.js';
+import type { Ending, Forwarding, Intent, SeedRefusal } from '../sessions/intent.js';
 import { isLive, type LossCause } from '../sessions/lifecycle.js';
 import { type Refusal, refusal, refusalFor, SEND_AGAIN } from '../sessions/refusals.js';
 import type { Worker } from '../sessions/worker.js';
@@ -59,7 +59,11 @@ export class RunningRequest implements Running {
   needsNoCut = false;
   /** Set while a seed or close holds its session's lock. `hasWrittenParts` is about the reply that a close saves. */
   lock: { readonly entry: Entry; hasWrittenParts: boolean } | undefined = undefined;
+  /** Whether its reply began as a success, and how its worker has turned it away all the same. They matter for a seed. */
+  isAccepted = false;
+  seedRefusal: SeedRefusal | undefined = undefined;
   #hasSeat = false;
+  #isHung = false;
   #isSessionlessStream = false;
 
   /** Takes all that the request needs before it leaves. It throws, and takes nothing, if the disk fails. */
@@ -136,6 +140,12 @@ export class RunningRequest implements Running {
     this.kind = 'websocket';
   }
 
+  markHung(): void {
+    this.needsNoCut = true;
+    this.#countAsHung(true);
+    this.loseSession('call_hung');
+  }
+
   cut(problem: Refusal): void {
     const { role, signature } = this.intent;
     // A seed or close runs on to its reply, so that the record and the worker agree on its outcome.
@@ -179,6 +189,7 @@ export class RunningRequest implements Running {
   /** The reply has been judged, so the lock and the seat are free. `isWithheld` says that the client will not see it. */
   replied(isWithheld: boolean): void {
     if (isWithheld) this.#failSeed();
+    if (!this.intent.lastsAsStream) this.#noteSeed();
     this.#unlock();
   }
 
@@ -186,6 +197,8 @@ export class RunningRequest implements Running {
     const { entry, intent } = this;
     let isTakenOver = false;
     this.needsNoCut = true;
+    // A worker may turn a WebSocket away after it has accepted the handshake.
+    if (intent.lastsAsStream) this.#noteSeed();
     this.#guardingDisk(() => {
       isTakenOver = this.follower.onEnded(ending);
       if (isTakenOver || !entry) return;
@@ -232,6 +245,11 @@ export class RunningRequest implements Running {
     }
   }
 
+  #noteSeed(): void {
+    if (this.intent.role === 'seed' && (this.isAccepted || this.seedRefusal))
+      this.parts.assignments.noteSeed(this.worker, this.seedRefusal);
+  }
+
   /** A first seed that still holds the lock has not succeeded. */
   #failSeed(): void {
     if (!this.lock || !this.isFirst || this.intent.role !== 'seed') return;
@@ -258,6 +276,7 @@ export class RunningRequest implements Running {
     this.#unlock();
     call.step(event);
     worker.load.inFlight--;
+    this.#countAsHung(false);
     this.#countAsSessionless(false);
     if (intent.key !== undefined && intent.role !== 'follow') assignments.dropKey(intent.key, worker.id);
     if (!entry) return;
@@ -280,6 +299,15 @@ export class RunningRequest implements Running {
     if (lock.hasWrittenParts && !lock.entry.hasSavedBody) context.savedBodies.remove(lock.entry.hash);
     table.dropIfBlank(lock.entry);
     waiting.recheck(lock.entry);
+  }
+
+  #countAsHung(counts: boolean): void {
+    const { load } = this.worker;
+    const change = Number(counts) - Number(this.#isHung);
+    load.hung += change;
+    load.stranded += change;
+    load.endlessStreams += change;
+    this.#isHung = counts;
   }
 
   #countAsSessionless(counts: boolean): void {

@@ -1,6 +1,6 @@
 // A move leaves a copy of its session on the old worker, and a failed rebuild leaves one on the new. The app counts such a
 // copy like any session, so the copy keeps its seat until the app's close has freed it. An app that has no close never
-// frees it, and its worker is replaced before its copies crowd out its sessions.
+// frees it, and its worker is replaced before its copies crowd out its sessions (workers/seat-watch.ts).
 import type { Entry } from '../owners/entry.js';
 import { shortHash } from '../sessions/ids.js';
 import type { Recovered } from '../sessions/recorded.js';
@@ -9,14 +9,7 @@ import { messageOf } from '../system/log.js';
 import type { RecoveryContext } from './context.js';
 import { isSuccess } from './journal/summary.js';
 
-/** Where `workers.max_sessions` does not say how many sessions a worker can hold. */
-const MAX_STRANDED = 64;
-const MAX_STRANDED_SHARE = 1 / 4;
-
 export class Copies {
-  /** How many copies each worker will hold until it stops. */
-  readonly #stranded = new WeakMap<Worker, number>();
-
   constructor(private readonly parts: RecoveryContext) {}
 
   /** `ids` are those by which this worker knows the session. */
@@ -26,29 +19,19 @@ export class Copies {
     // Such a copy has gone with its connection.
     if (entry.lasts === 'stream' || !workers.get(worker.id)) return;
     worker.load.copies++;
-    if (!closer.available || entry.id === null) return void this.#strand(worker);
+    if (!closer.available || entry.id === null) return void worker.load.stranded++;
     try {
       closer.close(worker, entry.idOnWorker(ids), table.closeValues(entry), (_, status) => {
         entry.closingCopies--;
         // A 404 or a 405 is what an app says that lacks the close.
         if (status !== undefined && isSuccess(status)) worker.load.copies--;
-        else this.#strand(worker);
+        else worker.load.stranded++;
         waiting.wake();
       });
       entry.closingCopies++;
     } catch (error) {
       log.error({ session: shortHash(entry.hash) }, `cannot close a copy of a session: ${messageOf(error)}`);
-      this.#strand(worker);
+      worker.load.stranded++;
     }
-  }
-
-  #strand(worker: Worker): void {
-    const { workers, policy, log } = this.parts.context;
-    const stranded = (this.#stranded.get(worker) ?? 0) + 1;
-    const limit = Math.min(MAX_STRANDED, Math.ceil(policy.maxSessions * MAX_STRANDED_SHARE));
-    this.#stranded.set(worker, stranded);
-    if (stranded !== limit || worker.state === 'draining' || !workers.get(worker.id)) return;
-    const remedy = workers.replace?.(worker.id) ? 'so it is replaced' : 'and each takes a seat until you restart it';
-    log.warn({ worker: worker.name }, `holds copies of sessions that the app's close has not freed, ${remedy}`);
   }
 }

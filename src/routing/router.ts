@@ -6,7 +6,7 @@
 //
 // An answer never arrives before `reserve` or `send` has returned (see answers.ts), so neither side has to guard against being
 // entered twice. Answers arrive in the order in which they were given, and one may still arrive after `finish`.
-import type { Admission, Ending, Intent, Outcome, ReplyPart } from '../sessions/intent.js';
+import type { Admission, Ending, Intent, Outcome, ReplyPart, SeedRefusal } from '../sessions/intent.js';
 import type { RecordedPart } from '../sessions/recorded.js';
 import type { Refusal } from '../sessions/refusals.js';
 
@@ -25,6 +25,10 @@ export type Step =
   | [name: 'touch']
   /** The request is a stream that nothing should wait for: no stopping gateway, no other request, no app's close. */
   | [name: 'endless']
+  /** The worker has turned this seed away. */
+  | [name: 'turned away', how: SeedRefusal]
+  /** The worker has left a WebSocket's message unanswered for too long. The session is lost, and keeps its seat until `finish`. */
+  | [name: 'hung']
   /** Gives back all that the request holds. Send it once, and nothing after it. `finished` answers it if asked to. */
   | [name: 'finish', ending: Ending, wantsAnswer: boolean];
 

@@ -142,3 +142,6 @@ export const NOTHING_YET: Outcome = { succeeded: true, ids: [], unfinished: true
  */
 export type Ending =
   'done' | 'unseen' | 'client_left' | 'worker_dropped' | 'front_killed' | 'gateway_stopped' | 'link_broke';
+
+/** How a worker has turned a seed away: by saying that it has no room, or with an error that may have any cause. */
+export type SeedRefusal = 'full' | 'failed';

@@ -32,6 +32,7 @@ export const LOSS_CAUSES = [
   'two_hosts',
   'member_left',
   'call_not_resent',
+  'call_hung',
   ...REBUILD_FAILURES,
 ] as const;
 export const EXPIRY_CAUSES = ['idle_timeout', 'max_lifetime', 'abandoned_seed'] as const;

@@ -1,5 +1,5 @@
 // Chooses the worker for a request that `decide` has let through. A worker's seats are its open sessions, the seeds
-// that are on their way to it and the copies that recovery has left on it, and `workers.max_sessions` caps them.
+// that are on their way to it and the sessions that the app has yet to free, and `workers.max_sessions` caps them.
 import type { Known, ToOwner, ToPlace } from './decide.js';
 import { hashId } from './ids.js';
 import type { Intent } from './intent.js';
@@ -24,13 +24,19 @@ export type Choice = { worker: Worker } | { refusal: Refusal } | { until: (() =>
 // What a worker's state adds to its cost. Each is more than any count of requests.
 const IS_FULL = 1e9;
 const IS_NOT_READY = 1e12;
+export const MAX_TURNED_AWAY = 3;
 
 export function seats(load: Load): number {
-  return load.sessions.open + load.reserved + load.copies;
+  return load.sessions.open + load.reserved + load.copies + load.hung;
+}
+
+/** Whatever the gateway's own count says, the app acts as if it had no room. */
+export function turnsSessionsAway(load: Load): boolean {
+  return load.turnedAway >= MAX_TURNED_AWAY;
 }
 
 export function takesSessions(worker: Worker, maxSessions: number): boolean {
-  return worker.state === 'ready' && seats(worker.load) < maxSessions;
+  return worker.state === 'ready' && seats(worker.load) < maxSessions && !turnsSessionsAway(worker.load);
 }
 
 export function chooseWorker(view: PlacementView, intent: Intent, decision: ToOwner<Known> | ToPlace): Choice {
@@ -145,7 +151,7 @@ function least(workers: WorkerList, cost: (worker: Worker) => number): Worker | 
 
 /** Whether a draining worker can stop without taking anything from anyone. */
 export function isDrained(load: Load, nowMs: number, closeRetryWindowMs: number): boolean {
-  if (seats(load) - load.copies + load.inFlight - load.endlessStreams > 0) return false;
+  if (load.sessions.open + load.reserved + load.inFlight - load.endlessStreams > 0) return false;
   const lingering = load.sessions.ended + load.sessions.unseeded;
   return lingering === 0 || nowMs - load.lingeringActiveAtMs >= closeRetryWindowMs;
 }

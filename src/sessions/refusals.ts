@@ -75,6 +75,7 @@ export const CAUSE_TEXT: Record<Cause, string> = {
   two_hosts: "the fleet's store gave its ID to two hosts while it failed over",
   member_left: 'a request of its group left or came twice, and its worker would still have counted it',
   call_not_resent: 'one of its calls was interrupted, and its client went on without sending that call again',
+  call_hung: 'its worker did not answer one of its calls in time',
   replay_diverged:
     "it had to be rebuilt on another worker, which gave different replies to its calls (the gateway's log names the first)",
   call_kills_workers: 'one of its calls was in flight at the death of three workers',

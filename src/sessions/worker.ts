@@ -38,8 +38,14 @@ export class Load {
   reserved = 0;
   /** Copies of sessions that it does not own, which a move or a failed rebuild has left and the app has not freed. */
   copies = 0;
+  /** Sessions that are over for the gateway, while the app still works on a call of theirs. */
+  hung = 0;
+  /** Those of the copies and the hung sessions that the app may never free. */
+  stranded = 0;
+  /** How many new sessions in a row it has turned away (see `noteSeed` in owners/assignments.ts). */
+  turnedAway = 0;
   inFlight = 0;
-  /** The part of `inFlight` that a drain does not wait for: streams of `endless` routes that belong to no session. */
+  /** The part of `inFlight` that a drain does not wait for: hung calls, and endless streams that belong to no session. */
   endlessStreams = 0;
   /** When one of its ended or unseeded sessions was last used. */
   lingeringActiveAtMs = 0;

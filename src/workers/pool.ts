@@ -10,6 +10,7 @@ import type { PoolWorker } from './pool-worker.js';
 import { isUnreachable, probe } from './probe.js';
 import { AnswererFinder } from './proc/find-answerer.js';
 import { RecordWriter } from './records.js';
+import { SeatWatch } from './seat-watch.js';
 import { reportFailure } from './shortage.js';
 
 const EXAMINE_PROBE_MS = 500;
@@ -17,6 +18,7 @@ const EXAMINE_PROBE_MS = 500;
 export class Pool<Settings extends PoolSettings = PoolSettings> {
   readonly #context: DriverContext<Settings>;
   readonly #driver: Driver<Settings>;
+  readonly #seats: SeatWatch;
   #settings: Settings;
   #timer: NodeJS.Timeout | undefined;
   #stopped = false;
@@ -30,6 +32,7 @@ export class Pool<Settings extends PoolSettings = PoolSettings> {
       settings: () => this.#settings,
       isStopped: () => this.#stopped,
     };
+    this.#seats = new SeatWatch(context);
     this.#driver = new Kind(this.#context);
     context.registry.examine = (worker) => this.#examine(worker);
   }
@@ -100,6 +103,7 @@ export class Pool<Settings extends PoolSettings = PoolSettings> {
     this.#driver.beforeTick?.();
     this.#checkAnswerers();
     for (const worker of this.#workers) void this.#probeIfDue(worker, now);
+    for (const worker of this.#workers) this.#seats.check(worker, now);
     this.#driver.tick(now);
     const { closeRetryWindowMs } = this.#context.policy();
     for (const worker of this.#workers.filter(({ state }) => state === 'draining'))

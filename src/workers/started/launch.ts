@@ -156,10 +156,10 @@ function fill(template: string, address: Address, slot: number): string {
 
 function environment(name: string, address: Address): NodeJS.ProcessEnv {
   return {
+    ...process.env,
     PYTHONUNBUFFERED: '1',
     // Over a Unix socket uvicorn believes X-Forwarded-* only with this. Only the gateway can reach that socket.
-    ...('path' in address ? { FORWARDED_ALLOW_IPS: '*' } : {}),
-    ...process.env,
+    ...('path' in address ? { FORWARDED_ALLOW_IPS: '*', UVICORN_FORWARDED_ALLOW_IPS: undefined } : {}),
     // uvicorn would start this many processes behind one address.
     WEB_CONCURRENCY: undefined,
     SESSION_GATEWAY_WORKER_NAME: name,

@@ -1,9 +1,9 @@
 // Finds and ends a worker's processes. No PID is signalled unless it is known to be the worker's.
 import fs from 'node:fs';
 import { codeOf } from '../../system/log.js';
-import { HAS_PROC, isRunning, type ProcessIdentity } from '../../system/process-identity.js';
+import { HAS_PROC, identify, isRunning, type ProcessIdentity } from '../../system/process-identity.js';
 import { sleep, until } from '../../system/wait.js';
-import { allPids, statOf, unlessAbsent } from '../proc/process-table.js';
+import { allPids, statOf, unlessAbsent, withDescendants } from '../proc/process-table.js';
 import { readRecords, removeRecord, type WorkerRecord, writeRecord } from '../records.js';
 import { isShortage } from '../shortage.js';
 
@@ -22,6 +22,16 @@ export interface Group {
 function isMarked(pid: number, id: string): boolean {
   const environment = pid === process.pid ? undefined : unlessAbsent(() => fs.readFileSync(`/proc/${pid}/environ`));
   return environment?.includes(`${ID_VARIABLE}=${id}\0`) ?? false;
+}
+
+/** Only its parent gives away a child that has a session of its own and a clean environment, so ask before that exits. */
+function descendantsOf(leader: number): ProcessIdentity[] {
+  try {
+    return withDescendants(leader).flatMap((pid) => (pid !== leader && identify(pid)) || []);
+  } catch {
+    // Out of descriptors.
+    return [];
+  }
 }
 
 /** Whether there was anything to signal. */
@@ -53,6 +63,8 @@ export async function killLeftovers(id: string, groupId?: number): Promise<void>
  */
 export async function terminate(group: Group, timeoutMs: number): Promise<void> {
   if (!group.leaderRuns()) return;
+  const descendants = descendantsOf(group.pid);
+  const living = () => descendants.filter(isRunning).map(({ pid }) => pid);
   let followers: number[] = [];
   const asked = new Set<number>();
   const isOver = () => {
@@ -62,7 +74,7 @@ export async function terminate(group: Group, timeoutMs: number): Promise<void> 
       // This reads /proc because a signal would count zombies too, and a container may have no process that reaps them.
       if (followers.some((pid) => statOf(pid))) return false;
       const isInGroup = (pid: number) => statOf(pid)?.group === group.pid;
-      followers = allPids().filter((pid) => isInGroup(pid) || isMarked(pid, group.id));
+      followers = [...allPids().filter((pid) => isInGroup(pid) || isMarked(pid, group.id)), ...living()];
       for (const pid of followers.filter((each) => !isInGroup(each) && !asked.has(each))) {
         asked.add(pid);
         signal(pid, 'SIGTERM');
@@ -76,6 +88,7 @@ export async function terminate(group: Group, timeoutMs: number): Promise<void> 
   if (await until(isOver, timeoutMs)) return;
   // The group's number cannot be used again while any process is in it.
   if (group.leaderRuns() || !signal(group.pid, 0) || followers.length > 0) signal(-group.pid, 'SIGKILL');
+  for (const pid of living()) signal(pid, 'SIGKILL');
   void killLeftovers(group.id);
   await until(isOver, KILL_WAIT_MS);
 }
