@@ -131,8 +131,8 @@ export class LocalFront implements Fronts {
   async close(): Promise<void> {
     this.#listener?.stopAccepting();
     this.#front?.cutAll();
-    // A moment for the refusals to be written, since a client would take a mere break as a reason to resend.
-    await until(() => !this.#front?.hasFiniteRequests, 300, 5);
+    // A moment for the refusals and close frames to be written, since a client would take a mere break as a reason to resend.
+    await until(() => !this.#front?.hasRequests && !this.#listener?.awaitsClose, 300, 5);
     this.#front?.cutAll();
     this.#listener?.close();
   }

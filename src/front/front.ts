@@ -83,6 +83,10 @@ export class Front implements FrontContext {
     if (header) this.primary.onReport(['app header', header]);
   }
 
+  get hasRequests(): boolean {
+    return this.#requests.length > 0;
+  }
+
   /** Whether any request is in progress that is not an endless stream. */
   get hasFiniteRequests(): boolean {
     return this.#requests.some((request) => !request.isEndless);

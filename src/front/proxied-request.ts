@@ -1,6 +1,6 @@
 // One request in a front. It turns the news of its client and of the router into events, gives each to `step` in
 // request-steps.ts, and carries out the actions that come back. worker-try.ts does the same for the worker's side.
-import type { AcceptedClientSide, ClientListener, ClientSide } from '../proxy/exchange.js';
+import { type AcceptedClientSide, type ClientListener, type ClientSide, SERVICE_RESTART } from '../proxy/exchange.js';
 import type { Answer, Requester } from '../routing/router.js';
 import { namesSession } from '../rules/classify.js';
 import { goesOnWithoutSession, type RuleMatch, readRequest } from '../rules/read-request.js';
@@ -148,6 +148,10 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
     return goesOnWithoutSession(this.match, this.view, problem);
   }
 
+  get #closeCode(): number | undefined {
+    return this.state.end?.ending === 'gateway_stopped' ? SERVICE_RESTART : undefined;
+  }
+
   get #replyTimeoutMs(): number {
     const { route } = this.match;
     const limitMs = isHealthRoute(route) ? this.front.appHealth.patienceMs(route, this.view.path) : Infinity;
@@ -211,7 +215,7 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
       case 'answer refusal':
         return this.#answerRefusal(action[1]);
       case 'abort':
-        return this.#endStream(action[1]) || this.client.abort();
+        return this.#endStream(action[1]) || this.client.abort(this.#closeCode);
     }
   }
 

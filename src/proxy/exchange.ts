@@ -43,6 +43,9 @@ export interface Rejection {
 /** The most that `peekBody` gives. */
 export const PEEK_BYTES = 1024;
 
+/** The code with which a server that stops closes its WebSockets, as uvicorn does. */
+export const SERVICE_RESTART = 1012;
+
 /** Asks for the next piece of a body. */
 export type PieceSource = (give: (piece: Buffer) => void) => void;
 
@@ -105,8 +108,11 @@ interface AnyClientSide {
    * pending read of the body never calls back. With `close`, the connection ends without waiting for that body.
    */
   answer(status: number, fields: string[], body: Buffer, close?: boolean): void;
-  /** Breaks the client side and the worker side, so that neither sees a clean end. Listeners hear nothing more. */
-  abort(): void;
+  /**
+   * Breaks the client side and the worker side, so that neither sees a clean end. Listeners hear nothing more.
+   * The client of a WebSocket gets `closeCode` first, unless it has only a part of a frame.
+   */
+  abort(closeCode?: number): void;
 }
 
 /**

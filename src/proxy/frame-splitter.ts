@@ -51,6 +51,36 @@ export class FrameSplitter {
   }
 }
 
+/** Follows the frames of a WebSocket's bytes as they pass, and holds none of them. */
+export class FrameFollower {
+  /** How much of the present frame is still to come. */
+  #leftBytes = 0;
+  /** The start of a frame whose length is not known yet. */
+  #start: Buffer | undefined;
+
+  get isBetweenFrames(): boolean {
+    return this.#leftBytes === 0 && !this.#start;
+  }
+
+  follow(piece: Buffer): void {
+    const bytes = this.#start ? Buffer.concat([this.#start, piece]) : piece;
+    let at = this.#leftBytes;
+    this.#start = undefined;
+    while (at < bytes.length && !this.#start) {
+      const rest = at === 0 ? bytes : bytes.subarray(at);
+      const length = frameBytes(rest);
+      if (length === undefined) this.#start = Buffer.from(rest);
+      at += length ?? rest.length;
+    }
+    this.#leftBytes = at - bytes.length;
+  }
+}
+
+/** A server's close frame, with no reason. */
+export function closeFrame(code: number): Buffer {
+  return Buffer.from([0x88, 2, code >> 8, code & 0xff]);
+}
+
 /** The length of the frame that starts here (RFC 6455, section 5.2). Undefined until enough of its header has come. */
 function frameBytes(bytes: Buffer): number | undefined {
   if (bytes.length < 2) return undefined;

@@ -93,6 +93,11 @@ export class Listener {
     return this.#connections().some(({ awaitsHead, idleSinceMs }) => awaitsHead && idleSinceMs !== undefined);
   }
 
+  /** Whether a client has been sent its last bytes, and has yet to close its side. */
+  get awaitsClose(): boolean {
+    return this.#connections().some(({ socket }) => socket.writableEnded);
+  }
+
   /** Takes no more connections, and no more requests on the connections that are open. */
   stopAccepting(): void {
     this.stopListening();

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { Sender } from 'ws';
-import { FrameSplitter } from '../../src/proxy/frame-splitter.js';
+import { FrameFollower, FrameSplitter } from '../../src/proxy/frame-splitter.js';
 import { forSeeds } from '../support/world.js';
 
 const LIMIT = 70_000;
@@ -32,4 +32,21 @@ test('however the bytes are cut, each message is given whole, and all from the f
     outcomes.add(splitter.isOversized);
   });
   expect(outcomes.size).toBe(2);
+});
+
+test('however the bytes are cut, the place between two frames is known', () => {
+  forSeeds(100, ({ below, pick }) => {
+    const follower = new FrameFollower();
+    const frames = Array.from({ length: 8 }, () =>
+      Buffer.concat(Sender.frame(Buffer.alloc(pick([0, 5, 125, 126, 65_536]), below(256)), { opcode: 2, fin: true })),
+    );
+    const ends = frames.map((_, index) => Buffer.concat(frames.slice(0, index + 1)).length);
+    const all = Buffer.concat(frames);
+    for (let at = 0; at < all.length; ) {
+      const next = Math.min(all.length, pick([at + 1, at + 1 + below(50_000), ends.find((end) => end > at)]));
+      follower.follow(all.subarray(at, next));
+      at = next;
+      expect(follower.isBetweenFrames).toBe(ends.includes(at));
+    }
+  });
 });

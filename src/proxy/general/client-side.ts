@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
-import { cutIfUnread, isHeldBody } from '../closing.js';
+import { cutIfUnread, isHeldBody, linger } from '../closing.js';
 import { ignore } from '../connections.js';
 import {
   type AcceptedClientSide,
@@ -14,6 +14,7 @@ import {
   type WorkerSide,
 } from '../exchange.js';
 import { endToEnd, fieldValue, hasNoBody, headText, requestFields } from '../fields.js';
+import { closeFrame, FrameFollower } from '../frame-splitter.js';
 import { forNode, joinSockets, pairs, pullPieces } from '../streams.js';
 import { type GeneralContext, GeneralWorkerSide } from './worker-side.js';
 
@@ -33,6 +34,8 @@ export class GeneralClientSide implements AcceptedClientSide {
   #worker: GeneralWorkerSide | undefined;
   /** Set while `peekBody` or `holdBody` waits. */
   #stopReading: (() => void) | undefined;
+  /** Set once a WebSocket's bytes pass. It follows those that go to the client. */
+  #frames: FrameFollower | undefined;
   #hasContinued = false;
   #isDisowned = false;
 
@@ -137,9 +140,11 @@ export class GeneralClientSide implements AcceptedClientSide {
     const { message: reply, socket } = this.#worker.reply;
     if (reply.statusCode === 101) {
       this.#switchProtocols(reply, addedFields);
+      const frames = new FrameFollower();
+      this.#frames = frames;
       joinSockets(
         this.#socket,
-        socket,
+        socket.on('data', (bytes: Buffer) => frames.follow(bytes)),
         () => this.#listener?.onClientData(),
         () => this.#takeListener()?.onDone(),
       );
@@ -189,10 +194,15 @@ export class GeneralClientSide implements AcceptedClientSide {
     pullPieces(hasNoBody(this.request.method, status) ? 0 : bodyBytes, next, write, () => response.end());
   }
 
-  abort(): void {
+  abort(closeCode?: number): void {
     this.#listener = undefined;
     this.#worker?.drop();
     if (this.#isDisowned) return;
+    if (closeCode && this.#frames?.isBetweenFrames && this.#socket.writable) {
+      this.#socket.write(closeFrame(closeCode));
+      linger(this.#socket);
+      return;
+    }
     // Without framing, only a reset tells a cut reply from a whole one.
     const unframed = this.incoming.httpVersion === '1.0' && this.response.headersSent;
     if (unframed && !this.client.secure && this.client.address && !this.#socket.destroyed)

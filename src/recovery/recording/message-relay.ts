@@ -9,6 +9,7 @@ import type { Socket } from 'node:net';
 import type { Relay, RelayOwner } from '../../front/recorder.js';
 import type { RouterChannel } from '../../front/router-channel.js';
 import { connect } from '../../proxy/connections.js';
+import { SERVICE_RESTART } from '../../proxy/exchange.js';
 import { type Farewell, joinUnread, MessageSocket } from '../../proxy/message-socket.js';
 import type { Answer } from '../../routing/router.js';
 import { type Ending, NOTHING_YET } from '../../sessions/intent.js';
@@ -16,8 +17,6 @@ import type { Refusal } from '../../sessions/refusals.js';
 import type { Address } from '../../sessions/worker.js';
 import { takeRebuiltSocket } from '../replay/rebuilt-sockets.js';
 
-/** With this code uvicorn closes its WebSockets when it stops. */
-const SERVICE_RESTART = 1012;
 const SERVER_ERROR = 1011;
 
 export class MessageRelay implements Relay {
@@ -68,7 +67,7 @@ export class MessageRelay implements Relay {
   }
 
   stop(): void {
-    this.#end('gateway_stopped', undefined);
+    this.#end('gateway_stopped', { code: SERVICE_RESTART, reason: Buffer.alloc(0) });
   }
 
   #connect(address: Address): void {

@@ -38,6 +38,17 @@ describe.each([1, 2])('with %i fronts', (fronts) => {
 
     expect([await long.ask('a'), await long.ask('x'.repeat(300_000)), await long.ask('b')]).toEqual(['1', '2', '3']);
     expect((await site.status()).recovery.unrecoverable_by_cause.too_large).toBe(1);
+
+    await site.cli('stop');
+    expect(await flooding.closed).toBe(1012);
+  });
+
+  test('with recovery off too, a stop closes a socket with 1012', async () => {
+    const site = await startShop({ fronts, sessions: { recover: 'off' } });
+    const socket = await openSocket(site);
+    expect(await socket.ask('x'.repeat(100_000))).toBe('1');
+    site.gateway.kill('SIGTERM');
+    expect(await socket.closed).toBe(1012);
   });
 });
 
