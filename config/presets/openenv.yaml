@@ -5,7 +5,12 @@ sessions:
   routes:
     # The web interface drives one environment, which each process keeps for itself.
     - { match: [/web/**, GET /ws/ui], role: pinned }
-    - { match: [GET /**/ws, GET /**/mcp], when: { websocket: true }, role: seed, lasts: stream, replay: messages }
+    - match: [GET /**/ws, GET /**/mcp]
+      when: { websocket: true }
+      role: seed
+      lasts: stream
+      answered: true
+      replay: messages
     - match: POST /**/mcp
       when: { json: { method: openenv/session/create } }
       role: seed

@@ -300,6 +300,7 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
 
   #cleanUp(ending: Ending): void {
     clearTimeout(this.#timer);
+    this.#try?.answers?.stop();
     this.body.stopWaiting();
     this.share.releaseAll();
     this.front.onFinished(this);

@@ -1,5 +1,5 @@
 // All that a front knows of recovery. recovery/recording/ implements it, and `NO_RECORDER` stands in while it is off.
-import type { AcceptedClientSide, ReplyHead } from '../proxy/exchange.js';
+import type { AcceptedClientSide, AnswerWatch, ReplyHead } from '../proxy/exchange.js';
 import type { Answer } from '../routing/router.js';
 import type { ReplyKind } from '../rules/classify.js';
 import type { ReplyMatch } from '../rules/read-reply.js';
@@ -34,7 +34,12 @@ export interface TryRecorder {
   /** An event that tells the client why its stream ends without a result, if its protocol has one. */
   lastEvent(problem: Refusal): Buffer | undefined;
   /** Passes a WebSocket's handshake on, and then each of its messages once that is recorded. */
-  relayMessages(client: AcceptedClientSide, fields: string[], owner: RelayOwner): Relay | undefined;
+  relayMessages(
+    client: AcceptedClientSide,
+    fields: string[],
+    owner: RelayOwner,
+    answers: AnswerWatch | undefined,
+  ): Relay | undefined;
 }
 
 export interface ReplyToRecord {

@@ -7,7 +7,7 @@ import { ReplyMatch, statusSucceeds } from '../rules/read-reply.js';
 import { mayBeJson } from '../rules/request-view.js';
 import { repeatCookies } from '../rules/spell-refusal.js';
 import type { Translation } from '../rules/translate.js';
-import type { Outcome, SavedReply } from '../sessions/intent.js';
+import type { Outcome, SavedReply, SeedRefusal } from '../sessions/intent.js';
 import type { Recorded, RecordedReply } from '../sessions/recorded.js';
 import { type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
 import { newCookieScope, newCorsFields } from './app-headers.js';
@@ -129,6 +129,16 @@ export class WorkerReply {
     const { head, found } = this;
     if (found.failedRun === undefined || this.kind.isEventStream) return undefined;
     return refusal('worker_failed', `The worker answered ${head.status}: ${found.failedRun}`);
+  }
+
+  /** Whether this is a seed that has failed through no fault of its client's. */
+  get seedRefusal(): SeedRefusal | undefined {
+    const { route, intent } = this.request.match;
+    const { status } = this.head;
+    if (intent.role !== 'seed') return undefined;
+    if (statusSucceeds(route, status))
+      return route.testsBody && status !== 101 && !this.found.bodySucceeded ? 'failed' : undefined;
+    return status === 503 || status === 429 ? 'full' : status >= 500 ? 'failed' : undefined;
   }
 
   /** The cookies that an error reply must repeat, for a client that keeps only the last reply's. */

@@ -9,6 +9,7 @@ import { type Forwarding, NOTHING_YET } from '../sessions/intent.js';
 import { noWholeReply, type Refusal } from '../sessions/refusals.js';
 import { codeOf, messageOf } from '../system/log.js';
 import type { OpenSample } from '../watcher/sample.js';
+import { AwaitedAnswers } from './awaited-answers.js';
 import type { BudgetShare } from './body-budget.js';
 import type { FrontContext } from './context.js';
 import { isHealthRoute } from './health.js';
@@ -47,6 +48,7 @@ export class WorkerTry implements WorkerListener, Tap {
   recordedStream: RequestFacts['recordedStream'] = undefined;
   /** Set once the reply is a WebSocket whose messages are recorded. */
   messages: Relay | undefined = undefined;
+  answers: AwaitedAnswers | undefined = undefined;
   readonly #translation: Translation | undefined;
   readonly #recorder: TryRecorder | undefined;
   /** What the gateway adds to the head of both the request and the reply. */
@@ -181,6 +183,7 @@ export class WorkerTry implements WorkerListener, Tap {
     const outcome = reply.outcome();
     if (request.match.intent.role === 'seed' && outcome.succeeded)
       request.front.idleRules.onSeeded(request, reply.head.status, outcome.ids);
+    if (reply.seedRefusal) this.router.send(['turned away', reply.seedRefusal]);
     this.router.send(['settle', outcome]);
   }
 
@@ -192,13 +195,14 @@ export class WorkerTry implements WorkerListener, Tap {
     request.record.newId = reply.found.ids[0];
     this.#noteEndless(reply);
     if (head.status === 101) request.onClientData();
+    if (head.status === 101 && request.match.route.spec.answered) this.answers = new AwaitedAnswers(this.router);
     request.body.forget();
     // The pieces of other replies may sit in the client's socket until the reply's end, and are paid for until then.
     if (body && reply.kind.isEventStream) request.share.releaseHeld();
     this.#recorder?.onPassing();
     if (reply.events) this.#noteStream(false);
     if (head.status === 101 && this.#recorder)
-      this.messages = this.#recorder.relayMessages(client, this.#replyFields, request);
+      this.messages = this.#recorder.relayMessages(client, this.#replyFields, request, this.answers);
     else if (body && reply.needsPumping) void this.#pump(reply, body);
     else this.relayRest();
   }

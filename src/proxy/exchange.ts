@@ -69,8 +69,22 @@ export interface Client {
   readonly isTrustedProxy: (address: string) => boolean;
 }
 
+/** Follows a WebSocket on which the worker answers each of the client's messages. */
+export interface AnswerWatch {
+  /** Whether the last message was the client's. */
+  readonly isWaiting: boolean;
+  onCall(): void;
+  onAnswer(): void;
+  /** The worker has closed while the client was still there. */
+  onWorkerLeft(): void;
+  /** The client has left while `isWaiting`, so the worker's side stays open until it answers or closes. */
+  onAbandoned(): void;
+}
+
 export interface WorkerListener {
   readonly tap?: Tap;
+  /** Read when a WebSocket's handshake is relayed. */
+  readonly answers?: AnswerWatch;
   /** No byte left the gateway, so the request can be forwarded again. */
   onUnsent(error: Error): void;
   /** The whole request has left. This is the only call that may come before `forward` returns. */

@@ -62,13 +62,16 @@ export class FrameFollower {
     return this.#leftBytes === 0 && !this.#start;
   }
 
-  follow(piece: Buffer): void {
+  /** `onFrame` gets the first byte of each frame that begins in this piece, and where that is. */
+  follow(piece: Buffer, onFrame?: (firstByte: number, at: number) => void): void {
     const bytes = this.#start ? Buffer.concat([this.#start, piece]) : piece;
+    const earlierBytes = bytes.length - piece.length;
     let at = this.#leftBytes;
     this.#start = undefined;
     while (at < bytes.length && !this.#start) {
       const rest = at === 0 ? bytes : bytes.subarray(at);
       const length = frameBytes(rest);
+      if (at >= earlierBytes) onFrame?.(rest.readUInt8(0), at - earlierBytes);
       if (length === undefined) this.#start = Buffer.from(rest);
       at += length ?? rest.length;
     }

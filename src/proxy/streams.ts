@@ -56,27 +56,42 @@ export function pullPieces(
   else next((piece) => write(piece.subarray(0, bytes), () => pullPieces(bytes - piece.length, next, write, end)));
 }
 
+/** Stands between a client and its worker. */
+export interface Gate {
+  /** Those of the client's bytes that may pass. */
+  admit(bytes: Buffer): Buffer;
+  /** The client has gone. Says whether the gate will close the worker's side itself, later. */
+  holdsEnd(): boolean;
+}
+
 /** Like `pipe`, but a small message goes straight to the system, which took a WebSocket echo from 1.9 to 1.6 times HAProxy's CPU. */
-function pass(from: Socket, to: Socket): void {
+function pass(from: Socket, to: Socket, gate?: Gate): void {
+  const end = () => gate?.holdsEnd() || to.end();
   const descriptor = descriptorOf(to);
   from.on('data', (bytes: Buffer) => {
-    if (write(to, descriptor, '', bytes)) return;
+    if (write(to, descriptor, '', gate ? gate.admit(bytes) : bytes)) return;
     from.pause();
     whenFlushed(to, () => from.resume());
   });
-  if (from.readableEnded) to.end();
-  from.once('end', () => to.end()).resume();
+  if (from.readableEnded) end();
+  from.once('end', end).resume();
 }
 
 /** Joins two sockets until either closes. The other socket then sends what it still holds, and closes too. */
-export function joinSockets(client: Socket, worker: Socket, onClientData: () => void, onOver: () => void): void {
+export function joinSockets(
+  client: Socket,
+  worker: Socket,
+  onClientData: () => void,
+  onOver: () => void,
+  gate?: Gate,
+): void {
   const over = (other: Socket) => {
     linger(other);
     onOver();
   };
-  pass(client, worker);
+  pass(client, worker, gate);
   pass(worker, client);
-  client.on('data', onClientData).once('close', () => over(worker));
+  client.on('data', onClientData).once('close', () => gate?.holdsEnd() || over(worker));
   // A client that has stopped sending has left, even if the worker never closes its side.
   client.once('end', () => {
     const timer = setTimeout(() => client.destroy(), CLOSING_MS).unref();

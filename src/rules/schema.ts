@@ -154,6 +154,7 @@ const route = z
       .optional()
       .describe('Send the request again if its worker dies'),
     lasts: z.literal('stream').optional().describe('The session is over when this request is'),
+    answered: z.boolean().optional().describe("The app answers each of this WebSocket's messages, or closes it"),
     endless: z.boolean().optional().describe('An event stream in reply never ends by itself, so nothing waits for it'),
     starts_anew: z
       .boolean()
@@ -185,6 +186,7 @@ const route = z
     (rule) => rule.replay !== 'messages' || (rule.role === 'seed' && rule.lasts),
     'replay: messages needs a seed with lasts',
   )
+  .refine((rule) => !rule.answered || (rule.role === 'seed' && rule.lasts), 'answered needs a seed with lasts')
   .refine((rule) => rule.role !== 'group' || rule.key !== undefined, 'role group needs a key')
   .refine((rule) => isGrouped(rule) || rule.member === undefined, 'member needs the role group, or pinned with a key')
   .refine((rule) => !rule.rerun || (!isGrouped(rule) && !rule.lasts), 'rerun cannot go with a group, or with lasts')

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { startByHand } from '../support/attached.js';
 import { gym } from '../support/gym.js';
 import { freePort, isAlive, NODE_WORKER } from '../support/site.js';
@@ -16,6 +16,31 @@ describe('workers that the gateway starts', () => {
     await expect
       .poll(async () => (await site.workers()).map(({ name, state }) => `${name} ${state}`))
       .toEqual(['worker-1 ready', 'worker-2 ready']);
+  });
+
+  test('they get the environment that the manual says, and a stop ends a child that has left their session and environment', async () => {
+    const site = newSite({ workers: { count: 1 } });
+    Object.assign(site.env, { FORWARDED_ALLOW_IPS: '10.0.0.0/8', PYTHONUNBUFFERED: '' });
+    await site.start();
+    const { json } = await site.send('/process', { headers: { 'x-child': 'clean' } });
+    onTestFinished(() => isAlive(json.child) && process.kill(json.child));
+    expect(json.env).toMatchObject({ FORWARDED_ALLOW_IPS: '*', PYTHONUNBUFFERED: '1' });
+    await site.cli('stop');
+    expect(isAlive(json.child)).toBe(false);
+  });
+
+  test('a restart follows the link through which the gateway was started', async () => {
+    const site = newSite();
+    const [current, ...releases] = ['current', 'one', 'two'].map((name) => `${site.dir}/${name}`);
+    for (const release of releases) fs.mkdirSync(release);
+    fs.symlinkSync('one', current);
+    site.wrapper = ['sh', '-c', 'cd current && exec "$@"', 'sh'];
+    await site.start(['--runtime-dir', site.runtimeDir, '--listen', '0', '--', ...NODE_WORKER]);
+    expect((await site.send('/process')).json.cwd).toBe(releases[0]);
+    fs.unlinkSync(current);
+    fs.symlinkSync('two', current);
+    expect((await site.cli('restart')).stderr).toContain(`run in ${releases[1]}`);
+    expect((await site.send('/process')).json.cwd).toBe(releases[1]);
   });
 
   test('their output is logged under their names', async () => {

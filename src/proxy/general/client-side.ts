@@ -1,5 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
+import { AnswerGate } from '../answer-gate.js';
 import { cutIfUnread, isHeldBody, linger } from '../closing.js';
 import { ignore } from '../connections.js';
 import {
@@ -140,6 +141,7 @@ export class GeneralClientSide implements AcceptedClientSide {
     const { message: reply, socket } = this.#worker.reply;
     if (reply.statusCode === 101) {
       this.#switchProtocols(reply, addedFields);
+      const { answers } = this.#worker;
       const frames = new FrameFollower();
       this.#frames = frames;
       joinSockets(
@@ -147,6 +149,7 @@ export class GeneralClientSide implements AcceptedClientSide {
         socket.on('data', (bytes: Buffer) => frames.follow(bytes)),
         () => this.#listener?.onClientData(),
         () => this.#takeListener()?.onDone(),
+        answers && new AnswerGate(this.#socket, socket, answers),
       );
       return;
     }

@@ -2,7 +2,7 @@ import type { ClientRequest, IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Writable } from 'node:stream';
 import { connect, type IdleConnections, mayReuseAfter } from '../connections.js';
-import type { EngineOptions, Tap, Upstream, WorkerListener, WorkerSide } from '../exchange.js';
+import type { AnswerWatch, EngineOptions, Tap, Upstream, WorkerListener, WorkerSide } from '../exchange.js';
 import { endToEnd } from '../fields.js';
 import { pairs, readPiece, replyHead } from '../streams.js';
 import { ConnectionAgent, proxyRequest, replaceHead } from './http-proxy.js';
@@ -53,6 +53,10 @@ export class GeneralWorkerSide implements WorkerSide {
       if (result instanceof Error) listener.onUnsent(result);
       else this.#send(to, new ConnectionAgent(result, engine.options.headerBytes), request);
     });
+  }
+
+  get answers(): AnswerWatch | undefined {
+    return this.#listener?.answers;
   }
 
   readReply(next: (piece: Buffer | undefined) => void): void {

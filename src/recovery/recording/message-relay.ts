@@ -9,7 +9,7 @@ import type { Socket } from 'node:net';
 import type { Relay, RelayOwner } from '../../front/recorder.js';
 import type { RouterChannel } from '../../front/router-channel.js';
 import { connect } from '../../proxy/connections.js';
-import { SERVICE_RESTART } from '../../proxy/exchange.js';
+import { type AnswerWatch, SERVICE_RESTART } from '../../proxy/exchange.js';
 import { type Farewell, joinUnread, MessageSocket } from '../../proxy/message-socket.js';
 import type { Answer } from '../../routing/router.js';
 import { type Ending, NOTHING_YET } from '../../sessions/intent.js';
@@ -28,6 +28,8 @@ export class MessageRelay implements Relay {
   #stopConnecting: (() => void) | undefined;
   /** How many of the two directions have stopped reading messages, after one that was too long. */
   #unreadDirections = 0;
+  /** The client has left, and the worker's side stays open until it answers or closes (see proxy/answer-gate.ts). */
+  #isAbandoned = false;
   #isOver = false;
 
   constructor(
@@ -35,6 +37,7 @@ export class MessageRelay implements Relay {
     private readonly router: RouterChannel,
     private readonly maxBytes: number,
     private readonly owner: RelayOwner,
+    private readonly answers: AnswerWatch | undefined,
   ) {
     const client = new MessageSocket(sockets.client, 'server', maxBytes);
     this.#client = client;
@@ -47,7 +50,7 @@ export class MessageRelay implements Relay {
       owner.onClientData();
       this.#worker?.pong(data);
     };
-    sockets.client.once('close', () => this.#end('done', client.farewell));
+    sockets.client.once('close', () => this.#onClientLeft());
     void this.#passReplies(new MessageSocket(sockets.worker, 'client', maxBytes));
     void this.#passCalls();
   }
@@ -86,9 +89,10 @@ export class MessageRelay implements Relay {
       let worker: MessageSocket;
       do worker = await this.#connected();
       while (!(await this.router.record({ message })));
+      this.answers?.onCall();
       await worker.send(message);
     }
-    if (!client.isUnread) return this.#end('done', client.farewell);
+    if (!client.isUnread) return this.#onClientLeft();
     do await this.#connected();
     while (!(await this.router.record('too_large')));
     this.#stopReading();
@@ -99,18 +103,31 @@ export class MessageRelay implements Relay {
     this.#worker = worker;
     this.#stopConnecting = undefined;
     this.#whenConnected?.();
-    worker.onPing = (data) => this.#client.ping(data);
+    worker.onPing = (data) => (this.#isAbandoned ? worker.pong(data) : this.#client.ping(data));
     for (let message = await worker.next(); message && this.#worker === worker; message = await worker.next()) {
+      this.answers?.onAnswer();
+      if (this.#isAbandoned) break;
       counts = await this.router.record({ events: [message], goesOn: true });
       if (!counts) break;
       await this.#client.send(message);
     }
     const { farewell } = worker;
+    if (this.#isAbandoned) return this.#end('done', farewell ?? this.#client.farewell);
+    if (farewell && !this.#isOver) this.answers?.onWorkerLeft();
     const isUnread = counts && worker.isUnread && this.#worker === worker && (await this.router.record('too_large'));
     if (this.#worker !== worker) return;
     if (isUnread) this.#stopReading();
     else if (farewell && farewell.code !== SERVICE_RESTART) this.#end('done', farewell);
     else this.#leaveWorker();
+  }
+
+  #onClientLeft(): void {
+    const client = this.#client;
+    if (this.#isAbandoned || this.#isOver) return;
+    this.#isAbandoned = this.answers?.isWaiting === true && this.#worker?.isUnread === false;
+    if (!this.#isAbandoned) return void this.#end('done', client.farewell);
+    client.close(client.farewell);
+    this.answers?.onAbandoned();
   }
 
   /** The other direction still passes the messages that it has read, and then comes here too. */
@@ -137,6 +154,7 @@ export class MessageRelay implements Relay {
   }
 
   #leaveWorker(): void {
+    if (this.#isAbandoned) return void this.#end('done', undefined);
     if (!this.#worker && !this.#stopConnecting) return;
     this.#worker?.close(undefined);
     this.#stopConnecting?.();

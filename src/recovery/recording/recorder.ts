@@ -3,7 +3,7 @@ import type { MatchedRequest } from '../../front/matched-request.js';
 import type { Recorder, Relay, RelayOwner, ReplyRecorder, ReplyToRecord, TryRecorder } from '../../front/recorder.js';
 import type { RouterChannel } from '../../front/router-channel.js';
 import type { WholeEvents } from '../../front/whole-events.js';
-import type { AcceptedClientSide } from '../../proxy/exchange.js';
+import type { AcceptedClientSide, AnswerWatch } from '../../proxy/exchange.js';
 import { requestFields } from '../../proxy/fields.js';
 import { NO_EXTENSIONS } from '../../proxy/message-socket.js';
 import { decodeText, JsonText } from '../../rules/json.js';
@@ -137,10 +137,17 @@ class JournalTryRecorder implements TryRecorder {
     return id === undefined || this.#reply?.canAddEvent === false ? undefined : mcpErrorEvent(id, problem);
   }
 
-  relayMessages(client: AcceptedClientSide, fields: string[], owner: RelayOwner): Relay | undefined {
+  relayMessages(
+    client: AcceptedClientSide,
+    fields: string[],
+    owner: RelayOwner,
+    answers: AnswerWatch | undefined,
+  ): Relay | undefined {
     const { bodyBytes, replay } = this.request.settings.rules;
     const sockets = client.takeSockets?.(fields);
-    return sockets && new MessageRelay(sockets, this.router, Math.min(bodyBytes, replay?.maxBytes ?? 0), owner);
+    return (
+      sockets && new MessageRelay(sockets, this.router, Math.min(bodyBytes, replay?.maxBytes ?? 0), owner, answers)
+    );
   }
 
   async #recordUpload(body: Buffer[] | Gap): Promise<void> {
