@@ -6,7 +6,7 @@ import { ReplyKind } from '../rules/classify.js';
 import { Translation } from '../rules/translate.js';
 import { OWNER_HEADER, RECOVERED_HEADER } from '../sessions/ids.js';
 import { type Forwarding, NOTHING_YET } from '../sessions/intent.js';
-import { noWholeReply, type Refusal } from '../sessions/refusals.js';
+import { noWholeReply, type Refusal, refusalIn } from '../sessions/refusals.js';
 import { codeOf, messageOf } from '../system/log.js';
 import type { OpenSample } from '../watcher/sample.js';
 import { AwaitedAnswers } from './awaited-answers.js';
@@ -101,7 +101,12 @@ export class WorkerTry implements WorkerListener, Tap {
   send(): void {
     const { view } = this.request;
     if (this.#isDropped) return;
-    const changes = this.#translation?.request(view, this.client.request.fields);
+    let changes: ReturnType<Translation['request']> | undefined;
+    try {
+      changes = this.#translation?.request(view, this.client.request.fields);
+    } catch (error) {
+      return void this.request.take(['body failed', refusalIn(error)]);
+    }
     const extra = this.#recorder?.requestFields;
     const fields = changes || extra ? [...this.#fields, ...(changes?.fields ?? []), ...(extra ?? [])] : this.#fields;
     this.#worker = this.client.forward(this.forwarding.to, fields, changes?.body ?? view.body, this, changes?.target);
