@@ -98,7 +98,7 @@ export class ReplyMatch {
       else this.#add(learner, new URLSearchParams(text.slice(text.indexOf('?') + 1)).get(learner.query) ?? undefined);
     }
     for (const { status, text: pattern, json: tests } of route.failedReplies) {
-      if (!status.includes(this.status) || pattern?.test(text) === false) continue;
+      if (!status.includes(this.status) || pattern?.(text) === null) continue;
       if (allPass(tests, (path) => json()?.at(path))) this.failedRun = text.slice(0, 500);
     }
     if (!route.testsBody) return;

@@ -100,11 +100,22 @@ function completeRefused(rules: Rules, reading: Reading, view: RequestView, cook
       return source.read(view, cookieName) ?? [];
     } catch (error) {
       if (!(error instanceof ConflictingValues)) return [];
-      return error.values.slice(0, 32).flatMap((value) => source.toId(value) ?? []);
+      return idsAmong(error.values.slice(0, 32), source);
     }
   });
   view.wantsBody = wantsBody;
   if (intent.id === undefined && ids.length > 0) intent.maybeIds = ids.filter((id) => !isTooLong(rules, id));
+}
+
+function idsAmong(values: string[], source: Source): string[] {
+  const ids: (string | undefined)[] = [];
+  try {
+    for (const value of values) ids.push(source.toId(value));
+  } catch (error) {
+    // The source's pattern has run out of time, which each further value could make it do again.
+    if (!(error instanceof RefusalError)) throw error;
+  }
+  return ids.filter((id) => id !== undefined);
 }
 
 function matchRoute(rules: Rules, view: RequestView): Route {

@@ -6,6 +6,7 @@
 //   spell-refusal.ts  writes a refusal in the form that the app's clients expect
 // Nothing in this folder does I/O or knows which sessions exist, so the gateway and `explain` read a request alike.
 import { compileMatch, compilePrefix, type Match } from './paths.js';
+import { compilePattern, type Pattern } from './patterns.js';
 import { ROLES } from './roles.js';
 import type { CloseSpec, ReplySource, RequestSource, RouteSpec, RuleSpec, Spelling, Test } from './schema.js';
 import { compileSource, idExtractor, type Source, type SourceOptions, type ToId } from './sources.js';
@@ -50,7 +51,7 @@ export interface Route {
   /** Whether `success` tests the reply's body. */
   readonly testsBody: boolean;
   /** What `rerun.on_reply` looks for. */
-  readonly failedReplies: { status: number[]; json?: Record<string, Test>; text?: RegExp }[];
+  readonly failedReplies: { status: number[]; json?: Record<string, Test>; text?: Pattern }[];
 }
 
 export interface Rules extends RuleOptions {
@@ -77,7 +78,7 @@ export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
     const own: RequestSource[] = rule.id ?? (inPath.length > 0 ? inPath : sources);
     const learners = (readsIds ? (rule.learn ?? learn) : []).map((source) => ({
       ...source,
-      toId: idExtractor({ ...source, pattern: source.text ?? source.pattern }, spec.normalize),
+      toId: idExtractor({ ...source, pattern: source.text ?? source.pattern }, spec.normalize, 'reply'),
     }));
     return {
       spec: rule,
@@ -92,7 +93,7 @@ export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
       testsBody: (rule.success?.json ?? rule.success?.any) !== undefined,
       failedReplies: (rule.rerun?.on_reply ?? []).map(({ text, ...rest }) => ({
         ...rest,
-        text: text === undefined ? undefined : new RegExp(text),
+        text: text === undefined ? undefined : compilePattern(text, 'reply'),
       })),
     };
   };

@@ -37,7 +37,7 @@ const scalar = z.union([z.string(), z.number(), z.boolean(), z.null()]);
 const regex = z.string().superRefine(
   compiles((source: string) => {
     new RegExp(source);
-    if (new RegExp(`${source}|`).exec('')?.length !== 2) throw new Error('needs exactly one (group), which is the ID');
+    if (new RegExp(`|${source}`).exec('')?.length !== 2) throw new Error('needs exactly one (group), which is the ID');
   }),
 );
 

@@ -12,6 +12,7 @@ import { type Cookie, requestCookie, requestCookies, unquote } from './cookies.j
 import { idText, type JsonText } from './json.js';
 import { type Normalization, normalizeId } from './normalize.js';
 import { compilePath } from './paths.js';
+import { compilePattern, type Side } from './patterns.js';
 import { headerText, type RequestView } from './request-view.js';
 import { type RequestSource, SOURCE_KINDS } from './schema.js';
 import { COOKIE_SALT, decodeSignedCookie, decodeToken, hasValidSignature, signingKey } from './signed.js';
@@ -98,10 +99,11 @@ export function compileSource(spec: RequestSource, options: SourceOptions, norma
 export function idExtractor(
   { pattern, hash }: { pattern?: string; hash?: boolean },
   normalize: Normalization[] | undefined,
+  side: Side = 'request',
 ): ToId {
-  const regex = pattern === undefined ? undefined : new RegExp(pattern);
+  const match = pattern === undefined ? undefined : compilePattern(pattern, side);
   return (value) => {
-    const found = value && regex ? regex.exec(value)?.[1] : value;
+    const found = value && match ? match(value)?.[1] : value;
     const id = (found && normalize ? normalizeId(found, normalize) : found) || undefined;
     return hash && id !== undefined ? hashId(id) : id;
   };

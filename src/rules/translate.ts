@@ -1,8 +1,10 @@
 // A rebuilt session's worker may have chosen other IDs than those that its client knows. This swaps them in requests and
 // replies: only whole values, and only in the places where some rule says that an ID stands.
+import { LRUCache } from 'lru-cache';
 import { decodeText, decompress } from './json.js';
 import { scanJson } from './json-scan.js';
 import { locateId } from './paths.js';
+import { compilePattern, type Pattern, type Side } from './patterns.js';
 import type { Message, RequestView } from './request-view.js';
 import type { IdPlace, Rules } from './rules.js';
 import { idExtractor } from './sources.js';
@@ -12,6 +14,11 @@ export interface Changes {
   readonly fields: string[];
   readonly body: Buffer | undefined;
 }
+
+const locators = (side: Side) =>
+  new LRUCache<string, Pattern>({ max: 256, memoMethod: (source) => compilePattern(source, side, 'd') });
+/** The rules' patterns, compiled so that they tell where their group stands. */
+const LOCATORS = { request: locators('request'), reply: locators('reply') };
 
 export class Translation {
   readonly #toWorker: Map<string, string>;
@@ -125,8 +132,9 @@ export class Translation {
 
   /** The value with its ID swapped. Undefined if it holds none of these IDs. */
   #swap(value: string, { pattern }: IdPlace, ids: Map<string, string>): string | undefined {
+    const patterns = LOCATORS[ids === this.#toWorker ? 'request' : 'reply'];
     const [start, end] =
-      pattern === undefined ? [0, value.length] : (new RegExp(pattern, 'd').exec(value)?.indices?.[1] ?? [0, 0]);
+      pattern === undefined ? [0, value.length] : (patterns.memo(pattern)(value)?.indices?.[1] ?? [0, 0]);
     const id = ids.get(idExtractor({}, this.rules.spec.normalize)(value.slice(start, end)) ?? '');
     return id && value.slice(0, start) + id + value.slice(end);
   }
