@@ -61,6 +61,8 @@ export function settle(parts: RegistryParts, request: RunningRequest, outcome: O
       table.start(name, { closeValues }, { type, owner: worker.id, firstSight });
     }
   }
+  // A cookie can also return to an earlier value, as Flask's does once a flashed message has been shown.
+  if (type === 'seed' && known?.session?.state === 'ended') table.apply(known, { type, owner: worker.id });
   if (entry && outcome.replacesCookie) table.apply(entry, { type: 'end' });
   return undefined;
 }
