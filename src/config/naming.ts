@@ -22,6 +22,9 @@ interface MatchEntry {
   readonly isFallback: boolean;
 }
 
+/** What decides which requests an entry of a route's `match` takes. */
+type Matching = { readonly route: Pick<RouteSpec, 'when'>; readonly match: Match };
+
 /** The keys whose change could make a request name no session, or another one. */
 export function keysThatRename(before: Naming, after: Naming): string[] {
   const [old, fresh] = [entriesOf(before), entriesOf(after)];
@@ -49,7 +52,7 @@ function entriesOf(naming: Naming): MatchEntry[] {
     const isFallback = compiled === fallback;
     const sources =
       route.key === undefined
-        ? compiled.sources.map(({ spec: { first_sight, ...read } }) => read)
+        ? compiled.sources.map(({ spec: { first_sight, format, ...read } }) => read)
         : [{ key: route.key }];
     return (isFallback ? ['/**'] : route.match).map((text) => {
       const match = compileMatch(text);
@@ -96,7 +99,7 @@ function shadows(earlier: MatchEntry, next: MatchEntry, entry: MatchEntry): bool
 }
 
 /** True only if every request of `inner` surely matches `outer` too. */
-function covers(outer: MatchEntry, inner: MatchEntry): boolean {
+export function covers(outer: Matching, inner: Matching): boolean {
   const { methods } = outer.match;
   return (
     (!methods || (inner.match.methods?.every((method) => methods.includes(method)) ?? false)) &&

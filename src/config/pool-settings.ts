@@ -4,6 +4,8 @@ export const MAX_WORKERS = 1024;
 
 export interface HealthSettings {
   readonly healthPath: string | undefined;
+  /** Whether the app is one for browsers, which may start a session for each `GET /`. */
+  readonly servesPages?: boolean;
   /** Names and values in turn. */
   readonly healthFields: string[];
   readonly startTimeoutMs: number;

@@ -42,7 +42,7 @@ export function resolveAddress(key: string, address: Address, baseDir: string): 
   return { path };
 }
 
-export function resolveWorkers(workers: Section, baseDir: string): PoolSettings {
+export function resolveWorkers(workers: Section, baseDir: string, servesPages: boolean): PoolSettings {
   const kinds = (['command', 'addresses', 'socket_dir'] as const).filter((key) => workers[key] !== undefined);
   if (kinds.length !== 1) {
     const found =
@@ -51,6 +51,7 @@ export function resolveWorkers(workers: Section, baseDir: string): PoolSettings 
   }
   const health: HealthSettings = {
     healthPath: workers.health_path,
+    servesPages,
     healthFields: Object.entries(workers.health_headers ?? {}).flat(),
     startTimeoutMs: workers.start_timeout ?? 300_000,
     probeIntervalMs: workers.probe_interval ?? 5000,

@@ -25,8 +25,8 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
   const { limits = {} } = file;
   const preset = file.sessions?.preset ?? DEFAULT_PRESET;
   const presetWorkers = presetFiles(preset, baseDir, env).find((each) => each.workers)?.workers;
-  const workers = resolveWorkers({ ...presetWorkers, ...file.workers }, baseDir);
   const sessions = withPreset({ ...file.sessions, preset }, baseDir, env);
+  const workers = resolveWorkers({ ...presetWorkers, ...file.workers }, baseDir, readsGatewayCookie(sessions));
   const runtimeDir = resolve(baseDir, file.runtime_dir ?? DEFAULT_RUNTIME_DIR);
   const onSockets = workers.kind === 'started' && workers.listensOn === 'socket';
   checkSocketPath('runtime_dir', onSockets ? workerSocket(runtimeDir, '0'.repeat(32)) : controlSocket(runtimeDir));

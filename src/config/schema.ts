@@ -38,7 +38,7 @@ const workers = section({
   health_path: z
     .string()
     .regex(/^\/[\x21-\x7e]*$/, 'must be a path that starts with /')
-    .describe('Must answer below 400. If unset, any reply to GET / will do'),
+    .describe('Must answer below 400. If unset, any reply to GET / (or /favicon.ico, for a web app) will do'),
   health_headers: z
     .record(
       fieldName,
@@ -162,6 +162,8 @@ export const fileSchema = section({
 export const presetSchema = z.strictObject({
   sessions: sessionsSchema,
   workers: workers.pick({ health_path: true }).optional(),
+  /** What `init` writes as `workers.command`, if the server is not uvicorn. */
+  example_command: word.optional(),
   /** Routes that only this kind of server has, by which the gateway can suggest the preset. */
   recognize: matchList.optional(),
 });
