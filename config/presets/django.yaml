@@ -2,3 +2,4 @@
 sessions:
   preset: parts/cookie.yaml
   id: { cookie: sessionid }
+example_command: gunicorn mysite.wsgi --bind unix:{socket} --threads 8 --no-control-socket

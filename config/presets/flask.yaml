@@ -1,5 +1,5 @@
 # Flask's session cookie, for an app that keeps state in memory under a key in the session.
 sessions:
   preset: parts/cookie.yaml
-  # Flask compresses a long cookie, so the whole value is the ID.
-  id: { cookie: session }
+  id: { cookie: session, format: flask }
+example_command: gunicorn app:app --bind unix:{socket} --threads 8 --no-control-socket

@@ -19,6 +19,13 @@ sessions:
       id: [{ json: params.taskId }, { json: params.requestState, hash: true }]
       learn: [{ json: result.taskId }, { json: result.task.taskId }, { json: result.requestState, hash: true }]
       maybe_shared: true
+      # What is gone here is a parameter of the call, and no session.
+      refusals:
+        session_lost: &invalid
+          status: 404
+          json: { jsonrpc: "2.0", id: "{json.id?}", error: { code: -32602, message: "{message}" } }
+        session_closed: *invalid
+        owner_gone: *invalid
     # Any stream that announces an endpoint is a session. One that was asked for as a stream also waits for room.
     - match: GET /**
       when: { header: { accept: { contains: text/event-stream } } }

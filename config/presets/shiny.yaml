@@ -2,3 +2,4 @@
 sessions:
   preset: browser
 recognize: [GET /**/lib/*/shiny.js, GET /**/lib/*/shiny.min.js]
+example_command: shiny run app.py --port {port}

@@ -8,3 +8,4 @@ sessions:
 workers:
   health_path: /_stcore/health
 recognize: /**/_stcore/*
+example_command: streamlit run app.py --server.address 127.0.0.1 --server.port {port} --server.headless true

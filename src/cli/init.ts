@@ -3,6 +3,7 @@ import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { DEFAULT_FILE } from '../config/locate.js';
 import { DEFAULT_PRESET, presetNames, presetPath } from '../config/preset-files.js';
+import { presetFiles } from '../config/presets.js';
 import { codeOf } from '../system/log.js';
 import { booleanOption, command } from './options.js';
 import { print } from './output.js';
@@ -26,15 +27,16 @@ function presetRules(preset: string): string {
 
 function template(preset: string, words: string[]): string {
   const quoted = JSON.stringify(words.length === 1 ? words[0] : words).replaceAll('${', () => '$${');
+  const example = presetFiles(preset, '.', {})[0]?.example_command ?? 'uvicorn app:app --uds {socket}';
   return `# yaml-language-server: $schema=${join(CONFIG_DIR, 'gateway.schema.json')}
 listen: 127.0.0.1:8000 # 0.0.0.0:8000 to serve other hosts
 
 workers:
   # Starts one worker, with no shell. It must listen on {socket} or {port}.
-  command: ${words.length > 0 ? quoted : 'uvicorn app:app --uds {socket}'}
+  command: ${words.length > 0 ? quoted : example}
   count: 4
   # max_sessions: 64 # open sessions on each worker; further ones wait in a queue
-  # health_path: /health # if unset, any reply to GET / means ready
+  # health_path: /health # if unset, any reply to a probe means ready
 
 sessions:
 ${preset === 'none' ? OWN_RULES : presetRules(preset)}

@@ -2,6 +2,7 @@
 import { ROLES } from '../rules/roles.js';
 import type { Rules } from '../rules/rules.js';
 import type { RequestSource, RouteSpec } from '../rules/schema.js';
+import { covers } from './naming.js';
 import type { SessionSettings } from './schema.js';
 
 function hasSource({ routes, fallback }: Rules, test: (source: RequestSource) => unknown): boolean {
@@ -31,9 +32,24 @@ function* ineffectiveKeys(route: RouteSpec): Generator<[key: string, why: string
   if (when.json) yield ['when.json', unread];
 }
 
+/** Of the first `count` routes, the entries of `match` whose requests all go to an earlier route. */
+function* unreachableRoutes({ routes }: Rules, count: number): Generator<string> {
+  const entries = routes
+    .slice(0, count)
+    .flatMap(({ spec, matches }, index) =>
+      matches.map((match, at) => ({ route: spec, match, index, text: spec.match[at] })),
+    );
+  for (const entry of entries) {
+    const earlier = entries.find((each) => each.index < entry.index && covers(each, entry));
+    if (!earlier) continue;
+    const cause = `routes[${earlier.index}] (${earlier.text}) takes them all first`;
+    yield `sessions.routes[${entry.index}]: no request reaches ${entry.text}, since ${cause}. Join the two, or put this one first`;
+  }
+}
+
 /** `own` is what the file itself says, without its preset. */
 export function ruleWarnings(own: SessionSettings | undefined, rules: Rules): string[] {
-  const warnings: string[] = [];
+  const warnings = [...unreachableRoutes(rules, own?.routes?.length ?? 0)];
   if (own?.cookie !== undefined && !rules.readsSignedCookie) {
     warnings.push('sessions.cookie: no rule reads a signed cookie, so it has no effect. Is sessions.preset right?');
   }

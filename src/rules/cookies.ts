@@ -13,15 +13,17 @@ export function requestCookies(header: string | undefined): Cookie[] {
   return (header?.split(/[;\n]/) ?? []).flatMap((text) => parsePair(text) ?? []);
 }
 
-/** The last cookie of a name wins, as it does in Starlette. */
-export function requestCookie(header: string | undefined, name: string): Cookie | undefined {
+/** The last cookie of a name wins, as it does in Starlette and Django. In Flask the first does. */
+export function requestCookie(header: string | undefined, name: string, format?: 'flask'): Cookie | undefined {
   if (header === undefined) return undefined;
   // A shortcut for the usual request, which has only the session cookie.
   const alone = header.indexOf(';') < 0 && header.indexOf('\n') < 0;
   if (alone && header[name.length] === '=' && header.startsWith(name)) {
     return { name, value: header.slice(name.length + 1).trim() };
   }
-  return requestCookies(header).findLast((cookie) => cookie.name === name);
+  return requestCookies(header)
+    .filter((cookie) => cookie.name === name)
+    .at(format === 'flask' ? 0 : -1);
 }
 
 /** The cookies that a reply sets, without those that it deletes. Parsing every attribute would be many times slower. */

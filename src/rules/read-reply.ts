@@ -58,7 +58,9 @@ export class ReplyMatch {
         const id = idIn(cookie, field);
         // A cookie that came with the request is nothing new, even where something else named the session.
         const sent =
-          this.ruleMatch.intent.role === 'seed' ? undefined : requestCookie(view.head.header('cookie'), cookie.name);
+          this.ruleMatch.intent.role === 'seed'
+            ? undefined
+            : requestCookie(view.head.header('cookie'), cookie.name, learner.format);
         if (sent && idIn(sent, field) === id) continue;
         this.cookie = cookie;
         this.#add(learner, id);

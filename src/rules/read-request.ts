@@ -15,6 +15,7 @@ import { readCloseValues } from './app-close.js';
 import { gatewayCookieOf, isNavigation, isPreflight } from './browser.js';
 import { type CallKind, classify } from './classify.js';
 import { conditionHolds } from './conditions.js';
+import { isFlaskCookie } from './flask.js';
 import { NO_CAPTURES } from './paths.js';
 import type { RequestHead, RequestView } from './request-view.js';
 import { isGrouped, ROLES } from './roles.js';
@@ -163,6 +164,8 @@ function findId(rules: Rules, reading: Reading, view: RequestView, cookieName: s
     intent.id = id;
     reading.source = source;
     if (source.spec.first_sight) intent.firstSight = true;
+    // A value that Flask did not sign may be an extension's ID. If no worker gave it out, it is another app's cookie.
+    if (source.spec.format && !isFlaskCookie(view.cookies?.[0]?.value ?? '')) intent.maybeShared = true;
     // An ID in the body of a seed or close is compared with the later sources, which must not name another session.
     if (source.spec.json === undefined || (intent.role !== 'seed' && intent.role !== 'close')) return;
   }

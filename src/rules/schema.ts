@@ -54,6 +54,7 @@ function exactlyOne(kinds: readonly string[]) {
 const sharedSourceFields = {
   header: headerName.optional().describe('A header'),
   cookie: fieldName.optional().describe("A cookie's whole value"),
+  format: z.literal('flask').optional().describe('With cookie: read it as Flask reads its session cookie'),
   signed_cookie: word.optional().describe('A field of the Starlette session cookie that sessions.cookie names'),
   json: word.optional().describe('A field of the JSON body, such as session.id or items.0.id'),
   query: word.optional().describe('A query parameter'),
@@ -86,7 +87,8 @@ const requestSource = z
     form: word.optional().describe('A field of a URL-encoded form'),
     gateway_cookie: z.literal(true).optional().describe('A cookie that the gateway sets itself'),
   })
-  .superRefine(exactlyOne(SOURCE_KINDS));
+  .superRefine(exactlyOne(SOURCE_KINDS))
+  .refine((source) => source.format === undefined || source.cookie !== undefined, 'format goes with cookie');
 
 const replySource = z
   .strictObject({

@@ -9,6 +9,7 @@ import { hashId } from '../sessions/ids.js';
 import { RefusalError } from '../sessions/refusals.js';
 import { gatewayCookieOf } from './browser.js';
 import { type Cookie, requestCookie, requestCookies, unquote } from './cookies.js';
+import { flaskId } from './flask.js';
 import { idText, type JsonText } from './json.js';
 import { type Normalization, normalizeId } from './normalize.js';
 import { compilePath } from './paths.js';
@@ -49,13 +50,13 @@ type Kind = (typeof SOURCE_KINDS)[number];
 type Settings = Required<RequestSource>;
 type Reader = [label: string, readValue: Source['read']];
 
-const READERS: { [Each in Kind]: (setting: Settings[Each], options: SourceOptions) => Reader } = {
+const READERS: { [Each in Kind]: (setting: Settings[Each], options: SourceOptions, spec: RequestSource) => Reader } = {
   header(name) {
     // WSGI and CGI servers read an underscore as a hyphen.
     const alike = name.includes('-') ? name.replaceAll('-', '_') : name.replaceAll('_', '-');
     return [`header ${name}`, (view) => headerValue(view, name) ?? headerValue(view, alike)];
   },
-  cookie: (name) => [`cookie ${name}`, (view) => cookieValue(view, name)],
+  cookie: (name, _, { format }) => [`cookie ${name}`, (view) => cookieValue(view, name, format)],
   signed_cookie(field, { secret }) {
     const key = signingKey(secret, COOKIE_SALT);
     const read: Source['read'] = (view, name) => {
@@ -88,21 +89,22 @@ const READERS: { [Each in Kind]: (setting: Settings[Each], options: SourceOption
 };
 
 export function compileSource(spec: RequestSource, options: SourceOptions, normalize?: Normalization[]): Source {
-  const readerOf = <Each extends Kind>(kind: Each) => READERS[kind](spec[kind] as Settings[Each], options);
+  const readerOf = <Each extends Kind>(kind: Each) => READERS[kind](spec[kind] as Settings[Each], options, spec);
   const [label, readValue] = readerOf(SOURCE_KINDS.find((kind) => spec[kind] !== undefined) ?? 'json');
   // The gateway's own value has one spelling.
   const toId = spec.gateway_cookie ? idExtractor({}, undefined) : idExtractor(spec, normalize);
   return { spec, label, toId, read: (view, cookieName) => toId(readValue(view, cookieName)) };
 }
 
-/** Applies a source's pattern, the normalizations and its hash. An empty result is no ID. */
+/** Applies a source's format and pattern, the normalizations and its hash. An empty result is no ID. */
 export function idExtractor(
-  { pattern, hash }: { pattern?: string; hash?: boolean },
+  { format, pattern, hash }: Pick<RequestSource, 'format' | 'pattern' | 'hash'>,
   normalize: Normalization[] | undefined,
   side: Side = 'request',
 ): ToId {
   const match = pattern === undefined ? undefined : compilePattern(pattern, side);
-  return (value) => {
+  return (given) => {
+    const value = given && format ? flaskId(given) : given;
     const found = value && match ? match(value)?.[1] : value;
     const id = (found && normalize ? normalizeId(found, normalize) : found) || undefined;
     return hash && id !== undefined ? hashId(id) : id;
@@ -124,8 +126,8 @@ export function candidateIds(view: RequestView, source: Source, field: string): 
   return candidates.flatMap(({ id }) => source.toId(id) ?? []);
 }
 
-function cookieValue(view: RequestView, name: string): string | undefined {
-  const cookie = requestCookie(view.head.header('cookie'), name);
+function cookieValue(view: RequestView, name: string, format?: 'flask'): string | undefined {
+  const cookie = requestCookie(view.head.header('cookie'), name, format);
   if (!cookie) return undefined;
   view.cookies = [cookie];
   return headerText(unquote(cookie.value));

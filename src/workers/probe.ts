@@ -33,16 +33,16 @@ export function isRefusal(error: unknown): boolean {
   return ['ECONNREFUSED', 'ENOENT', 'ENOTSOCK'].includes(codeOf(error) ?? '');
 }
 
-/** Without a `healthPath`, any reply to `GET /` shows that the worker is well. */
+/** Without a `healthPath`, any reply shows that the worker is well. No web app takes a request for its icon for a visit. */
 export async function probe(
   address: Address,
-  { healthPath, healthFields }: HealthSettings,
+  { healthPath, healthFields, servesPages }: HealthSettings,
   timeoutMs: number,
 ): Promise<ProbeResult> {
   try {
     const call = {
       method: 'GET',
-      target: healthPath ?? '/',
+      target: healthPath ?? (servesPages ? '/favicon.ico' : '/'),
       fields: [...FIELDS, ...healthFields],
       timeoutMs,
       unref: true,

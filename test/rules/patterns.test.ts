@@ -17,7 +17,7 @@ test.each([
   ['^((?:a{1,9}){1,40})$', STALLING],
   ['^((?:[)(]?a+)+?)$', STALLING],
   [`^(${'a*'.repeat(14)})$`, STALLING],
-  [`^(${'a?'.repeat(50)}${'a'.repeat(50)})$`, 'a'.repeat(50)],
+  [`^(${'a?'.repeat(50)}${'a'.repeat(50)})$`, `${'a'.repeat(100)}!`],
   [`^(${'(?:a|a)'.repeat(50)})$`, STALLING],
   ['^b|(a+)b', 'a'.repeat(300_000)],
   ['(?=a+)(?<!a*b)(b)', 'a'.repeat(300_000)],

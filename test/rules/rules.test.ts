@@ -1,13 +1,15 @@
+import { once } from 'node:events';
 import fs from 'node:fs';
+import http from 'node:http';
 import { brotliCompressSync, constants, gzipSync } from 'node:zlib';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { loadConfig } from '../../src/config/load.js';
 import { presetNames } from '../../src/config/preset-files.js';
 import { stream } from '../support/client.js';
 import { runCommand } from '../support/commands.js';
 import { cookieFor, gym } from '../support/gym.js';
 import { exampleConfig } from '../support/recipes.js';
-import { embed, embedGym, newSite, sharedSite, start } from '../support/sites.js';
+import { embed, embedGym, NO_COMMAND, newSite, sharedSite, start } from '../support/sites.js';
 
 const replying = (json) => ({ 'x-body': typeof json === 'string' ? json : JSON.stringify(json), 'x-no-cookie': 1 });
 const chunk = (bytes) => `${bytes.length.toString(16)}\r\n${Buffer.from(bytes).toString('latin1')}\r\n`;
@@ -209,6 +211,47 @@ test('init writes a valid file for every preset, and replaces none unasked', asy
     expect([config.preset, config.workers.command]).toEqual([preset, ['run', `a: \${b}`, '{port}']]);
   }
   expect(fs.readFileSync(`${site.dir}/mcp.yaml`, 'utf8')).toContain('  # MCP servers');
+});
+
+test.each([
+  ['streamlit', 'streamlit run app.py'],
+  ['shiny', 'shiny run app.py'],
+  ['panel', 'panel serve app.py'],
+  ['flask', 'gunicorn app:app'],
+  ['django', 'gunicorn mysite.wsgi'],
+  ['nicegui', 'uvicorn app:app'],
+])("without a command, init writes that of %s's server", async (preset, start) => {
+  const site = newSite();
+  await runCommand(site, 'init', '--preset', preset, '--force');
+  expect(loadConfig(site.file).workers.command.join(' ')).toContain(start);
+});
+
+test('a route that earlier routes hide is pointed out', () => {
+  const when = { json: { method: 'get' } };
+  const routes = [
+    { match: 'POST /', when },
+    { match: 'POST /' },
+    { match: ['GET /jobs/*', 'POST /'] },
+    { match: 'GET|PUT /jobs/{id}/log' },
+    { match: 'GET /jobs/{id}/log', when },
+  ];
+  expect(loadConfig(newSite({ sessions: { routes } }).file).warnings).toEqual([
+    expect.stringMatching(/^sessions.routes\[2\]: no request reaches POST \/, since routes\[1\]/),
+    expect.stringMatching(/^sessions.routes\[4\]: no request reaches GET \/jobs.*since routes\[2\]/),
+  ]);
+});
+
+test("a web app's workers are probed at a path that is no visit, where any reply will do", async () => {
+  const paths = [];
+  const server = http.createServer((request, reply) => {
+    paths.push(request.url);
+    reply.writeHead(404).end();
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => void server.close());
+  const workers = { ...NO_COMMAND, addresses: [`127.0.0.1:${server.address().port}`] };
+  const site = await embed({ workers, sessions: { preset: 'browser' } });
+  expect([(await site.workers())[0].state, new Set(paths)]).toEqual(['ready', new Set(['/favicon.ico'])]);
 });
 
 test('rules that would route nothing are pointed out', async () => {

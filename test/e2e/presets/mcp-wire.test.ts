@@ -52,7 +52,7 @@ test('request state and task IDs go back to the worker that gave them out, or ar
   await site.killWorker(task.owner);
   expect(await call(site, 'tasks/get', { taskId: 't1' })).toMatchObject({
     kind: 'session_lost',
-    json: { id: 1, error: { code: -32001 } },
+    json: { id: 1, error: { code: -32602 } },
   });
 });
 
