@@ -7,6 +7,7 @@ import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
 import { createInterface } from 'node:readline';
+import type { RuleSpec } from '../rules/schema.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { controlSocket } from '../system/paths.js';
 import { spendReserve } from '../system/reserve.js';
@@ -16,6 +17,7 @@ import { settlesWithin, sleep } from '../system/wait.js';
 export type Command =
   | { command: 'status' }
   | { command: 'ping' | 'suggest' }
+  | { command: 'try-rules'; rules: RuleSpec }
   | { command: 'stop'; keepWorkers: boolean; timeoutMs?: number }
   | { command: 'release'; hash: string; fence: boolean }
   | { command: 'drain' | 'restart'; workers: string[]; deadlineMs?: number; move?: boolean; surge?: number }

@@ -31,6 +31,8 @@ export async function runCommand(gateway: GatewayParts, command: Command, progre
     case 'suggest':
       await gateway.fronts?.report();
       return gateway.warnings.suggest();
+    case 'try-rules':
+      return gateway.warnings.tryRules(command.rules, gateway.config);
     case 'ping':
       return null;
     case 'stop': {
