@@ -44,13 +44,23 @@ function returnSource({ from, to, shape }: Link): RequestSource {
   return { path: to.route.replace(/^\S+ (.*\{id\}[^/]*).*/, '$1/*'), ...(pattern && { pattern }) };
 }
 
-function addOnce<Item>(list: Item[] | undefined, item: Item): Item[] {
+export function addOnce<Item>(list: Item[] | undefined, item: Item): Item[] {
   return list?.some((each) => isDeepStrictEqual(each, item)) ? list : [...(list ?? []), item];
 }
 
-export function rulesFor(all: Link[]): SuggestedRules {
+/** The links that call for a rule. Where workers give out a place's IDs, one that seems a client's was only not seen leaving. */
+export function routable(all: Link[]): Link[] {
   const isIssued = ({ place }: Link['to']) => all.some(({ from, to }) => from && isDeepStrictEqual(to.place, place));
-  const links = all.filter((link) => !isOAuth(link) && (link.from || !isIssued(link.to)));
+  return all.filter((link) => !isOAuth(link) && (link.from || !isIssued(link.to)));
+}
+
+/** The requests in which IDs come back, each with the source that reads its ID. */
+export function returnsOf(links: Link[]): { match: string; source: RequestSource }[] {
+  return routable(links).map((link) => ({ match: link.to.route, source: returnSource(link) }));
+}
+
+export function rulesFor(all: Link[]): SuggestedRules {
+  const links = routable(all);
   const rules: SuggestedRules = {};
   const routeFor = (match: string) => {
     const route = rules.routes?.find((each) => each.match === match) ?? { match };

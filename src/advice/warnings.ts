@@ -2,16 +2,29 @@
 
 import { presetNames } from '../config/preset-files.js';
 import type { IdleRule } from '../front/idle-rules.js';
+import { compileRules, type RuleOptions } from '../rules/rules.js';
+import type { RuleSpec } from '../rules/schema.js';
 import { type Log, messageOf } from '../system/log.js';
 import { type Link, type LinkEnd, LinkFinder } from '../watcher/links.js';
 import type { Sample } from '../watcher/sample.js';
 import { FittingPresets } from './fitting-presets.js';
-import { isOAuth, rulesFor, type SuggestedRules } from './suggest.js';
+import { isOAuth, returnsOf, routable, rulesFor, type SuggestedRules } from './suggest.js';
+import { Trial } from './trial.js';
 
 export interface Suggestion {
   readonly rules: SuggestedRules;
   /** What the rules are based on, and what they cannot mend. */
   readonly notes: string[];
+  /** A gateway of an earlier release leaves this out. */
+  readonly returns?: ReturnType<typeof returnsOf>;
+}
+
+/** What some rules did with the samples. */
+export interface Verdict {
+  /** The traffic that the rules would surely get wrong. */
+  readonly unrouted: string[];
+  /** What the samples cannot settle. */
+  readonly doubts: string[];
 }
 
 const KIND_WORDS = {
@@ -108,7 +121,27 @@ export class Warnings {
     if (others.some(({ from, shape }) => from && shape === 'counter')) notes.push(COUNTER_NOTE);
     const rules = rulesFor(others);
     if (rules.routes?.some(({ learn }) => learn)) notes.push(SEED_NOTE);
-    return { rules: { ...(preset && { preset }), ...rules }, notes };
+    return { rules: { ...(preset && { preset }), ...rules }, notes, returns: returnsOf(others) };
+  }
+
+  tryRules(spec: RuleSpec, inForce: { rules: RuleSpec; ruleOptions: RuleOptions }): Verdict {
+    const finder = this.#finder;
+    const { samples } = finder;
+    const compile = (rules: RuleSpec) => compileRules(rules, inForce.ruleOptions);
+    const trial = new Trial(compile(spec), compile(inForce.rules), samples);
+    const [unrouted, doubts] = [new Set<string>(), new Set<string>()];
+    for (const link of routable([...finder.links.values()])) {
+      const example = finder.examples.get(link);
+      const why = example && trial.whyUnrouted(example);
+      if (why) unrouted.add(`${linkText(link)}, but ${why}`);
+      if (!example) doubts.add(`${linkText(link)}. That reply is no longer kept, so this was not tried`);
+    }
+    for (const sample of samples) {
+      const { harm, doubt } = trial.harmTo(sample, (id) => finder.wasGivenOut(id));
+      if (harm) unrouted.add(`${finder.routeOf(sample)} works now, but ${harm}`);
+      if (doubt) doubts.add(`${finder.routeOf(sample)} ${doubt}`);
+    }
+    return { unrouted: [...unrouted], doubts: [...doubts] };
   }
 
   /** Reading all the presets takes a moment, which a gateway whose requests all name their sessions never spends. */
@@ -134,7 +167,8 @@ export class Warnings {
     const rules = preset ? `Try sessions.preset: ${preset}` : `Try sessions: ${JSON.stringify(rulesFor([link]))}`;
     const more =
       'Run "session-gateway suggest" for all the rules, or make the route stateless if any worker can serve it';
-    this.#warn(problem, `${problem}. ${isOAuth(link) ? OAUTH_ADVICE : `${more}. ${rules}`}`);
+    const subject = link.to.place.kind === 'cookie' ? problem : `${link.from?.route} > ${link.to.route}`;
+    this.#warn(subject, `${problem}. ${isOAuth(link) ? OAUTH_ADVICE : `${more}. ${rules}`}`);
   }
 
   /** For what may be right as it is, and so does not belong in `status`. */

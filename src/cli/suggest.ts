@@ -1,11 +1,16 @@
+import { dirname } from 'node:path';
 import { Document, visit } from 'yaml';
 import { ask } from '../admin/control.js';
 import type { Status } from '../admin/status.js';
-import type { Suggestion } from '../advice/warnings.js';
+import { mergedSection, type Written } from '../advice/merge.js';
+import type { Suggestion, Verdict } from '../advice/warnings.js';
 import { chooseFile } from '../config/locate.js';
 import { withPreset } from '../config/presets.js';
+import { validate } from '../config/problems.js';
+import { presetSchema } from '../config/schema.js';
 import { YamlFile } from '../config/yaml-file.js';
 import { isObject } from '../rules/json.js';
+import { messageOf } from '../system/log.js';
 import { printable } from '../system/text.js';
 import { command, JSON_OPTION, locationOf } from './options.js';
 import { note, printResult } from './output.js';
@@ -13,17 +18,18 @@ import { note, printResult } from './output.js';
 const NOTHING_FOUND =
   'No missing rule has been found. Use the app through the gateway for two sessions or more, and then ask again.\n' +
   'Some IDs cannot be found, such as those that clients choose and put in a path: see docs/rules.md.';
+const NOT_ALL_ROUTED =
+  'These rules were tried, and do not route all the traffic that was seen. Correct what the notes mark as NOT ROUTED before you use them.';
 
-/** Adds the suggested rules to the file's own section, so that the result can take that section's place. */
-function merged(own: Record<string, unknown>, presetInForce: string, { rules }: Suggestion): Record<string, unknown> {
-  const preset = rules.preset ?? presetInForce;
-  const section: Record<string, unknown> = { preset, ...rules, ...own };
-  const listOf = (value: unknown) => [value ?? []].flat();
-  section.preset = preset;
-  if (rules.routes) section.routes = [...listOf(own.routes), ...rules.routes];
-  // A file's `id` replaces its preset's, so the preset's sources are repeated.
-  if (rules.id) section.id = [...listOf(own.id ?? withPreset({ preset }, '.', process.env).id), ...rules.id];
-  return section;
+/** Has the gateway try the section, as a reload would read it, on its samples. */
+async function tryOut(runtimeDir: string, baseDir: string, section: () => Written): Promise<Verdict> {
+  try {
+    const { sessions } = validate(presetSchema, { sessions: section() }, new Map());
+    const rules = withPreset(sessions, baseDir, process.env);
+    return await ask<Verdict>(runtimeDir, { command: 'try-rules', rules });
+  } catch (error) {
+    return { unrouted: [], doubts: [`These rules could not be tried: ${messageOf(error)}`] };
+  }
 }
 
 function asYaml(sessions: object, notes: string[]): string {
@@ -45,11 +51,28 @@ export const suggest = command({
   async handler(options) {
     const { runtimeDir } = locationOf(options);
     const suggestion = await ask<Suggestion>(runtimeDir, { command: 'suggest' });
-    const { preset } = await ask<Status>(runtimeDir, { command: 'status' });
+    const status = await ask<Status>(runtimeDir, { command: 'status' });
     const path = chooseFile(options.config);
-    const own = path === undefined ? undefined : new YamlFile(path).asWritten('sessions');
-    const sessions = merged(isObject(own) ? own : {}, preset, suggestion);
-    if (suggestion.notes.length === 0) note(NOTHING_FOUND);
-    printResult(options, { sessions, notes: suggestion.notes }, asYaml(sessions, suggestion.notes));
+    const file = path === undefined ? undefined : new YamlFile(path);
+    const baseDir = dirname(path ?? '.');
+    const preset = suggestion.rules.preset ?? status.preset;
+    const presetIds = suggestion.rules.id && withPreset({ preset }, baseDir, process.env).id;
+    const mergedWith = (own: unknown) => mergedSection(isObject(own) ? own : {}, preset, presetIds, suggestion);
+    const sessions = mergedWith(file?.asWritten('sessions'));
+    const withVariablesFilled = () => mergedWith((file?.value(process.env) as Written | undefined)?.sessions);
+    const hasFindings = suggestion.notes.length > 0;
+    if (!hasFindings) note(NOTHING_FOUND);
+    const { unrouted, doubts } = hasFindings
+      ? await tryOut(runtimeDir, baseDir, withVariablesFilled)
+      : { unrouted: [], doubts: [] };
+    const notes = [
+      ...suggestion.notes,
+      ...doubts.map((text) => `${text}.`),
+      ...unrouted.map((text) => `NOT ROUTED: ${text}.`),
+    ];
+    printResult(options, { sessions, notes, unrouted }, asYaml(sessions, notes));
+    if (unrouted.length === 0) return;
+    note(NOT_ALL_ROUTED);
+    process.exitCode = 1;
   },
 });

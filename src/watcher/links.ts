@@ -10,10 +10,11 @@
 // - A read that lists things shows what exists already, such as the rows of a database.
 // - A short value can match by chance, so it takes two different ones to make a link, and none that a read gave out.
 //
-// Values are kept only as hashes, and only the latest ones.
+// The latest values are kept as hashes. Rules are tried before they are suggested, so some whole samples are kept too, in
+// memory only: the latest ones, and an example of each link.
 import { LRUCache } from 'lru-cache';
 import { hashId } from '../sessions/ids.js';
-import type { Sample } from './sample.js';
+import { bytesOf, type Sample } from './sample.js';
 import {
   isSessionName,
   looksRandom,
@@ -29,6 +30,8 @@ import {
 
 const REMEMBERED_VALUES = 20_000;
 const MAX_LINKS = 64;
+const KEPT_SAMPLES = 500;
+const KEPT_BYTES = 4 * 1024 * 1024;
 const MAX_ROUTE_LENGTH = 256;
 
 export interface LinkEnd {
@@ -44,8 +47,15 @@ export interface Link {
   readonly shape: 'counter' | 'hex' | 'long' | 'other';
 }
 
-/** What is known of a value: where a reply gave it out, as JSON, or why it is no ID of a worker's making. */
-type Origin = { readonly from: string } | 'client' | 'common';
+/** The exchanges that show a link. */
+export interface Example {
+  /** Undefined if clients choose the value. */
+  readonly giver: Sample | undefined;
+  readonly returner: Sample;
+}
+
+/** What is known of a value: where a reply gave it out, as JSON, and in which sample, or why it is no ID of a worker's making. */
+type Origin = { readonly from: string; readonly sample: number } | 'client' | 'common';
 
 function shapeOf(text: string): Link['shape'] {
   if (/^\d{1,6}$/.test(text)) return 'counter';
@@ -55,6 +65,14 @@ function shapeOf(text: string): Link['shape'] {
 
 export class LinkFinder {
   readonly links = new Map<string, Link>();
+  /** A link has none while its ID has only come back after the sample that gave it out was dropped. */
+  readonly examples = new Map<Link, Example>();
+  readonly #samples = new LRUCache<number, Sample>({
+    max: KEPT_SAMPLES,
+    maxSize: KEPT_BYTES,
+    sizeCalculation: (sample) => bytesOf(sample) + 1,
+  });
+  #sampleCount = 0;
   readonly #origins = new LRUCache<string, Origin>({ max: REMEMBERED_VALUES });
   /** The hash of the first value of each link that needs a second. */
   readonly #unconfirmed = new LRUCache<string, string>({ max: 4 * MAX_LINKS });
@@ -65,8 +83,23 @@ export class LinkFinder {
     return this.#origins.size;
   }
 
+  /** The latest samples and those of the examples. */
+  get samples(): Sample[] {
+    const ofExamples = [...this.examples.values()].flatMap(({ giver, returner }) => [giver ?? [], returner].flat());
+    return [...new Set([...ofExamples, ...this.#samples.rvalues()])] as Sample[];
+  }
+
+  wasGivenOut(text: string): boolean {
+    return typeof this.#origins.peek(hashId(text)) === 'object';
+  }
+
+  routeOf(sample: Sample): string {
+    return routeOf(sample, [], undefined);
+  }
+
   /** Gives the sample's route. */
   add(sample: Sample): string {
+    this.#samples.set(++this.#sampleCount, sample);
     const sent = requestValues(sample).map((value) => ({ value, hash: hashId(value[0]) }));
     const issued = sent.filter(({ hash }) => typeof this.#origins.peek(hash) === 'object');
     const routeFor = (idSegment?: string) =>
@@ -89,9 +122,9 @@ export class LinkFinder {
         // A read that gives out an ID may only be showing what every worker could.
         const isRead = from.route.startsWith('GET ') && from.place.kind === 'json';
         const isSure = (looksRandom(text) || place.signedField !== undefined) && !isRead;
-        this.#note({ from, to: to(), shape: shapeOf(text) }, isSure ? undefined : hash);
+        this.#note({ from, to: to(), shape: shapeOf(text) }, isSure ? undefined : hash, sample, origin.sample);
       } else if (origin === 'client' && place.kind !== 'cookie' && isSessionName(place.name) && mayBeId(value)) {
-        this.#note({ from: undefined, to: to(), shape: shapeOf(text) }, hash);
+        this.#note({ from: undefined, to: to(), shape: shapeOf(text) }, hash, sample);
       }
     }
     const route = routeFor();
@@ -109,7 +142,7 @@ export class LinkFinder {
       const origin = this.#origins.get(hash);
       // JSON is a copy. A slice of the sample's text would keep all of that text in memory.
       const from = JSON.stringify({ route, place, hadId });
-      if (origin === undefined) this.#origins.set(hash, { from });
+      if (origin === undefined) this.#origins.set(hash, { from, sample: this.#sampleCount });
       // Each worker counts from 1, so a counter's value is given out many times.
       else if (typeof origin === 'object' && origin.from === from && !sample.isRepeat && shapeOf(text) !== 'counter')
         this.#origins.set(hash, 'common');
@@ -117,17 +150,26 @@ export class LinkFinder {
   }
 
   /** With `unsureHash`, the link counts only once it has been seen with another value too. */
-  #note(link: Link, unsureHash: string | undefined): void {
+  #note(link: Link, unsureHash: string | undefined, returner: Sample, giverNumber = 0): void {
     const { from, to } = link;
     // A cookie comes back on every route.
-    const key = hashId(to.place.kind === 'cookie' ? `cookie ${to.place.name}` : `${from?.route} > ${to.route}`);
-    if (this.links.has(key) || this.links.size >= MAX_LINKS) return;
+    const key = hashId(
+      to.place.kind === 'cookie' ? `cookie ${to.place.name}` : JSON.stringify([from?.route, from?.place, to]),
+    );
+    const giver = this.#samples.peek(giverNumber);
+    const keepExample = (shown: Link) => {
+      if ((giver || !from) && !this.examples.has(shown)) this.examples.set(shown, { giver, returner });
+    };
+    const known = this.links.get(key);
+    if (known) keepExample(known);
+    if (known || this.links.size >= MAX_LINKS) return;
     if (unsureHash !== undefined && (this.#unconfirmed.get(key) ?? unsureHash) === unsureHash) {
       this.#unconfirmed.set(key, unsureHash);
       return;
     }
     const copy = structuredClone(link);
     this.links.set(key, copy);
+    keepExample(copy);
     this.onLink(copy);
   }
 }

@@ -21,7 +21,12 @@ export interface Sample {
   /** Whether the request matched none of the rules' routes. */
   readonly isUnmatched: boolean;
   readonly request: { method: string; target: string; fields: string[]; body: string | null };
-  readonly reply: { fields: string[]; body: string | null };
+  readonly reply: { status?: number; fields: string[]; body: string | null };
+}
+
+export function bytesOf({ request, reply }: Sample): number {
+  const texts = [request.target, request.body, reply.body, ...request.fields, ...reply.fields];
+  return texts.reduce((sum, text) => sum + (text?.length ?? 0), 0);
 }
 
 function append(body: string | null, piece: Buffer): string | null {
@@ -47,7 +52,7 @@ export class OpenSample implements Tap {
   }
 
   onReplyHead({ fields, status }: ReplyHead, isEventStream: boolean): void {
-    this.sample.reply.fields = fields;
+    Object.assign(this.sample.reply, { status, fields });
     if (status === 101) this.close();
     if (!isEventStream) return;
     // A stream can stay silent for hours, and must not keep the place of another sample.
@@ -82,9 +87,7 @@ export class Sampler {
 
   constructor(report: (sample: Sample) => void) {
     this.#report = (sample) => {
-      const { request, reply } = sample;
-      const texts = [request.target, request.body, reply.body, ...request.fields, ...reply.fields];
-      for (const text of texts) this.#period.bytes += text?.length ?? 0;
+      this.#period.bytes += bytesOf(sample);
       report(sample);
     };
   }

@@ -102,7 +102,7 @@ function cookieValue(name: string, quoted: string): Value {
   return [value, { kind: 'cookie', name, signedField: id?.[1].name ?? null }];
 }
 
-function textOf({ fields, body }: Sample['reply']): string {
+export function textOf({ fields, body }: Sample['reply']): string {
   try {
     const packed = Buffer.from(body ?? '', 'latin1');
     return decodeText(decompress(packed, fieldValue(fields, 'content-encoding'), MAX_UNPACKED_BYTES));
