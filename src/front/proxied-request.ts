@@ -279,6 +279,7 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
     const { match, front, record } = this;
     if (isHealthRoute(match.route) && !match.intent.refused) return void this.#carryOut(['answer health check']);
     record.refusal = { worker: record.worker, ...problem };
+    if (problem.kind === 'session_lost' && !this.wasSent) front.sampler.onLost(this.client.request, this.view.body);
     if (this.#endStream(problem)) return;
     answerForRefusal(this, this.body, record.refusal, this.wasSent, front.state, (answer) => this.#answer(answer));
   }

@@ -32,7 +32,7 @@ export async function runCommand(gateway: GatewayParts, command: Command, progre
       await gateway.fronts?.report();
       return gateway.warnings.suggest();
     case 'try-rules':
-      return gateway.warnings.tryRules(command.rules, gateway.config);
+      return gateway.warnings.tryRules(command.rules);
     case 'ping':
       return null;
     case 'stop': {

@@ -102,7 +102,7 @@ export class Gateway implements GatewayParts {
     this.#names = new WorkerNames(config.runtimeDir);
     this.history = new History(this.log, this.#names, new LossLog(config.runtimeDir));
     this.troubles = new Troubles(this.log);
-    this.warnings = new Warnings(this.log, config.preset);
+    this.warnings = new Warnings(this.log, () => this.config);
     this.#appHeaders = new AppHeadersFile(config.runtimeDir, () => this.#tellFronts());
     this.#watchdog = new OrphanWatchdog(config.runtimeDir, this.workerRegistry);
     this.#rules = new RulesGuard(config.runtimeDir, this.log, () => countRoutedSessions(this));
