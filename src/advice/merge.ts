@@ -77,7 +77,13 @@ export function mergedSection(own: Written, preset: string, presetIds: unknown, 
   const section: Written = { preset, ...rules, ...own };
   section.preset = preset;
   if (rules.id) section.id = union(own.id ?? presetIds, rules.id);
-  const routes = mergedRoutes(listOf(own.routes), listOf(rules.routes));
+  const suggested = listOf<Written>(rules.routes).map((route) => {
+    if (own.id === undefined || !isBareSeed(route)) return route;
+    // Requests in which the file's sources find an ID are never sampled, so this route may have some.
+    section.linger ??= '2h';
+    return { match: route.match, learn: route.learn };
+  });
+  const routes = mergedRoutes(listOf(own.routes), suggested);
   for (const route of routes.filter(({ role, id }) => role === 'seed' && id !== undefined)) {
     const servesSessions = returns.some(({ match }) => takes(route, match));
     if (!servesSessions || !listOf<Written>(own.routes).some((each) => takesAllOf(each, route) && isBareSeed(each)))

@@ -64,6 +64,11 @@ export class Trial {
   }
 }
 
+/** Whether the rules read this value as the returner's ID, and fail to learn it from the giver. */
+export function isUnlearned(rules: Rules, text: string, giver: Sample, returner: Sample): boolean {
+  return read(rules, returner).intent.id === text && !read(rules, giver).learned.includes(text);
+}
+
 function routeText({ spec }: RuleMatch['route']): string {
   return spec.match.length > 0 ? `the route ${spec.match.join(', ')}` : 'the general rule';
 }

@@ -1,15 +1,16 @@
 // Tells the operator, once each, of signs that the rules miss some sessions, and answers `suggest`.
 
+import type { Config } from '../config/config.js';
 import { presetNames } from '../config/preset-files.js';
 import type { IdleRule } from '../front/idle-rules.js';
-import { compileRules, type RuleOptions } from '../rules/rules.js';
+import { compileRules, type Rules } from '../rules/rules.js';
 import type { RuleSpec } from '../rules/schema.js';
 import { type Log, messageOf } from '../system/log.js';
 import { type Link, type LinkEnd, LinkFinder } from '../watcher/links.js';
 import type { Sample } from '../watcher/sample.js';
 import { FittingPresets } from './fitting-presets.js';
 import { isOAuth, returnsOf, routable, rulesFor, type SuggestedRules } from './suggest.js';
-import { Trial } from './trial.js';
+import { isUnlearned, Trial } from './trial.js';
 
 export interface Suggestion {
   readonly rules: SuggestedRules;
@@ -58,13 +59,14 @@ export class Warnings {
   /** By what each is about. */
   readonly #warnings = new Map<string, string>();
   readonly #logged = new Set<string>();
-  #finder = new LinkFinder((link) => this.#onLink(link));
+  #finder = this.#newFinder();
+  #compiled: Rules | undefined;
   #presets: FittingPresets | undefined;
   #recognized: { preset: string; note: string } | undefined;
 
   constructor(
     private readonly log: Log,
-    private readonly presetInForce: string,
+    private readonly configInForce: () => Config,
   ) {}
 
   list(): string[] {
@@ -73,7 +75,8 @@ export class Warnings {
 
   /** The rules have changed, so what was missing may not be any more. */
   forget(): void {
-    this.#finder = new LinkFinder((link) => this.#onLink(link));
+    this.#finder = this.#newFinder();
+    this.#compiled = undefined;
     this.#recognized = undefined;
     this.#warnings.clear();
   }
@@ -83,7 +86,7 @@ export class Warnings {
     if (this.#recognized) return;
     const route = this.#finder.add(sample);
     const preset = sample.isUnmatched ? this.#fitting.forRoute(route) : undefined;
-    if (preset === undefined || preset === this.presetInForce) return;
+    if (preset === undefined || preset === this.configInForce().preset) return;
     const note = `${route} belongs to a kind of server that keeps sessions in memory`;
     this.#recognized = { preset, note };
     this.#warn(route, `${note}, and names no session, so it goes to any worker. Try sessions.preset: ${preset}`);
@@ -124,11 +127,10 @@ export class Warnings {
     return { rules: { ...(preset && { preset }), ...rules }, notes, returns: returnsOf(others) };
   }
 
-  tryRules(spec: RuleSpec, inForce: { rules: RuleSpec; ruleOptions: RuleOptions }): Verdict {
+  tryRules(spec: RuleSpec): Verdict {
     const finder = this.#finder;
     const { samples } = finder;
-    const compile = (rules: RuleSpec) => compileRules(rules, inForce.ruleOptions);
-    const trial = new Trial(compile(spec), compile(inForce.rules), samples);
+    const trial = new Trial(compileRules(spec, this.configInForce().ruleOptions), this.#rulesInForce, samples);
     const [unrouted, doubts] = [new Set<string>(), new Set<string>()];
     for (const link of routable([...finder.links.values()])) {
       const example = finder.examples.get(link);
@@ -142,6 +144,19 @@ export class Warnings {
       if (doubt) doubts.add(`${finder.routeOf(sample)} ${doubt}`);
     }
     return { unrouted: [...unrouted], doubts: [...doubts] };
+  }
+
+  #newFinder(): LinkFinder {
+    return new LinkFinder(
+      (link) => this.#onLink(link),
+      (...shown) => isUnlearned(this.#rulesInForce, ...shown),
+    );
+  }
+
+  get #rulesInForce(): Rules {
+    const { rules, ruleOptions } = this.configInForce();
+    this.#compiled ??= compileRules(rules, ruleOptions);
+    return this.#compiled;
   }
 
   /** Reading all the presets takes a moment, which a gateway whose requests all name their sessions never spends. */
@@ -158,12 +173,15 @@ export class Warnings {
 
   #presetFor(link: Link): string | undefined {
     const preset = this.#fitting.forLink(link);
-    return preset === this.presetInForce ? undefined : preset;
+    return preset === this.configInForce().preset ? undefined : preset;
   }
 
   #onLink(link: Link): void {
     const preset = this.#presetFor(link);
-    const problem = `${linkText(link)}. No rule reads it, so those requests go to any worker`;
+    const effect = link.isUnlearned
+      ? 'learns it, so those requests are refused as lost'
+      : 'reads it, so those requests go to any worker';
+    const problem = `${linkText(link)}. No rule ${effect}`;
     const rules = preset ? `Try sessions.preset: ${preset}` : `Try sessions: ${JSON.stringify(rulesFor([link]))}`;
     const more =
       'Run "session-gateway suggest" for all the rules, or make the route stateless if any worker can serve it';

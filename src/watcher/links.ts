@@ -45,6 +45,8 @@ export interface Link {
   readonly from: (LinkEnd & { readonly hadId: boolean }) | undefined;
   readonly to: LinkEnd;
   readonly shape: 'counter' | 'hex' | 'long' | 'other';
+  /** The rules read the ID where it comes back, but do not learn it where it is given out. */
+  readonly isUnlearned?: true;
 }
 
 /** The exchanges that show a link. */
@@ -77,7 +79,11 @@ export class LinkFinder {
   /** The hash of the first value of each link that needs a second. */
   readonly #unconfirmed = new LRUCache<string, string>({ max: 4 * MAX_LINKS });
 
-  constructor(private readonly onLink: (link: Link) => void) {}
+  constructor(
+    private readonly onLink: (link: Link) => void,
+    /** Whether a request was refused as lost because this value of it was never learned, rather than by a real loss. */
+    private readonly isUnlearned: (text: string, giver: Sample, returner: Sample) => boolean = () => false,
+  ) {}
 
   get rememberedValues(): number {
     return this.#origins.size;
@@ -113,7 +119,12 @@ export class LinkFinder {
       const [text, place] = value;
       const origin = this.#origins.get(hash);
       const to = () => ({ route: routeFor(place.kind === 'path' ? place.name : undefined), place });
-      if (origin === undefined) {
+      if (sample.isLost) {
+        const giver = typeof origin === 'object' && this.#samples.peek(origin.sample);
+        if (!giver || !looksRandom(text) || !this.isUnlearned(text, giver, sample)) continue;
+        const link = { from: JSON.parse(origin.from), to: to(), shape: shapeOf(text), isUnlearned: true } as const;
+        this.#note(link, undefined, sample, origin.sample);
+      } else if (origin === undefined) {
         if (looksRandom(text) || isSessionName(place.name)) this.#origins.set(hash, 'client');
       } else if (typeof origin === 'object') {
         const from: NonNullable<Link['from']> = JSON.parse(origin.from);

@@ -1,5 +1,6 @@
 // A front's part in finding missing rules: it copies some of the exchanges that name no session, and hands them to the
-// primary (see links.ts). Copying never holds a byte back, and exchanges that name a session are not looked at.
+// primary (see links.ts). Copying never holds a byte back, and a request that names a session is looked at only
+// if that session is not found.
 import type { ReplyHead, RequestHead, Tap } from '../proxy/exchange.js';
 
 /** A longer body is left out of its sample. */
@@ -20,6 +21,8 @@ export interface Sample {
   readonly isRepeat: boolean;
   /** Whether the request matched none of the rules' routes. */
   readonly isUnmatched: boolean;
+  /** The request named a session and was refused as lost, so it has no reply. */
+  readonly isLost?: true;
   readonly request: { method: string; target: string; fields: string[]; body: string | null };
   readonly reply: { status?: number; fields: string[]; body: string | null };
 }
@@ -103,6 +106,20 @@ export class Sampler {
     const open: OpenSample = new OpenSample(sample, this.#report, () => this.#open.delete(open));
     this.#open.add(open);
     return open;
+  }
+
+  /** Its ID may come from a reply in which no rule learns it. */
+  onLost(head: RequestHead, body: Buffer | undefined): void {
+    if (!this.#hasRoom(head)) return;
+    const { method, target, fields } = head;
+    const request = { method, target, fields, body: body ? append('', body) : '' };
+    this.#report({
+      isRepeat: false,
+      isUnmatched: false,
+      isLost: true,
+      request,
+      reply: { status: 404, fields: [], body: '' },
+    });
   }
 
   #hasRoom({ method, target }: RequestHead): boolean {

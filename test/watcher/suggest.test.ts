@@ -28,10 +28,9 @@ async function startTask(call, path = '/') {
 }
 
 test('several IDs on one path are routed, and a second suggestion adds to the first', async () => {
-  const { site, call, suggest } = await watched();
-  await call('/', { params: { id: (await startTask(call)).id } });
-  const first = await suggest();
-  const again = await watched(first.sessions);
+  const first = await watched();
+  await first.call('/', { params: { id: (await startTask(first.call)).id } });
+  const again = await watched((await first.suggest()).sessions);
   const { id, contextId } = await startTask(again.call);
   await again.call('/', { params: { message: { contextId } } });
   await again.call('/', { params: { message: { taskId: id } } });
@@ -40,12 +39,25 @@ test('several IDs on one path are routed, and a second suggestion adds to the fi
   expect(sessions.routes).toEqual([
     { match: 'POST /', learn: [{ json: 'result.task.id' }, { json: 'result.task.contextId' }] },
   ]);
-  await runCommand(site.configure({ sessions }), 'reload');
+  const { call, suggest } = await watched(sessions);
   const task = await startTask(call);
   for (const params of [{ id: task.id }, { message: { taskId: task.id } }, { message: { contextId: task.contextId } }])
     for (let turn = 0; turn < 2; turn++)
       expect(await call('/', { params })).toMatchObject({ status: 200, owner: task.owner });
   expect((await suggest()).sessions).toEqual(sessions);
+});
+
+test('an ID that the rules read but do not learn gets a rule, and a real loss gets none', async () => {
+  const routes = [{ match: 'POST /', learn: { json: 'result.task.id' } }];
+  const { site, call, suggest } = await watched({ id: { json: 'params.id' }, routes });
+  const lost = await startTask(call);
+  await site.killWorker(lost.owner);
+  for (const { id } of [lost, await startTask(call, '/stream')])
+    expect((await call('/', { params: { id } })).kind).toBe('session_lost');
+  expect((await site.status()).warnings).toEqual([expect.stringMatching(/^POST \/stream .* No rule learns it/)]);
+  const { code, sessions } = await suggest();
+  expect([code, sessions.id]).toEqual([0, [{ json: 'params.id' }]]);
+  expect(sessions.routes).toEqual([...routes, { match: 'POST /stream', learn: [routes[0].learn] }]);
 });
 
 test.each([
