@@ -1,5 +1,6 @@
 // The simulator's outside world: a disk, workers and a clock, all in memory and driven by one seed.
 import { entriesIn } from '../../src/recovery/journal/entries.js';
+import { random } from './random.js';
 
 export const QUIET = { debug() {}, info() {}, warn() {}, error() {} };
 
