@@ -72,9 +72,10 @@ export class FleetReservation implements Reservation, Requester, Seed {
       return;
     }
     const endsNothing = step[0] === 'settle' && this.intent.role === 'end' && step[1].unfinished && !step[1].ids.length;
-    const peer = endsNothing ? membership.peers.get(target.host) : undefined;
+    const peer = membership.peers.get(target.host)?.record;
     // A host of the first release would end the session on a redirect.
-    if (peer && !peer.record.knowsUnfinished) postAnswer(this.requester, ['settled', null]);
+    if (endsNothing && peer && !peer.knowsUnfinished) postAnswer(this.requester, ['settled', null]);
+    else if (step[0] === 'check exit' && peer && !peer.checksExits) postAnswer(this.requester, ['exit checked', false]);
     else target.reservation.send(step);
   }
 

@@ -96,7 +96,7 @@ export class Membership {
     const { id, leaseMs, epoch, published } = this;
     const { name, address } = this.context;
     const changing = { life: this.#life, beat: this.#beat, load: this.load() };
-    return { id, name, address, leaseMs, epoch, published, ...changing, knowsUnfinished: true };
+    return { id, name, address, leaseMs, epoch, published, ...changing, knowsUnfinished: true, checksExits: true };
   }
 
   /** Whether no peer can have called this host's sessions lost. */

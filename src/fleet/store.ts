@@ -28,6 +28,8 @@ export interface HostRecord {
   readonly load: HostLoad;
   /** Its session registry heeds `Outcome.unfinished`. A host of the first release leaves this out. */
   readonly knowsUnfinished?: true;
+  /** It answers the step `check exit`. Hosts of earlier releases leave this out. */
+  readonly checksExits?: true;
 }
 
 export interface KnownHost {

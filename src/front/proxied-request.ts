@@ -75,7 +75,7 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
   receive(answer: Answer): void {
     if (answer[0] === 'admission') this.share.stopWaiting();
     if (this.#try?.messages) this.#try.messages.receive(answer);
-    else if (answer[0] !== 'recorded' && answer[0] !== 'transferred') this.take(answer);
+    else if (answer[0] !== 'recorded' && answer[0] !== 'transferred' && answer[0] !== 'exit checked') this.take(answer);
   }
 
   onClientData(): void {

@@ -11,6 +11,7 @@ export class RouterChannel implements Requester {
   readonly #reservation: Reservation;
   #onRecorded: ((isRecorded: boolean) => void)[] | undefined = undefined;
   #onTransferred: ((base64: string | null) => void) | undefined = undefined;
+  #onExitChecked: ((hasExited: boolean) => void)[] | undefined = undefined;
 
   constructor(
     router: Router,
@@ -43,10 +44,18 @@ export class RouterChannel implements Requester {
     });
   }
 
+  /** Never calls back once the reservation is finished. */
+  checkExit(done: (hasExited: boolean) => void): void {
+    this.#onExitChecked ??= [];
+    this.#onExitChecked.push(done);
+    this.send(['check exit']);
+  }
+
   receive(answer: Answer): void {
     if (this.#isFinished && answer[0] !== 'finished') return;
     if (answer[0] === 'transferred') this.#onTransferred?.(answer[1]);
     else if (answer[0] === 'recorded') this.#onRecorded?.shift()?.(answer[1]);
+    else if (answer[0] === 'exit checked') this.#onExitChecked?.shift()?.(answer[1]);
     else this.requester.receive(answer);
   }
 }

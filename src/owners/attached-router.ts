@@ -94,6 +94,7 @@ class AttachedReservation implements Reservation {
       });
     } else if (step[0] === 'withdraw' && step[1]) this.#refuse(step[1]);
     else if (step[0] === 'settle') this.#answer(['settled', this.#settle(step[1], worker) ?? null]);
+    else if (step[0] === 'check exit') this.#answer(['exit checked', !worker || workers.hasExited(worker.id)]);
     else if (step[0] === 'finish') {
       this.#isFinished = true;
       if (step[2]) this.#answer(['finished']);

@@ -77,6 +77,9 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       case 'transfer':
         this.#answer(['transferred', this.#transfer(step[1])]);
         break;
+      case 'check exit':
+        this.#answer(['exit checked', !running || this.parts.context.workers.hasExited(running.worker.id)]);
+        break;
       case 'touch':
         running?.touch();
         break;

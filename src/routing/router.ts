@@ -29,6 +29,8 @@ export type Step =
   | [name: 'turned away', how: SeedRefusal]
   /** The worker has left a WebSocket's message unanswered for too long. The session is lost, and keeps its seat until `finish`. */
   | [name: 'hung']
+  /** Asks whether the worker has exited, since a reply has ended with its connection. `exit checked` answers it. */
+  | [name: 'check exit']
   /** Gives back all that the request holds. Send it once, and nothing after it. `finished` answers it if asked to. */
   | [name: 'finish', ending: Ending, wantsAnswer: boolean];
 
@@ -40,6 +42,8 @@ export type Answer =
   | [name: 'recorded', isRecorded: boolean]
   /** The part in base64, or null after a failure. */
   | [name: 'transferred', base64: string | null]
+  /** False also where the worker's process cannot be seen. */
+  | [name: 'exit checked', hasExited: boolean]
   /** The ending is recorded, so the client's next request will meet its consequences. */
   | [name: 'finished']
   /** The request must stop now, because its session can no longer be trusted. */

@@ -102,6 +102,8 @@ export interface Workers extends WorkerList {
    * With `willSend`, the answer is also no if that process is known to take no further request.
    */
   confirm(id: string, willSend?: boolean): boolean;
+  /** Whether the worker is gone, or its process is seen to be exiting. A process shows that before its sockets close. */
+  hasExited(id: string): boolean;
   /** Drains the worker and starts another in its place. Says no, and does nothing, if the gateway did not start it. */
   replace?(id: string): boolean;
 }

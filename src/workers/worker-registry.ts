@@ -68,6 +68,11 @@ export class WorkerRegistry implements Workers {
     return change === undefined;
   }
 
+  hasExited(id: string): boolean {
+    const worker = this.#workers.get(id);
+    return !worker || worker.answerer?.change() === 'exited';
+  }
+
   replace(id: string): boolean {
     const worker = this.#workers.get(id);
     if (worker?.launch) this.retire(worker);
