@@ -2,7 +2,7 @@ import { BlockList, isIP } from 'node:net';
 import type { Config } from '../config/config.js';
 import type { Primary } from '../front/front.js';
 import { Front, type FrontSettings, type FrontState } from '../front/front.js';
-import { clientsThatFit, descriptorLimit, journalsThatFit } from '../proxy/client-cap.js';
+import { clientsThatFit, descriptorLimit, handshakesThatFit, journalsThatFit } from '../proxy/client-cap.js';
 import { Listener } from '../proxy/listener.js';
 import { JournalRecorder } from '../recovery/recording/recorder.js';
 import { compileRules } from '../rules/rules.js';
@@ -63,6 +63,13 @@ function namesIn(config: Config): Set<string> {
 function mostWorkers({ workers }: Config): number {
   if (workers.kind === 'started') return workers.elastic?.max ?? workers.count;
   return workers.kind === 'listed' ? workers.addresses.length : 0;
+}
+
+/** How many clients a process with this limit of descriptors has room for. */
+export function clientCapOf(config: Config, descriptors: number): number {
+  const forJournals = config.policy.recovery ? journalsThatFit(descriptors) : 0;
+  const forHandshakes = config.fleet ? handshakesThatFit(descriptors) : 0;
+  return clientsThatFit(descriptors - forJournals - forHandshakes, mostWorkers(config));
 }
 
 /** A front in this process. */
@@ -140,8 +147,7 @@ export class LocalFront implements Fronts {
   #apply(config: Config): void {
     this.#isTrusted = trust(config.trustedProxies);
     this.#wantedNames = namesIn(config);
-    const forJournals = config.policy.recovery ? journalsThatFit(this.#descriptors) : 0;
-    this.#clientsThatFit = clientsThatFit(this.#descriptors - forJournals, mostWorkers(config));
+    this.#clientsThatFit = clientCapOf(config, this.#descriptors);
   }
 
   #onShed(connections: number): void {

@@ -133,6 +133,14 @@ export class WorkerTry implements WorkerListener, Tap {
     deliverAnswers();
   }
 
+  confirmEnd(whole: () => void): void {
+    this.router.checkExit((hasExited) => {
+      if (this.#isDropped) return;
+      if (hasExited) this.request.take(['worker failed', 'its worker exited']);
+      else whole();
+    });
+  }
+
   onWorkerFailed(error: Error): void {
     if (!this.messages) this.request.take(['worker failed', codeOf(error) ?? error.message]);
   }

@@ -2,7 +2,7 @@
 //
 // Each client costs a descriptor, and its request another for the connection to a worker. Were clients to take them
 // all, the gateway could not write an owner file, probe or start a worker. So a share is set aside, and clients get
-// half of the rest.
+// half of the rest. A tunnel from another host costs the same two descriptors, and so counts as a client.
 import fs from 'node:fs';
 import type { Socket } from 'node:net';
 
@@ -27,6 +27,11 @@ export function descriptorLimit(): number {
 
 /** Opening a journal for each call costs as much as writing to it, so some descriptors go to keeping journals open. */
 export function journalsThatFit(descriptors: number): number {
+  return Math.min(4096, Math.ceil(descriptors / 16));
+}
+
+/** In a fleet, some descriptors go to connections that have yet to show that they come from a peer. */
+export function handshakesThatFit(descriptors: number): number {
   return Math.min(4096, Math.ceil(descriptors / 16));
 }
 
@@ -65,4 +70,18 @@ export class IdleClients {
     this.#order.sort((a, b) => b.sinceMs - a.sinceMs);
     return closeNext();
   }
+}
+
+/** The ports of this process whose connections count as clients. Descriptors belong to a process, so they share one cap. */
+export const ports = new Set<{ readonly sockets: ReadonlySet<Socket>; readonly idle?: IdleClients }>();
+
+export function clientCount(): number {
+  let count = 0;
+  for (const { sockets } of ports) count += sockets.size;
+  return count;
+}
+
+/** Frees the descriptors of one client of any port, and says whether it could. */
+export function closeIdleClient(): boolean {
+  return [...ports].some(({ idle }) => idle?.closeOne(true));
 }

@@ -91,6 +91,11 @@ export interface WorkerListener {
   onSent(): void;
   /** The reply waits until it is read, relayed or dropped. */
   onReply(reply: ReplyHead): void;
+  /**
+   * A reply with neither a length nor chunks has ended with its connection, as it also does when its worker dies.
+   * Its end passes only once `whole` is called.
+   */
+  confirmEnd(whole: () => void): void;
   /** The request may have run, and its reply is missing or cut short. */
   onWorkerFailed(error: Error): void;
 }
@@ -175,8 +180,6 @@ export interface EngineOptions {
   readonly clientIdleMs: number;
   /** How long an idle connection to a worker may be used again. */
   readonly workerIdleMs: number;
-  /** How long a client may take nothing of an answer, or of a reply that was held. */
-  readonly unreadTimeoutMs: number;
   /** Takes the lowercase name of a field, cookie or query parameter: these are kept first from a head that is too large. */
   readonly isWantedName: (name: string) => boolean;
   readonly isTrustedProxy: (address: string) => boolean;

@@ -1,7 +1,7 @@
 // Which header fields cross the gateway (RFC 9110, section 7.6).
 import { STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
-import type { Client, Head } from './exchange.js';
+import type { Client, Head, ReplyHead } from './exchange.js';
 import { believedForwarded, believedForwardedFor } from './forwarded.js';
 
 const HOP_BY_HOP = new Set([
@@ -38,6 +38,12 @@ export function tokensOf(value: string | undefined): string[] {
 
 export function hasNoBody(method: string, status: number): boolean {
   return method === 'HEAD' || status === 204 || status === 304;
+}
+
+/** Whether only the end of its connection shows where a reply ends. */
+export function endsWithConnection(method: string, { status, fields }: ReplyHead): boolean {
+  if (hasNoBody(method, status) || fieldValue(fields, 'content-length') !== undefined) return false;
+  return !tokensOf(fieldValue(fields, 'transfer-encoding')).includes('chunked');
 }
 
 /** The end-to-end fields, and then the added ones, which replace all of their name but cookies. Names are lowercase. */

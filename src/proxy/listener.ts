@@ -1,16 +1,19 @@
 import net from 'node:net';
 import tls from 'node:tls';
-import { type ClientConnection, IdleClients } from './client-cap.js';
+import { type ClientConnection, clientCount, closeIdleClient, IdleClients, ports } from './client-cap.js';
 import { ignore } from './connections.js';
 import type { Address, EngineOptions } from './exchange.js';
 import { FastEngine } from './fast/engine.js';
 import { GeneralEngine } from './general/engine.js';
+import { cutUnread } from './unread.js';
 
 export interface ListenerOptions extends Omit<EngineOptions, 'beforeConnect'> {
   readonly address: Address & { readonly fd?: number };
   readonly tls: tls.SecureContextOptions | undefined;
   readonly fastLane: boolean;
   readonly maxConnections: number;
+  /** How long a client may take none of the bytes that wait for it. */
+  readonly unreadTimeoutMs: number;
   /** How many clients there are descriptors for, each with a connection to a worker. */
   readonly clientsThatFit: () => number;
   /** A client's connection was closed for want of descriptors. */
@@ -32,7 +35,8 @@ export class Listener {
   readonly #sockets = new Set<net.Socket>();
   /** Connections whose TLS handshake is not over, which no engine has yet. */
   readonly #handshaking = new Map<net.Socket | undefined, ClientConnection>();
-  readonly #idleClients = new IdleClients(() => this.#connections());
+  readonly #port = { sockets: this.#sockets, idle: new IdleClients(() => this.#connections()) };
+  #unreadSweep: NodeJS.Timeout | undefined;
 
   constructor(private readonly options: ListenerOptions) {
     const forEngines = { ...options, beforeConnect: () => this.#makeRoomForWorker() };
@@ -74,6 +78,9 @@ export class Listener {
     return new Promise((resolve, reject) => {
       this.#server.once('error', reject).listen({ ...this.options.address }, BACKLOG, () => {
         this.#server.off('error', reject).on('error', this.options.onError);
+        const sockets = () => this.#connections().map(({ socket }) => socket);
+        this.#unreadSweep = cutUnread(sockets, this.options.unreadTimeoutMs);
+        ports.add(this.#port);
         resolve();
       });
     });
@@ -107,6 +114,8 @@ export class Listener {
 
   close(): void {
     this.stopAccepting();
+    clearInterval(this.#unreadSweep);
+    ports.delete(this.#port);
     for (const socket of this.#sockets) socket.destroy();
     this.#general.close();
     this.#fast?.close();
@@ -120,17 +129,17 @@ export class Listener {
   #makeRoomForClient(): boolean {
     const { maxConnections, clientsThatFit, onShed } = this.options;
     const fitting = clientsThatFit();
-    if (this.#sockets.size < Math.min(maxConnections, fitting)) return true;
-    const lacksDescriptors = fitting < maxConnections;
-    if (lacksDescriptors) onShed();
-    return this.#idleClients.closeOne(lacksDescriptors);
+    if (this.#sockets.size >= maxConnections) return this.#port.idle.closeOne(false);
+    if (clientCount() < fitting) return true;
+    onShed();
+    return closeIdleClient();
   }
 
   /** Any client may be using a connection to a worker, so idle ones get only the descriptors that are left over. */
   #makeRoomForWorker(): void {
     const fast = this.#fast?.idle;
     const general = this.#general.idle;
-    const allowed = 2 * (this.options.clientsThatFit() - this.#sockets.size) + EXTRA_IDLE_CONNECTIONS;
+    const allowed = 2 * (this.options.clientsThatFit() - clientCount()) + EXTRA_IDLE_CONNECTIONS;
     let excess = general.size + (fast?.size ?? 0) - allowed;
     while (excess > 0 && (general.closeOne() || fast?.closeOne())) excess--;
   }

@@ -229,6 +229,26 @@ describe('the proxy', () => {
   });
 });
 
+test.each([
+  { engine: 'fast', fronts: 2 },
+  { engine: 'general', fronts: 1 },
+])('a reply that ends with its connection is cut if its worker was killed: %j', async (config) => {
+  const sessions = { routes: [{ match: 'POST /open', role: 'seed', id: [], learn: { json: 'id' } }] };
+  const site = await start({ ...config, sessions, workers: { count: 1 } });
+  const head = 'HTTP/1.0 200 OK\r\ncontent-type: application/json\r\n\r\n';
+  expect((await site.send('/open', { body: '', headers: raw(head, '{"id": "a"}', null) })).json).toEqual({ id: 'a' });
+  expect((await site.send('/', { headers: raw(head, '12', '34', null) })).text).toBe('1234');
+
+  const headers = raw(head, '12', { gate: 'never' });
+  const held = site.send('/open', { body: '', headers });
+  await expect.poll(() => site.events({ path: '/open' })).toHaveLength(2);
+  const passing = await stream(site.url, '/', { headers });
+  await expect.poll(() => passing.text).toBe('12');
+  await site.killWorker(passing.headers['x-ng-session-owner']);
+  await expect.poll(() => passing.destroyed).toBe(true);
+  expect([passing.complete, (await held).kind]).toEqual([false, 'worker_failed']);
+});
+
 test('no request meets a worker that is closing an idle connection', async () => {
   const site = await start({ workers: { count: 8, env: { KEEP_ALIVE_MS: '1000' } } });
   const agent = new http.Agent({ keepAlive: true });

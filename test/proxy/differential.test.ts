@@ -185,7 +185,12 @@ async function rig(dir, fastLane) {
   const onExchange = (client) => {
     const abort = () => client.abort();
     client.listen({ onClientLeft: abort, onDone() {} });
-    const fromWorker = { onReply: () => client.relay(ADDED), onWorkerFailed: abort, onSent() {} };
+    const fromWorker = {
+      onReply: () => client.relay(ADDED),
+      onWorkerFailed: abort,
+      onSent() {},
+      confirmEnd: setImmediate,
+    };
     if (client.rejection) client.answer(client.rejection.status, [], Buffer.alloc(0));
     else client.forward({ id: 'w', address: back }, ADDED, undefined, fromWorker);
   };

@@ -13,6 +13,10 @@ describe.each([
   /** `serve` gets each client side, and a function that forwards its request to a worker that echoes the body. */
   async function rig(serve, limits = {}) {
     const worker = http.createServer((request, response) => request.pipe(response.setHeader('set-cookie', 'a=1')));
+    worker.on('upgrade', (_, socket) => {
+      socket.on('error', () => {}).write('HTTP/1.1 101 OK\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n');
+      socket.pipe(socket);
+    });
     await once(worker.listen(0, '127.0.0.1'), 'listening');
     const to = { id: 'w', address: { host: '127.0.0.1', port: worker.address().port } };
     const port = await freePort();
@@ -37,6 +41,7 @@ describe.each([
             endings.push('left');
             client.abort();
           },
+          onClientData() {},
           onDone: () => endings.push('done'),
         });
         serve(client, (heldBody, replyFields = []) =>
@@ -144,22 +149,30 @@ describe.each([
     socket.destroy();
   });
 
-  test("a client that does not read is cut from an answer, but not from a worker's stream", async () => {
+  test('a client that reads nothing is cut from an answer, a stream and a WebSocket, and a slow one is not', async () => {
     const body = Buffer.alloc(32 << 20);
     const { port, endings } = await rig(
-      (client, forward) => (client.request.method === 'GET' ? client.answer(200, [], body) : forward()),
-      { unreadTimeoutMs: 200 },
+      (client, forward) => (client.request.target === '/answer' ? client.answer(200, [], body) : forward()),
+      { unreadTimeoutMs: 1500 },
     );
-    const streamed = await connect(port, `POST / HTTP/1.1\r\nHost: a\r\nContent-Length: ${body.length}\r\n\r\n`);
-    streamed.removeAllListeners('data').pause().write(body);
-    for (const expected of [['left'], ['left', 'left']]) {
-      const answered = (await connect(port, 'GET / HTTP/1.1\r\nHost: a\r\n\r\n')).pause();
-      await expect.poll(() => endings).toEqual(expected);
-      answered.destroy();
-    }
-    streamed.resume();
+    const open = async (start, fields = '') => {
+      const socket = await connect(port, `${start} HTTP/1.1\r\nHost: a\r\n${fields}\r\n`);
+      onTestFinished(() => void socket.destroy());
+      if (fields) socket.write(body);
+      return socket.removeAllListeners('data').pause();
+    };
+    const stream = () => open('POST /', `Content-Length: ${body.length}\r\n`);
+    const slow = await stream();
+    // At this pace the system's buffer drains too slowly for Node to hear of it within the limit.
+    const sipping = setInterval(() => slow.read(16 << 10), 40);
+    onTestFinished(() => clearInterval(sipping));
+
+    await Promise.all([open('GET /answer'), stream()]);
+    await expect.poll(() => endings).toEqual(['left', 'left']);
+    await open('GET /', 'Connection: upgrade\r\nUpgrade: websocket\r\n');
     await expect.poll(() => endings).toEqual(['left', 'left', 'done']);
-    streamed.destroy();
+    slow.resume();
+    await expect.poll(() => endings).toEqual(['left', 'left', 'done', 'done']);
   });
 
   test('the rest of an answered request is not read for ever', async () => {

@@ -1,9 +1,7 @@
-import { cutIfUnread, isHeldBody } from '../closing.js';
 import {
   type AcceptedClientSide,
   type Client,
   type ClientListener,
-  type EngineOptions,
   PEEK_BYTES,
   type PieceSource,
   type Upstream,
@@ -21,7 +19,6 @@ import { FastWorkerSide, type WorkerConnections } from './worker-side.js';
 
 /** What a request needs of its engine. */
 export interface FastContext extends WorkerConnections {
-  readonly options: EngineOptions;
   /** The end of a reply's head that keeps the connection open. */
   readonly keepAliveLines: string;
   readonly isClosing: boolean;
@@ -104,14 +101,14 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
 
   relayPart(addedFields: string[], pieces: Buffer[], flushed: () => void): void {
     this.#beginReply(addedFields);
-    this.#writeHeld(pieces);
+    for (const piece of pieces) this.#writer.write(piece);
     this.#writer.flushHead();
     whenFlushed(this.connection.socket, flushed);
   }
 
   relay(addedFields: string[], pieces?: Buffer[]): void {
     this.#beginReply(addedFields);
-    if (pieces) this.#writeHeld(pieces);
+    if (pieces) for (const piece of pieces) this.#writer.write(piece);
     this.#worker?.relay();
   }
 
@@ -119,7 +116,6 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
     this.#worker?.drop();
     this.#writer.write(piece);
     this.#writer.end([]);
-    this.#cutIfUnread();
   }
 
   answer(status: number, fields: string[], body: Buffer, close = false): void {
@@ -127,14 +123,12 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
     if (!this.#beginAnswer(status, fields, body.length)) return;
     if (!hasNoBody(this.request.method, status)) this.#writer.write(body);
     this.#writer.end([]);
-    this.#cutIfUnread();
   }
 
   answerInParts(status: number, fields: string[], bodyBytes: number, next: PieceSource): void {
     if (!this.#beginAnswer(status, fields, bodyBytes)) return;
     const write = (piece: Buffer, flushed: () => void) => {
       this.#writer.write(piece);
-      this.#cutIfUnread();
       whenFlushed(this.connection.socket, flushed);
     };
     pullPieces(hasNoBody(this.request.method, status) ? 0 : bodyBytes, next, write, () => this.#writer.end([]));
@@ -189,14 +183,5 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
   #lastLines(): string {
     this.#closesConnection ||= this.engine.isClosing;
     return this.#closesConnection ? 'connection: close\r\n\r\n' : this.engine.keepAliveLines;
-  }
-
-  #writeHeld(pieces: Buffer[]): void {
-    for (const piece of pieces) this.#writer.write(piece);
-    if (isHeldBody(pieces)) this.#cutIfUnread();
-  }
-
-  #cutIfUnread(): void {
-    cutIfUnread(this.connection.socket, this.engine.options.unreadTimeoutMs);
   }
 }

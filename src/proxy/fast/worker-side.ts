@@ -1,6 +1,7 @@
 import { type IdleConnections, mayReuseAfter } from '../connections.js';
 import type { Address, Upstream, WorkerListener, WorkerSide } from '../exchange.js';
-import type { FastReplyHead, ReplyReceiver } from './heads.js';
+import { endsWithConnection } from '../fields.js';
+import { type FastReplyHead, PlainReply, type ReplyReceiver } from './heads.js';
 import { MAX_WAITING_BYTES, owned } from './inbox.js';
 import { whenFlushed, write } from './raw-socket.js';
 import type { ReplyWriter } from './reply-writer.js';
@@ -30,9 +31,16 @@ interface Reply {
   trailers: string[] | undefined;
 }
 
+function passEnd(reply: Reply, trailers: string[]): void {
+  reply.trailers = trailers;
+  if (typeof reply.taker === 'object') reply.taker.end(trailers);
+  else reply.taker?.(undefined);
+}
+
 /** Sends one request to a worker, and reads the reply. Without a `writer` there is no client to relay the reply to. */
 export class FastWorkerSide implements WorkerSide, ReplyReceiver {
   #upload: 'unsent' | 'flowing' | 'blocked' | 'done' = 'unsent';
+  #method = '';
   #cancelConnect: (() => void) | undefined = undefined;
   /** Set from the request's first byte until the reply's last, unless this side is dropped. */
   #connection: WorkerConnection | undefined = undefined;
@@ -55,6 +63,7 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
   }
 
   send(method: string, head: string, heldBody: Buffer | undefined): void {
+    this.#method = method;
     const idle = this.connections.idle.take(this.to.id);
     if (idle) this.#sendOn(idle, method, head, heldBody);
     else this.#connectAndSend(method, head, heldBody);
@@ -135,12 +144,11 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
     const reply = this.#reply;
     if (!connection || !reply) return;
     this.#connection = undefined;
-    reply.trailers = trailers;
     if (isReusable && this.#upload === 'done' && mayReuseAfter(reply.head.status)) {
       this.connections.idle.give(this.to.id, connection, reply.arrivedAtMs);
     } else connection.destroy();
-    if (typeof reply.taker === 'object') reply.taker.end(trailers);
-    else reply.taker?.(undefined);
+    if (reply.head instanceof PlainReply || !endsWithConnection(this.#method, reply.head)) passEnd(reply, trailers);
+    else this.listener.confirmEnd(() => this.#reply && passEnd(reply, trailers));
   }
 
   onReplyError(error: Error): void {

@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { AnswerGate } from '../answer-gate.js';
-import { cutIfUnread, isHeldBody, linger } from '../closing.js';
+import { linger } from '../closing.js';
 import { ignore } from '../connections.js';
 import {
   type AcceptedClientSide,
@@ -133,15 +133,15 @@ export class GeneralClientSide implements AcceptedClientSide {
     const response = this.response;
     if (response.write(Buffer.concat(pieces))) flushed();
     else response.once('drain', flushed);
-    if (isHeldBody(pieces)) this.#cutIfUnread();
   }
 
   relay(addedFields: string[], pieces: Buffer[] = []): void {
-    if (!this.#worker?.reply) return;
-    const { message: reply, socket } = this.#worker.reply;
+    const worker = this.#worker;
+    if (!worker?.reply) return;
+    const { message: reply, socket } = worker.reply;
     if (reply.statusCode === 101) {
       this.#switchProtocols(reply, addedFields);
-      const { answers } = this.#worker;
+      const { answers } = worker;
       const frames = new FrameFollower();
       this.#frames = frames;
       joinSockets(
@@ -156,10 +156,9 @@ export class GeneralClientSide implements AcceptedClientSide {
     if (!this.#writeHead(addedFields)) return;
     const response = this.response;
     for (const piece of pieces) response.write(piece);
-    if (isHeldBody(pieces)) this.#cutIfUnread();
     const end = () => {
       if (reply.rawTrailers.length > 0) response.addTrailers(pairs(reply.rawTrailers));
-      response.end();
+      worker.whenWhole(() => response.end());
     };
     if (reply.readableEnded) end();
     else reply.once('end', end).pipe(response, { end: false });
@@ -170,7 +169,6 @@ export class GeneralClientSide implements AcceptedClientSide {
   endReply(piece: Buffer): void {
     this.#worker?.drop();
     this.response.end(piece);
-    this.#cutIfUnread();
   }
 
   takeSockets(addedFields: string[]): { client: Socket; worker: Socket } | undefined {
@@ -184,16 +182,12 @@ export class GeneralClientSide implements AcceptedClientSide {
   answer(status: number, fields: string[], body: Buffer, close = false): void {
     if (close) this.response.shouldKeepAlive = false;
     if (this.#beginAnswer(status, fields, body.length)) this.response.end(body);
-    this.#cutIfUnread();
   }
 
   answerInParts(status: number, fields: string[], bodyBytes: number, next: PieceSource): void {
     if (!this.#beginAnswer(status, fields, bodyBytes)) return;
     const response = this.response;
-    const write = (piece: Buffer, flushed: () => void) => {
-      response.write(piece, (error) => error || flushed());
-      this.#cutIfUnread();
-    };
+    const write = (piece: Buffer, flushed: () => void) => response.write(piece, (error) => error || flushed());
     pullPieces(hasNoBody(this.request.method, status) ? 0 : bodyBytes, next, write, () => response.end());
   }
 
@@ -221,10 +215,6 @@ export class GeneralClientSide implements AcceptedClientSide {
     this.response.detachSocket(this.#socket);
     this.#takeListener()?.onClientLeft();
     this.#worker?.drop();
-  }
-
-  #cutIfUnread(): void {
-    cutIfUnread(this.#socket, this.engine.options.unreadTimeoutMs);
   }
 
   readonly #hangUp = () => this.#socket.destroy();

@@ -231,9 +231,9 @@ export class GeneralConnection implements ClientConnection {
 
   #offer(head: ScannedHead | undefined, rejected: Rejection): void {
     const { socket } = this;
-    const { onExchange, unreadTimeoutMs } = this.engine.options;
+    const { onExchange } = this.engine.options;
     socket.resume();
-    if (head) onExchange(new RejectedRequest(socket, this.#client, head, rejected, unreadTimeoutMs));
+    if (head) onExchange(new RejectedRequest(socket, this.#client, head, rejected));
     else if (socket.writable) {
       socket.write(`${answerHead(rejected.status, [], 0)}connection: close\r\n\r\n`);
       linger(socket);

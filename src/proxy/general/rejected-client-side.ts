@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import { cutIfUnread, linger } from '../closing.js';
+import { linger } from '../closing.js';
 import type { Client, ClientListener, RejectedClientSide, Rejection, RequestHead } from '../exchange.js';
 import { answerHead, fieldValue, hasNoBody } from '../fields.js';
 import type { ScannedHead } from './head-scanner.js';
@@ -14,7 +14,6 @@ export class RejectedRequest implements RejectedClientSide {
     readonly client: Client,
     head: ScannedHead,
     readonly rejection: Rejection,
-    private readonly unreadTimeoutMs: number,
   ) {
     this.request = { ...head, websocket: false, bodyBytes: 0, header: (name) => fieldValue(head.fields, name) };
     const left = () => this.#listener?.onClientLeft();
@@ -35,7 +34,6 @@ export class RejectedRequest implements RejectedClientSide {
       this.#listener?.onDone();
       this.#listener = undefined;
     });
-    cutIfUnread(socket, this.unreadTimeoutMs);
   }
 
   abort(): void {

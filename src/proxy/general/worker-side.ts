@@ -3,7 +3,7 @@ import type { Socket } from 'node:net';
 import type { Writable } from 'node:stream';
 import { connect, type IdleConnections, mayReuseAfter } from '../connections.js';
 import type { AnswerWatch, EngineOptions, Tap, Upstream, WorkerListener, WorkerSide } from '../exchange.js';
-import { endToEnd } from '../fields.js';
+import { endsWithConnection, endToEnd } from '../fields.js';
 import { pairs, readPiece, replyHead } from '../streams.js';
 import { ConnectionAgent, proxyRequest, replaceHead } from './http-proxy.js';
 
@@ -35,6 +35,8 @@ export class GeneralWorkerSide implements WorkerSide {
   #listener: WorkerListener | undefined;
   /** Set while a connection is being opened or used. */
   #closeConnection: (() => void) | undefined;
+  /** Set while the reply is one that ends with its connection, and the listener has not confirmed that end. */
+  #isEndInDoubt = false;
 
   constructor(
     private readonly engine: GeneralContext,
@@ -60,7 +62,18 @@ export class GeneralWorkerSide implements WorkerSide {
   }
 
   readReply(next: (piece: Buffer | undefined) => void): void {
-    if (this.reply) readPiece(this.reply.message, next);
+    if (this.reply) readPiece(this.reply.message, (piece) => (piece ? next(piece) : this.whenWhole(() => next(piece))));
+  }
+
+  /** Call it at the reply's end. It never calls back if the reply turns out to be cut. */
+  whenWhole(done: () => void): void {
+    if (!this.#isEndInDoubt) done();
+    else {
+      this.#listener?.confirmEnd(() => {
+        this.#isEndInDoubt = false;
+        if (this.#listener) done();
+      });
+    }
   }
 
   drop(): void {
@@ -108,7 +121,9 @@ export class GeneralWorkerSide implements WorkerSide {
       const tap = this.#listener?.tap;
       // A stream that is paused by hand does not start to flow for a new listener.
       if (tap) message.pause().on('data', (piece) => tap.onReplyPiece(piece));
-      this.#listener?.onReply(replyHead(message));
+      const head = replyHead(message);
+      this.#isEndInDoubt = endsWithConnection(outgoing.method, head);
+      this.#listener?.onReply(head);
     };
     outgoing.on('error', failed).once('finish', () => {
       this.isUploaded = true;
