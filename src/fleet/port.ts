@@ -3,12 +3,14 @@ import http from 'node:http';
 import https from 'node:https';
 import type { Socket } from 'node:net';
 import type { FleetSettings } from '../config/fleet-settings.js';
+import { clientCount, closeIdleClient, descriptorLimit, handshakesThatFit, ports } from '../proxy/client-cap.js';
 import { connect, ignore } from '../proxy/connections.js';
 import { headText } from '../proxy/fields.js';
 import { TUNNEL_ERROR } from '../proxy/host-tunnel.js';
 import { joinSockets } from '../proxy/streams.js';
 import { OWNER_HEADER, randomId } from '../sessions/ids.js';
 import { codeOf } from '../system/log.js';
+import type { ReportTrouble } from '../system/troubles.js';
 import type { Fleet } from './fleet.js';
 import { GUEST, isProof, LINK_PATH, NONCE, PROOF, PROTOCOL, proofOf, TUNNEL_PATH, upgradeHead } from './handshake.js';
 import type { ToGuest } from './messages.js';
@@ -23,24 +25,38 @@ function turnAway(socket: Socket, status: number, fields: string[] = []): void {
   socket.destroySoon();
 }
 
+export interface PortOwner {
+  /** How many clients and tunnels together this process has descriptors for. */
+  clientsThatFit(): number;
+  readonly onTrouble: ReportTrouble;
+}
+
 /** `fleet.listen`: each peer's link, and the tunnels through which its fronts reach this host's workers. */
 export class FleetPort {
   readonly #server: http.Server | https.Server;
   /** The tunnels of each open link, by its pass. */
   readonly #tunnels = new Map<string, Set<Socket>>();
+  /** The tunnels of all links, which count as clients of this process. */
+  readonly #port = { sockets: new Set<Socket>() };
+  /** Connections that have become neither a link nor a tunnel yet, oldest first. */
+  readonly #handshaking = new Set<Socket>();
+  readonly #maxHandshakes = handshakesThatFit(descriptorLimit());
 
   constructor(
     private readonly settings: FleetSettings,
     private readonly fleet: Fleet,
+    private readonly owner: PortOwner,
   ) {
     const { tls } = settings;
     const options = { requestTimeout: HANDSHAKE_TIMEOUT_MS, connectionsCheckingInterval: 1000, noDelay: true };
     this.#server = tls
       ? https.createServer({ ...options, ...tls, handshakeTimeout: HANDSHAKE_TIMEOUT_MS })
       : http.createServer(options);
+    this.#server.on('connection', (socket: Socket) => this.#accept(socket));
     this.#server.on('request', (_, response) => response.writeHead(401, { connection: 'close' }).end(NOT_FOR_CLIENTS));
     this.#server.on('upgrade', ({ url = '', headers }: http.IncomingMessage, socket: Socket) => {
       socket.on('error', ignore);
+      this.#handshaking.delete((socket as { _parent?: Socket })._parent ?? socket);
       if (url === TUNNEL_PATH) this.#pass(socket, headers);
       else this.#link(socket, url, headers);
     });
@@ -48,6 +64,7 @@ export class FleetPort {
 
   async listen(): Promise<void> {
     await once(this.#server.listen({ ...this.settings.listen, backlog: 16_384, exclusive: true }), 'listening');
+    ports.add(this.#port);
     this.#server.on('error', (error) => this.fleet.context.log.error({}, `cannot accept a peer: ${error.message}`));
   }
 
@@ -56,8 +73,25 @@ export class FleetPort {
   }
 
   close(): void {
+    ports.delete(this.#port);
     this.#server.close();
     this.#server.closeAllConnections();
+  }
+
+  /** The oldest handshake gives way, so that connections which stay silent cannot keep a peer out. */
+  #accept(socket: Socket): void {
+    const handshaking = this.#handshaking;
+    handshaking.add(socket.once('close', () => handshaking.delete(socket)));
+    const [oldest] = handshaking;
+    if (oldest && handshaking.size > this.#maxHandshakes) handshaking.delete(oldest.destroy());
+  }
+
+  #makeRoomForTunnel(): boolean {
+    const fitting = this.owner.clientsThatFit();
+    if (clientCount() < fitting) return true;
+    const room = `the limit of open files leaves room for ${fitting} clients and tunnels`;
+    this.owner.onTrouble('descriptors', `closing idle or new connections, since ${room}`);
+    return closeIdleClient();
   }
 
   #link(socket: Socket, url: string, headers: http.IncomingHttpHeaders): void {
@@ -88,6 +122,8 @@ export class FleetPort {
     const worker = this.fleet.context.sessions.workers.get(String(headers[OWNER_HEADER]));
     if (!tunnels) turnAway(socket, 401);
     else if (!worker) turnAway(socket, 502, [TUNNEL_ERROR, 'ECONNREFUSED']);
+    // The guest has sent nothing of its request, and tries again in a moment.
+    else if (!this.#makeRoomForTunnel()) turnAway(socket, 503);
     else {
       const cancel = connect(worker.address, (result) => {
         if (result instanceof Error) return turnAway(socket, 502, [TUNNEL_ERROR, codeOf(result) ?? 'EIO']);
@@ -95,10 +131,12 @@ export class FleetPort {
         joinSockets(socket, result, ignore, ignore);
       });
       tunnels.add(socket);
+      this.#port.sockets.add(socket);
       // A guest stops sending only when it has dropped the request.
       socket.once('end', () => socket.destroySoon());
       socket.once('close', () => {
         tunnels.delete(socket);
+        this.#port.sockets.delete(socket);
         cancel();
       });
     }

@@ -5,7 +5,7 @@ import type { FleetSettings } from '../config/fleet-settings.js';
 import { dialer } from '../fleet/dial.js';
 import { Fleet } from '../fleet/fleet.js';
 import { MemoryFile } from '../fleet/memory.js';
-import { FleetPort } from '../fleet/port.js';
+import { FleetPort, type PortOwner } from '../fleet/port.js';
 import type { HostLoad, HostRecord } from '../fleet/store.js';
 import { ValkeyStore } from '../fleet/valkey-store.js';
 import type { Sessions } from '../routing/sessions.js';
@@ -13,19 +13,17 @@ import { listenError } from '../runtime/preflight.js';
 import { formatAddress } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
 import type { Log } from '../system/log.js';
-import type { ReportTrouble } from '../system/troubles.js';
 import { until } from '../system/wait.js';
 
 const TICK_MS = 25;
 const CHECK_MS = 250;
 const LAST_WRITES_MS = 1000;
 
-export interface FleetOwner {
+export interface FleetOwner extends PortOwner {
   readonly runtimeDir: string;
   readonly sessions: Sessions;
   readonly log: Log;
   report(topic: string): Promise<unknown>;
-  readonly onTrouble: ReportTrouble;
   onReadiness(): void;
 }
 
@@ -63,7 +61,7 @@ export class FleetHost {
       report: owner.report,
     };
     this.fleet = new Fleet(context, memory);
-    this.port = new FleetPort(settings, this.fleet);
+    this.port = new FleetPort(settings, this.fleet, owner);
   }
 
   /** Call it before the workers are ready, so that adopted sessions keep their lease. */

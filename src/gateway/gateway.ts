@@ -11,10 +11,11 @@ import type { FrontState, Primary, Report } from '../front/front.js';
 import { RequestMetrics } from '../front/request-metrics.js';
 import { FrontCluster } from '../front-processes/cluster.js';
 import type { Fronts } from '../front-processes/fronts.js';
-import { LocalFront } from '../front-processes/local-front.js';
+import { clientCapOf, LocalFront } from '../front-processes/local-front.js';
 import { AttachedRouter } from '../owners/attached-router.js';
 import { LossLog } from '../owners/loss-log.js';
 import { DiskStore } from '../owners/store.js';
+import { descriptorLimit } from '../proxy/client-cap.js';
 import { compileRules } from '../rules/rules.js';
 import { AppHeadersFile } from '../runtime/app-headers-file.js';
 import { CookieName } from '../runtime/cookie-name.js';
@@ -305,12 +306,14 @@ export class Gateway implements GatewayParts {
     const mayFindMore = config.fleet !== undefined || workers.kind === 'attached';
     await (mayFindMore ? this.#rules.checkStart(config, force) : this.#rules.acceptStart(() => this.config, force));
     if (config.fleet && this.managed) {
+      const descriptors = descriptorLimit();
       this.host = new (await import('./fleet-host.js')).FleetHost(config.fleet, {
         runtimeDir,
         sessions: this.managed.registry,
         log,
         report: (topic) => reportToPeer(this, topic),
         onTrouble: this.troubles.report,
+        clientsThatFit: () => clientCapOf(this.config, descriptors),
         onReadiness: () => this.#tellFronts(),
       });
       await this.host.start();

@@ -56,6 +56,30 @@ describe.each([
   });
 });
 
+test("neither tunnels nor silent connections use up a host's descriptors, and a killed worker's reply arrives as cut", async () => {
+  const store = await newStore().start();
+  const [a, b] = [await newHost(store), await newHost(store, { workers: { count: 1 } })];
+  // This leaves room for 64 clients.
+  b.wrapper = ['prlimit', '--nofile=244:244'];
+  await whole(await Promise.all([a.embed(), b.start()]));
+  const { owner } = await gym(a).seed('s', await on(b));
+  const strangers = await Promise.all(Array.from({ length: 250 }, () => connect(b.config.fleet.listen)));
+  const headers = { cookie: cookieFor('s'), 'x-gate': 'all' };
+  const calls = Array.from({ length: 150 }, () => a.send('/slow', { headers }));
+  await waitFor(() => b.events({ path: '/slow' }).length >= 48);
+  expect((await b.status()).troubles).toMatchObject([{ cause: expect.stringContaining('64 clients and tunnels') }]);
+  expect(b.events({ path: '/slow' }).length).toBeLessThanOrEqual(64);
+  b.openGate('all');
+  expect(new Set((await Promise.all(calls)).map(({ status }) => status))).toEqual(new Set([200]));
+  for (const stranger of strangers) stranger.destroy();
+
+  const unframed = JSON.stringify(['HTTP/1.0 200 OK\r\n\r\n12', { gate: 'never' }]);
+  const reply = await stream(a.url, '/unframed', { headers: { cookie: cookieFor('s'), 'x-raw': unframed } });
+  await b.killWorker(owner);
+  await expect.poll(() => reply.destroyed).toBe(true);
+  expect([reply.headers['x-ng-session-owner'], reply.complete]).toEqual([owner, false]);
+});
+
 test('seeds, closes and refusals have the same effect through every host', async () => {
   const { store, hosts } = await startFleet(2);
   const [a, b] = hosts.map(gym);
