@@ -82,9 +82,22 @@ describe('workers that the gateway starts', () => {
     [{ command: 'gateway.yaml {port}', env: { PATH: '.' } }, /gateway.yaml is not a program that this user may run/],
     [{ command: './gateway.yaml/app {port}' }, /the program ".\/gateway.yaml\/app" was not found/],
     [{ cwd: 'gateway.yaml' }, /there is no directory .*gateway.yaml/],
-    [{ start_timeout: '300ms', env: { BOOT_GATE: 'never' } }, /not ready within workers.start_timeout/],
+    [{ start_timeout: '300ms', env: { BOOT_GATE: 'never' } }, /not ready within workers.start_timeout .* at unix:/],
   ])('a start that fails names its cause: %j', async (workers, cause) => {
     await expect(embed({ workers })).rejects.toThrow(cause);
+  });
+
+  test('one that listens on ::1 is pointed out with the address that was tried, and works once it is listed', async () => {
+    const command = [...NODE_WORKER.slice(0, 2), '{port}'];
+    const site = newSite({ listen: await freePort(), workers: { command, count: 1, env: { LISTEN_HOST: '::1' } } });
+    site.launch();
+    await expect.poll(() => site.logged(/at 127\.0\.0\.1:\d+: its port is open only on another/)).toHaveLength(1);
+
+    const port = await freePort();
+    const listed = newSite({ workers: { ...NO_COMMAND, addresses: [`[::1]:${port}`] } });
+    listed.env.LISTEN_HOST = '::1';
+    const { pid } = await startByHand(listed, port);
+    expect((await (await listed.embed()).send('/')).json.pid).toBe(pid);
   });
 
   test('a missing program or interpreter is named, though PATH has a directory that cannot be entered', async () => {

@@ -1,17 +1,23 @@
 // A started worker is ready once it has passed a probe, and one process alone is found to answer at its address.
 import type { StartedSettings } from '../../config/pool-settings.js';
+import { type Address, formatAddress } from '../../sessions/worker.js';
 import { nowMs } from '../../system/clock.js';
 import { sleep } from '../../system/wait.js';
 import type { Answerer } from '../answerer.js';
 import type { DriverContext } from '../context.js';
 import { findConflict, probe } from '../probe.js';
+import { tcpListeners } from '../proc/socket-tables.js';
 import { reportFailure } from '../shortage.js';
+import { WORKER_HOST } from './free-port.js';
 import type { StartedWorker } from './worker.js';
 
 /** gunicorn pauses for up to 100 ms between two children, so the first can answer before the second exists. */
 const STAGGER_MS = 250;
 const FIND_MS = 1000;
 const SHORTAGE_RETRY_MS = 100;
+/** How often the table of all sockets is read for a worker that refuses connections. */
+const LOOK_ELSEWHERE_MS = 1000;
+const ELSEWHERE = `its port is open only on another address, such as ::1. Have the server listen on ${WORKER_HOST}`;
 
 /** A worker was no longer wanted before it was ready, which is no failure. */
 export class BootCancelled extends Error {}
@@ -21,16 +27,28 @@ export class BootFailure extends Error {}
 /** Another try would end in the same way. */
 export class FinalBootFailure extends BootFailure {}
 
+/** Call it before a probe. If that probe is then refused, what listens on the worker's port has another address. */
+function isPortInUse(address: Address): boolean {
+  try {
+    return 'port' in address && tcpListeners(address.port).length > 0;
+  } catch {
+    // The probe reports a shortage of descriptors.
+    return false;
+  }
+}
+
 /** Returns the answering process, or undefined where the system does not show it. */
 export async function awaitBoot(
   worker: StartedWorker,
   context: DriverContext<StartedSettings>,
 ): Promise<Answerer | undefined> {
-  const { settings, isStopped, answerers, onTrouble } = context;
+  const { settings, isStopped, answerers, onTrouble, log } = context;
   const { launch, name, address, isSuccessor } = worker;
   const { startTimeoutMs, stopTimeoutMs } = settings();
   let deadlineMs = nowMs() + startTimeoutMs;
   let pauseMs = 0;
+  let lookedAtMs = nowMs();
+  let listensElsewhere = false;
 
   const isWanted = () => worker.state !== 'stopping' && !isStopped();
   const isBooting = () => isWanted() && launch.exit === undefined;
@@ -41,7 +59,8 @@ export async function awaitBoot(
     return new BootFailure(`${launch.exit}${worker.pid ? ' before it was ready' : ''}`);
   };
   const pauseOrTimeOut = async (problem: string) => {
-    if (nowMs() >= deadlineMs) throw new FinalBootFailure(`was not ready within workers.start_timeout (${problem})`);
+    const failure = `was not ready within workers.start_timeout (${problem}) at ${formatAddress(address)}`;
+    if (nowMs() >= deadlineMs) throw new FinalBootFailure(listensElsewhere ? `${failure}: ${ELSEWHERE}` : failure);
     pauseMs = Math.min(100, pauseMs + 10);
     await sleep(pauseMs);
   };
@@ -54,12 +73,20 @@ export async function awaitBoot(
   // Probing stops at the first good reply, since gunicorn's --max-requests counts probes too.
   for (;;) {
     const triedAtMs = nowMs();
+    const looks = !listensElsewhere && triedAtMs - lookedAtMs >= LOOK_ELSEWHERE_MS;
+    if (looks) lookedAtMs = triedAtMs;
+    const isInUse = looks && isPortInUse(address);
     const reply = await probe(address, settings(), Math.max(1, deadlineMs - nowMs()));
     if (!isBooting()) throw whyNotBooting();
     if (reply.problem === undefined) {
       const conflict = findConflict(reply, context);
       if (conflict === undefined) break;
       throw new FinalBootFailure(conflict);
+    }
+    if (isInUse && reply.refused) {
+      // The boot goes on, since a server may open its addresses one after the other.
+      listensElsewhere = true;
+      log.warn({ worker: name }, `refuses connections at ${formatAddress(address)}: ${ELSEWHERE}`);
     }
     if (reply.shortage) reportFailure(onTrouble, `probe ${name}`, reply.shortage);
     await (reply.shortage ? pauseForShortage(triedAtMs) : pauseOrTimeOut(reply.problem));
