@@ -111,7 +111,7 @@ const limits = section({
   past_sessions: count(1).describe('Closed, lost and expired ones. Default: twice limits.sessions, at least 100000'),
   connections: count(1).describe('From clients, for each front. Default: 16384'),
   header_timeout: positiveDuration.describe('Default: 60s'),
-  body_timeout: positiveDuration.describe('How long a body that the gateway holds may pause. Default: 60s'),
+  body_timeout: positiveDuration.describe('How long a held body may pause, or a client may read nothing. Default: 60s'),
   client_idle_timeout: positiveDuration.describe('Default: 75s'),
   reply_timeout: timerOrOff.describe("Until a reply's head. Default: off"),
 });
