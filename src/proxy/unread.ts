@@ -18,7 +18,8 @@ interface Backlog {
   readonly progress: string;
   /** The system's count, once it has been looked up. */
   unsent?: string;
-  sinceMs: number;
+  /** Counted in sweeps, so that time in which this process stood still does not count against the peer. */
+  stalledMs: number;
 }
 
 /** The handle under any TLS. */
@@ -55,6 +56,8 @@ function cut(socket: Socket): void {
 /** Breaks each of `sockets` in which bytes wait, and make no progress for `timeoutMs`. Returns the timer of the sweep. */
 export function cutUnread(sockets: () => Iterable<Socket>, timeoutMs: number): NodeJS.Timeout {
   const backlogs = new WeakMap<Socket, Backlog>();
+  const sweepMs = Math.min(MAX_SWEEP_MS, timeoutMs / 8);
+  let isReading = false;
   const sweep = async () => {
     const stalled = new Map<Socket, Backlog>();
     for (const socket of sockets()) {
@@ -62,16 +65,19 @@ export function cutUnread(sockets: () => Iterable<Socket>, timeoutMs: number): N
       const progress = progressOf(socket);
       const backlog = backlogs.get(socket);
       if (backlog?.progress === progress) stalled.set(socket, backlog);
-      else backlogs.set(socket, { progress, sinceMs: performance.now() });
+      else backlogs.set(socket, { progress, stalledMs: 0 });
     }
     if (stalled.size === 0) return;
+    isReading = true;
     const unsentOf = await readUnsent();
+    isReading = false;
     for (const [socket, backlog] of stalled) {
       if (socket.destroyed || progressOf(socket) !== backlog.progress) continue;
       const unsent = unsentOf(socket);
-      if (unsent !== backlog.unsent) Object.assign(backlog, { unsent, sinceMs: performance.now() });
-      else if (performance.now() - backlog.sinceMs >= timeoutMs) cut(socket);
+      backlog.stalledMs = unsent === backlog.unsent ? backlog.stalledMs + sweepMs : 0;
+      backlog.unsent = unsent;
+      if (backlog.stalledMs >= timeoutMs) cut(socket);
     }
   };
-  return setInterval(() => void sweep(), Math.min(MAX_SWEEP_MS, timeoutMs / 8)).unref();
+  return setInterval(() => isReading || void sweep(), sweepMs).unref();
 }

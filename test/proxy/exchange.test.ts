@@ -153,7 +153,7 @@ describe.each([
     const body = Buffer.alloc(32 << 20);
     const { port, endings } = await rig(
       (client, forward) => (client.request.target === '/answer' ? client.answer(200, [], body) : forward()),
-      { unreadTimeoutMs: 1500 },
+      { unreadTimeoutMs: 1600 },
     );
     const open = async (start, fields = '') => {
       const socket = await connect(port, `${start} HTTP/1.1\r\nHost: a\r\n${fields}\r\n`);
@@ -164,7 +164,7 @@ describe.each([
     const stream = () => open('POST /', `Content-Length: ${body.length}\r\n`);
     const slow = await stream();
     // At this pace the system's buffer drains too slowly for Node to hear of it within the limit.
-    const sipping = setInterval(() => slow.read(16 << 10), 40);
+    const sipping = setInterval(() => slow.read(80 << 10), 150);
     onTestFinished(() => clearInterval(sipping));
 
     await Promise.all([open('GET /answer'), stream()]);
