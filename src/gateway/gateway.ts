@@ -13,7 +13,6 @@ import { FrontCluster } from '../front-processes/cluster.js';
 import type { Fronts } from '../front-processes/fronts.js';
 import { clientCapOf, LocalFront } from '../front-processes/local-front.js';
 import { AttachedRouter } from '../owners/attached-router.js';
-import { LossLog } from '../owners/loss-log.js';
 import { DiskStore } from '../owners/store.js';
 import { descriptorLimit } from '../proxy/client-cap.js';
 import { compileRules } from '../rules/rules.js';
@@ -25,7 +24,6 @@ import { OrphanWatchdog } from '../runtime/orphan-watchdog.js';
 import { checkAddress, listenError, takeDirectory } from '../runtime/preflight.js';
 import { RulesGuard } from '../runtime/rules-guard.js';
 import { Upkeep } from '../runtime/upkeep.js';
-import { WorkerNames } from '../runtime/worker-names.js';
 import { type Address, formatAddress, type ListenAddress } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import { createLogger, type LogSink } from '../system/logger.js';
@@ -73,7 +71,6 @@ export class Gateway implements GatewayParts {
   host: FleetHost | undefined;
   fronts: Fronts | undefined;
   adminAddress: Address | undefined;
-  readonly #names: WorkerNames;
   readonly #cookieName: CookieName;
   readonly #hashSeed: HashSeed;
   readonly #appHeaders: AppHeadersFile;
@@ -100,8 +97,7 @@ export class Gateway implements GatewayParts {
   ) {
     this.address = config.listen;
     this.log = createLogger(config.log.level, sink);
-    this.#names = new WorkerNames(config.runtimeDir);
-    this.history = new History(this.log, this.#names, new LossLog(config.runtimeDir));
+    this.history = new History(this.log, config.runtimeDir);
     this.troubles = new Troubles(this.log);
     this.warnings = new Warnings(this.log, () => this.config);
     this.#appHeaders = new AppHeadersFile(config.runtimeDir, () => this.#tellFronts());
@@ -113,8 +109,8 @@ export class Gateway implements GatewayParts {
       this.#onStopped = resolve;
     });
     this.workerRegistry.onChange((event, worker) => {
-      if (event === 'added') this.#names.add(worker.id, worker.name);
-      else if (event === 'removed') this.history.workerLeft(worker);
+      if (event === 'removed') this.history.workerLeft(worker);
+      else this.history.workerChanged(worker);
       this.#tellFronts();
     });
     const context = this.#poolContext();
@@ -278,7 +274,7 @@ export class Gateway implements GatewayParts {
     for (const warning of config.warnings) log.warn({}, warning);
     this.#lock = await takeDirectory(runtimeDir, log, () => this.isStopping);
     this.#upkeep = this.#startUpkeep(this.#lock);
-    this.#names.load();
+    this.history.load();
     if (this.address.fd === undefined) this.address = await checkAddress('listen', config.listen);
     this.adminAddress = config.admin && (await checkAddress('admin.listen', config.admin.listen));
     if (config.fleet) await checkAddress('fleet.listen', config.fleet.listen);

@@ -197,11 +197,6 @@ export class AttachedRouter implements Router {
     return { ...noSessions(), open };
   }
 
-  find(id: string): { hash: string; session: Session } | undefined {
-    const session = readSession(this.context, id);
-    return session && { hash: hashId(id), session };
-  }
-
   /** Counts each worker's open sessions from the files, in slices. */
   async recount(): Promise<void> {
     const { store, workers, log } = this.context;

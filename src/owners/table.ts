@@ -211,7 +211,9 @@ export class Table {
     if (!before) return;
     const after = { ...before, owner };
     entry.closeValues = this.closeValues(entry);
-    this.context.store.replace(entry.hash, { ...entry.toFile(after, entry), recovered });
+    const formerOwners = entry.formerOwnersWith(before.owner, this.context.now());
+    this.context.store.replace(entry.hash, { ...entry.toFile(after, entry), recovered, former_owners: formerOwners });
+    entry.formerOwners = formerOwners;
     entry.session = after;
     entry.recovered = recovered;
     if (entry.aliases) this.rewrite(entry);

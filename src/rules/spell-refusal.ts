@@ -72,7 +72,7 @@ export function spellRefusal(
   return {
     status: spelling?.status ?? status,
     fields,
-    body: isPage ? refusalPage(kind, message) : mergedText(request, json),
+    body: isPage ? refusalPage(kind, message, view.head) : mergedText(request, json),
   };
 }
 

@@ -1,4 +1,5 @@
 // `worker-names.json`: the names of the latest workers by their IDs, since a loss is often seen after its worker has gone.
+// Of those that went while they held sessions, it also says why they went.
 import { join } from 'node:path';
 import { readIfPresent } from '../system/files.js';
 import { KeptFile } from '../system/kept-file.js';
@@ -8,6 +9,7 @@ const REMEMBERED_NAMES = 2048;
 export class WorkerNames {
   readonly #file: KeptFile;
   #names = new Map<string, string>();
+  #exitReasons = new Map<string, string>();
 
   constructor(runtimeDir: string) {
     this.#file = new KeptFile(join(runtimeDir, 'worker-names.json'));
@@ -15,7 +17,9 @@ export class WorkerNames {
 
   load(): this {
     try {
-      this.#names = new Map(JSON.parse(readIfPresent(this.#file.path) ?? '{}').names);
+      const { names, exit_reasons } = JSON.parse(readIfPresent(this.#file.path) ?? '{}');
+      this.#names = new Map(names);
+      this.#exitReasons = new Map(exit_reasons);
     } catch {
       // Without a name, a worker is shown by its ID.
     }
@@ -26,10 +30,22 @@ export class WorkerNames {
     return this.#names.get(id);
   }
 
+  exitReasonOf(id: string): string | undefined {
+    return this.#exitReasons.get(id);
+  }
+
   add(id: string, name: string): void {
-    if (this.#names.get(id) === name) return;
-    this.#names.set(id, name);
-    if (this.#names.size > REMEMBERED_NAMES) this.#names.delete(this.#names.keys().next().value ?? '');
-    this.#file.set(JSON.stringify({ version: 1, names: [...this.#names] }));
+    this.#remember(this.#names, id, name);
+  }
+
+  addExit(id: string, reason: string): void {
+    this.#remember(this.#exitReasons, id, reason);
+  }
+
+  #remember(map: Map<string, string>, id: string, value: string): void {
+    if (map.get(id) === value) return;
+    map.set(id, value);
+    if (map.size > REMEMBERED_NAMES) map.delete(map.keys().next().value ?? '');
+    this.#file.set(JSON.stringify({ version: 1, names: [...this.#names], exit_reasons: [...this.#exitReasons] }));
   }
 }
