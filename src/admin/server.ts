@@ -4,7 +4,8 @@ import { timingSafeEqual } from 'node:crypto';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import http from 'node:http';
-import { isIP } from 'node:net';
+import { isIP, type Socket } from 'node:net';
+import { descriptorLimit } from '../proxy/client-cap.js';
 import { hashId } from '../sessions/ids.js';
 import { EXPIRY_CAUSES } from '../sessions/lifecycle.js';
 import { CAUSE_TEXT } from '../sessions/refusals.js';
@@ -12,17 +13,22 @@ import type { Address } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import { restoreSocket } from '../system/unix-sockets.js';
 import { METRICS_TYPE, type Measures, renderMetrics } from './metrics.js';
-import type { Found, Overview, Sample } from './status.js';
+import { type Found, type Overview, RECENT_LOSSES, type Sample } from './status.js';
 
 export interface AdminSource {
   settings(): { readonly token: string | undefined; readonly hosts: string[] };
   measures(): Promise<Measures>;
-  /** Takes an ID, or the start of its hash. */
-  find(idOrHash: string): Found | undefined;
+  /** Takes an ID or the start of its hash, as a person has typed it. */
+  find(typed: string): Found | undefined;
 }
 
 const SAMPLE_MS = 1000;
 const SAMPLES = 300;
+/** Connections come out of the descriptors that the gateway sets aside from clients, so they get a small share. */
+const MAX_CONNECTIONS = 32;
+const DESCRIPTORS_PER_CONNECTION = 32;
+const MAX_REQUESTS_PER_CONNECTION = 100;
+const TIMEOUT_MS = 10_000;
 const JSON_TYPE = 'application/json';
 const PAGE_FILES: Record<string, [file: string, type: string]> = {
   '/': ['index.html', 'text/html; charset=utf-8'],
@@ -43,6 +49,8 @@ type Reply = [status: number, type: string, body: string | Buffer];
 export class AdminServer {
   readonly #samples: Sample[] = [];
   readonly #server: http.Server;
+  /** In the order of their last requests. */
+  readonly #connections = new Set<Socket>();
   /** The files are read at the start, so that neither a shortage of descriptors nor an upgrade can break the page. */
   readonly #page = new Map<string, Reply>(
     Object.entries(PAGE_FILES).map(([path, [file, type]]) => [
@@ -52,24 +60,41 @@ export class AdminServer {
   );
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(private readonly source: AdminSource) {
+  constructor(
+    private readonly source: AdminSource,
+    timeoutMs = TIMEOUT_MS,
+  ) {
     const limits = {
-      headersTimeout: 10_000,
-      requestTimeout: 10_000,
+      headersTimeout: timeoutMs,
+      requestTimeout: timeoutMs,
       connectionsCheckingInterval: 1000,
       maxHeaderSize: 65_536,
     };
     this.#server = http.createServer(limits, async (request, response) => {
+      const { socket } = request;
+      if (this.#connections.delete(socket)) this.#connections.add(socket);
+      // A client that reads its reply slowly, or not at all, loses its connection.
+      const deadline = setTimeout(() => socket.destroy(), 3 * timeoutMs).unref();
+      response.once('close', () => clearTimeout(deadline));
       const [status, type, body] = await this.#answer(request).catch(
         (error): Reply => [500, 'text/plain', messageOf(error)],
       );
-      if (status === 401) response.setHeader('www-authenticate', 'Basic realm="session-gateway"');
+      // A browser would hold the page's own request behind a dialog, and the page could not say what is wrong.
+      if (status === 401 && request.headers['x-requested-with'] !== 'status-page')
+        response.setHeader('www-authenticate', 'Basic realm="session-gateway"');
       if (status === 405) response.setHeader('allow', 'GET, HEAD');
       response.writeHead(status, { ...SAFE_FIELDS, 'content-type': type }).end(body);
     });
-    this.#server.maxConnections = 256;
-    // Otherwise a client that does not read its reply would hold one of those connections for ever.
-    this.#server.timeout = 30_000;
+    this.#server.maxRequestsPerSocket = MAX_REQUESTS_PER_CONNECTION;
+    const maxConnections = Math.min(MAX_CONNECTIONS, Math.ceil(descriptorLimit() / DESCRIPTORS_PER_CONNECTION));
+    this.#server.on('connection', (socket) => this.#admit(socket, maxConnections));
+  }
+
+  /** The connection that has been quiet for longest gives way, so that idle ones cannot keep a health check out. */
+  #admit(socket: Socket, maxConnections: number): void {
+    const [quietest] = this.#connections;
+    if (quietest && this.#connections.size >= maxConnections) this.#connections.delete(quietest.destroy());
+    this.#connections.add(socket.once('close', () => this.#connections.delete(socket)));
   }
 
   async listen(address: Address): Promise<void> {
@@ -132,6 +157,7 @@ export class AdminServer {
       latency_bounds_ms: latencyBoundsMs,
       causes: CAUSE_TEXT,
       expiry_causes: EXPIRY_CAUSES,
+      max_recent_losses: RECENT_LOSSES,
     };
     return [200, JSON_TYPE, JSON.stringify(overview)];
   }

@@ -16,26 +16,38 @@ export interface WorkerStatus {
   address: string;
   /** The next two are null for a worker that someone else started. */
   slot: number | null;
-  /** How many workers have left its slot since the gateway started. */
+  /** How many workers have served in its slot and left it, since the gateway started. */
   restarts: number | null;
   started_at: string;
   /** With its children. Null where the system does not show it. */
   rss_bytes: number | null;
+  /** What an operator should know about it, as a sentence. */
+  notice: string | null;
 }
 
 /** A worker that exited by itself, or was stopped while it had open sessions. */
 export interface Exit {
   at: string;
   worker: string;
+  worker_id: string;
   how: string;
+  /** Why it went, such as `crash`, `deadline` or `stop`. Later releases may add reasons. */
+  exit_reason: string;
   sessions: number;
 }
 
-/** Sessions that were lost together. */
+/** How many losses a status has at most. It has as many expiries besides. */
+export const RECENT_LOSSES = 50;
+
+/** Sessions that were lost together, or expired together. */
 export interface Loss {
   at: string;
   cause: Cause;
+  /** With the cause `owner_exited`, as in `Exit`. Null if no gateway saw the worker go. */
+  exit_reason: string | null;
+  /** Names are used again, and IDs are not. */
   worker: string;
+  worker_id: string;
   count: number;
   /** The start of the hash of one of the sessions. */
   session: string;
@@ -115,6 +127,8 @@ export interface Status {
   max_memory_bytes: number | null;
   /** While workers cannot boot, the reason and the output of the last worker that tried. */
   boot_error: string | null;
+  /** The last `restart` that failed, until one succeeds. */
+  failed_restart: { at: string; message: string } | null;
   /** Empty when all is well. */
   troubles: TroubleStatus[];
   /** What workers printed faster than it could be logged. */
@@ -142,6 +156,7 @@ export interface Overview extends Status {
   latency_bounds_ms: number[];
   causes: Record<Cause, string>;
   expiry_causes: readonly Cause[];
+  max_recent_losses: number;
 }
 
 /** The answer to a search for a session's owner. */
@@ -153,6 +168,10 @@ export interface Found {
   worker: string | null;
   state: State;
   cause: Cause | null;
+  exit_reason: string | null;
   acquired_at: string;
   changed_at: string;
+  rebuilds: number;
+  /** As in the owner file, with their names. */
+  former_owners: { owner: string; worker: string | null; until: string; left_by: 'move' | 'recovery' }[];
 }

@@ -3,7 +3,14 @@ import fs from 'node:fs';
 import { join } from 'node:path';
 import type { Location } from '../config/locate.js';
 import { livingWorkers } from '../gateway/offline.js';
-import { findOwner, judgeRecord, listOwnerFiles, type OwnerRecord, type ReadOptions } from '../owners/listing.js';
+import {
+  findOwner,
+  findTyped,
+  judgeRecord,
+  listOwnerFiles,
+  type OwnerRecord,
+  type ReadOptions,
+} from '../owners/listing.js';
 import { findLoss } from '../owners/loss-log.js';
 import { OWNERS_DIR } from '../owners/store.js';
 import { WorkerNames } from '../runtime/worker-names.js';
@@ -16,6 +23,8 @@ export const HEADINGS = ['ID', 'WORKER', 'STATE', 'AGE', 'CAUSE'];
 export interface Listed extends OwnerRecord {
   /** Unlike `worker`, it stays when the worker has gone. */
   worker_name?: string | null;
+  /** With the cause `owner_exited`: why the worker went, if a gateway saw it go. */
+  exit_reason?: string;
   /** It has no owner file any more, and comes from the record of losses. */
   forgotten?: true;
   /** The owner's name, or null if the owner is gone. */
@@ -77,11 +86,19 @@ function workerFinder({ runtimeDir, socketDir }: Location): (record: OwnerRecord
     if (file.endsWith('.sock')) names.set(file.slice(0, -5), `worker-${file.slice(0, 8)}`);
   }
   const past = new WorkerNames(runtimeDir).load();
-  return (record) => ({
-    ...judgeRecord(record, (owner) => names.has(owner)),
-    worker: names.get(record.owner) ?? null,
-    worker_name: names.get(record.owner) ?? past.get(record.owner) ?? null,
-  });
+  return (record) => {
+    const judged = judgeRecord(record, (owner) => names.has(owner));
+    return {
+      ...judged,
+      worker: names.get(record.owner) ?? null,
+      worker_name: names.get(record.owner) ?? past.get(record.owner) ?? null,
+      exit_reason: judged.cause === 'owner_exited' ? past.exitReasonOf(record.owner) : undefined,
+    };
+  };
+}
+
+export function withExitReason(cause: string, reason: string | null | undefined): string {
+  return cause && reason ? `${cause} (${reason})` : cause;
 }
 
 export function row(record: Omit<Listed, 'state'> & { state: string }, nowMs = Date.now()): string[] {
@@ -92,12 +109,14 @@ export function row(record: Omit<Listed, 'state'> & { state: string }, nowMs = D
     record.worker ?? record.worker_name ?? record.owner.slice(0, 8),
     record.state,
     age(record.acquired_at, nowMs),
-    record.cause ?? '',
+    withExitReason(record.cause ?? '', record.exit_reason),
   ];
 }
 
 export function failToFind(location: Location): never {
-  throw new Error(`no session in ${ownersDir(location)} has this ID, or a hash that starts so`);
+  throw new Error(
+    `no session in ${ownersDir(location)} has this ID, or a hash that starts so. Give at least 6 digits of a hash.`,
+  );
 }
 
 export function findOrFail(location: Location, id: string): OwnerRecord {
@@ -106,8 +125,8 @@ export function findOrFail(location: Location, id: string): OwnerRecord {
 
 /** A session on record, or else the last loss of one whose owner file has gone. */
 export function findEvenIfForgotten(location: Location, id: string): Listed | undefined {
-  const record = findOwner(location.socketDir ?? location.runtimeDir, id);
-  const loss = record ? undefined : findLoss(location.runtimeDir, id);
+  const record = findTyped(id, (text) => findOwner(location.socketDir ?? location.runtimeDir, text));
+  const loss = record ? undefined : findTyped(id, (text) => findLoss(location.runtimeDir, text));
   if (!loss) return record && withWorkers(location, [record])[0];
   const { version: _, worker, ...past } = loss;
   return { session_id: null, aliases: [], ...past, worker: null, worker_name: worker, forgotten: true };

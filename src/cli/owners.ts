@@ -1,23 +1,40 @@
 import { join } from 'node:path';
 import type { Location } from '../config/locate.js';
+import { WorkerNames } from '../runtime/worker-names.js';
 import { STATES } from '../sessions/lifecycle.js';
 import { CAUSE_TEXT } from '../sessions/refusals.js';
 import { fleetOwner, fleetSessions } from './fleet-owners.js';
 import { booleanOption, command, JSON_OPTION, locationOf, textOption } from './options.js';
 import { age, jsonLines, note, print, printJson, printLines, table, tableLines } from './output.js';
-import { failToFind, findEvenIfForgotten, HEADINGS, type Listed, ownersDir, readSessions, row } from './owner-rows.js';
+import {
+  failToFind,
+  findEvenIfForgotten,
+  HEADINGS,
+  type Listed,
+  ownersDir,
+  readSessions,
+  row,
+  withExitReason,
+} from './owner-rows.js';
 import { watchOwners } from './owners-watch.js';
 import { release } from './release.js';
 
 function describeSession(location: Location, record: Listed): string {
   // The record of a loss does not say whether its worker still runs.
   const isGone = record.worker === null && !record.forgotten;
+  const cause = record.cause ? `: ${withExitReason(CAUSE_TEXT[record.cause], record.exit_reason)}` : '';
+  const names = new WorkerNames(location.runtimeDir).load();
   return table([
     ['ID', record.session_id ?? '(not in the file)'],
     ...record.aliases.map((alias) => ['Also named', alias]),
     ['Worker', [record.worker ?? record.worker_name, isGone && '(gone)', record.owner].filter(Boolean).join(' ')],
-    ['State', `${record.state} for ${age(record.changed_at)}${record.cause ? `: ${CAUSE_TEXT[record.cause]}` : ''}`],
+    ['State', `${record.state} for ${age(record.changed_at)}${cause}`],
     ['Acquired', `${record.acquired_at} (${age(record.acquired_at)} ago)`],
+    ...(record.rebuilds ? [['Rebuilds', record.rebuilds]] : []),
+    ...(record.former_owners ?? []).map(({ owner, until, left_by }) => [
+      'Was on',
+      `${names.get(owner) ?? 'worker'} ${owner}, until a ${left_by} ${age(until)} ago`,
+    ]),
     record.host
       ? ['Host', record.host]
       : ['File', record.forgotten ? '(none any more)' : join(ownersDir(location), record.hash)],

@@ -1,9 +1,11 @@
 import { ask } from '../admin/control.js';
 import type { Status } from '../admin/status.js';
+import { EXPIRY_CAUSES } from '../sessions/lifecycle.js';
 import { mebibytes, plural, printable } from '../system/text.js';
 import { sleep } from '../system/wait.js';
 import { booleanOption, command, JSON_OPTION, locationOf } from './options.js';
 import { age, note, print, printJson, table } from './output.js';
+import { withExitReason } from './owner-rows.js';
 
 const CLEAR_SCREEN = '\x1b[H\x1b[2J';
 
@@ -47,6 +49,29 @@ function describeRecovery({ recovery }: Status): string[] {
   ];
 }
 
+function describeLosses({ recent_losses }: Status, heading: 'LOST' | 'EXPIRED'): string[] {
+  const rows = recent_losses
+    .filter(({ cause }) => EXPIRY_CAUSES.some((expiry) => expiry === cause) === (heading === 'EXPIRED'))
+    .slice(0, 5)
+    .map(({ at, worker, worker_id, count, cause, exit_reason }) => [
+      `${age(at)} ago`,
+      worker,
+      count,
+      withExitReason(cause, exit_reason),
+      worker_id ?? '-',
+    ]);
+  return rows.length > 0 ? ['', table([[heading, 'WORKER', 'SESSIONS', 'CAUSE', 'WORKER ID'], ...rows])] : [];
+}
+
+function describeNotices({ workers, failed_restart: failed }: Status): string[] {
+  const unhealthy = workers.filter(({ state }) => state === 'unhealthy').length;
+  return [
+    ...(unhealthy > 0 ? [`Unhealthy: ${unhealthy} of ${plural(workers.length, 'worker')}`] : []),
+    ...workers.flatMap(({ name, notice }) => (notice ? `Notice for ${name}: ${notice}` : [])),
+    ...(failed ? `A restart failed ${age(failed.at)} ago: ${failed.message}`.split('\n') : []),
+  ].map(printable);
+}
+
 async function fetchStatus(runtimeDir: string, wholeFleet: boolean): Promise<Status> {
   const status = await ask<Status>(runtimeDir, { command: 'status' });
   if (!wholeFleet) return status;
@@ -65,9 +90,6 @@ function describe(status: Status): string {
   const unnamed = share > 0 ? `, ${Math.round(share * 100)}% without a session` : '';
   const cap = status.max_sessions === null ? '' : `/${status.max_sessions}`;
   const states = Object.entries(status.sessions).filter(([state, count]) => count > 0 || state === 'open');
-  const losses = status.recent_losses
-    .slice(0, 5)
-    .map((loss) => [`${age(loss.at)} ago`, loss.worker, loss.count, loss.cause]);
   return [
     `${status.ready ? 'Ready' : 'Not ready'} on ${status.listen}: pid ${status.pid}, up ${age(status.started_at)}, preset ${status.preset}, ${plural(status.fronts.length, 'front')}`,
     `Sessions: ${states.map(([state, count]) => `${count} ${state}`).join(', ')}; ${status.queued} queued. Requests: ${status.requests}${unnamed}`,
@@ -75,6 +97,7 @@ function describe(status: Status): string {
       ? [`Dropped ${plural(status.dropped_output_bytes, 'byte')} of the workers' output`]
       : []),
     ...describeRecovery(status),
+    ...describeNotices(status),
     ...troubles.map(({ kind, cause, since }) => `Trouble (${kind}) for ${age(since)}: ${printable(cause)}`),
     ...warnings.map((warning) => `Warning: ${printable(warning)}`),
     '',
@@ -92,9 +115,18 @@ function describe(status: Status): string {
       ]),
     ]),
     ...(exits.length > 0
-      ? ['', ...exits.slice(0, 5).map(({ at, worker, how }) => `${age(at)} ago, ${worker} ${printable(how)}`)]
+      ? [
+          '',
+          ...exits
+            .slice(0, 5)
+            .map(
+              ({ at, worker, how, exit_reason }) =>
+                `${age(at)} ago, ${worker} ${printable(withExitReason(how, exit_reason))}`,
+            ),
+        ]
       : []),
-    ...(losses.length > 0 ? ['', table([['LOST OR EXPIRED', 'WORKER', 'SESSIONS', 'CAUSE'], ...losses])] : []),
+    ...describeLosses(status, 'LOST'),
+    ...describeLosses(status, 'EXPIRED'),
     ...(!status.boot_error ? [] : ['', ...status.boot_error.split('\n').map(printable)]),
     ...describeFleet(status),
   ].join('\n');

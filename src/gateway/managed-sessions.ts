@@ -12,7 +12,7 @@ import { SlotFile } from '../owners/slots.js';
 import { SpareFiles } from '../owners/spare-files.js';
 import { DiskStore } from '../owners/store.js';
 import { Table } from '../owners/table.js';
-import { listTable } from '../owners/table-listing.js';
+import { listTable, recordOf } from '../owners/table-listing.js';
 import { descriptorLimit, journalsThatFit } from '../proxy/client-cap.js';
 import { JournalFiles } from '../recovery/journal/files.js';
 import { JournalRecovery } from '../recovery/recovery.js';
@@ -55,6 +55,8 @@ export class ManagedSessions {
   recovery: JournalRecovery | undefined;
   /** Lists sessions for an operator on another host. */
   readonly list: (kind: string, digits: string) => Promise<OwnerRecord[]>;
+  /** Takes an ID, or the start of its hash. */
+  readonly find: (idOrHash: string) => OwnerRecord | undefined;
   readonly checkReplay: (
     workers: CheckWorkers,
     limit: number,
@@ -88,7 +90,7 @@ export class ManagedSessions {
     const maxWaiting = () => this.registry.policy.sessionLimit + this.registry.policy.pastSessionLimit;
     const closer = new HttpAppCloser(() => this.#rules.close, maxWaiting, workers, log);
     const savedBodies = new SavedBodies(runtimeDir);
-    const nameOf = (id: string) => history?.nameOf(id);
+    const nameOf = (id: string) => history?.names.get(id);
     const journals = new JournalFiles(runtimeDir, journalsThatFit(descriptorLimit()));
     const riskyTools = new RiskyTools(join(runtimeDir, 'risky-tools'));
     const settings = () => ({
@@ -131,12 +133,16 @@ export class ManagedSessions {
     this.registry = new SessionRegistry(context, table, policy.recovery && createRecovery);
     this.closer = closer;
     this.list = (kind, digits) => listTable(table, store, kind, digits);
+    this.find = (idOrHash) => {
+      const found = this.registry.find(idOrHash);
+      return found && recordOf(table.peek(found.hash));
+    };
     this.#slots = slots;
     this.#rules = compileRules(config.rules, config.ruleOptions);
     this.#fileCheck = new FileCheck(table, store, slots, onTrouble);
     table.onChange((entry, before) => {
       const { lasts, session } = entry;
-      history?.sessionChanged(entry, before);
+      history?.sessionChanged(entry, before, session?.cause && workers.get(session.owner));
       if (lasts === 'group' && session?.state === 'lost') retireOwner(session, workers, log);
     });
     workers.onChange((event) => {

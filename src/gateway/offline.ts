@@ -2,6 +2,7 @@
 import fs from 'node:fs';
 import type { Config } from '../config/config.js';
 import { directoryHolder, lockDirectory } from '../runtime/directory-lock.js';
+import { WorkerNames } from '../runtime/worker-names.js';
 import type { Log } from '../system/log.js';
 import { isRunning } from '../system/process-identity.js';
 import { stillAnswers } from '../workers/answerer.js';
@@ -48,12 +49,14 @@ export async function stopOffline(runtimeDir: string): Promise<number> {
   if (!fs.existsSync(runtimeDir)) return 0;
   const lock = lockDirectory(runtimeDir);
   const records = startedRecords(runtimeDir);
-  const running = records.filter((record) => record.process && isRunning(record.process)).length;
+  const running = records.filter((record) => record.process && isRunning(record.process));
   try {
     disown(runtimeDir, records);
+    const names = new WorkerNames(runtimeDir).load();
+    for (const { id } of running) names.addExit(id, 'stop');
   } finally {
     lock.release();
   }
   await stopOrphans(runtimeDir, records, ORPHAN_STOP_TIMEOUT_MS);
-  return running;
+  return running.length;
 }

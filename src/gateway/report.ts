@@ -2,7 +2,8 @@
 import type { AdminSource } from '../admin/server.js';
 import type { Found, Status, WorkerStatus } from '../admin/status.js';
 import { LATENCY_BOUNDS_MS } from '../front/request-metrics.js';
-import { findLoss, recordOf } from '../owners/loss-log.js';
+import { findOwner, findTyped, judgeRecord } from '../owners/listing.js';
+import { findLoss } from '../owners/loss-log.js';
 import { shortHash } from '../sessions/ids.js';
 import { noSessions, type State } from '../sessions/lifecycle.js';
 import { formatAddress } from '../sessions/worker.js';
@@ -22,6 +23,7 @@ async function statusOf(gateway: GatewayParts): Promise<Status> {
   await gateway.fronts?.report();
   const { config, pool, adminAddress } = gateway;
   const { maxSessions } = config.policy;
+  const failedRestart = pool.scaler?.failedRestart;
   const maxMemoryBytes = config.workers.kind === 'started' ? config.workers.maxMemoryBytes : Infinity;
   const { statuses, withoutSession, refusals, appErrors } = gateway.metrics.counts;
   const requests = statuses.reduce((sum, count) => sum + count);
@@ -48,6 +50,9 @@ async function statusOf(gateway: GatewayParts): Promise<Status> {
     refusals,
     max_memory_bytes: maxMemoryBytes === Infinity ? null : maxMemoryBytes,
     boot_error: pool.scaler?.bootError?.message || null,
+    failed_restart: failedRestart
+      ? { at: new Date(failedRestart.atMs).toISOString(), message: failedRestart.message }
+      : null,
     troubles: gateway.troubles.list(),
     dropped_output_bytes: gateway.workerRegistry.droppedOutputBytes,
     fleet: gateway.host?.status() ?? null,
@@ -70,6 +75,7 @@ function workerStatus(worker: PoolWorker, { history }: GatewayParts): WorkerStat
     restarts: slot === undefined ? null : history.restartsOf(slot),
     started_at: new Date(worker.startedAtMs).toISOString(),
     rss_bytes: worker.rssBytes(MEMORY_AGE_MS) ?? null,
+    notice: worker.notice ?? null,
   };
 }
 
@@ -107,19 +113,36 @@ export function adminSource(gateway: GatewayParts): AdminSource {
       requests: gateway.metrics.counts,
       latencyBoundsMs: LATENCY_BOUNDS_MS,
     }),
-    find: (idOrHash) => findSession(gateway, idOrHash),
+    find: (typed) => findSession(gateway, typed),
   };
 }
 
 /** A session on record, or else the last loss of one. */
-function findSession({ managed, attached, history, config }: GatewayParts, idOrHash: string): Found | undefined {
-  const match = (managed?.registry ?? attached)?.find(idOrHash);
-  const found = match
-    ? recordOf(match.hash, match.session, history.nameOf(match.session.owner) ?? null)
-    : findLoss(config.runtimeDir, idOrHash);
+function findSession({ managed, history, config, workerRegistry }: GatewayParts, typed: string): Found | undefined {
+  const { workers, runtimeDir } = config;
+  const { names } = history;
+  const onRecord = (idOrHash: string) => {
+    if (workers.kind !== 'attached') return managed?.find(idOrHash);
+    const record = findOwner(workers.socketDir, idOrHash);
+    return record && judgeRecord(record, (owner) => workerRegistry.get(owner) !== undefined);
+  };
+  const record = findTyped(typed, onRecord);
+  const loss = record ? undefined : findTyped(typed, (text) => findLoss(runtimeDir, text));
+  const found = record ?? loss;
   if (!found) return undefined;
-  const { hash, owner, worker, state, cause, acquired_at, changed_at } = found;
-  return { session: shortHash(hash), owner, worker, state, cause, acquired_at, changed_at };
+  const { hash, owner, state, cause, acquired_at, changed_at, rebuilds = 0, former_owners = [] } = found;
+  return {
+    session: shortHash(hash),
+    owner,
+    worker: loss?.worker ?? names.get(owner) ?? null,
+    state,
+    cause,
+    exit_reason: cause === 'owner_exited' ? (loss?.exit_reason ?? names.exitReasonOf(owner) ?? null) : null,
+    acquired_at,
+    changed_at,
+    rebuilds,
+    former_owners: former_owners.map((former) => ({ ...former, worker: names.get(former.owner) ?? null })),
+  };
 }
 
 /** Answers an operator who asks on another host. The topics are `status`, `owners XX` and `owner HASH`. */

@@ -5,7 +5,9 @@ import type { Recovered } from '../sessions/recorded.js';
 import type { Refusal } from '../sessions/refusals.js';
 import type { Call } from './call.js';
 import type { Scheduled } from './deadlines.js';
-import { OWNER_FILE_VERSION, type OwnerFile } from './owner-file.js';
+import { type FormerOwner, OWNER_FILE_VERSION, type OwnerFile } from './owner-file.js';
+
+const MAX_FORMER_OWNERS = 8;
 
 export interface Name {
   readonly hash: string;
@@ -54,6 +56,7 @@ export class Entry implements Name, Known, Scheduled {
   appClose: 'unsent' | 'under way' | 'done' = 'unsent';
   /** Set once the session has been rebuilt. */
   recovered: Recovered | undefined = undefined;
+  formerOwners: FormerOwner[] | undefined = undefined;
 
   // What is going on.
 
@@ -118,6 +121,14 @@ export class Entry implements Name, Known, Scheduled {
     return ids?.find(([client]) => client === this.id)?.[1] ?? this.id ?? '';
   }
 
+  /** What `formerOwners` becomes when the rebuild under way takes the session from `owner`. */
+  formerOwnersWith(owner: string, nowMs: number): FormerOwner[] {
+    const left_by = this.rebuild === 'move' ? 'move' : 'recovery';
+    const owners = (this.formerOwners ?? []).concat({ owner, until: new Date(nowMs).toISOString(), left_by });
+    if (owners.length > MAX_FORMER_OWNERS) owners.splice(1, 1);
+    return owners;
+  }
+
   static fromFile(hash: string, file: OwnerFile): Entry {
     const entry = new Entry(hash, file.session_id);
     entry.lasts = file.stream ? 'stream' : file.group ? 'group' : undefined;
@@ -126,6 +137,7 @@ export class Entry implements Name, Known, Scheduled {
     if (file.broken_call !== undefined) entry.brokenCalls = [...(file.broken_calls ?? []), file.broken_call];
     entry.hasSavedBody = file.saved_file !== undefined;
     entry.recovered = file.recovered;
+    entry.formerOwners = file.former_owners;
     if (file.app_closed) entry.appClose = 'done';
     return entry;
   }
@@ -152,6 +164,7 @@ export class Entry implements Name, Known, Scheduled {
     file.broken_call = this.brokenCalls?.at(-1);
     if (this.brokenCalls && this.brokenCalls.length > 1) file.broken_calls = this.brokenCalls.slice(0, -1);
     file.recovered = this.recovered;
+    file.former_owners = this.formerOwners;
     file.app_closed = this.appClose === 'done' || undefined;
     file[saved?.bytes === undefined ? 'saved_reply' : 'saved_file'] = saved;
     return file;

@@ -1,6 +1,6 @@
 import { hashId, isHashStart, isIdHash } from '../sessions/ids.js';
 import type { Cause, State } from '../sessions/lifecycle.js';
-import { BrokenOwnerFile, type OwnerFile } from './owner-file.js';
+import { BrokenOwnerFile, type FormerOwner, type OwnerFile } from './owner-file.js';
 import { DiskStore } from './store.js';
 
 /** One session, as its owner files tell it. */
@@ -16,6 +16,9 @@ export interface OwnerRecord {
   cause: Cause | null;
   acquired_at: string;
   changed_at: string;
+  /** These two are there once it has been rebuilt: how often, and which workers held it before. */
+  rebuilds?: number;
+  former_owners?: FormerOwner[];
 }
 
 export interface ReadOptions {
@@ -26,7 +29,8 @@ export interface ReadOptions {
 export function toRecord(hash: string, file: OwnerFile): OwnerRecord {
   const { session_id, owner, state, acquired_at } = file;
   const changed_at = file.changed_at ?? acquired_at;
-  return { session_id, hash, aliases: [], owner, state, cause: file.cause ?? null, acquired_at, changed_at };
+  const past = file.recovered && { rebuilds: file.recovered.count, former_owners: file.former_owners };
+  return { session_id, hash, aliases: [], owner, state, cause: file.cause ?? null, acquired_at, changed_at, ...past };
 }
 
 function read(store: DiskStore, hash: string, { onBroken }: ReadOptions): OwnerFile | undefined {
@@ -86,6 +90,16 @@ export function findOwner(directory: string, idOrHash: string): OwnerRecord | un
   if (matches.length > 1)
     throw new Error(`${matches.length} sessions' hashes start with ${idOrHash}. Give more digits.`);
   return matches[0] === undefined ? undefined : readByHash(store, matches[0], null, {});
+}
+
+/** Looks up what a person has typed or pasted: as it is, without the spaces around it, and as the start of a hash. */
+export function findTyped<Found>(typed: string, find: (idOrHash: string) => Found | undefined): Found | undefined {
+  const digits = typed.replace(/\s/g, '').toLowerCase();
+  for (const text of new Set([typed, typed.trim(), isHashStart(digits) ? digits : typed])) {
+    const found = find(text);
+    if (found) return found;
+  }
+  return undefined;
 }
 
 /** A file cannot know that its owner exited while no gateway was running. */

@@ -1,34 +1,25 @@
-// `losses.jsonl`: a line for each name of each session that was lost or expired, so that the cause can be looked up long
-// after the owner file has gone. It holds hashes, and no ID. A full file becomes `losses.old.jsonl`, in place of the last.
+// `losses.jsonl` and `expiries.jsonl`: a line for each name of each session that was lost or expired, so that the cause can
+// be looked up long after the owner file has gone. They hold hashes, and no ID. A full file becomes `NAME.old.jsonl`, in
+// place of the last. Expiries are routine and many, so they have a file of their own, where they cannot push a loss out.
 import fs from 'node:fs';
 import { join } from 'node:path';
 import { hashId, isHashStart } from '../sessions/ids.js';
-import type { Cause, Session, State } from '../sessions/lifecycle.js';
 import { readIfPresent } from '../system/files.js';
+import type { OwnerRecord } from './listing.js';
 
-/** Some 65,000 lines. */
+/** Some 60,000 lines. */
 const MAX_FILE_BYTES = 16 * 1024 * 1024;
-const [NEWER, OLDER] = ['losses.jsonl', 'losses.old.jsonl'];
+const LOGS = ['losses', 'expiries'] as const;
 
-export interface PastLoss {
-  hash: string;
+export interface PastLoss extends Omit<OwnerRecord, 'session_id' | 'aliases'> {
   version: 1;
-  state: State;
-  cause: Cause | null;
-  owner: string;
   worker: string | null;
-  acquired_at: string;
-  changed_at: string;
-}
-
-export function recordOf(hash: string, session: Session, worker: string | null): PastLoss {
-  const { state, cause = null, owner, acquiredAtMs, changedAtMs } = session;
-  const [acquired_at = '', changed_at = ''] = [acquiredAtMs, changedAtMs].map((ms) => new Date(ms).toISOString());
-  return { hash, version: 1, state, cause, owner, worker, acquired_at, changed_at };
+  /** Why its worker went, if that is what lost it. */
+  exit_reason?: string;
 }
 
 export class LossLog {
-  #unwritten = '';
+  readonly #unwritten = { losses: '', expiries: '' };
 
   constructor(
     private readonly runtimeDir: string,
@@ -36,33 +27,43 @@ export class LossLog {
   ) {}
 
   /** A worker's sessions are lost together, and so are written together. */
-  add(hash: string, session: Session, worker: string | null): void {
-    if (this.#unwritten === '') queueMicrotask(() => this.#write());
-    this.#unwritten += `\n${JSON.stringify(recordOf(hash, session, worker))}`;
+  add(
+    { hash, session_id: _id, aliases: _ids, ...rest }: OwnerRecord,
+    worker: string | null,
+    exitReason?: string,
+  ): void {
+    const log = rest.state === 'expired' ? 'expiries' : 'losses';
+    const loss: PastLoss = { hash, version: 1, ...rest, worker, exit_reason: exitReason };
+    if (this.#unwritten[log] === '') queueMicrotask(() => this.#write(log));
+    this.#unwritten[log] += `\n${JSON.stringify(loss)}`;
   }
 
   /** Each line starts with its line break, so that one which a full disk has cut short spoils no other. */
-  #write(): void {
-    const path = join(this.runtimeDir, NEWER);
+  #write(log: (typeof LOGS)[number]): void {
+    const path = join(this.runtimeDir, `${log}.jsonl`);
     try {
       const size = fs.statSync(path, { throwIfNoEntry: false })?.size ?? 0;
-      if (size >= this.maxFileBytes) fs.renameSync(path, join(this.runtimeDir, OLDER));
-      fs.appendFileSync(path, this.#unwritten, { mode: 0o600 });
+      if (size >= this.maxFileBytes) fs.renameSync(path, join(this.runtimeDir, `${log}.old.jsonl`));
+      fs.appendFileSync(path, this.#unwritten[log], { mode: 0o600 });
     } catch {
       // The log and the owner file have the loss too, and a full disk is reported as the gateway's trouble.
     }
-    this.#unwritten = '';
+    this.#unwritten[log] = '';
   }
 }
 
-/** The latest loss of a session with this ID, or with a hash that starts so. */
+/** The latest loss or expiry of a session with this ID, or with a hash that starts so. */
 export function findLoss(runtimeDir: string, idOrHash: string): PastLoss | undefined {
   const starts = [hashId(idOrHash), ...(isHashStart(idOrHash) ? [idOrHash] : [])];
-  for (const name of [NEWER, OLDER]) {
-    const text = readIfPresent(join(runtimeDir, name)) ?? '';
+  const lastIn = (name: string): PastLoss | undefined => {
+    const text = `${readIfPresent(join(runtimeDir, name)) ?? ''}\n`;
     const at = Math.max(...starts.map((start) => text.lastIndexOf(`{"hash":"${start}`)));
-    const line = at < 0 ? undefined : /^[^\n]*\}/.exec(text.slice(at, at + 1024))?.[0];
-    if (line) return JSON.parse(line);
-  }
-  return undefined;
+    try {
+      return at < 0 ? undefined : JSON.parse(text.slice(at, text.indexOf('\n', at)));
+    } catch {
+      return undefined;
+    }
+  };
+  const found = LOGS.flatMap((log) => lastIn(`${log}.jsonl`) ?? lastIn(`${log}.old.jsonl`) ?? []);
+  return found.sort((a, b) => b.changed_at.localeCompare(a.changed_at))[0];
 }

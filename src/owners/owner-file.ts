@@ -7,6 +7,14 @@ import type { Recovered } from '../sessions/recorded.js';
 
 export const OWNER_FILE_VERSION = 1;
 
+/** A worker that held a session until the session was rebuilt on another. */
+export interface FormerOwner {
+  owner: string;
+  until: string;
+  /** In a `move`, the worker was well. */
+  left_by: 'move' | 'recovery';
+}
+
 export interface OwnerFile {
   version: number;
   /** Null if the file holds just a worker ID. */
@@ -33,6 +41,8 @@ export interface OwnerFile {
   /** The gateway is done sending the app's close. */
   app_closed?: true;
   recovered?: Recovered;
+  /** Oldest first: its first owner, and the latest few. */
+  former_owners?: FormerOwner[];
   saved_reply?: SavedReply;
   /** In place of `saved_reply`, for one whose body is in a file of its own. */
   saved_file?: SavedReply;

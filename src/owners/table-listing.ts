@@ -36,7 +36,7 @@ function archivedRecord(store: OwnerReader, hash: string): OwnerRecord | undefin
   }
 }
 
-function recordOf(entry: Entry | undefined): OwnerRecord | undefined {
+export function recordOf(entry: Entry | undefined): OwnerRecord | undefined {
   if (!entry?.session) return undefined;
   const aliases = entry.aliases?.map(({ id }) => id ?? '') ?? [];
   return { ...toRecord(entry.hash, entry.toFile(entry.session, entry)), aliases };

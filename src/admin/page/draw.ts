@@ -16,15 +16,38 @@ export function element(tag: string, attributes: Record<string, string | number>
   return node;
 }
 
-export function fillTable(id: string, rows: Cell[][]): void {
+/**
+ * Gives a node these children, and leaves alone those that it has already, so that selected text stays selected. Two
+ * elements count as the same if their tags and attributes are.
+ */
+export function update(parent: Node, ...children: Cell[]): void {
+  const old = Array.from(parent.childNodes);
+  for (const child of children) {
+    const node = typeof child === 'string' ? new Text(child) : child;
+    const shell = node.cloneNode();
+    const index = old.findIndex((each) => each.cloneNode().isEqualNode(shell));
+    for (const skipped of old.splice(0, index)) skipped.remove();
+    const same = index < 0 ? undefined : old.shift();
+    if (same) update(same, ...Array.from(node.childNodes));
+    else parent.insertBefore(node, old[0] ?? null);
+  }
+  for (const rest of old) rest.remove();
+}
+
+/** A row's key says what the row is about, so that the row stays as it is when others come and go. */
+export function fillTable(id: string, rows: [key: string, ...cells: Cell[]][]): void {
   const body = byId(id);
   const head = body.previousElementSibling as HTMLElement;
   const labels = Array.from(head.querySelectorAll('th'), (heading) => heading.textContent ?? '');
-  const filled = rows.map((cells) =>
-    element('tr', {}, ...cells.map((cell, index) => element('td', { 'data-label': labels[index] ?? '' }, cell))),
+  const filled = rows.map(([key, ...cells]) =>
+    element(
+      'tr',
+      { 'data-key': key },
+      ...cells.map((cell, index) => element('td', { 'data-label': labels[index] ?? '' }, cell)),
+    ),
   );
   head.hidden = rows.length === 0;
-  body.replaceChildren(...(rows.length > 0 ? filled : [element('tr', {}, element('td', { class: 'quiet' }, 'None'))]));
+  update(body, ...(rows.length > 0 ? filled : [element('tr', {}, element('td', { class: 'quiet' }, 'None'))]));
 }
 
 export function plot(id: string, times: number[], lines: number[][]): void {

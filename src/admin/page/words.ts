@@ -31,6 +31,19 @@ export const REFUSAL_KINDS: Record<FailureKind, string> = {
   unavailable: 'The gateway or a worker was not available',
 };
 
+const EXIT_REASONS: Record<string, string> = {
+  crash: 'unexpectedly',
+  deadline: 'at the deadline of a drain',
+  drain: 'after a drain',
+  stop: 'when the gateway was stopped',
+  unhealthy: 'when it was stopped as unhealthy',
+};
+
+/** Goes on from "the worker exited". A reason that has no words here is shown as it is. */
+export function whyExited(reason: string | null): string {
+  return reason === null ? '' : ` ${EXIT_REASONS[reason] ?? `(${reason})`}`;
+}
+
 const UNITS = [
   ['d', 86_400_000],
   ['h', 3_600_000],
