@@ -172,7 +172,7 @@ export class SessionRegistry implements Sessions {
       if (lastHolder !== undefined) assignments.dropKey(key, lastHolder);
       if (holder !== undefined) assignments.holdKey(key, holder);
     }
-    if (before?.state === 'open' && session?.cause === 'worker_dropped_call') {
+    if (before?.state === 'open' && (session?.cause === 'worker_dropped_call' || session?.cause === 'owner_exited')) {
       context.workers.get(session.owner)?.load.countDropped(context.now());
     }
     // A repeated seed that is under way may open the session again, so its seat is not free yet.

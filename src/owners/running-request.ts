@@ -218,6 +218,9 @@ export class RunningRequest implements Running {
   #recordEnding(entry: Entry, ending: Ending): void {
     const { table } = this.parts;
     const { id, signature, lastsAsStream, role } = this.intent;
+    // A WebSocket that ends with its worker's process looks like one that was closed.
+    if (lastsAsStream && (this.isFirst || role === 'end') && ending === 'done' && this.worker.isExiting)
+      this.loseSession('owner_exited');
     if (lastsAsStream && entry.lasts === 'stream' && this.isFirst) {
       if (ending === 'worker_dropped') this.loseSession('worker_dropped_call');
       else if (isLive(entry.session?.state)) table.apply(entry, { type: 'release' });

@@ -56,7 +56,7 @@ export class Load {
   #dropped = 0;
   #droppedAtMs = 0;
 
-  /** An open session was lost because the worker dropped its call. */
+  /** An open session was lost because the worker dropped its call or its WebSocket. */
   countDropped(nowMs: number): void {
     this.#dropped = this.#droppedLately(nowMs) + 1;
     this.#droppedAtMs = nowMs;
@@ -83,6 +83,8 @@ export interface Worker extends Destination {
   readonly hashSeed?: string;
   /** While it drains, its open sessions are rebuilt elsewhere. */
   readonly movesSessions?: boolean;
+  /** It has exited, has begun to, or has been told to. Its sockets close a moment before it leaves the pool. */
+  readonly isExiting?: boolean;
   readonly load: Load;
 }
 

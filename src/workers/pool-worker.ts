@@ -53,6 +53,10 @@ export class PoolWorker implements Worker {
     return this.state !== 'draining' && this.state !== 'stopping';
   }
 
+  get isExiting(): boolean {
+    return this.state === 'stopping' || this.answerer?.change() === 'exited';
+  }
+
   /** With its children. It is measured anew if the last measure is older than `maxAgeMs`. */
   rssBytes(maxAgeMs: number): number | undefined {
     const pid = this.pid ?? this.answerer?.record.process.pid;

@@ -164,8 +164,13 @@ export class Site {
     return send(this.url, path, options);
   }
 
+  /** Gives the gateway a command as the CLI would, without the cost of starting the CLI. */
+  command(command) {
+    return ask(this.runtimeDir, command);
+  }
+
   status() {
-    return ask(this.runtimeDir, { command: 'status' });
+    return this.command({ command: 'status' });
   }
 
   async workers() {
