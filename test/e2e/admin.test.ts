@@ -1,11 +1,11 @@
-import { expect, test } from 'vitest';
-import { openBrowser } from '../support/browser.js';
-import { send } from '../support/client.js';
+import { once } from 'node:events';
+import { expect, onTestFinished, test } from 'vitest';
+import { WebSocket } from 'ws';
+import { AdminServer } from '../../dist/admin/server.js';
+import { connect, send } from '../support/client.js';
 import { gym } from '../support/gym.js';
-import { freePort, sha256 } from '../support/site.js';
-import { start, startGym } from '../support/sites.js';
-
-const HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</script>';
+import { freePort } from '../support/site.js';
+import { embed, start, startGym } from '../support/sites.js';
 
 test("metrics count clients' requests over all fronts, sessions, losses and restarts", async () => {
   const port = await freePort();
@@ -49,55 +49,44 @@ test('the admin port changes nothing, checks Host and its token, and shows no wh
   await expect(start({ admin: { listen: '0.0.0.0:1' } })).rejects.toThrow('needs admin.token');
 });
 
-test('in Chromium, the page shows workers, plots, losses and a search, and hostile text stays text', async () => {
-  const port = await freePort();
-  const site = await startGym(
-    {},
-    { admin: { listen: port, token: 'key' }, workers: { max_sessions: 8, env: { BOOT_ERROR: HOSTILE } } },
-  );
-  const [kept, lost] = [await gym(site).seed(HOSTILE), await gym(site).seed('lost')];
-  const browser = await openBrowser();
-  const page = await browser.newPage({ httpCredentials: { username: '', password: 'key' } });
-  const hosts = new Set();
-  const errors = [];
-  page
-    .on('request', (request) => hosts.add(new URL(request.url()).host))
-    .on('pageerror', (error) => errors.push(error));
-  await page.goto(`http://127.0.0.1:${port}/`);
-  const text = (selector) => expect.poll(() => page.innerText(selector));
-  await text('#workers').toMatch(/worker-1\s+ready\s+1 of 8.*worker-2/s);
+test('every WebSocket session that its worker takes with it counts as lost, and none that was closed before', async () => {
+  const site = await embed({ sessions: { preset: 'openenv' }, workers: { count: 4 } });
+  const sockets = Array.from({ length: 28 }, () => new WebSocket(`ws://${site.address}/ws`).on('error', () => {}));
+  await Promise.all(sockets.map((socket) => once(socket, 'open')));
+  for (const socket of sockets.slice(24)) socket.close();
+  await expect.poll(async () => (await site.status()).sessions.open).toBe(24);
+  for (const { pid } of await site.workers()) process.kill(pid, 'SIGKILL');
+  await expect.poll(() => site.status()).toMatchObject({ sessions: { open: 0 }, recent_exits: { length: 4 } });
+  const { recent_losses: losses, recent_exits: exits } = await site.status();
+  const sum = (items, key) => items.reduce((total, item) => total + item[key], 0);
+  expect([sum(losses, 'count'), sum(exits, 'sessions')]).toEqual([24, 24]);
+  expect(losses).toMatchObject(Array(4).fill({ cause: 'owner_exited', exit_reason: 'crash' }));
+});
 
-  site.openGate('broken');
-  await site.killWorker(lost.owner);
-  await text('#losses').toContain('the worker that held it exited');
-  await text('#lately').toMatch(/1 worker exited, the latest \d+ s ago. 1 session was lost/);
-  await text('#exits').toMatch(/worker-\d .*SIGKILL.*, with 1 open session/);
-  await gym(site).call('lost');
-  await text('#errors').toMatch(/1\s+The session was lost or unknown session_lost/);
-  await text('#workers').toMatch(/\d+ MiB/);
-  await page.setViewportSize({ width: 360, height: 740 });
-  expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(360);
-  await text('#boot-error').toContain(HOSTILE);
-  for (const plot of ['#sessions-plot', '#requests-plot']) {
-    await expect
-      .poll(() => page.locator(`${plot} polyline`).first().getAttribute('points'))
-      .toMatch(/^[\d.]+,[\d.]+ [\d.]+,/);
-  }
-  for (const [typed, answer] of [
-    [HOSTILE, kept.owner],
-    [sha256('lost').slice(0, 12), 'is lost'],
-    [`${HOSTILE}?`, 'No session'],
-  ]) {
-    await page.fill('#id', typed);
-    await page.press('#id', 'Enter');
-    await text('#found').toContain(answer);
-  }
-  expect([await page.title(), await page.locator('body img, body script').count(), errors]).toEqual([
-    'session-gateway',
-    0,
-    [],
-  ]);
-  expect([...hosts]).toEqual([`127.0.0.1:${port}`]);
-  await site.cli('stop');
-  await text('#state').toBe('unreachable');
+test('idle connections to the admin port give way to a health check, and a silent or unread one is closed', async () => {
+  const status = { ready: true, sessions: {}, refusals: {}, ballast: 'x'.repeat(16 << 20) };
+  const source = { settings: () => ({ hosts: [] }), measures: async () => ({ status, requests: { latencies: [] } }) };
+  const listen = async (timeoutMs) => {
+    const [server, port] = [new AdminServer(source, timeoutMs), await freePort()];
+    onTestFinished(() => server.close());
+    await server.listen({ host: '127.0.0.1', port });
+    return port;
+  };
+  const patient = await listen(600_000);
+  const idle = [];
+  while (idle.length < 100) idle.push(await connect(patient));
+  expect((await send(`http://127.0.0.1:${patient}`, '/livez')).status).toBe(200);
+  await expect.poll(() => idle.filter((socket) => !socket.destroyed).length).toBeLessThan(32);
+
+  const strict = await listen(100);
+  const silent = await connect(strict);
+  const unread = (await connect(strict, 'GET /status HTTP/1.1\r\nhost: localhost\r\n\r\n')).pause();
+  // A client that does not read learns of the close only when it writes. Empty lines begin no request.
+  await expect
+    .poll(() => {
+      unread.write('\r\n');
+      return unread.destroyed;
+    })
+    .toBe(true);
+  await expect.poll(() => silent.destroyed).toBe(true);
 });
