@@ -136,13 +136,14 @@ describe('when things go wrong', async () => {
     await text('#stale').toMatch(/another admin.token.*The figures below are from .*\d:\d\d:\d\d/);
     expect(await opacity()).toBe('0.5');
     await reload({ admin: { token: 'key' } });
+    await page.reload();
     await text('#state').toBe('ready');
-    expect([await opacity(), await page.isVisible('#stale')]).toEqual(['1', false]);
     await site.kill();
     await text('#state').toBe('unreachable');
     await text('#stale').toMatch(/has stopped.*The figures below are from/);
     await site.start();
     await text('#state').toBe('ready');
+    expect([await opacity(), await page.isVisible('#stale')]).toEqual(['1', false]);
   });
 
   test('losses outlast expiries and the gateway, and say why their workers went', async () => {
