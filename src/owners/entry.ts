@@ -1,4 +1,5 @@
 import type { Known } from '../sessions/decide.js';
+import { NAMELESS_PREFIX } from '../sessions/ids.js';
 import type { Intent, SavedReply } from '../sessions/intent.js';
 import type { Session } from '../sessions/lifecycle.js';
 import type { Recovered } from '../sessions/recorded.js';
@@ -86,6 +87,11 @@ export class Entry implements Name, Known, Scheduled {
     readonly hash: string,
     readonly id: string | null,
   ) {}
+
+  /** Its loss can be recorded without turning away a client that connects again. */
+  get isNameless(): boolean {
+    return this.lasts === 'stream' && this.id?.startsWith(NAMELESS_PREFIX) === true;
+  }
 
   get isRebuilding(): boolean {
     return this.rebuild !== undefined;

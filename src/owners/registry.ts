@@ -84,7 +84,8 @@ export class SessionRegistry implements Sessions {
     for (const entry of recovery.adopt(interrupted)) table.apply(entry, { type: 'lose', cause: 'gateway_killed' });
     context.slots.forgetLeftOver();
     for (const entry of table.entries()) {
-      if (entry.lasts === 'stream' && isLive(entry.session?.state)) table.apply(entry, { type: 'release' });
+      if (entry.isNameless) table.apply(entry, { type: 'lose', cause: 'gateway_killed' });
+      else if (entry.lasts === 'stream' && isLive(entry.session?.state)) table.apply(entry, { type: 'release' });
     }
     this.recheckAll();
   }

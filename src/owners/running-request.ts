@@ -222,7 +222,8 @@ export class RunningRequest implements Running {
     if (lastsAsStream && (this.isFirst || role === 'end') && ending === 'done' && this.worker.isExiting)
       this.loseSession('owner_exited');
     if (lastsAsStream && entry.lasts === 'stream' && this.isFirst) {
-      if (ending === 'worker_dropped') this.loseSession('worker_dropped_call');
+      const cause = ending === 'worker_dropped' || entry.isNameless ? INTERRUPTIONS[ending] : undefined;
+      if (cause) this.loseSession(cause);
       else if (isLive(entry.session?.state)) table.apply(entry, { type: 'release' });
       return;
     }

@@ -8,7 +8,7 @@
 // not been received, the view sets `wantsBody`; the caller then receives the body, and reads the request again.
 //
 // A request that cannot be read still gets an intent, with `refused` set, because its session may have to be told.
-import { hashId, OWNER_HEADER, randomId } from '../sessions/ids.js';
+import { hashId, NAMELESS_PREFIX, OWNER_HEADER, randomId } from '../sessions/ids.js';
 import type { Intent } from '../sessions/intent.js';
 import { AMBIGUOUS_PATH, type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
 import { readCloseValues } from './app-close.js';
@@ -178,7 +178,7 @@ function completeIntent(rules: Rules, reading: Reading, view: RequestView): void
   if (spec.lasts) {
     intent.lastsAsStream = true;
     const isNameless = intent.role === 'seed' && intent.id === undefined && head.websocket;
-    if (isNameless) intent.id = `stream:${randomId()}`;
+    if (isNameless) intent.id = NAMELESS_PREFIX + randomId();
   }
   if (spec.role === 'pinned') {
     intent.placement.pinned = true;

@@ -4,6 +4,8 @@ import { remembering } from './remember.js';
 export const OWNER_HEADER = 'x-ng-session-owner';
 export const RECOVERED_HEADER = 'x-ng-gateway-recovered';
 export const ERROR_HEADER = 'x-ng-gateway-error';
+/** Starts the ID that the gateway makes up for a WebSocket that names no session. No client can come back with it. */
+export const NAMELESS_PREFIX = 'stream:';
 
 /** The name of an ID's owner file, and its key in every table. */
 export const hashId = remembering((id) => hash('sha256', id));

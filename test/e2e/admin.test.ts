@@ -63,6 +63,22 @@ test('every WebSocket session that its worker takes with it counts as lost, and 
   expect(losses).toMatchObject(Array(4).fill({ cause: 'owner_exited', exit_reason: 'crash' }));
 });
 
+test('a WebSocket session that ends with the gateway counts as lost', async () => {
+  const site = await start({ sessions: { preset: 'openenv' }, workers: { count: 1 } });
+  for (const end of [() => site.kill(), () => site.command({ command: 'stop', keepWorkers: true })]) {
+    await once(
+      new WebSocket(`ws://${site.address}/ws`).on('error', () => {}),
+      'open',
+    );
+    await Promise.all([end(), site.gateway.exited]);
+    await site.start();
+  }
+  const { recent_losses } = await site.status();
+  expect(recent_losses.flatMap(({ cause, count }) => Array(count).fill(cause))).toEqual(
+    Array(2).fill('gateway_killed'),
+  );
+});
+
 test('idle connections to the admin port give way to a health check, and a silent or unread one is closed', async () => {
   const status = { ready: true, sessions: {}, refusals: {}, ballast: 'x'.repeat(16 << 20) };
   const source = { settings: () => ({ hosts: [] }), measures: async () => ({ status, requests: { latencies: [] } }) };

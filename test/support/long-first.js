@@ -10,6 +10,7 @@ const LONG = [
   'e2e/presets/web-apps',
   'fleet/simulator',
   'e2e/runtime-dir',
+  'e2e/pages',
   'e2e/stalls',
   'e2e/bounds',
   'owners/simulator',
