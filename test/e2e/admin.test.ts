@@ -4,7 +4,7 @@ import { WebSocket } from 'ws';
 import { AdminServer } from '../../dist/admin/server.js';
 import { connect, send } from '../support/client.js';
 import { gym } from '../support/gym.js';
-import { freePort } from '../support/site.js';
+import { freePort, NODE_WORKER } from '../support/site.js';
 import { embed, start, startGym } from '../support/sites.js';
 
 test("metrics count clients' requests over all fronts, sessions, losses and restarts", async () => {
@@ -50,12 +50,14 @@ test('the admin port changes nothing, checks Host and its token, and shows no wh
 });
 
 test('every WebSocket session that its worker takes with it counts as lost, and none that was closed before', async () => {
-  const site = await embed({ sessions: { preset: 'openenv' }, workers: { count: 4 } });
+  // The shell outlives its server, so that the sockets always close before the gateway has seen an exit.
+  const command = ['sh', '-c', '"$@"; exec sleep 600', 'sh', ...NODE_WORKER];
+  const site = await embed({ sessions: { preset: 'openenv' }, workers: { command, count: 4, probe_interval: '1s' } });
   const sockets = Array.from({ length: 28 }, () => new WebSocket(`ws://${site.address}/ws`).on('error', () => {}));
   await Promise.all(sockets.map((socket) => once(socket, 'open')));
   for (const socket of sockets.slice(24)) socket.close();
   await expect.poll(async () => (await site.status()).sessions.open).toBe(24);
-  for (const { pid } of await site.workers()) process.kill(pid, 'SIGKILL');
+  for (const { pid } of site.events({ event: 'listening' })) process.kill(pid, 'SIGKILL');
   await expect.poll(() => site.status()).toMatchObject({ sessions: { open: 0 }, recent_exits: { length: 4 } });
   const { recent_losses: losses, recent_exits: exits } = await site.status();
   const sum = (items, key) => items.reduce((total, item) => total + item[key], 0);
