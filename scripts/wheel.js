@@ -31,7 +31,7 @@ function loadedFiles(folder) {
 
 const info = `session_gateway-${version}.dist-info`;
 const lines = (...all) => Buffer.from(`${all.join('\n')}\n`);
-const bundled = ['package.json', ...['bin', 'config', 'dist', ...dependencies].flatMap(loadedFiles)];
+const bundled = ['package.json', ...['bin', 'config', 'dist', 'python/preload', ...dependencies].flatMap(loadedFiles)];
 const files = {
   'session_gateway/__init__.py': read('python/session_gateway/__init__.py'),
   ...Object.fromEntries(bundled.map((path) => [`session_gateway/gateway/${path}`, read(path)])),
