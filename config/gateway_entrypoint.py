@@ -6,6 +6,9 @@ Put this file beside the server's app.py. In the server's Gym config, set `entry
     app: gsm8k_app.py         the server's own entrypoint, if it is not app.py
     preset: nemo-gym-env-id   in place of the preset for this kind of server
     attach: true              let Gym run its own workers, and attach to them
+    per_session: true         give each session a process of its own; num_workers then does not count
+    preload: true             import the server once, and fork each worker
+    recover: true             rebuild a session whose worker died, by replaying its calls
 
 A gateway.yaml in the same directory can add settings; give any paths in it in full.
 
@@ -42,6 +45,7 @@ PRESET_OF_RESOURCES_SERVER = {
     "genrm_compare": "nemo-gym-grouped",
     "critpt": "nemo-gym-batched",
 }
+OPTIONS = ("app", "preset", "attach", "per_session", "preload", "recover")
 SOCKET_DIR_VARIABLE = "NEMO_GYM_SESSION_SOCKET_DIR"
 MARK_VARIABLE = "SESSION_GATEWAY_ENTRYPOINT"
 START_TIMEOUT_S = 300
@@ -126,21 +130,37 @@ def feeds_batches():
     )
 
 
-def gateway_config(directory, socket_dir):
+def own_settings():
+    """The gateway.yaml beside this file, with the switches of the session_gateway section laid over it."""
     config = {}
     if os.path.exists("gateway.yaml"):
         with open("gateway.yaml", "rb") as file:
             config = yaml.safe_load(file) or {}
-    workers = config.get("workers") or {}
+    workers, sessions = config.get("workers") or {}, config.get("sessions") or {}
+    workers.update({key: options[key] for key in ("per_session", "preload") if key in options})
+    if options.get("recover"):
+        sessions["recover"] = "replay"
+    elif "recover" in options:
+        sessions.pop("recover", None)
+    return {**config, "workers": workers, "sessions": sessions}
+
+
+def gateway_config(config, directory, socket_dir):
+    workers, sessions = config["workers"], config["sessions"]
     if socket_dir:
         workers = {**workers, "socket_dir": socket_dir}
     else:
         command = [word.replace("${", "$${") for word in (sys.executable, os.path.abspath(__file__), "{port}")]
         # Gym sends SIGKILL one second after SIGINT.
-        usual = {"count": server.get("num_workers") or 1, "stop_timeout": 0.5, "port_range": as_ranges(own_ports())}
+        usual = {"stop_timeout": 0.5}
+        if not workers.get("per_session"):
+            usual["count"] = server.get("num_workers") or 1
+        if workers.get("preload"):
+            command.append("preloaded")
+        else:
+            usual["port_range"] = as_ranges(own_ports())
         workers = {**usual, **workers, "command": command, "cwd": os.getcwd().replace("${", "$${")}
     special = PRESET_OF_RESOURCES_SERVER.get(folder) if kind == "resources_servers" else None
-    sessions = config.get("sessions") or {}
     preset = options.get("preset") or sessions.get("preset") or special or PRESET_OF_KIND.get(kind, "none")
     host = server["host"]
     return {
@@ -268,15 +288,16 @@ def wait_for(condition, timeout_s=float("inf")):
     return None
 
 
-def check_several_workers(guardian):
+def check_several_workers(guardian, workers):
     """Each worker is told that it is the only one, so the server is asked first, by a dry run, whether several will do."""
-    if (server.get("num_workers") or 1) == 1 or not may_refuse_several_workers():
+    count = max(server.get("num_workers") or 1, 2 if workers.get("per_session") else 1)
+    if count == 1 or not may_refuse_several_workers():
         return
-    check = guardian.start([sys.executable, app], app_environment({"dry_run": True}))
+    check = guardian.start([sys.executable, app], app_environment({"dry_run": True}, num_workers=count))
     wait_for(lambda: check.poll() is not None, START_TIMEOUT_S)
     guardian.forget(check)
     if check.returncode != 0:
-        fail(f"a dry run of {app} with num_workers: {server['num_workers']} failed. Its reason is above")
+        fail(f"a dry run of {app} with num_workers: {count} failed. Its reason is above")
 
 
 def is_listening(host, port):
@@ -356,6 +377,10 @@ def main():
     program = os.environ.get("SESSION_GATEWAY") or installed or shutil.which("session-gateway")
     if not program:
         fail("session-gateway is neither in this server's environment nor on PATH. Install it, or name it in SESSION_GATEWAY")
+    settings = own_settings()
+    for key in ("per_session", "preload"):
+        if options.get("attach") and settings["workers"].get(key):
+            fail(f"{key} needs the gateway to start the workers, and under attach Gym starts them. Remove one of the two")
     # The guardian inherits the lock, so the next run takes this directory only once it has been cleared of processes.
     directory, _ = take_directory()
     path = os.path.join(directory, "gateway.yaml")
@@ -370,8 +395,8 @@ def main():
     try:
         attached_to, socket_dir = start_gyms_workers(guardian) if options.get("attach") else (None, None)
         if not attached_to:
-            check_several_workers(guardian)
-        config = gateway_config(directory, socket_dir)
+            check_several_workers(guardian, settings["workers"])
+        config = gateway_config(settings, directory, socket_dir)
         with open(path, "w") as file:
             json.dump(config, file, indent=1)
         say(f"To see the workers: session-gateway status -c {path}")
@@ -380,10 +405,16 @@ def main():
         guardian.end_all()
 
 
-if unknown := sorted(set(options) - {"app", "preset", "attach"}):
-    fail(f"session_gateway has the unknown key {unknown[0]}. Its keys are app, preset and attach")
+if unknown := sorted(set(options) - set(OPTIONS)):
+    fail(f"session_gateway has the unknown key {unknown[0]}. Its keys are {', '.join(OPTIONS)}")
+for switch in ("per_session", "preload", "recover"):
+    if not isinstance(options.get(switch, False), bool):
+        fail(f"session_gateway.{switch} must be true or false")
 if not os.path.exists(app):
     fail(f"there is no {app} in {os.getcwd()}. Name the server's own entrypoint in session_gateway.app")
+if "preloaded" in sys.argv[2:]:
+    # A forked worker opens no port. It keeps the gateway's address as its own, since an agent calls itself there.
+    become_the_app(num_workers=None)
 if len(sys.argv) > 1:
     become_the_app(host="127.0.0.1", port=int(sys.argv[1]), num_workers=None)
 if gym.get("dry_run"):

@@ -30,6 +30,7 @@ const ENVIRONMENTS = {
     'uwsgi',
     'flask',
     'django',
+    'numpy',
   ],
   'python-gradio': [
     'gradio',
@@ -37,6 +38,7 @@ const ENVIRONMENTS = {
     'pytz',
   ],
   'python-apps': ['streamlit', 'shiny', 'nicegui'],
+  'python-lint': ['ruff', 'mypy'],
 };
 
 function run(program, args) {

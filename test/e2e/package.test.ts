@@ -30,6 +30,12 @@ async function routeExample(site, program, flags = '') {
   return gateway;
 }
 
+const preloaderFiles = (root) =>
+  fs
+    .readdirSync(`${root}/python/preload`, { recursive: true })
+    .filter((path) => path.endsWith('.py'))
+    .sort();
+
 test("the demo prints commands that show a session on its worker, and the session's owner file", async () => {
   const site = newSite();
   const env = { ...site.env, PORT: String(await freePort()), RUNTIME_DIR: site.runtimeDir };
@@ -59,6 +65,7 @@ test("the packed package runs the README's example, and its library entry routes
   const packed = await run('npm', ['pack', '--dry-run', '--json'], { cwd: copy });
   const home = `${site.dir}/node_modules/session-gateway`;
   for (const { path } of JSON.parse(packed.stdout)[0].files) fs.cpSync(`${ROOT}/${path}`, `${home}/${path}`);
+  expect(preloaderFiles(home)).toEqual(preloaderFiles(ROOT));
   // The installed package can import only the dependencies that it declares.
   for (const name of Object.keys(JSON.parse(fs.readFileSync(`${home}/package.json`, 'utf8')).dependencies)) {
     fs.mkdirSync(dirname(`${site.dir}/node_modules/${name}`), { recursive: true });
@@ -100,6 +107,7 @@ test("the wheel, in a fresh venv, runs the README's example with several fronts 
     wheel,
   ]);
   const installed = (end) => `${venv}/${fs.readdirSync(venv, { recursive: true }).find((path) => path.endsWith(end))}`;
+  expect(preloaderFiles(installed('session_gateway/gateway'))).toEqual(preloaderFiles(ROOT));
   const notices = fs.readFileSync(installed('THIRD-PARTY-NOTICES'), 'utf8');
   const { dependencies } = JSON.parse(fs.readFileSync(`${ROOT}/package.json`, 'utf8'));
   for (const name of Object.keys(dependencies)) expect(notices).toMatch(new RegExp(`^${name} \\d.* \\(\\w`, 'm'));

@@ -1,4 +1,4 @@
-"""The files that the import left open. A fork shares each one's offset with the other forks, unless it opens it again."""
+"""The files that the import left open. Forks share a file's offset, unless each opens the file again."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Event loops that the import made and is not using, as `asyncio.get_event_loop()` does.
 
-Such a loop holds a selector and a pair of sockets. They are closed before the first fork, and each worker makes its own.
+Such a loop holds a selector and a pair of sockets. They are closed before any fork, and each worker makes its own.
 """
 
 from __future__ import annotations

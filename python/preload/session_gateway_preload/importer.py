@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import fcntl
 import fnmatch
 import os
@@ -12,7 +11,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from . import descriptors, processes
+from . import buffers, descriptors, processes
 from .channel import Channel
 
 EXIT_HANDLERS_TIMEOUT_S = 2
@@ -69,7 +68,7 @@ class Importer:
             shutil.rmtree(self._directory, ignore_errors=True)
 
     def _leave(self, code: int) -> NoReturn:
-        flush_output()
+        buffers.flush()
         self._clean_up()
         os._exit(code)
 
@@ -92,10 +91,3 @@ class Importer:
     def _signal_on_input(self, is_wanted: bool) -> None:
         flags = fcntl.fcntl(self.channel.socket, fcntl.F_GETFL) & ~os.O_ASYNC
         fcntl.fcntl(self.channel.socket, fcntl.F_SETFL, flags | (os.O_ASYNC if is_wanted else 0))
-
-
-def flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        with contextlib.suppress(Exception):
-            if stream:
-                stream.flush()

@@ -18,7 +18,8 @@ def start(folder: str) -> None:
     text = os.environ.pop(VARIABLE, None)
     if text is None:
         return
-    others = [entry for entry in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if entry != folder]
+    entries = os.environ.pop("PYTHONPATH", "").split(os.pathsep)
+    others = [entry for entry in entries if os.path.abspath(entry) != folder]
     if any(others):
         os.environ["PYTHONPATH"] = os.pathsep.join(others)
     settings = json.loads(text)

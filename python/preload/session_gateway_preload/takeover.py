@@ -6,15 +6,14 @@ import contextlib
 import functools
 import gc
 import importlib
-import io
 import os
 import sys
 import threading
 from typing import Any, Callable, NoReturn
 
-from . import descriptors, idle_loops, randomness, unforkable
+from . import buffers, descriptors, idle_loops, randomness, unforkable
 from .after_import import after_import
-from .importer import Importer, flush_output
+from .importer import Importer
 
 # If the first module is in use, every worker would import the second for itself.
 LAZY_IMPORTS = [
@@ -78,13 +77,17 @@ def _become_fork_server(importer: Importer, server: Any, run: Callable[..., obje
     _import_ahead(server.config)
     _make_import_paths_absolute()
     unforkable.wait_for_threads()
-    loops = _survey_objects()
+    gc.unfreeze()
+    gc.collect()
+    randomness.find_generators(gc.get_objects())
+    loops = idle_loops.suspend(gc.get_objects())
+    files = buffers.find_files(gc.get_objects())
     numbers = descriptors.list_open() - importer.inherited_descriptors
     left_open = [descriptors.Descriptor.inspect(number) for number in sorted(numbers)]
     if reason := unforkable.explain(left_open, importer.temporary_files()):
         importer.refuse(reason)
-    template = Template(server, run, left_open, loops)
-    flush_output()
+    template = Template(server, run, left_open, files, loops)
+    buffers.flush(files)
     # A collection writes to each object that it visits, which would make a worker copy the pages that it shares.
     gc.freeze()
     ForkServer(importer, template).run()
@@ -108,17 +111,3 @@ def _make_import_paths_absolute() -> None:
         if isinstance(paths, list):
             # Editable installs put names on sys.path that are no paths, and that only their own hooks understand.
             paths[:] = [os.path.abspath(path) if path == "" or os.path.exists(path) else path for path in paths]
-
-
-def _survey_objects() -> list[Any]:
-    """Does all that needs a look at every object. Gives the idle event loops."""
-    gc.unfreeze()
-    gc.collect()
-    objects = gc.get_objects()
-    for each in objects:
-        # Every worker would otherwise write what is still in a buffer.
-        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with contextlib.suppress(OSError, ValueError):
-                each.flush()
-    randomness.find_generators(objects)
-    return idle_loops.suspend(objects)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import os
 import signal
 import socket
@@ -12,10 +13,9 @@ import traceback
 import weakref
 from typing import Any, Callable, Iterable, NoReturn
 
-from . import gym, idle_loops, quiet_server, randomness
+from . import buffers, gym, idle_loops, quiet_server, randomness
 from .channel import ForkRequest
 from .descriptors import Descriptor
-from .importer import flush_output
 
 OWNER_HEADER = b"x-ng-session-owner"
 STARTUP_FAILURE = 3
@@ -25,11 +25,14 @@ STARTUP_FAILURE = 3
 class Template:
     """The server as the import left it, from which each worker starts."""
 
-    def __init__(self, server: Any, run: Callable[..., object], left_open: list[Descriptor], loops: list[Any]) -> None:
+    def __init__(
+        self, server: Any, run: Callable[..., object], left_open: list[Descriptor], files: list[Any], loops: list[Any]
+    ) -> None:
         self.backlog: int = server.config.backlog
         self._server = server
         self._run = run
         self._left_open = left_open
+        self._files = files
         self._loops = loops
         quiet_server.quieten(server)
 
@@ -51,7 +54,7 @@ class Template:
             traceback.print_exc()
         finally:
             atexit._run_exitfuncs()
-            flush_output()
+            buffers.flush([*self._files, *buffers.find_files(gc.get_objects())])
             os._exit(code)
 
     def _prepare(self, request: ForkRequest) -> None:

@@ -51,7 +51,7 @@ def _reseed(seed: bytes | None, phase: str) -> None:
 
 
 def _start_child() -> None:
-    """Python has just seeded the `random` module of a worker's child from the system. Other generators keep their state."""
+    """In a worker's child, Python seeds the `random` module from the system, and leaves other generators alone."""
     if entropy.is_seeded():
         entropy.branch()
         standard_library.reseed_shared()

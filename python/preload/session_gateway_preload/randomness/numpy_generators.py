@@ -15,6 +15,8 @@ from . import entropy
 
 _numpy: Any = None
 """The module numpy.random, once the app has imported it."""
+_global_bit_generator: Any = None
+"""The one that NumPy began with. The app can put another in its place."""
 _is_global_unseeded = True
 _saved_global_states: set[int] = set()
 """A library may save the state, seed the generator for a while, and restore the state. That leaves it unseeded."""
@@ -27,12 +29,12 @@ _random_states: list[Any] = []
 
 
 def watch(module: Any) -> None:
-    global _numpy
+    global _numpy, _global_bit_generator
     # NumPy before 1.17 has no such generators, and a stub of NumPy has none either.
     source = sys.modules.get("numpy.random.bit_generator") or sys.modules.get("numpy.random._bit_generator")
     if source is None:
         return
-    _numpy = module
+    _numpy, _global_bit_generator = module, module.mtrand._rand._bit_generator
     vars(source)["randbits"] = _missing_seed
     for name, change in {"seed": _seed, "get_state": _get_state, "set_state": _set_state}.items():
         _replace(name, change)
@@ -46,6 +48,7 @@ def find(objects: list[Any]) -> None:
     classes = (_numpy.SeedSequence, _numpy.BitGenerator, _numpy.RandomState)
     known = {id(each) for each in (*_sequences, *_bit_generators, *_random_states)}
     found = [each for each in objects if issubclass(type(each), classes) and id(each) not in known]
+    found += _restore_sequences([each for each in found if type(each) is _numpy.MT19937 and each._seed_seq is None])
     _sequences.extend(each for each in found if isinstance(each, _numpy.SeedSequence) and _lacks_seed(each))
     _bit_generators.extend(each for each in found if isinstance(each, _numpy.BitGenerator))
     _random_states.extend(each for each in found if isinstance(each, _numpy.RandomState))
@@ -56,14 +59,19 @@ def reseed() -> None:
     if _numpy is None:
         return
     _reseed_global()
-    # Sequences that were spawned from one another have the same entropy, and differ by their keys.
-    in_use = {sequence.entropy for sequence in _sequences}
-    old_streams = {value: stream for value, stream in _streams.items() if value in in_use}
-    renewed = {value: entropy.draw(stream) for value, stream in old_streams.items()}
+    # A spawned sequence has its parent's entropy and a key. Each gets entropy of its own here, so that the count of a
+    # parent's children, which a probe may have raised, can start again from 0.
+    order = {value: index for index, value in enumerate(_streams)}
+    streams = dict(_streams)
     _streams.clear()
-    _streams.update((renewed[value], stream) for value, stream in old_streams.items())
-    for sequence in _sequences:
-        sequence.__init__(**{**sequence.state, "entropy": renewed[sequence.entropy]})
+    renewed: dict[tuple[int, object], int] = {}
+    for sequence in sorted(_sequences, key=lambda each: order[each.entropy]):
+        old, key = sequence.entropy, sequence.spawn_key
+        if (old, key) not in renewed:
+            stream = f"{streams[old]} {key}" if key else streams[old]
+            renewed[old, key] = entropy.draw(stream)
+            _streams[renewed[old, key]] = stream
+        sequence.__init__(renewed[old, key], pool_size=sequence.pool_size)
     for generator in _bit_generators:
         generator.state = type(generator)(generator._seed_seq).state
     reseeded = set(map(id, _bit_generators))
@@ -80,6 +88,18 @@ def _missing_seed(bits: int) -> int:
     if entropy.is_tracking() and sys._getframe(1).f_globals.get("__name__") != "numpy.random._pickle":
         _streams[value] = stream
     return value
+
+
+def _restore_sequences(generators: list[Any]) -> list[Any]:
+    """RandomState.seed() with no argument drops its sequence, which can be found again by the state that it gave."""
+    sequences = map(_numpy.SeedSequence, _streams if generators else ())
+    by_second_word = {sequence.generate_state(2)[1]: sequence for sequence in sequences}
+    restored = []
+    for generator in generators:
+        if sequence := by_second_word.pop(generator.state["state"]["key"][1], None):
+            generator.__init__(sequence)
+            restored.append(sequence)
+    return restored
 
 
 def _lacks_seed(sequence: Any) -> bool:
@@ -108,7 +128,7 @@ def _replace(name: str, change: Any) -> None:
 
 
 def _reseed_global() -> None:
-    if _is_global_unseeded:
+    if _is_global_unseeded and _numpy.mtrand._rand._bit_generator is _global_bit_generator:
         _numpy.seed()
 
 

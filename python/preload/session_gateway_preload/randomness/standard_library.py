@@ -26,7 +26,8 @@ _streams_of_saved_states: dict[int, str] = {}
 
 
 def watch() -> None:
-    for name, method in {"seed": _seed, "getstate": _getstate, "setstate": _setstate}.items():
+    methods: dict[str, Any] = {"seed": _seed, "getstate": _getstate, "setstate": _setstate}
+    for name, method in methods.items():
         setattr(random.Random, name, functools.wraps(getattr(random.Random, name))(method))
         setattr(random, name, getattr(_shared, name))
     uuid.uuid4 = _uuid4
