@@ -10,7 +10,7 @@ import { send } from '../support/client.js';
 import { FIXTURES, isAlive, ROOT, waitFor } from '../support/site.js';
 
 const PYTHON = process.env.PRELOAD_PYTHON ?? process.env.PYTHON;
-export const UVICORN = ['-m', 'uvicorn', 'console:app', '--port', '1'];
+export const UVICORN = ['-m', 'uvicorn', 'console:app', '--port', '0'];
 
 /** Runs Python with `args`. `atImport` and `atStartup` are code for test/fixtures/preload/console.py. */
 class Importer {
