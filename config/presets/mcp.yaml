@@ -10,7 +10,13 @@ sessions:
     - { match: POST /**, when: { query: { sessionId: { present: true } } }, id: { query: sessionId } }
     - { match: POST /**, when: { query: { sessionid: { present: true } } }, id: { query: sessionid } }
     - { match: POST /**, when: { json: { method: initialize } }, role: seed }
-    - { match: POST /**, when: { json: { method: subscriptions/listen } }, endless: true }
+    - { match: POST /**, when: { json: { method: subscriptions/listen } }, role: stateless, endless: true }
+    - match: POST /**
+      when:
+        {
+          json: { method: [server/discover, ping, tools/list, prompts/list, resources/list, resources/templates/list] },
+        }
+      role: stateless
     # Without sessions, a call that needs more input, or that runs as a task, gives out a value which must come back.
     - match: POST /**
       when:

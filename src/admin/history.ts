@@ -74,7 +74,7 @@ export class History {
 
   workerLeft(worker: PoolWorker): void {
     const { id, name, state, slot, launch, load, isForChecks, exitReason } = worker;
-    if (slot !== undefined && !isForChecks && this.#booted.has(worker))
+    if (slot !== undefined && !worker.use && !isForChecks && this.#booted.has(worker))
       this.#departures.set(slot, this.restartsOf(slot) + 1);
     const sessions = load.lostByExit(nowMs());
     if (sessions + load.reserved + load.sessions.unseeded > 0) this.names.addExit(id, exitReason);

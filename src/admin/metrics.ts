@@ -28,7 +28,7 @@ type Sample = [labels: Record<string, string>, value: number];
 
 export const METRICS_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
 
-/** Every label has a bounded set of values: workers go by name, and names are used again. */
+/** Every label has a bounded set of values: workers go by name, and names are used again (see `labelOf`). */
 export function renderMetrics(measures: Measures): Promise<string> {
   const { status, workerRegistry, history, requests } = measures;
   const registry = new Registry();
@@ -57,12 +57,12 @@ export function renderMetrics(measures: Measures): Promise<string> {
   add('sessions_expired_total', 'Sessions expired', fromCounts('cause', history.expired));
   add('failed_closes_total', "The app's closes that failed all their tries", [[{}, measures.failedCloses]]);
   add('queued_seeds', 'Seeds that wait for room', [[{}, status.queued]]);
-  const inFlight = workers.map(({ name, load }): Sample => [{ worker: name }, load.inFlight]);
+  const inFlight = workers.map((worker): Sample => [{ worker: labelOf(worker) }, worker.load.inFlight]);
   add('requests_in_flight', 'Requests with a worker', inFlight);
-  const memory = status.workers.flatMap(({ name, rss_bytes }): Sample[] =>
-    rss_bytes ? [[{ worker: name }, rss_bytes]] : [],
-  );
-  add('worker_rss_bytes', "A worker's resident memory, with its children", memory);
+  const memory = (field: 'rss_bytes' | 'pss_bytes') =>
+    status.workers.flatMap((worker): Sample[] => (worker[field] ? [[{ worker: labelOf(worker) }, worker[field]]] : []));
+  add('worker_rss_bytes', "A worker's resident memory, with its children", memory('rss_bytes'));
+  add('worker_pss_bytes', 'The same, with each shared page counted once', memory('pss_bytes'));
   add('workers', 'Workers', countByState(WORKER_STATES, workers));
   add('worker_restarts_total', 'Workers replaced', fromCounts('reason', history.restarts));
   add('dropped_output_bytes_total', "Workers' output that was not logged", [[{}, status.dropped_output_bytes]]);
@@ -88,6 +88,11 @@ export function renderMetrics(measures: Measures): Promise<string> {
   return registry.metrics();
 }
 
+/** Workers that hold one session each are added up under one label. */
+function labelOf({ name, use }: { name: string; use?: string | null }): string {
+  return use ? (use === 'shared' ? 'shared' : 'per-session') : name;
+}
+
 function byLabel(label: string, values: readonly string[], count: (value: string) => number): Sample[] {
   return values.map((value) => [{ [label]: value }, count(value)]);
 }
@@ -108,7 +113,7 @@ function sessionsByWorker({ status, workerRegistry }: Measures): Sample[] {
     return [{ worker: 'gone', state }, status.sessions[state] - owned];
   });
   return workers
-    .flatMap(({ name, load }) => STATES.map((state): Sample => [{ worker: name, state }, load.sessions[state]]))
+    .flatMap((each) => STATES.map((state): Sample => [{ worker: labelOf(each), state }, each.load.sessions[state]]))
     .concat(gone);
 }
 

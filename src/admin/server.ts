@@ -12,6 +12,7 @@ import { CAUSE_TEXT } from '../sessions/refusals.js';
 import type { Address } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import { restoreSocket } from '../system/unix-sockets.js';
+import { fewWorkers } from './few-workers.js';
 import { METRICS_TYPE, type Measures, renderMetrics } from './metrics.js';
 import { type Found, type Overview, RECENT_LOSSES, type Sample } from './status.js';
 
@@ -151,8 +152,11 @@ export class AdminServer {
     }
     if (path !== '/status') return [404, 'text/plain', 'Not found.\n'];
     const { status, latencyBoundsMs } = await this.source.measures();
+    const { rows, summary } = fewWorkers(status);
     const overview: Overview = {
       ...status,
+      workers: rows,
+      workers_summary: summary,
       samples: this.#samples,
       latency_bounds_ms: latencyBoundsMs,
       causes: CAUSE_TEXT,

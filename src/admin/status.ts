@@ -21,6 +21,10 @@ export interface WorkerStatus {
   started_at: string;
   /** With its children. Null where the system does not show it. */
   rss_bytes: number | null;
+  /** The same, with each shared page counted once over all processes. In a large pool it is null until its turn has come. */
+  pss_bytes: number | null;
+  /** What it is for, where each session has a worker of its own. */
+  use: 'unused' | 'taken' | 'shared' | null;
   /** What an operator should know about it, as a sentence. */
   notice: string | null;
 }
@@ -108,6 +112,10 @@ export interface Status {
   ready: boolean;
   fronts: { pid: number }[];
   workers: WorkerStatus[];
+  /** Set if each session has a worker of its own. */
+  per_session: { max: number; warm: number } | null;
+  /** Under `preload`: the process from which new workers are forked. */
+  importer: { pid: number; pss_bytes: number | null } | null;
   /** The cap on each worker. */
   max_sessions: number | null;
   sessions: Record<State, number>;
@@ -152,6 +160,8 @@ export interface Sample {
 
 /** What the status page reads. */
 export interface Overview extends Status {
+  /** Set where each session has a worker of its own. `workers` then has only a few. */
+  workers_summary: string | null;
   samples: Sample[];
   latency_bounds_ms: number[];
   causes: Record<Cause, string>;

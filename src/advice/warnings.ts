@@ -28,6 +28,7 @@ export interface Verdict {
   readonly doubts: string[];
 }
 
+const MAX_WARNINGS_OF_WASTE = 16;
 const KIND_WORDS = {
   path: '',
   query: 'parameter',
@@ -93,7 +94,11 @@ export class Warnings {
   }
 
   onIdleRule({ kind, match, request }: IdleRule): void {
-    if (kind === 'end') {
+    if (kind === 'process') {
+      const advice = 'If such requests may share a process, give them a route with "role: stateless"';
+      if (this.#warnings.size < MAX_WARNINGS_OF_WASTE)
+        this.#warn(`waste ${request}`, `${request} keeps costing a process, and starts no session. ${advice}`);
+    } else if (kind === 'end') {
       const fitting = this.#fitting.forEnd(request);
       const advice = fitting.length > 0 ? `Try sessions.preset: ${fitting.join(' or ')}` : 'Give that route an "id"';
       const problem = `${match} names no session, though this server seeds some, so it goes to any worker`;

@@ -15,9 +15,11 @@ export const check = command({
       const { warnings, workers, preset, listen } = source.load();
       for (const warning of warnings) note(`warning: ${warning}`);
       const pool =
-        workers.kind === 'attached'
-          ? `the workers in ${workers.socketDir}`
-          : plural(workers.kind === 'started' ? workers.count : workers.addresses.length, 'worker');
+        workers.kind === 'started' && workers.perSession
+          ? `a worker for each of up to ${plural(workers.perSession.max, 'session')}`
+          : workers.kind === 'attached'
+            ? `the workers in ${workers.socketDir}`
+            : plural(workers.kind === 'started' ? workers.count : workers.addresses.length, 'worker');
       const subject = source.path ?? 'The configuration';
       const summary = `${pool} behind ${formatAddress(listen)}, preset ${preset}`;
       printResult(flags, { ok: true, errors: [], warnings }, `${subject} is valid: ${summary}.`);

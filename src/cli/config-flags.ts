@@ -4,7 +4,7 @@ import type { Argv } from 'yargs';
 import type { Config } from '../config/config.js';
 import { chooseFile, DEFAULT_FILE } from '../config/locate.js';
 import { presetNames } from '../config/preset-files.js';
-import { type GlobalOptions, textOption } from './options.js';
+import { booleanOption, type GlobalOptions, textOption } from './options.js';
 import { uvicornCommand } from './uvicorn.js';
 
 interface ConfigFlags extends GlobalOptions {
@@ -16,6 +16,9 @@ interface ConfigFlags extends GlobalOptions {
   fronts?: string;
   recover?: string;
   'max-sessions'?: string;
+  'per-session'?: boolean;
+  'max-workers'?: string;
+  preload?: boolean;
 }
 
 export function configFlags(yargs: Argv<GlobalOptions>): Argv<ConfigFlags> {
@@ -29,7 +32,10 @@ export function configFlags(yargs: Argv<GlobalOptions>): Argv<ConfigFlags> {
       describe: "Rebuild a dead worker's sessions; with the value record, only keep journals",
     })
     .option('fronts', textOption('How many processes accept requests'))
-    .option('max-sessions', textOption('Open sessions on each worker'));
+    .option('max-sessions', textOption('Open sessions on each worker'))
+    .option('per-session', booleanOption('Give each session a process of its own'))
+    .option('max-workers', textOption('With --per-session: how many sessions at once'))
+    .option('preload', booleanOption('Import a uvicorn app once, and fork the workers'));
 }
 
 interface ConfigSource {
@@ -51,6 +57,9 @@ export async function configSource(flags: ConfigFlags): Promise<ConfigSource> {
     runtime_dir: flags['runtime-dir'] && resolve(flags['runtime-dir']),
     'workers.count': flags.workers,
     'workers.max_sessions': flags['max-sessions'],
+    'workers.per_session': flags['per-session'],
+    'workers.max': flags['max-workers'],
+    'workers.preload': flags.preload,
     // One quoted word is a whole command line.
     'workers.command': words?.length === 1 ? words[0] : words,
     'sessions.preset': flags.preset,

@@ -15,7 +15,7 @@ import { ROLES } from '../rules/roles.js';
 import { compileRules } from '../rules/rules.js';
 import { storedCookieName } from '../runtime/cookie-name.js';
 import { type Decision, decide, type Known, mayStartSession, type SessionView } from '../sessions/decide.js';
-import { chooseWorker, type PlacementView } from '../sessions/placement.js';
+import { chooseWorker, type PlacementView, usesSharedWorker } from '../sessions/placement.js';
 import { refusalIn } from '../sessions/refusals.js';
 import { PoolWorker } from '../workers/pool-worker.js';
 import { WorkerRegistry } from '../workers/worker-registry.js';
@@ -58,7 +58,12 @@ async function viewOf(config: Config): Promise<SessionView<Known> & PlacementVie
   return attachedView({ policy, store, workers, log: NO_LOG }, new Assignments());
 }
 
-function outcome(match: RuleMatch, request: RequestView, view: SessionView<Known> & PlacementView): string {
+function outcome(
+  match: RuleMatch,
+  request: RequestView,
+  view: SessionView<Known> & PlacementView,
+  isPerSession: boolean,
+): string {
   const { route, intent } = match;
   const { role } = route.spec;
   if (intent.refused) return `is refused as ${intent.refused.kind}: ${intent.refused.message}`;
@@ -77,6 +82,10 @@ function outcome(match: RuleMatch, request: RequestView, view: SessionView<Known
   if (decision.action === 'rebuild') return 'waits until its session has been rebuilt on another worker';
   if (decision.action === 'wait') return 'waits for an earlier request of its session';
   const by = decision.action === 'place' ? decision.by : 'owner';
+  if (isPerSession && decision.action === 'place' && by !== 'key' && by !== 'browser')
+    return usesSharedWorker(intent, decision)
+      ? 'goes to the shared worker, which holds no session'
+      : 'gets an unused worker of its own';
   let choice: ReturnType<typeof chooseWorker>;
   try {
     choice = chooseWorker(view, intent, decision);
@@ -131,7 +140,7 @@ export const explain = command({
       owner: record ? { id: record.owner, name: record.worker, state: record.state } : null,
       outcome:
         (mayBeRemote ? 'goes to the host that has it; if none has, it ' : '') +
-        outcome(ruleMatch, view, await viewOf(config)),
+        outcome(ruleMatch, view, await viewOf(config), workers.kind === 'started' && !!workers.perSession),
     };
     if (options.json) return printJson(result);
     const { rule, id, looked_in, owner } = result;

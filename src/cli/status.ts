@@ -1,5 +1,6 @@
 import { ask } from '../admin/control.js';
-import type { Status } from '../admin/status.js';
+import { fewWorkers } from '../admin/few-workers.js';
+import type { Status, WorkerStatus } from '../admin/status.js';
 import { EXPIRY_CAUSES } from '../sessions/lifecycle.js';
 import { mebibytes, plural, printable } from '../system/text.js';
 import { sleep } from '../system/wait.js';
@@ -88,6 +89,11 @@ function describe(status: Status): string {
   // A gateway of an earlier release reports none of these.
   const { troubles = [], warnings = [], recent_exits: exits = [], share_without_session: share } = status;
   const unnamed = share > 0 ? `, ${Math.round(share * 100)}% without a session` : '';
+  const { rows, summary } = fewWorkers(status);
+  const memoryOf = ({ rss_bytes, pss_bytes }: WorkerStatus) => {
+    const bytes = status.importer ? pss_bytes : rss_bytes;
+    return bytes ? mebibytes(bytes) : '-';
+  };
   const cap = status.max_sessions === null ? '' : `/${status.max_sessions}`;
   const states = Object.entries(status.sessions).filter(([state, count]) => count > 0 || state === 'open');
   return [
@@ -96,6 +102,7 @@ function describe(status: Status): string {
     ...(status.dropped_output_bytes > 0
       ? [`Dropped ${plural(status.dropped_output_bytes, 'byte')} of the workers' output`]
       : []),
+    ...(summary ? [summary] : []),
     ...describeRecovery(status),
     ...describeNotices(status),
     ...troubles.map(({ kind, cause, since }) => `Trouble (${kind}) for ${age(since)}: ${printable(cause)}`),
@@ -103,15 +110,15 @@ function describe(status: Status): string {
     '',
     table([
       ['WORKER', 'STATE', 'PID', 'SESSIONS', 'IN FLIGHT', 'ID', 'AGE', 'MEMORY'],
-      ...status.workers.map((worker) => [
-        worker.name,
+      ...rows.map((worker) => [
+        worker.use === 'shared' ? `${worker.name} (shared)` : worker.name,
         worker.state,
         worker.pid ?? '-',
         `${worker.sessions}${worker.copies ? ` + ${worker.copies} copies` : ''}${cap}`,
         worker.in_flight,
         worker.id,
         worker.started_at ? age(worker.started_at) : '-',
-        worker.rss_bytes ? mebibytes(worker.rss_bytes) : '-',
+        memoryOf(worker),
       ]),
     ]),
     ...(exits.length > 0

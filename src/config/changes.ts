@@ -12,6 +12,8 @@ const NEED_A_RESTART: Record<string, (config: Config) => unknown> = {
   // The fleet's certificate and key are left out, since a reload can renew them.
   fleet: ({ fleet }) => fleet && { ...fleet, tls: fleet.tls && { ca: fleet.tls.ca } },
   'workers.command': ({ workers }) => workers.kind === 'started',
+  'workers.per_session': ({ workers }) => workers.kind === 'started' && workers.perSession !== undefined,
+  'workers.preload': ({ workers }) => workers.kind === 'started' && workers.preload,
   'workers.socket_dir': ({ workers }) => workers.kind === 'attached' && workers.socketDir,
   'workers.keep_alive': ({ limits }) => limits.workerIdleMs,
   // With any of the next three changed, requests of open sessions would name no session, and go to any worker.

@@ -1,6 +1,7 @@
 import type { Address } from '../sessions/worker.js';
 
-export const MAX_WORKERS = 1024;
+/** The orphan watchdog gets the list of all workers as one argument, which may have 128 KiB. */
+export const MAX_WORKERS = 2000;
 
 export interface HealthSettings {
   readonly healthPath: string | undefined;
@@ -23,7 +24,16 @@ export interface StartedSettings extends HealthSettings {
   readonly kind: 'started';
   readonly command: string[];
   readonly env: Record<string, string>;
+  /** It may hold `{dir}`. */
   readonly cwd: string;
+  /** Where the app is found: `cwd`, or the config's directory if that has `{dir}`. */
+  readonly appDir: string;
+  /** Set if each session gets a worker of its own. `max` bounds such workers, and `warm` is how many wait unused. */
+  readonly perSession: { readonly max: number; readonly warm: number } | undefined;
+  /** Whether the command runs once, and the workers are forked from that process. */
+  readonly preload: boolean;
+  /** Whether each worker has a private directory. */
+  readonly hasOwnDir: boolean;
   readonly listensOn: 'socket' | 'port';
   /** Where `{port}` comes from. Undefined lets the system pick a port. */
   readonly portRanges: PortRange[] | undefined;

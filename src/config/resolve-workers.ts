@@ -24,9 +24,22 @@ const ONLY_WITH_COMMAND = [
   'recycle_moves',
   'max_memory',
   'kill_unhealthy_after',
+  'per_session',
+  'warm',
+  'preload',
 ] as const;
 
-const UNKNOWN_PLACEHOLDER = /(?<![$%])\{(?!(socket|port|slot)\})[a-z_]\w*\}/gi;
+/** These size or renew a pool of shared workers. */
+const IDLE_WITH_PER_SESSION = [
+  'count',
+  'min',
+  'shrink_after',
+  'max_sessions',
+  'recycle_after',
+  'recycle_moves',
+] as const;
+
+const UNKNOWN_PLACEHOLDER = /(?<![$%])\{(?!(socket|port|slot|dir)\})[a-z_]\w*\}/gi;
 
 export function checkSocketPath(key: string, path: string): void {
   const bytes = Buffer.byteLength(path);
@@ -100,21 +113,34 @@ function resolveStarted(workers: Section, health: HealthSettings, baseDir: strin
   if (Number(env.WEB_CONCURRENCY) > 1) {
     throw problemAt('workers.env.WEB_CONCURRENCY', 'would turn each worker into several. Use workers.count instead');
   }
-  const elastic = elasticRange(workers);
+  const { per_session, preload = false } = workers;
+  const late = ['{dir}', '{slot}'].find((placeholder) => command.some((word) => word.includes(placeholder)));
+  if (preload && late)
+    throw fail(`runs only once with workers.preload, so it cannot hold ${late}. Pass that in workers.env`);
+  if (workers.warm !== undefined && !per_session) throw problemAt('workers.warm', 'needs workers.per_session');
+  const elastic = per_session ? undefined : elasticRange(workers);
+  const { cwd = '.' } = workers;
+  const appDir = throughLinks(resolve(baseDir, cwd.includes('{dir}') ? '.' : cwd));
+  if (cwd.includes('{dir}') && cwd !== '{dir}')
+    throw problemAt('workers.cwd', 'can only be "{dir}" itself, since that directory starts empty');
   return {
     kind: 'started',
     command,
     env,
-    cwd: throughLinks(resolve(baseDir, workers.cwd ?? '.')),
-    listensOn: uses('{socket}') ? 'socket' : 'port',
+    cwd: cwd === '{dir}' ? cwd : appDir,
+    appDir,
+    perSession: per_session ? { max: workers.max ?? 64, warm: workers.warm ?? 2 } : undefined,
+    preload,
+    hasOwnDir: per_session || preload || uses('{dir}') || cwd === '{dir}',
+    listensOn: uses('{socket}') || preload ? 'socket' : 'port',
     portRanges: workers.port_range && [workers.port_range].flat(),
-    count: workers.count ?? elastic?.min ?? 1,
+    count: (per_session ? undefined : workers.count) ?? elastic?.min ?? 1,
     elastic,
-    recycleAfter: workers.recycle_after ?? Infinity,
+    recycleAfter: (per_session ? undefined : workers.recycle_after) ?? Infinity,
     maxMemoryBytes: workers.max_memory ?? Infinity,
     usesSlot: uses('{slot}'),
     recycleMoves: workers.recycle_moves ?? false,
-    stopTimeoutMs: workers.stop_timeout ?? 10_000,
+    stopTimeoutMs: workers.stop_timeout ?? (per_session ? 2000 : 10_000),
     orphanTimeoutMs: workers.orphan_timeout ?? 60_000,
     killUnhealthyAfterMs: workers.kill_unhealthy_after ?? Infinity,
     ...health,
@@ -134,12 +160,27 @@ function elasticRange({ min, max, count, max_sessions, shrink_after }: Section):
 }
 
 /** A missing program or directory is no error, since a file is often checked on one machine and run on another. */
-export function workerWarnings(workers: PoolSettings): string[] {
-  if (workers.kind !== 'started') return [];
+export function workerWarnings(workers: PoolSettings, given: Section): string[] {
+  return workers.kind === 'started' ? [...perSessionWarnings(given), ...commandWarnings(workers)] : [];
+}
+
+function perSessionWarnings(given: Section): string[] {
+  if (!given.per_session) return [];
+  const idle = IDLE_WITH_PER_SESSION.filter((key) => given[key] !== undefined).map(
+    (key) => `workers.${key}: it has no effect with workers.per_session, where workers.max bounds the sessions`,
+  );
+  const unprobed =
+    'workers.kill_unhealthy_after: with workers.per_session, a worker that holds a session is never probed. ' +
+    'Set limits.reply_timeout to end a session that hangs';
+  return given.kill_unhealthy_after === undefined ? idle : [...idle, unprobed];
+}
+
+function commandWarnings(workers: StartedSettings): string[] {
   const texts = [...workers.command, ...Object.values(workers.env)];
   // A script that is given on the command line has braces of its own.
   const unknown = texts.flatMap((text) => (/\s/.test(text) ? [] : (text.match(UNKNOWN_PLACEHOLDER) ?? [])))[0];
-  if (unknown) return [`workers: ${unknown} is passed on as it is. The placeholders are {socket}, {port} and {slot}`];
+  if (unknown)
+    return [`workers: ${unknown} is passed on as it is. The placeholders are {socket}, {port}, {slot} and {dir}`];
   if (workers.recycleAfter === 1)
     return [
       'workers.recycle_after: a worker takes further sessions until its replacement is ready, so 1 does not give each ' +
@@ -147,9 +188,9 @@ export function workerWarnings(workers: PoolSettings): string[] {
     ];
   if (workers.portRanges && workers.listensOn === 'socket')
     return ['workers.port_range: it has no effect, since the workers listen on {socket}'];
-  if (!fs.existsSync(workers.cwd)) return [`workers.cwd: there is no directory ${workers.cwd}`];
+  if (!fs.existsSync(workers.appDir)) return [`workers.cwd: there is no directory ${workers.appDir}`];
   const [program = ''] = workers.command;
-  return findProgram(program, workers.cwd, workers.env.PATH ?? process.env.PATH)
+  return findProgram(program, workers.appDir, workers.env.PATH ?? process.env.PATH)
     ? []
     : [`workers.command: the program "${program}" was not found${program.includes('/') ? '' : ' on PATH'}`];
 }

@@ -58,7 +58,7 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
     );
   }
   const compiled = compileRules(rules, ruleOptions);
-  const warnings = [...workerWarnings(workers), ...ruleWarnings(file.sessions, compiled)];
+  const warnings = [...workerWarnings(workers, file.workers ?? {}), ...ruleWarnings(file.sessions, compiled)];
   const fleet = resolveFleet(file, baseDir);
   if (fleet && fleet.secret.length < 16)
     warnings.push('fleet.secret: it is short enough to guess. Try: openssl rand -hex 32');
@@ -150,7 +150,7 @@ function policyOf(file: ConfigFile, sessions: SessionSettings, opensOnReturn: bo
     lockTimeoutMs: sessions.lock_timeout ?? 30 * MINUTE_MS,
     queueTimeoutMs: sessions.queue_timeout ?? 5 * MINUTE_MS,
     queueLimit: sessions.queue_limit ?? 512,
-    maxSessions: file.workers?.max_sessions ?? Infinity,
+    maxSessions: (file.workers?.per_session ? undefined : file.workers?.max_sessions) ?? Infinity,
     sessionLimit,
     pastSessionLimit: file.limits?.past_sessions ?? Math.max(100_000, 2 * sessionLimit),
   };

@@ -31,7 +31,10 @@ const workers = section({
   socket_dir: word.describe('Attach mode: the workers put their sockets and owner files here'),
   count: count(1, MAX_WORKERS).describe('How many workers to start. Default: workers.min, or 1'),
   env: z.record(z.string().regex(/^[^=\0]+$/), text).describe("Added to the workers' environment"),
-  cwd: word.describe("The workers' directory. Default: this file's"),
+  cwd: word.describe("The workers' directory, or {dir} for a private one. Default: this file's"),
+  per_session: flag.describe('Give each session a worker of its own. Default: false'),
+  warm: count(0, MAX_WORKERS).describe('With per_session: how many unused workers are kept ready. Default: 2'),
+  preload: flag.describe('Import a uvicorn app once, and fork the workers from that process. Default: false'),
   port_range: z
     .union([portRange, z.array(portRange).min(1).max(1024)])
     .describe('Where {port} comes from: LOW-HIGH, or a list of such ranges. Default: any free port'),
@@ -47,7 +50,9 @@ const workers = section({
     .describe('Sent with every probe, such as a Host that the app accepts'),
   max_sessions: count(1).describe('Open sessions on each worker. Default: no cap'),
   min: count(1, MAX_WORKERS).describe('The smallest size of an elastic pool. Default: 1'),
-  max: count(1, MAX_WORKERS).describe('The largest size of an elastic pool'),
+  max: count(1, MAX_WORKERS).describe(
+    'The largest size of an elastic pool. With per_session: how many sessions at once, by default 64',
+  ),
   shrink_after: duration.describe('How long an elastic pool must be too large before it shrinks. Default: 5m'),
   recycle_after: count(1).describe('Replace a worker after this many sessions. Default: never'),
   max_memory: size(MIB, 2 ** 44).describe('Replace a worker whose processes use more than this. Default: no limit'),
@@ -55,7 +60,7 @@ const workers = section({
     'Move the sessions of a worker that is replaced for recycle_after or max_memory, as --move does. Default: false',
   ),
   start_timeout: positiveDuration.describe('Default: 5m'),
-  stop_timeout: duration.describe('From SIGTERM to SIGKILL. Default: 10s'),
+  stop_timeout: duration.describe('From SIGTERM to SIGKILL. Default: 10s, or 2s with per_session'),
   orphan_timeout: duration.describe('How long workers wait for a new gateway. Default: 60s'),
   probe_interval: positiveDuration.describe('Also how long a probe may take. Default: 5s'),
   probe_failures: count(1).describe('Failures in a row that make a worker unhealthy. Default: 3'),

@@ -41,6 +41,11 @@ export class Placer {
       load.sessions += seats(worker.load);
       load.room += Math.max(0, Math.min(policy.maxSessions, NO_CAP) - seats(worker.load));
     }
+    if (workers.perSession) {
+      // Such a host has as many workers as it needs, so it is weighed by how many it may have.
+      load.room = workers.perSession.room;
+      load.workers &&= Math.max(1, load.sessions + load.room);
+    }
     if (this.isDraining || this.isStopping || !this.membership.isSure || !this.membership.isSettled) load.room = 0;
     return load;
   }

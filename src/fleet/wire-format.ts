@@ -94,7 +94,7 @@ function intentToWire(intent: Intent): WireIntent {
 
 function intentFromWire(wire: WireIntent): Intent {
   const { role, id, maybeIds, firstSight, maybeShared, lastsAsStream, endless, key, refused } = wire;
-  const { pinned, worker, replaces, visitor, reruns, cannotWait, placed, otherId, caller } = wire;
+  const { pinned, worker, replaces, visitor, reruns, cannotWait, startsNone, placed, otherId, caller } = wire;
   return {
     role,
     id,
@@ -106,7 +106,17 @@ function intentFromWire(wire: WireIntent): Intent {
     group: wire.group && { member: wire.member },
     endless,
     key,
-    placement: { pinned, worker, browserCookie: wire.beside, replaces, visitor, reruns, cannotWait, placed },
+    placement: {
+      pinned,
+      worker,
+      browserCookie: wire.beside,
+      replaces,
+      visitor,
+      reruns,
+      cannotWait,
+      startsNone,
+      placed,
+    },
     signature: wire.call,
     close: caller === undefined ? undefined : { caller, takesParts: wire.takesParts },
     closeValues: wire.carried,

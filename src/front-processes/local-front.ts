@@ -61,6 +61,7 @@ function namesIn(config: Config): Set<string> {
 }
 
 function mostWorkers({ workers }: Config): number {
+  if (workers.kind === 'started' && workers.perSession) return workers.perSession.max + workers.perSession.warm + 1;
   if (workers.kind === 'started') return workers.elastic?.max ?? workers.count;
   return workers.kind === 'listed' ? workers.addresses.length : 0;
 }

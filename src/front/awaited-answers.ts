@@ -1,4 +1,4 @@
-// Follows a WebSocket whose route says `answered`, and tells the router what the worker's own count of seats must be.
+// Follows a WebSocket whose messages are calls, and tells the router of a worker that does not answer or has no room.
 import type { AnswerWatch } from '../proxy/exchange.js';
 import type { RouterChannel } from './router-channel.js';
 
@@ -6,33 +6,47 @@ import type { RouterChannel } from './router-channel.js';
 const ABANDONED_MS = 5000;
 
 export class AwaitedAnswers implements AnswerWatch {
-  isWaiting = false;
+  #isLastACall = false;
   #calls = 0;
   #answers = 0;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(private readonly router: RouterChannel) {}
+  /** `isAnswered` is the route's `answered`. `timeoutMs` bounds the wait for each answer. */
+  constructor(
+    private readonly router: RouterChannel,
+    private readonly isAnswered: boolean,
+    private readonly timeoutMs: number,
+  ) {}
+
+  get isWaiting(): boolean {
+    return this.isAnswered && this.#isLastACall;
+  }
 
   onCall(): void {
     this.#calls++;
-    this.isWaiting = true;
+    this.#isLastACall = true;
+    if (this.timeoutMs !== Infinity) this.#timer ??= setTimeout(() => this.router.send(['overdue']), this.timeoutMs);
   }
 
   onAnswer(): void {
     this.#answers++;
-    this.isWaiting = false;
+    this.#isLastACall = false;
+    this.stop();
   }
 
   /** A server that is full accepts the handshake, perhaps says so in one message, and closes. */
   onWorkerLeft(): void {
-    if (this.#answers <= 1 && this.#calls <= this.#answers) this.router.send(['turned away', 'full']);
+    if (this.isAnswered && this.#answers <= 1 && this.#calls <= this.#answers)
+      this.router.send(['turned away', 'full']);
   }
 
   onAbandoned(): void {
+    this.stop();
     this.#timer = setTimeout(() => this.router.send(['hung']), ABANDONED_MS);
   }
 
   stop(): void {
     clearTimeout(this.#timer);
+    this.#timer = undefined;
   }
 }

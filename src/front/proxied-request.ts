@@ -1,6 +1,12 @@
 // One request in a front. It turns the news of its client and of the router into events, gives each to `step` in
 // request-steps.ts, and carries out the actions that come back. worker-try.ts does the same for the worker's side.
-import { type AcceptedClientSide, type ClientListener, type ClientSide, SERVICE_RESTART } from '../proxy/exchange.js';
+import {
+  type AcceptedClientSide,
+  type ClientListener,
+  type ClientSide,
+  SERVER_ERROR,
+  SERVICE_RESTART,
+} from '../proxy/exchange.js';
 import type { Answer, Requester } from '../routing/router.js';
 import { namesSession } from '../rules/classify.js';
 import { goesOnWithoutSession, type RuleMatch, readRequest } from '../rules/read-request.js';
@@ -149,7 +155,8 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
   }
 
   get #closeCode(): number | undefined {
-    return this.state.end?.ending === 'gateway_stopped' ? SERVICE_RESTART : undefined;
+    const { end } = this.state;
+    return end && (end.ending === 'gateway_stopped' ? SERVICE_RESTART : SERVER_ERROR);
   }
 
   get #replyTimeoutMs(): number {

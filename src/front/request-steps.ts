@@ -175,6 +175,7 @@ class NextStep implements StepResult {
       case 'body failed':
         return this.phase === 'forwarding' && this.#enter('admit', ['tell router', ['withdraw', event[1]]]);
       case 'reply overdue':
+        if (this.phase === 'forwarding') this.#tell(['overdue']);
         return this.#interrupt(noWholeReply('limits.reply_timeout passed'), 'worker_dropped');
       case 'cut':
         return this.#followsSession(event[1]) || this.#interrupt(event[1], 'done');

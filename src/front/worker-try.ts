@@ -206,9 +206,10 @@ export class WorkerTry implements WorkerListener, Tap {
     const { head, body } = reply;
     request.record.status = head.status;
     request.record.newId = reply.found.ids[0];
+    if (this.forwarding.takesWorker && !request.record.newId && request.match.intent.role !== 'seed')
+      request.front.idleRules.onProcessWasted(request);
     this.#noteEndless(reply);
-    if (head.status === 101) request.onClientData();
-    if (head.status === 101 && request.match.route.spec.answered) this.answers = new AwaitedAnswers(this.router);
+    if (head.status === 101) this.#followWebSocket();
     request.body.forget();
     // The pieces of other replies may sit in the client's socket until the reply's end, and are paid for until then.
     if (body && reply.kind.isEventStream) request.share.releaseHeld();
@@ -224,6 +225,14 @@ export class WorkerTry implements WorkerListener, Tap {
     this.request.stream = undefined;
     // A long-lived stream must not keep the pieces alive.
     this.client.relay(this.#replyFields, this.#reply?.body?.pieces.splice(0));
+  }
+
+  #followWebSocket(): void {
+    const { request } = this;
+    const { answered = false, replay } = request.match.route.spec;
+    const timeoutMs = replay === 'messages' ? request.settings.replyTimeoutMs : Infinity;
+    request.onClientData();
+    if (answered || timeoutMs !== Infinity) this.answers = new AwaitedAnswers(this.router, answered, timeoutMs);
   }
 
   get #replyFields(): string[] {

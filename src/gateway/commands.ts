@@ -14,8 +14,8 @@ function hostOf({ host }: GatewayParts): FleetHost {
 
 /** After a deploy that turns a link, this shows which release the new workers get. */
 function tellWhereWorkersRun({ config: { workers }, hasFile }: GatewayParts, progress: Progress): void {
-  if (workers.kind !== 'started' || !fs.existsSync(workers.cwd)) return;
-  progress(`the new workers run in ${fs.realpathSync(workers.cwd)}`);
+  if (workers.kind !== 'started' || !fs.existsSync(workers.appDir)) return;
+  progress(`the new workers run in ${fs.realpathSync(workers.appDir)}`);
   const link = throughLinks(process.cwd());
   if (hasFile && fs.existsSync(link) && fs.realpathSync(link) !== process.cwd())
     progress(`warning: ${link} leads elsewhere now, but the gateway still reads its own files from ${process.cwd()}`);
@@ -67,8 +67,8 @@ export async function runCommand(gateway: GatewayParts, command: Command, progre
       const { managed, pool, config } = gateway;
       if (!managed || !config.policy.recovery)
         throw new Error('no sessions are recorded. Run the gateway with --recover record, and use the app for a while');
-      if (!pool.scaler) throw new Error('the gateway can start an extra worker only with workers.command');
-      return managed.checkReplay(pool.scaler, command.limit, progress);
+      if (!pool.supervisor) throw new Error('the gateway can start an extra worker only with workers.command');
+      return managed.checkReplay(pool.supervisor, command.limit, progress);
     }
     case 'survey':
       return hostOf(gateway).survey(command.topic, progress);

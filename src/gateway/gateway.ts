@@ -223,6 +223,11 @@ export class Gateway implements GatewayParts {
       policy: () => this.config.policy,
       hashSeed: () => this.#hashSeed.value,
       queuedSeeds: () => this.queued,
+      sessions: {
+        countOpen: () => this.managed?.registry.totals().open ?? 0,
+        giveWay: (workers) => this.managed?.registry.ownWorkers.giveWay(workers),
+        loseAllOf: (workerId, cause) => this.managed?.registry.loseAllOf(workerId, cause),
+      },
       onFirstReply: (setCookie) => {
         if (compileRules(this.config.rules, this.config.ruleOptions).readsSignedCookie)
           this.#cookieName.checkProbe(setCookie);
@@ -385,6 +390,7 @@ export class Gateway implements GatewayParts {
     } finally {
       this.#upkeep?.stop();
       this.#appHeaders.stop();
+      this.history.names.flush();
       this.#admin?.close();
       this.#control?.close();
       this.#lock?.release();

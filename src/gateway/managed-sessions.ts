@@ -107,6 +107,7 @@ export class ManagedSessions {
         workers: checkWorkers,
         settings: settings(),
         maxSessions: this.registry.policy.maxSessions,
+        isPerSession: workers.perSession !== undefined,
         limit,
         gaps: this.recovery?.counts.tally.gaps ?? {},
         stateOf: (hash) => table.find(hash)?.session?.state,

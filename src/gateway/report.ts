@@ -9,9 +9,14 @@ import { noSessions, type State } from '../sessions/lifecycle.js';
 import { formatAddress } from '../sessions/worker.js';
 import { VERSION } from '../system/version.js';
 import type { PoolWorker } from '../workers/pool-worker.js';
+import { proportionalBytes } from '../workers/proc/memory.js';
 import type { GatewayParts } from './parts.js';
 
 const MEMORY_AGE_MS = 2000;
+/** In a large pool, a status spends about this long on the workers whose memory was measured longest ago. */
+const MEASURING_MS = 15;
+const MEASURED_AT_ONCE = 4;
+const SMALL_POOL = 32;
 
 /** In attach mode the counts of sessions can lag, so the owner files are counted first. */
 export async function freshStatus(gateway: GatewayParts): Promise<Status> {
@@ -20,10 +25,15 @@ export async function freshStatus(gateway: GatewayParts): Promise<Status> {
 }
 
 async function statusOf(gateway: GatewayParts): Promise<Status> {
-  await gateway.fronts?.report();
   const { config, pool, adminAddress } = gateway;
+  const importerPid = pool.supervisor?.preloader?.pid;
+  const [importerBytes] = await Promise.all([
+    importerPid && proportionalBytes(() => [importerPid]),
+    measureMemory(gateway),
+    gateway.fronts?.report(),
+  ]);
   const { maxSessions } = config.policy;
-  const failedRestart = pool.scaler?.failedRestart;
+  const failedRestart = pool.supervisor?.failedRestart;
   const maxMemoryBytes = config.workers.kind === 'started' ? config.workers.maxMemoryBytes : Infinity;
   const { statuses, withoutSession, refusals, appErrors } = gateway.metrics.counts;
   const requests = statuses.reduce((sum, count) => sum + count);
@@ -37,6 +47,8 @@ async function statusOf(gateway: GatewayParts): Promise<Status> {
     ready: gateway.isReady,
     fronts: (gateway.fronts?.pids() ?? []).map((pid) => ({ pid })),
     workers: gateway.workerRegistry.list().map((worker) => workerStatus(worker, gateway)),
+    per_session: (config.workers.kind === 'started' && config.workers.perSession) || null,
+    importer: importerPid ? { pid: importerPid, pss_bytes: importerBytes || null } : null,
     max_sessions: maxSessions === Infinity ? null : maxSessions,
     sessions: (gateway.managed?.registry ?? gateway.attached)?.totals() ?? noSessions(),
     queued: gateway.queued,
@@ -49,7 +61,7 @@ async function statusOf(gateway: GatewayParts): Promise<Status> {
     app_errors: appErrors,
     refusals,
     max_memory_bytes: maxMemoryBytes === Infinity ? null : maxMemoryBytes,
-    boot_error: pool.scaler?.bootError?.message || null,
+    boot_error: pool.supervisor?.bootError?.message || null,
     failed_restart: failedRestart
       ? { at: new Date(failedRestart.atMs).toISOString(), message: failedRestart.message }
       : null,
@@ -60,8 +72,19 @@ async function statusOf(gateway: GatewayParts): Promise<Status> {
   };
 }
 
+async function measureMemory({ workerRegistry }: GatewayParts): Promise<void> {
+  const oldestFirst = [...workerRegistry.all()].sort((a, b) => a.pss.atMs - b.pss.atMs);
+  const untilMs = performance.now() + MEASURING_MS;
+  const isSmall = oldestFirst.length <= SMALL_POOL;
+  do {
+    const workers = oldestFirst.splice(0, MEASURED_AT_ONCE);
+    for (const worker of workers) worker.rssBytes(MEMORY_AGE_MS);
+    await Promise.all(workers.map((worker) => worker.measurePss(MEMORY_AGE_MS)));
+  } while (oldestFirst.length > 0 && (isSmall || performance.now() < untilMs));
+}
+
 function workerStatus(worker: PoolWorker, { history }: GatewayParts): WorkerStatus {
-  const { id, name, pid, state, load, address, slot } = worker;
+  const { id, name, pid, state, load, address, slot, use } = worker;
   return {
     id,
     name,
@@ -72,9 +95,11 @@ function workerStatus(worker: PoolWorker, { history }: GatewayParts): WorkerStat
     in_flight: load.inFlight,
     address: formatAddress(address),
     slot: slot ?? null,
-    restarts: slot === undefined ? null : history.restartsOf(slot),
+    restarts: slot === undefined || use ? null : history.restartsOf(slot),
     started_at: new Date(worker.startedAtMs).toISOString(),
-    rss_bytes: worker.rssBytes(MEMORY_AGE_MS) ?? null,
+    rss_bytes: worker.rssBytes(use ? Infinity : MEMORY_AGE_MS) ?? null,
+    pss_bytes: worker.pss.bytes ?? null,
+    use: use === 'standby' ? 'unused' : (use ?? null),
     notice: worker.notice ?? null,
   };
 }

@@ -251,9 +251,13 @@ export class Reaper {
 
   #closeIfExpired(entry: Entry): void {
     const { session } = entry;
-    if (session?.state !== 'expired' || this.#isHeld(entry)) return;
+    if (session?.state === 'expired' && !this.#isHeld(entry)) this.sendAppClose(entry, session);
+  }
+
+  /** Frees what the worker still holds of a session that is over. Says whether there was anything to send. */
+  sendAppClose(entry: Entry, session: Session): boolean {
     const owner = this.#ownerToClose(entry, session);
-    if (!owner) return;
+    if (!owner) return false;
     const closeValues = this.table.closeValues(entry);
     entry.appClose = 'under way';
     this.context.closer.close(owner, entry.idOnWorker(), closeValues, () => {
@@ -261,6 +265,7 @@ export class Reaper {
       entry.closeValues = undefined;
       this.table.rewrite(entry);
     });
+    return true;
   }
 
   #ownerToClose(entry: Entry, session: Session): Worker | undefined {

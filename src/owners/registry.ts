@@ -13,6 +13,7 @@ import type { Workers } from '../sessions/worker.js';
 import { Assignments } from './assignments.js';
 import type { Context } from './context.js';
 import type { Entry } from './entry.js';
+import { OwnWorkers } from './own-workers.js';
 import type { RegistryParts } from './parts.js';
 import { Reaper } from './reaper.js';
 import { NO_RECOVERY, type Recovery } from './recovery.js';
@@ -54,10 +55,12 @@ function createParts(context: Context, table: Table, createRecovery: CreateRecov
 export class SessionRegistry implements Sessions {
   /** Only the tests' simulator looks at these from outside. */
   readonly parts: RegistryParts;
+  readonly ownWorkers: OwnWorkers;
 
   constructor(context: Context, table = new Table(context), createRecovery: CreateRecovery = () => NO_RECOVERY) {
     this.parts = createParts(context, table, createRecovery);
     table.onChange((entry, before) => this.#changed(entry, before));
+    this.ownWorkers = new OwnWorkers(context, table, this.parts.reaper);
   }
 
   get policy(): RegistryPolicy {
@@ -157,6 +160,11 @@ export class SessionRegistry implements Sessions {
     const entry = this.parts.table.peek(hash);
     // The owner's exit came first, even if no tick has recorded it yet.
     if (entry?.session) this.parts.table.lose(entry, this.workers.get(entry.session.owner) ? cause : 'owner_exited');
+  }
+
+  loseAllOf(workerId: string, cause: LossCause): void {
+    const { table } = this.parts;
+    for (const entry of table.entries()) if (entry.session?.owner === workerId) table.lose(entry, cause);
   }
 
   onForgotten(listener: (hash: string) => void): void {

@@ -89,6 +89,9 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       case 'turned away':
         if (running) running.seedRefusal = step[1];
         break;
+      case 'overdue':
+        if (running?.worker.use === 'taken') running.loseSession('call_hung');
+        break;
       case 'hung':
         running?.markHung();
         break;
@@ -148,7 +151,10 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       const choice = chooseWorker(view, this.intent, decision);
       if ('worker' in choice) this.#sendTo(choice.worker, decision);
       else if ('refusal' in choice) this.refuse(choice.refusal);
-      else waiting.waitForRoom(this, choice.until);
+      else {
+        waiting.waitForRoom(this, choice.until);
+        context.workers.perSession?.onWaiting();
+      }
     }
   }
 
@@ -164,6 +170,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       this.refuse(IDS_NEED_SWAPPING);
     else if (isNew && !reaper.makeRoom(id === undefined ? underWay.size : 0)) this.refuse(TOO_MANY_SESSIONS);
     else {
+      if (worker.use === 'unused') context.workers.perSession?.take(worker);
       const entry = decision.known ?? this.#newEntry(worker, isNew);
       const running = new RunningRequest(this.parts, this.intent, worker, entry, this);
       running.isFirst = entry !== undefined && (isNew || (this.#lastSent?.entry === entry && this.#lastSent.isFirst));

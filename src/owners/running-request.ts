@@ -102,7 +102,14 @@ export class RunningRequest implements Running {
     this.follower = this.parts.recovery.follow(this, isNewSession);
     const { address, orders } = this.follower;
     const to = address ? { id: worker.id, name: worker.name, address } : worker;
-    return { to, takesParts: intent.role === 'close' || undefined, recovered: entry?.recovered, recovery: orders };
+    const takesWorker = (worker.use === 'taken' && !entry) || undefined;
+    return {
+      to,
+      takesWorker,
+      takesParts: intent.role === 'close' || undefined,
+      recovered: entry?.recovered,
+      recovery: orders,
+    };
   }
 
   /** Holds a seat on the worker until the reply, for a session that does not count as open yet. */

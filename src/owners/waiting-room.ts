@@ -102,11 +102,17 @@ export class WaitingRoom {
     if (entry.waiters?.size === 0) entry.waiters = undefined;
   }
 
-  #wakeQueue(): void {
+  /** Whether a worker has room, or none can be started and the seeds are to be refused. */
+  #hasAnswerForSeeds(): boolean {
     const { workers, policy } = this.context;
+    for (const worker of workers.all()) if (takesSessions(worker, policy.maxSessions)) return true;
+    return workers.perSession?.problem !== undefined;
+  }
+
+  #wakeQueue(): void {
     if (this.#forRoom.size > 0) this.beforeSeeds();
     for (const [request, { until }] of this.#forRoom) {
-      if (!until && ![...workers.all()].some((worker) => takesSessions(worker, policy.maxSessions))) return;
+      if (!until && !this.#hasAnswerForSeeds()) return;
       // A request that only one worker can take does not hold up those behind it.
       if (until?.() !== false) request.admit();
     }

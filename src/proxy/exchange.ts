@@ -45,6 +45,8 @@ export const PEEK_BYTES = 1024;
 
 /** The code with which a server that stops closes its WebSockets, as uvicorn does. */
 export const SERVICE_RESTART = 1012;
+/** The code with which the gateway closes a WebSocket whose session cannot go on. */
+export const SERVER_ERROR = 1011;
 
 /** Asks for the next piece of a body. */
 export type PieceSource = (give: (piece: Buffer) => void) => void;

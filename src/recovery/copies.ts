@@ -16,6 +16,8 @@ export class Copies {
   free(entry: Entry, worker: Worker, ids: Recovered['ids']): void {
     const { context, table, waiting } = this.parts;
     const { closer, workers, log } = context;
+    // The copies make up the same names, so this one's cleaning up would free what the other uses outside.
+    if (worker.isSeeded && workers.perSession) return void workers.perSession.kill(worker);
     // Such a copy has gone with its connection.
     if (entry.lasts === 'stream' || !workers.get(worker.id)) return;
     worker.load.copies++;

@@ -114,9 +114,9 @@ export class Journals {
     if (!session || entry.lasts === 'group') return undefined;
     if (old !== undefined) this.#remove(hash, old);
     const { acquiredAtMs, owner: worker } = session;
-    const { hashSeed } = this.#context.workers.get(worker) ?? {};
-    this.#bySession.set(entry, Object.assign(new SessionJournal(0, [worker]), { hashSeed }));
-    this.append(entry, { type: 'start', version: JOURNAL_VERSION, acquiredAtMs, worker, hashSeed });
+    const { hashSeed, randomSeed } = this.#context.workers.get(worker) ?? {};
+    this.#bySession.set(entry, Object.assign(new SessionJournal(0, [worker]), { hashSeed, randomSeed }));
+    this.append(entry, { type: 'start', version: JOURNAL_VERSION, acquiredAtMs, worker, hashSeed, randomSeed });
     return this.peek(entry);
   }
 
@@ -195,6 +195,7 @@ export class Journals {
     journal.held.push(...summary.held);
     journal.calls = summary.calls;
     journal.hashSeed = summary.hashSeed;
+    journal.randomSeed = summary.randomSeed;
     this.stale.set(entry, summary.stale);
     journal.hasOverlapped = summary.hasOverlapped;
     for (const { digest, state, ...unsettled } of summary.unsettled.values()) {

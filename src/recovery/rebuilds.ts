@@ -20,6 +20,8 @@ import type { SessionJournal } from './session-journal.js';
 
 /** A few at a time, so that a worker's own sessions are not starved. */
 const REPLAYS_PER_WORKER = 16;
+/** Where each session has a worker of its own, each move takes one more for a while. */
+const OWN_MOVES_AT_ONCE = 16;
 const MAX_TRIES = 5;
 /** How long a dead worker's replacement may take to appear as starting. */
 const REPLACEMENT_DUE_MS = 2000;
@@ -100,6 +102,11 @@ export class Rebuilds {
     const journal = this.journals.of(entry);
     if (!journal || entry.isRebuilding || entry.lock || entry.hasFiniteRequest || journal.isAwaiting) return;
     if (journal.staysOn === entry.session?.owner || journal.open.some(({ call }) => call.state === 'sent')) return;
+    const { perSession } = this.parts.context.workers;
+    if (perSession) {
+      const own = this.count < OWN_MOVES_AT_ONCE && perSession.forRebuild(entry.hash, journal.randomSeed, true);
+      return void (own && this.#takeOwn(this.#newJob(entry, 'move'), journal, own));
+    }
     const worker = this.#choose(entry, journal, undefined);
     if (!worker || worker.isLeaving) return 'no room';
     if ((this.#lines.get(worker)?.replaying ?? 0) < REPLAYS_PER_WORKER) this.#take(this.#newJob(entry, 'move'), worker);
@@ -139,11 +146,27 @@ export class Rebuilds {
     const { workers, policy, now } = this.parts.context;
     const journal = this.journals.peek(entry);
     if (!journal || !isLive(entry.session?.state)) return void this.#fail(job, 'rebuild_failed');
-    const all = [...workers.all()];
-    const isOwnerAlive = workers.get(entry.session?.owner ?? '') !== undefined;
+    const own = workers.perSession?.forRebuild(entry.hash, journal.randomSeed, false);
+    const isOverdue = now() - job.sinceMs >= (policy.recovery?.timeoutMs ?? 0);
     // A suspect is known as such only once its front has reported the failure.
     if (hasUnrecordedReply(entry) && now() - job.sinceMs < REPLACEMENT_DUE_MS) return;
     recallRequests(entry);
+    if (own && !hasUnrecordedReply(entry)) this.#takeOwn(job, journal, own);
+    else if (!workers.perSession) this.#seatAmongShared(job, journal, isOverdue);
+    else if (isOverdue) this.#fail(job, 'no_worker_to_rebuild');
+  }
+
+  #takeOwn(job: Job, journal: SessionJournal, worker: Worker): void {
+    this.parts.context.workers.perSession?.take(worker);
+    if (sharesSeeds(journal, worker)) this.#take(job, worker);
+    else this.#failForSeeds(job, journal);
+  }
+
+  #seatAmongShared(job: Job, journal: SessionJournal, isOverdue: boolean): void {
+    const { entry } = job;
+    const { workers, now } = this.parts.context;
+    const all = [...workers.all()];
+    const isOwnerAlive = workers.get(entry.session?.owner ?? '') !== undefined;
     const isReplacementDue =
       now() - job.earlierWorkers.sinceMs < REPLACEMENT_DUE_MS || all.some(({ state }) => state === 'starting');
     const replacement =
@@ -153,10 +176,10 @@ export class Rebuilds {
       ? undefined
       : (replacement ?? (waitsForReplacement ? undefined : this.#choose(entry, journal, undefined)));
     if (worker) this.#take(job, worker);
-    else if (all.length > 0 && !isReplacementDue && !all.some((each) => sharesHashSeed(journal, each)))
-      this.#failForHashSeed(job);
+    else if (all.length > 0 && !isReplacementDue && !all.some((each) => sharesSeeds(journal, each)))
+      this.#failForSeeds(job, journal);
     else if (isOwnerAlive && all.every((each) => hasHeld(journal, each))) this.#fail(job, 'no_worker_to_rebuild');
-    else if (now() - job.sinceMs >= (policy.recovery?.timeoutMs ?? 0)) this.#fail(job, 'no_worker_to_rebuild');
+    else if (isOverdue) this.#fail(job, 'no_worker_to_rebuild');
     else if (!job.hasReplacedWorker && all.every((each) => hasHeld(journal, each)))
       this.#replaceSuccessor(job, journal);
   }
@@ -180,7 +203,7 @@ export class Rebuilds {
     let best: Worker | undefined;
     for (const worker of this.parts.context.workers.all()) {
       if (!takesSessions(worker, maxSessions) || hasHeld(journal, worker) || except?.includes(worker.id)) continue;
-      if (!sharesHashSeed(journal, worker)) continue;
+      if (!sharesSeeds(journal, worker)) continue;
       const isBetter =
         best?.isLeaving === worker.isLeaving ? seats(worker.load) < seats((best ?? worker).load) : !worker.isLeaving;
       if (!best || isBetter) best = worker;
@@ -305,8 +328,9 @@ export class Rebuilds {
     this.#end(job, undefined);
   }
 
-  #failForHashSeed(job: Job): void {
-    const problem = 'cannot rebuild a session: it began under a PYTHONHASHSEED that no worker has now';
+  #failForSeeds(job: Job, { randomSeed }: SessionJournal): void {
+    const what = randomSeed ? 'a PYTHONHASHSEED, or with per_session and preload,' : 'a PYTHONHASHSEED';
+    const problem = `cannot rebuild a session: it began under ${what} that no worker has now`;
     this.parts.context.log.warn({ session: shortHash(job.entry.hash) }, problem);
     this.#fail(job, 'no_worker_to_rebuild');
   }
@@ -369,9 +393,9 @@ function isSuspect({ open }: SessionJournal): boolean {
   return open.some(({ awaits, deaths }) => awaits === 'front' && deaths > 0);
 }
 
-/** Under another seed, Python goes through a set in another order. A journal that names none goes anywhere. */
-function sharesHashSeed({ hashSeed }: SessionJournal, worker: Worker): boolean {
-  return hashSeed === undefined || hashSeed === worker.hashSeed;
+/** Under other seeds, Python goes through a set in another order, and draws other numbers. A journal that names none goes anywhere. */
+function sharesSeeds({ hashSeed, randomSeed }: SessionJournal, worker: Worker): boolean {
+  return (hashSeed ?? worker.hashSeed) === worker.hashSeed && (randomSeed ?? worker.randomSeed) === worker.randomSeed;
 }
 
 function hasHeld({ held }: SessionJournal, { id, address, isSuccessor }: Worker): boolean {

@@ -61,6 +61,8 @@ export class SessionJournal {
   failedMoves = 0;
   /** The PYTHONHASHSEED of its first worker, if the gateway knew it. */
   hashSeed: string | undefined = undefined;
+  /** The secret with which its first worker was forked, if any. */
+  randomSeed: string | undefined = undefined;
   /** The JSON-RPC IDs of the latest calls that its client has cancelled. */
   cancelledIds: string[] | undefined = undefined;
   /** Where the front of a rebuilt WebSocket connects. */

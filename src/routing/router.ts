@@ -31,6 +31,8 @@ export type Step =
   | [name: 'hung']
   /** Asks whether the worker has exited, since a reply has ended with its connection. `exit checked` answers it. */
   | [name: 'check exit']
+  /** `limits.reply_timeout` has passed. A session that has a worker of its own is then lost. */
+  | [name: 'overdue']
   /** Gives back all that the request holds. Send it once, and nothing after it. `finished` answers it if asked to. */
   | [name: 'finish', ending: Ending, wantsAnswer: boolean];
 

@@ -61,6 +61,10 @@ export function namesSession({ id, maybeIds }: Intent): boolean {
   return id !== undefined || maybeIds !== undefined;
 }
 
+export function mayStartInReply({ headLearners, bodyLearners, setsGatewayCookie }: Route): boolean {
+  return headLearners.length + bodyLearners.length > 0 || setsGatewayCookie;
+}
+
 export function classify(rules: Rules, route: Route, intent: Intent, head: RequestHead): CallKind {
   const { safe, replay, lasts, endless } = route.spec;
   const { role } = intent;

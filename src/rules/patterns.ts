@@ -9,7 +9,6 @@
 import { type Context, createContext, Script } from 'node:vm';
 import { type FailureKind, RefusalError } from '../sessions/refusals.js';
 import { remembering } from '../sessions/remember.js';
-import { codeOf } from '../system/log.js';
 
 const MAX_DIRECT_STEPS = 5_000_000;
 const LIMIT_MS = 50;
@@ -75,7 +74,7 @@ function withinLimit<Result>(limitMs: number, work: () => Result): Result | unde
     try {
       return script.runInContext(context, { timeout: limitMs });
     } catch (error) {
-      if (codeOf(error) !== 'ERR_SCRIPT_EXECUTION_TIMEOUT') throw error;
+      if ((error as NodeJS.ErrnoException).code !== 'ERR_SCRIPT_EXECUTION_TIMEOUT') throw error;
     } finally {
       context.work = undefined;
     }

@@ -13,7 +13,7 @@ import type { Intent } from '../sessions/intent.js';
 import { AMBIGUOUS_PATH, type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
 import { readCloseValues } from './app-close.js';
 import { gatewayCookieOf, isNavigation, isPreflight } from './browser.js';
-import { type CallKind, classify } from './classify.js';
+import { type CallKind, classify, mayStartInReply } from './classify.js';
 import { conditionHolds } from './conditions.js';
 import { isFlaskCookie } from './flask.js';
 import { NO_CAPTURES } from './paths.js';
@@ -186,6 +186,7 @@ function completeIntent(rules: Rules, reading: Reading, view: RequestView): void
   }
   if (isGrouped(spec)) completeGroup(reading, view);
   else if (!intent.placement.pinned && (spec.key !== undefined || spec.owns)) intent.key = keyOf(rules, route, view);
+  if (intent.id === undefined && !mayStartInReply(route)) intent.placement.startsNone = true;
   if (spec.rerun) intent.placement.reruns = true;
   if (spec.endless) intent.endless = true;
   if (spec.maybe_shared) intent.maybeShared = true;

@@ -18,6 +18,9 @@ const PROGRAM = fileURLToPath(new URL('../gateway/warden-main.js', import.meta.u
 /** Each line lists the workers anew, and an empty line dismisses the watchdog. */
 const SCRIPT = 'w=[]; while read -r line; do [ -n "$line" ] || exit; w=$line; done; exec "$0" "$@" "$w"';
 
+const PROMPTLY_TOLD = 16;
+const QUIET_MS_EACH = 10;
+
 /** The ID of a worker's launch, with its leader's PID and start time once they are known. */
 export type KnownWorker = [id: string, pid?: number, started?: string];
 
@@ -31,6 +34,7 @@ export class OrphanWatchdog {
   readonly #file: KeptFile;
   /** What the shell should be running with. Undefined while no watchdog is wanted. */
   #wanted: { args: string[]; directoryFd: number } | undefined;
+  #quietUntilMs = 0;
   #shell: { process: ChildProcess; args: string; told: string } | undefined;
 
   constructor(
@@ -88,10 +92,13 @@ export class OrphanWatchdog {
     const shell = this.#shell;
     // A shell that is not reading is told at a later round, rather than having every list queued for it.
     if (!shell || shell.process.stdin?.writableLength) return;
+    if (performance.now() < this.#quietUntilMs && shell.told !== '') return;
     const launches = [...this.workerRegistry.all()].flatMap(({ launch }) => launch ?? []);
     const line = JSON.stringify(
       launches.map(({ id, process }): KnownWorker => (process ? [id, process.pid, process.started] : [id])),
     );
+    // A shell reads a byte at a time, so it is told of a large pool less often. The workers' records have the rest.
+    if (launches.length > PROMPTLY_TOLD) this.#quietUntilMs = performance.now() + launches.length * QUIET_MS_EACH;
     if (line !== shell.told) shell.process.stdin?.write(`${line}\n`);
     shell.told = line;
   }

@@ -4,10 +4,13 @@ import { join } from 'node:path';
 import { readIfPresent } from '../system/files.js';
 import { KeptFile } from '../system/kept-file.js';
 
-const REMEMBERED_NAMES = 2048;
+const REMEMBERED_NAMES = 4096;
+const PROMPTLY_SAVED = 64;
+const SAVE_WITHIN_MS = 1000;
 
 export class WorkerNames {
   readonly #file: KeptFile;
+  #timer: NodeJS.Timeout | undefined;
   #names = new Map<string, string>();
   #exitReasons = new Map<string, string>();
 
@@ -46,6 +49,19 @@ export class WorkerNames {
     if (map.get(id) === value) return;
     map.set(id, value);
     if (map.size > REMEMBERED_NAMES) map.delete(map.keys().next().value ?? '');
+    // With many names the file is large, and workers that come and go quickly share a write.
+    if (this.#names.size <= PROMPTLY_SAVED) this.#save();
+    else this.#timer ??= setTimeout(() => this.#save(), SAVE_WITHIN_MS).unref();
+  }
+
+  /** Writes now what waits to be written. */
+  flush(): void {
+    if (this.#timer) this.#save();
+  }
+
+  #save(): void {
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
     this.#file.set(JSON.stringify({ version: 1, names: [...this.#names], exit_reasons: [...this.#exitReasons] }));
   }
 }

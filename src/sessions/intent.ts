@@ -72,6 +72,8 @@ export interface Placement {
   reruns?: true;
   /** The front cannot hold this request's body for as long as a queue may take. */
   cannotWait?: boolean;
+  /** No reply on the request's route can start a session, so it needs no worker of its own. */
+  startsNone?: true;
   /** In a fleet: no host has the request's session, and this host was chosen for the request. */
   placed?: boolean;
 }
@@ -97,6 +99,8 @@ export interface Forwarding {
   readonly to: Destination;
   /** The router can save a long reply to this close in parts, which a host of this project's first release cannot. */
   readonly takesParts?: true;
+  /** The request has no session yet, and has taken a worker that will be discarded unless it starts one. */
+  readonly takesWorker?: true;
   /** Set if the session has been rebuilt. The front must then swap its IDs, even if recovery is off by now. */
   readonly recovered?: Recovered;
   /** Undefined while recovery is off. */

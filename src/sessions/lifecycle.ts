@@ -33,6 +33,8 @@ export const LOSS_CAUSES = [
   'member_left',
   'call_not_resent',
   'call_hung',
+  'max_memory',
+  'gave_way',
   ...REBUILD_FAILURES,
 ] as const;
 export const EXPIRY_CAUSES = ['idle_timeout', 'max_lifetime', 'abandoned_seed'] as const;

@@ -4,7 +4,15 @@ import type { Known, ToOwner, ToPlace } from './decide.js';
 import { hashId } from './ids.js';
 import type { Intent } from './intent.js';
 import { isLive } from './lifecycle.js';
-import { NO_SUCH_KEY, NO_SUCH_WORKER, NO_WORKER, type Refusal, refusal, refusalFor } from './refusals.js';
+import {
+  NO_SUCH_KEY,
+  NO_SUCH_WORKER,
+  NO_WORKER,
+  NOT_ITS_WORKER,
+  type Refusal,
+  refusal,
+  refusalFor,
+} from './refusals.js';
 import type { Load, Worker, WorkerList } from './worker.js';
 
 export interface PlacementView<Found extends Known = Known> {
@@ -36,6 +44,7 @@ export function turnsSessionsAway(load: Load): boolean {
 }
 
 export function takesSessions(worker: Worker, maxSessions: number): boolean {
+  if (worker.use !== undefined) return worker.state === 'ready' && worker.use === 'unused';
   return worker.state === 'ready' && seats(worker.load) < maxSessions && !turnsSessionsAway(worker.load);
 }
 
@@ -57,6 +66,7 @@ export function chooseWorker(view: PlacementView, intent: Intent, decision: ToOw
     const worker = session && isLive(session.state) ? workers.get(session.owner) : undefined;
     return worker ? { worker } : { refusal: refusalFor('session_lost', session) };
   }
+  if (workers.perSession) return chooseOwnOrShared(view, intent, decision);
   if (by === 'asked') return chooseAsked(view, intent, startsSession);
   let worker: Worker | undefined;
   if (by === 'pinned') worker = pinned(view, intent, startsSession);
@@ -73,6 +83,32 @@ export function chooseWorker(view: PlacementView, intent: Intent, decision: ToOw
   return mayWait()
     ? wait(view, intent, () => !mayWait() || [...workers.all()].some(isRunning))
     : { refusal: NO_WORKER };
+}
+
+export function usesSharedWorker({ placement }: Intent, { by, startsSession }: ToPlace): boolean {
+  return by === 'pinned' || (!startsSession && placement.startsNone === true);
+}
+
+/** Where each session has a worker of its own, that worker gets no request but the session's, whatever a client asks for. */
+function chooseOwnOrShared(view: PlacementView, intent: Intent, decision: ToPlace): Choice {
+  const { workers } = view;
+  const isShared = usesSharedWorker(intent, decision);
+  const fits = (worker: Worker) => (isShared ? worker.use === 'shared' && isRunning(worker) : takesSessions(worker, 0));
+  if (decision.by === 'asked') {
+    const asked = workers.get(intent.placement.worker ?? '');
+    return asked && fits(asked) ? { worker: asked } : { refusal: asked ? NOT_ITS_WORKER : NO_SUCH_WORKER };
+  }
+  const find = () => least(workers, (worker) => (fits(worker) ? Number(worker.state !== 'ready') : Infinity));
+  const worker = find();
+  const problem = workers.perSession?.problem;
+  if (worker) return { worker };
+  if (problem)
+    return { refusal: refusal('no_capacity', `No worker can be started: ${problem}. Nothing was sent; try again.`) };
+  return wait(
+    view,
+    intent,
+    isShared ? () => find() !== undefined || workers.perSession?.problem !== undefined : undefined,
+  );
 }
 
 function chooseAsked(view: PlacementView, intent: Intent, startsSession: boolean): Choice {

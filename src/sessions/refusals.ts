@@ -76,6 +76,8 @@ export const CAUSE_TEXT: Record<Cause, string> = {
   member_left: 'a request of its group left or came twice, and its worker would still have counted it',
   call_not_resent: 'one of its calls was interrupted, and its client went on without sending that call again',
   call_hung: 'its worker did not answer one of its calls in time',
+  max_memory: 'its worker used more than workers.max_memory',
+  gave_way: 'it had ended or was never seeded, and a new session needed its room (workers.max)',
   replay_diverged:
     "it had to be rebuilt on another worker, which gave different replies to its calls (the gateway's log names the first)",
   call_kills_workers: 'one of its calls was in flight at the death of three workers',
@@ -122,6 +124,10 @@ export function queueRefusal(policy: RegistryPolicy, queued: number, cannotWait 
 }
 
 export const NO_SUCH_WORKER = refusal('owner_gone', 'x-ng-session-owner names no running worker.');
+export const NOT_ITS_WORKER = refusal(
+  'session_mismatch',
+  'x-ng-session-owner names a worker that may not serve this request, since each session has a worker of its own.',
+);
 export const NO_WORKER = refusal('unavailable', 'No worker is ready. Nothing was sent; try again.');
 export const NEEDS_ONE_WORKER = refusal(
   'needs_one_worker',

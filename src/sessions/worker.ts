@@ -62,6 +62,10 @@ export class Load {
     this.#droppedAtMs = nowMs;
   }
 
+  get holdsSession(): boolean {
+    return this.sessions.open + this.sessions.unseeded + this.sessions.ended + this.reserved > 0;
+  }
+
   /** How many sessions its exit takes. A dying worker drops its calls a moment before its exit can be seen. */
   lostByExit(nowMs: number): number {
     return this.sessions.open + this.#droppedLately(nowMs);
@@ -72,7 +76,19 @@ export class Load {
   }
 }
 
+/**
+ * What a worker is for, where each session has its own. An `unused` one may take a new session, and one on `standby` may not
+ * yet. It is `taken` from its first request on, and for good. The `shared` one serves the requests that can start no session.
+ */
+export type Use = 'unused' | 'standby' | 'taken' | 'shared';
+
 export interface Worker extends Destination {
+  /** Undefined in a pool of shared workers. */
+  readonly use?: Use;
+  /** The secret from which all of its randomness comes, if it was forked with one. */
+  readonly randomSeed?: string;
+  /** Also set for a worker with such a secret that was adopted, and whose secret only its session's journal has. */
+  readonly isSeeded?: true;
   readonly name: string;
   readonly state: WorkerState;
   /** Whether it follows another worker under the same master, which has kept the address open meanwhile. */
@@ -88,8 +104,27 @@ export interface Worker extends Destination {
   readonly load: Load;
 }
 
+/** A pool that gives each session a worker of its own (workers/per-session/). */
+export interface SessionWorkers {
+  /** How many more sessions it can take, if need be in place of ended and unseeded ones. */
+  readonly room: number;
+  /** Why no worker can be started just now, if none can. */
+  readonly problem: string | undefined;
+  /** A request has begun to wait for a worker. */
+  onWaiting(): void;
+  /** Call it before anything is sent to a worker that is not the shared one. */
+  take(worker: Worker): void;
+  /** The worker holds no session any more. It stops once its requests are over, or when this time has passed. */
+  discard(worker: Worker, withinMs: number): void;
+  /** Ends the worker without letting it clean up. */
+  kill(worker: Worker): void;
+  /** A worker for this session's rebuild, once one is ready. Keep asking, or it is given up. */
+  forRebuild(sessionHash: string, randomSeed: string | undefined, isMove: boolean): Worker | undefined;
+}
+
 /** The living workers. */
 export interface WorkerList {
+  readonly perSession?: SessionWorkers;
   get(id: string): Worker | undefined;
   all(): Iterable<Worker>;
 }

@@ -3,6 +3,7 @@
 // builds from git have the same version number.
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
+import { fileURLToPath } from 'node:url';
 import { codeOf } from './log.js';
 
 /** These stand for all of the code, since a program imports its parts by names that have the hash of their content. */
@@ -10,6 +11,9 @@ const ENTRIES = ['../cli/main.js', '../gateway/front-main.js', '../gateway/warde
 
 /** The environment variable in which the primary process gives a front the hash of the primary's code. */
 export const CODE_VARIABLE = 'SESSION_GATEWAY_CODE';
+
+/** The Python program that `workers.preload` adds to the app's process. */
+export const PRELOAD_DIR = fileURLToPath(new URL('../../python/preload', import.meta.url));
 
 export const MIXED_RELEASES =
   'the installed session-gateway is no longer the one that is running, so a front that exits cannot be replaced. ' +

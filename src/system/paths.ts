@@ -13,6 +13,11 @@ export function workersDir(runtimeDir: string): string {
   return join(runtimeDir, 'workers');
 }
 
+/** A worker's private directory. The name is short, since an app may put sockets there. */
+export function workerDir(runtimeDir: string, workerId: string): string {
+  return join(workersDir(runtimeDir), `${workerId.slice(0, 10)}.d`);
+}
+
 /**
  * The name is short, to leave room for the directory, and new at every start, so that no request reaches a successor.
  */

@@ -5,7 +5,7 @@
 // can report the same kind without having to agree on when it ends.
 import type { Log } from './log.js';
 
-export const TROUBLE_KINDS = ['descriptors', 'disk', 'runtime_dir', 'store', 'release'] as const;
+export const TROUBLE_KINDS = ['descriptors', 'disk', 'runtime_dir', 'store', 'release', 'memory', 'processes'] as const;
 export type TroubleKind = (typeof TROUBLE_KINDS)[number];
 export type ReportTrouble = (kind: TroubleKind, cause: string) => void;
 

@@ -1,4 +1,5 @@
 import type { PoolSettings } from '../config/pool-settings.js';
+import type { LossCause } from '../sessions/lifecycle.js';
 import type { RegistryPolicy } from '../sessions/policy.js';
 import type { Log } from '../system/log.js';
 import type { ReportTrouble } from '../system/troubles.js';
@@ -20,6 +21,13 @@ export interface PoolContext {
   /** The PYTHONHASHSEED of workers whose user has set none. */
   readonly hashSeed: () => string;
   readonly queuedSeeds: () => number;
+  /** What a pool needs of the session registry in order to give each session a worker of its own. */
+  readonly sessions: {
+    countOpen(): number;
+    /** Ends the oldest ended and unseeded sessions, so as to free this many workers. */
+    giveWay(workers: number): void;
+    loseAllOf(workerId: string, cause: LossCause): void;
+  };
   /** Sees the cookies that a new worker's first reply sets, and throws if they contradict the configuration. */
   readonly onFirstReply: (setCookie: string | undefined) => void;
   readonly onRestart: (reason: RestartReason) => void;

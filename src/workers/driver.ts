@@ -3,18 +3,21 @@
 //
 // To add a kind, write a driver and name it in create-pool.ts. attached/driver.ts is the smallest example.
 import type { PoolWorker } from './pool-worker.js';
-import type { Scaler } from './started/scaler.js';
+import type { Supervisor } from './started/supervisor.js';
 
 export interface Driver<Settings> {
   readonly tickMs: number;
   /** Present if the gateway itself starts and stops these workers. */
-  readonly scaler?: Scaler;
+  readonly supervisor?: Supervisor;
   /** Adds the workers of an earlier gateway whose identity can be proved (adoption.ts). */
   adopt?(): void;
   /** Called once, after the first tick. Resolves when there are workers to serve, or the pool was stopped. */
   start(): Promise<void>;
-  /** Called at the start of each tick, so that the pool's checks see what has happened since the last tick. */
-  beforeTick?(): void;
+  /**
+   * Called at the start of each tick, so that the pool's checks see what has happened since the last tick. Gives the
+   * workers to check this time.
+   */
+  beforeTick?(): PoolWorker[];
   /** Adds the workers that have come or are wanted, and removes those that have gone. */
   tick(nowMs: number): void;
   discover?(id: string): PoolWorker | undefined;

@@ -4,13 +4,24 @@ import { nowMs } from '../system/clock.js';
 import { plural } from '../system/text.js';
 import { until } from '../system/wait.js';
 import type { PoolContext } from './context.js';
+import { SessionSupervisor } from './per-session/supervisor.js';
 import type { Pool } from './pool.js';
 import type { PoolWorker } from './pool-worker.js';
-import type { Scaler } from './started/scaler.js';
+import { Scaler } from './started/scaler.js';
+import type { Supervisor } from './started/supervisor.js';
 
 const PROGRESS_MS = 1000;
+const MAX_LISTED = 16;
 
 type Progress = (message: string) => void;
+
+interface Restart {
+  readonly workers: PoolWorker[];
+  readonly deadlineAfterMs: number;
+  readonly progress: Progress;
+  readonly moves: boolean;
+  readonly surge: number;
+}
 
 export class Operations {
   #restarting = false;
@@ -25,7 +36,7 @@ export class Operations {
     const workers = this.#named(names);
     for (const worker of workers) this.pool.drain(worker, nowMs() + deadlineAfterMs, moves);
     const list = workers.map(({ name }) => name).join(', ');
-    if (this.pool.scaler) {
+    if (this.pool.supervisor) {
       await this.#awaitExit(workers, this.#adviser(deadlineAfterMs, moves, false, progress));
       return `Drained and stopped ${list}.${this.#cutShort(workers)}`;
     }
@@ -50,24 +61,44 @@ export class Operations {
     moves = false,
     surge = 1,
   ): Promise<string> {
-    const scaler = this.#scaler('restart');
-    const { registry, onRestart } = this.context;
-    const workers = names.length > 0 ? this.#named(names) : registry.list();
+    const supervisor = this.#supervisor('restart');
+    const workers = names.length > 0 ? this.#named(names) : this.context.registry.list();
     if (this.#restarting)
       throw new Error('a restart is in progress already. To hurry it, use "drain WORKER --deadline 1m"');
+    const plan = { workers, deadlineAfterMs, progress, moves, surge };
+    this.#restarting = true;
+    try {
+      const result = await (supervisor instanceof SessionSupervisor
+        ? this.#renew(supervisor, plan)
+        : this.#replaceInTurn(supervisor, plan));
+      supervisor.failedRestart = undefined;
+      return result;
+    } finally {
+      this.#restarting = false;
+    }
+  }
+
+  async #replaceInTurn(supervisor: Supervisor, { workers, deadlineAfterMs, progress, moves, surge }: Restart) {
+    const { registry, onRestart } = this.context;
     const waiting = [...workers];
     const advise = this.#adviser(deadlineAfterMs, moves, surge < workers.length, progress);
-    const replaceInTurn = async () => {
+    /** The first replacement imports a preloaded app anew, and the others are forked from that. */
+    let first: Promise<PoolWorker> | undefined;
+    const replace = async (old: PoolWorker) => {
+      if (first && supervisor.preloader) await first;
+      const replaced = supervisor.replace(old, deadlineAfterMs, moves, !first);
+      first ??= replaced;
+      return replaced;
+    };
+    const replaceNext = async () => {
       for (let worker = waiting.shift(); worker; worker = waiting.shift()) {
         // Under a master, another worker may have taken this one's place, and the successor runs the old command too.
         const old = worker.latest;
         if (registry.has(old) && old.active) {
           progress(`starting a replacement for ${old.name}`);
-          const { name } = await scaler.replace(old, deadlineAfterMs, moves).catch((error) => {
+          const { name } = await replace(old).catch((error) => {
             waiting.length = 0;
-            const message = `the restart has stopped, and ${old.name} goes on serving: ${error.message}`;
-            scaler.failedRestart = { message, atMs: Date.now() };
-            throw new Error(message);
+            throw restartFailure(supervisor, `${old.name} goes on serving`, error);
           });
           onRestart('asked');
           progress(`${name} is ready`);
@@ -75,18 +106,37 @@ export class Operations {
         await this.#awaitExit([old], advise);
       }
     };
-    this.#restarting = true;
     for (const worker of workers) worker.latest.isLeaving = true;
-    await Promise.all(Array.from({ length: Math.min(surge, workers.length) }, replaceInTurn)).finally(() => {
-      this.#restarting = false;
+    await Promise.all(Array.from({ length: Math.min(surge, workers.length) }, replaceNext)).finally(() => {
       for (const worker of workers) worker.latest.isLeaving = false;
     });
-    scaler.failedRestart = undefined;
     return `Restarted ${plural(workers.length, 'worker')}.${this.#cutShort(workers)}`;
   }
 
+  /** Where each session has a worker of its own, a restart waits for old sessions only if they are to move or have a deadline. */
+  async #renew(supervisor: SessionSupervisor, { workers, deadlineAfterMs, progress, moves }: Restart) {
+    const { registry, onRestart } = this.context;
+    const isOfAll = workers.length === registry.list().length;
+    await supervisor.renew().catch((error) => {
+      throw restartFailure(supervisor, 'the present workers go on serving', error);
+    });
+    onRestart('asked');
+    const old = (isOfAll ? registry.list() : workers).filter(
+      (worker) => worker.use === 'taken' && registry.has(worker),
+    );
+    if (!moves && deadlineAfterMs === Infinity)
+      return `Restarted. New sessions get the new code, and ${plural(openSessions(old), 'open session')} will finish on the old.`;
+    for (const worker of old) this.pool.drain(worker, nowMs() + deadlineAfterMs, moves);
+    await this.#awaitExit(old, this.#adviser(deadlineAfterMs, moves, false, progress));
+    return `Restarted ${plural(old.length, 'worker')}.${this.#cutShort(old)}`;
+  }
+
   async scale(count: number, deadlineAfterMs: number, progress: Progress, moves = false): Promise<string> {
-    const scaler = this.#scaler('scale');
+    const scaler = this.#supervisor('scale');
+    if (!(scaler instanceof Scaler))
+      throw new Error(
+        'with workers.per_session there is a worker for each session. Change workers.max or workers.warm',
+      );
     const { elastic } = scaler;
     if (elastic && (count < elastic.min || count > elastic.max)) {
       throw new Error(
@@ -125,7 +175,7 @@ export class Operations {
   /** Waits until `left` returns no worker, and returns those that remain at the deadline. */
   async #awaitNone(left: () => PoolWorker[], deadlineMs: number, progress: Progress): Promise<PoolWorker[]> {
     const isOver = () => left().length === 0 || nowMs() >= deadlineMs;
-    await this.#await(isOver, () => left().map(waitingFor).join('; '), progress);
+    await this.#await(isOver, () => listOf(left()), progress);
     return left();
   }
 
@@ -164,8 +214,8 @@ export class Operations {
     return this.context.policy().recovery?.rebuilds ? ` Left ${sessions} to be rebuilt or lost.` : ` Lost ${sessions}.`;
   }
 
-  #scaler(verb: string): Scaler {
-    if (this.pool.scaler) return this.pool.scaler;
+  #supervisor(verb: string): Supervisor {
+    if (this.pool.supervisor) return this.pool.supervisor;
     throw new Error(
       `the gateway can ${verb} only workers that it starts (workers.command). Use drain, and ${verb} them yourself`,
     );
@@ -186,6 +236,12 @@ export class Operations {
   }
 }
 
+function restartFailure(supervisor: Supervisor, whatStays: string, error: Error): Error {
+  const message = `the restart has stopped, and ${whatStays}: ${error.message}`;
+  supervisor.failedRestart = { message, atMs: Date.now() };
+  return new Error(message);
+}
+
 function waitingFor({ name, state, load, movesSessions }: PoolWorker): string {
   if (state === 'stopping') return `${name} is stopping`;
   if (load.sessions.open + load.inFlight > 0) {
@@ -193,6 +249,11 @@ function waitingFor({ name, state, load, movesSessions }: PoolWorker): string {
     return `${name} is draining: ${left}${movesSessions ? '. If one cannot be moved, it stays and the log says why' : ''}`;
   }
   return `${name} is draining: its ended and unseeded sessions must be quiet for sessions.close_retry_window`;
+}
+
+function listOf(workers: PoolWorker[]): string {
+  const more = workers.length > MAX_LISTED ? [`and ${workers.length - MAX_LISTED} more`] : [];
+  return [...workers.slice(0, MAX_LISTED).map(waitingFor), ...more].join('; ');
 }
 
 function openSessions(workers: PoolWorker[]): number {

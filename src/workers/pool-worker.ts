@@ -1,11 +1,12 @@
-import { type Address, Load, type Worker, type WorkerState } from '../sessions/worker.js';
+import { type Address, Load, type Use, type Worker, type WorkerState } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
 import type { ProcessIdentity } from '../system/process-identity.js';
 import type { Answerer, Change } from './answerer.js';
-import { residentBytes } from './proc/memory.js';
+import { proportionalBytes, residentBytes } from './proc/memory.js';
+import { withDescendants } from './proc/process-table.js';
 
 /** Why a worker went. `crash` is any exit that the gateway did not bring about, and `deadline` is that of a drain. */
-export type ExitReason = 'crash' | 'deadline' | 'drain' | 'stop' | 'unhealthy';
+export type ExitReason = 'crash' | 'deadline' | 'drain' | 'stop' | 'unhealthy' | 'memory';
 
 /** A worker of any kind. Each kind supplies those of the optional methods that mean something for it. */
 export class PoolWorker implements Worker {
@@ -30,6 +31,9 @@ export class PoolWorker implements Worker {
   movesSessions = false;
   isLeaving = false;
   hashSeed: string | undefined;
+  randomSeed: string | undefined;
+  isSeeded: true | undefined;
+  use: Use | undefined;
   /** The process that answers at the worker's address, where that is known. */
   answerer: Answerer | undefined;
   /** Whether another process could take the address unnoticed, so that each request has to check the answerer. */
@@ -39,6 +43,9 @@ export class PoolWorker implements Worker {
   successor: PoolWorker | undefined;
   /** When the worker's legacy record was written (adoption.ts). Cleared once the worker has been checked. */
   legacyRecordAtMs: number | undefined;
+
+  /** Its share of the memory in use, with its children, as last measured. */
+  readonly pss = { bytes: undefined as number | undefined, atMs: 0 };
 
   #memory: { bytes: number | undefined; atMs: number } | undefined;
 
@@ -60,9 +67,17 @@ export class PoolWorker implements Worker {
   /** With its children. It is measured anew if the last measure is older than `maxAgeMs`. */
   rssBytes(maxAgeMs: number): number | undefined {
     const pid = this.pid ?? this.answerer?.record.process.pid;
-    if (pid !== undefined && (!this.#memory || nowMs() - this.#memory.atMs >= maxAgeMs))
+    if (pid !== undefined && maxAgeMs !== Infinity && (!this.#memory || nowMs() - this.#memory.atMs >= maxAgeMs))
       this.#memory = { bytes: residentBytes(pid), atMs: nowMs() };
     return this.#memory?.bytes;
+  }
+
+  /** Brings `pss` up to date, unless it is younger than `maxAgeMs`. */
+  async measurePss(maxAgeMs: number): Promise<void> {
+    const pid = this.pid ?? this.answerer?.record.process.pid;
+    if (pid === undefined || nowMs() - this.pss.atMs < maxAgeMs) return;
+    this.pss.atMs = nowMs();
+    this.pss.bytes = await proportionalBytes(() => withDescendants(pid));
   }
 
   /** This worker, or the last of its successors. */

@@ -10,6 +10,7 @@ import type { PoolWorker } from './pool-worker.js';
 import { isUnreachable, probe } from './probe.js';
 import { AnswererFinder } from './proc/find-answerer.js';
 import { RecordWriter } from './records.js';
+import { Rota } from './rota.js';
 import { SeatWatch } from './seat-watch.js';
 import { reportFailure } from './shortage.js';
 
@@ -19,6 +20,7 @@ export class Pool<Settings extends PoolSettings = PoolSettings> {
   readonly #context: DriverContext<Settings>;
   readonly #driver: Driver<Settings>;
   readonly #seats: SeatWatch;
+  readonly #toRestore: Rota;
   #settings: Settings;
   #timer: NodeJS.Timeout | undefined;
   #stopped = false;
@@ -33,13 +35,14 @@ export class Pool<Settings extends PoolSettings = PoolSettings> {
       isStopped: () => this.#stopped,
     };
     this.#seats = new SeatWatch(context);
+    this.#toRestore = new Rota(context.registry);
     this.#driver = new Kind(this.#context);
     context.registry.examine = (worker) => this.#examine(worker);
   }
 
   /** Undefined unless the gateway starts the workers. */
-  get scaler() {
-    return this.#driver.scaler;
+  get supervisor() {
+    return this.#driver.supervisor;
   }
 
   /** A copy, since whatever is done to one worker may add or remove others. */
@@ -50,8 +53,8 @@ export class Pool<Settings extends PoolSettings = PoolSettings> {
   /** Puts into the registry the workers of an earlier gateway whose identity can be proved. */
   adopt(): void {
     this.#driver.adopt?.();
-    this.#checkAnswerers();
-    this.restoreFiles();
+    this.#checkAnswerers(this.#workers);
+    this.restoreFiles(this.#workers);
   }
 
   /** Resolves when there are workers to serve, or the pool was stopped. */
@@ -82,8 +85,8 @@ export class Pool<Settings extends PoolSettings = PoolSettings> {
   }
 
   /** Writes again, from memory, whatever is missing of the workers' files in the runtime directory. */
-  restoreFiles(): void {
-    if (!this.#stopped) for (const worker of this.#workers) worker.restoreFiles?.();
+  restoreFiles(workers = this.#toRestore.next()): void {
+    if (!this.#stopped) for (const worker of workers) worker.restoreFiles?.();
   }
 
   /** With `keep`, workers that the gateway started go on running. */
@@ -91,19 +94,21 @@ export class Pool<Settings extends PoolSettings = PoolSettings> {
     this.#stopped = true;
     clearInterval(this.#timer);
     await Promise.all([this.#driver.stop?.(), ...this.#workers.map((worker) => worker.onPoolStopped?.(keep))]);
+    await this.supervisor?.stop(keep);
   }
 
   /** Ends the workers that are stopping, without waiting out `stop_timeout`. */
   kill(): void {
-    for (const { state, launch } of this.scaler?.workers ?? []) if (state === 'stopping') void launch.terminate(0);
+    for (const { state, launch } of this.supervisor?.workers ?? []) if (state === 'stopping') void launch.terminate(0);
   }
 
   #tick(): void {
     const now = nowMs();
-    this.#driver.beforeTick?.();
-    this.#checkAnswerers();
-    for (const worker of this.#workers) void this.#probeIfDue(worker, now);
-    for (const worker of this.#workers) this.#seats.check(worker, now);
+    const workers = this.#driver.beforeTick?.() ?? this.#workers;
+    this.#checkAnswerers(workers);
+    // A probe could reach a worker after its session's first request, and draw from that session's random numbers.
+    for (const worker of workers) if ((worker.use ?? 'shared') === 'shared') void this.#probeIfDue(worker, now);
+    for (const worker of workers) if (worker.use === undefined) this.#seats.check(worker, now);
     this.#driver.tick(now);
     const { closeRetryWindowMs } = this.#context.policy();
     for (const worker of this.#workers.filter(({ state }) => state === 'draining'))
@@ -111,10 +116,10 @@ export class Pool<Settings extends PoolSettings = PoolSettings> {
   }
 
   /** Requests check their own worker's process. This covers the workers that get no requests. */
-  #checkAnswerers(): void {
-    for (const worker of this.#workers) {
+  #checkAnswerers(workers: PoolWorker[]): void {
+    for (const worker of workers) {
       const { answerer, state } = worker;
-      if (!answerer || state === 'stopping') continue;
+      if (!answerer || state === 'stopping' || !this.#context.registry.has(worker)) continue;
       const change = answerer.change() ?? (answerer.sharesItsPort() ? 'rival' : undefined);
       if (change) worker.onAnswererChanged?.(change);
     }

@@ -5,10 +5,11 @@ import { join } from 'node:path';
 import { isWorkerId } from '../sessions/ids.js';
 import type { Address, WorkerState } from '../sessions/worker.js';
 import { ensureSubdirectory, readIfPresent, removeQuietly, replaceFile } from '../system/files.js';
-import { workersDir } from '../system/paths.js';
+import { workerDir, workersDir } from '../system/paths.js';
 import type { ProcessIdentity } from '../system/process-identity.js';
 import type { ReportTrouble } from '../system/troubles.js';
 import type { AnswererRecord } from './answerer.js';
+import { removeOwnDir } from './own-dirs.js';
 import { reportFailure } from './shortage.js';
 
 export interface WorkerRecord {
@@ -26,6 +27,10 @@ export interface WorkerRecord {
   readonly startedAtMs?: number;
   /** Of a worker that the gateway started: its PYTHONHASHSEED, unless that leaves the seed to chance. */
   readonly hashSeed?: string;
+  /** Set if it was started to hold one session, or beside such workers for the requests that can start none. */
+  readonly use?: 'taken' | 'shared';
+  /** Whether it was forked with a secret seed. The seed itself is only in its session's journal. */
+  readonly isSeeded?: true;
   /** Null where the system does not show the answerer. Missing until the worker is ready, and in legacy records. */
   readonly answerer?: AnswererRecord | null;
   /** Of a listed worker: what tells its listening socket from a later one. Null if nothing does. */
@@ -76,6 +81,16 @@ export function removeRecord(runtimeDir: string, record: WorkerRecord): void {
   const paths = (['log', 'offset', 'json'] as const).map((extension) => workerFile(runtimeDir, id, extension));
   const ownsSocket = fingerprint === undefined && 'path' in address && address.path.startsWith(workersDir(runtimeDir));
   for (const path of ownsSocket ? [address.path, ...paths] : paths) removeQuietly(path);
+  if (fingerprint === undefined) removeOwnDir(workerDir(runtimeDir, id));
+}
+
+/** Removes the directory of a killed importing process, and any whose removal was cut short. */
+export function removeUnrecordedDirs(runtimeDir: string, records: WorkerRecord[]): void {
+  const directory = workersDir(runtimeDir);
+  const recorded = new Set(records.map(({ id, launch = id }) => launch.slice(0, 10)));
+  for (const file of fs.existsSync(directory) ? fs.readdirSync(directory) : []) {
+    if (file.endsWith('.d') && !recorded.has(file.slice(0, 10))) removeOwnDir(join(directory, file));
+  }
 }
 
 /** Keeps running workers' records on disk. A write that fails is reported, and is tried again at the next save. */

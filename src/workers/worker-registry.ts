@@ -1,6 +1,8 @@
-import type { WorkerState, Workers } from '../sessions/worker.js';
+import type { SessionWorkers, WorkerState, Workers } from '../sessions/worker.js';
 import { nowMs } from '../system/clock.js';
 import type { PoolWorker } from './pool-worker.js';
+
+const BY_NAME = new Intl.Collator('en', { numeric: true });
 
 type RegistryEvent = 'added' | 'changed' | 'removed';
 
@@ -10,6 +12,8 @@ export class WorkerRegistry implements Workers {
   examine: (worker: PoolWorker) => Promise<void> = async () => {};
   /** Has the pool drain a worker whose memory can no longer be trusted with new sessions. */
   retire: (worker: PoolWorker) => void = () => {};
+  /** Set by the driver, if each session has a worker of its own. */
+  perSession: SessionWorkers | undefined;
   /** Bytes that workers printed faster than the gateway would log them, over the gateway's whole life. */
   droppedOutputBytes = 0;
   readonly #workers = new Map<string, PoolWorker>();
@@ -25,7 +29,7 @@ export class WorkerRegistry implements Workers {
   }
 
   list(): PoolWorker[] {
-    return [...this.all()].sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }));
+    return [...this.all()].sort((a, b) => BY_NAME.compare(a.name, b.name));
   }
 
   has(worker: PoolWorker): boolean {
@@ -34,7 +38,8 @@ export class WorkerRegistry implements Workers {
 
   /** Whether any worker answers. */
   get ready(): boolean {
-    return [...this.all()].some(({ state }) => state === 'ready' || state === 'draining');
+    for (const { state } of this.all()) if (state === 'ready' || state === 'draining') return true;
+    return false;
   }
 
   onChange(listener: (event: RegistryEvent, worker: PoolWorker) => void): void {

@@ -4,7 +4,7 @@ import fs from 'node:fs';
 import { join } from 'node:path';
 import { FIXTURES, ROOT } from './site.js';
 
-const PARTS = ['bin', 'dist', 'config', 'package.json'];
+const PARTS = ['bin', 'dist', 'config', 'python/preload', 'package.json'];
 
 /** Empties the site's own copy of the package, has the site's commands run from there, and gives the directory. */
 function emptyPackage(site) {

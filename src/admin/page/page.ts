@@ -109,20 +109,22 @@ function showPlots({ samples, sessions, queued, latency_bounds_ms: bounds }: Ove
   byId('latency').textContent = latency > 0 ? duration(latency) : '–';
 }
 
-function showWorkers({ workers, max_sessions, max_memory_bytes }: Overview): void {
+function showWorkers({ workers, workers_summary, importer, max_sessions, max_memory_bytes }: Overview): void {
+  const memory = (bytes: number | null) => (bytes === null ? '–' : gauge(bytes, max_memory_bytes, mebibytes));
+  showAlert('workers-summary', 'workers-summary', workers_summary ?? '');
   const gauge = (value: number, max: number | null, text: (amount: number) => string): Cell =>
     max === null
       ? text(value)
       : element('span', {}, `${text(value)} of ${text(max)}`, element('meter', { value, max }));
   fillTable(
     'workers',
-    workers.map(({ id, name, state, sessions, in_flight, rss_bytes, started_at, restarts, pid }) => [
+    workers.map(({ id, name, state, sessions, in_flight, rss_bytes, pss_bytes, started_at, restarts, pid }) => [
       id,
       element('span', { title: id }, name),
       stateCell(state),
       gauge(sessions, max_sessions, String),
       String(in_flight),
-      rss_bytes === null ? '–' : gauge(rss_bytes, max_memory_bytes, mebibytes),
+      memory(importer ? pss_bytes : rss_bytes),
       age(started_at),
       String(restarts ?? '–'),
       String(pid ?? '–'),

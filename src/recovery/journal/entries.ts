@@ -47,6 +47,8 @@ export type JournalEntry =
       readonly worker: string;
       /** The worker's PYTHONHASHSEED, if the gateway knows it. */
       readonly hashSeed?: string;
+      /** The secret from which the worker's randomness comes, if it was forked with one. */
+      readonly randomSeed?: string;
     }
   | CallEntry
   /** The next part of the body of a call whose own entry has none. */

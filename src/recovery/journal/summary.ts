@@ -28,6 +28,7 @@ export interface UnsettledCall {
 export class Summary {
   acquiredAtMs = 0;
   hashSeed: string | undefined = undefined;
+  randomSeed: string | undefined = undefined;
   calls = 0;
   /** The state in which the session ended, if it has. */
   over: State | undefined = undefined;
@@ -69,6 +70,7 @@ export class Summary {
       case 'start':
         this.acquiredAtMs = entry.acquiredAtMs;
         this.hashSeed = entry.hashSeed;
+        this.randomSeed = entry.randomSeed;
         return this.held.add(entry.worker);
       case 'call':
         return this.#addCall(entry);

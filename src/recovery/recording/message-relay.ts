@@ -9,15 +9,13 @@ import type { Socket } from 'node:net';
 import type { Relay, RelayOwner } from '../../front/recorder.js';
 import type { RouterChannel } from '../../front/router-channel.js';
 import { connect } from '../../proxy/connections.js';
-import { type AnswerWatch, SERVICE_RESTART } from '../../proxy/exchange.js';
+import { type AnswerWatch, SERVER_ERROR, SERVICE_RESTART } from '../../proxy/exchange.js';
 import { type Farewell, joinUnread, MessageSocket } from '../../proxy/message-socket.js';
 import type { Answer } from '../../routing/router.js';
 import { type Ending, NOTHING_YET } from '../../sessions/intent.js';
 import type { Refusal } from '../../sessions/refusals.js';
 import type { Address } from '../../sessions/worker.js';
 import { takeRebuiltSocket } from '../replay/rebuilt-sockets.js';
-
-const SERVER_ERROR = 1011;
 
 export class MessageRelay implements Relay {
   readonly #client: MessageSocket;

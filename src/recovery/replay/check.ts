@@ -24,7 +24,7 @@ interface CheckWorker {
 }
 
 export interface CheckWorkers {
-  startForChecks(): Promise<CheckWorker>;
+  startForChecks(randomSeed: string | undefined): Promise<CheckWorker>;
 }
 
 export interface CheckReport {
@@ -48,6 +48,7 @@ interface Check {
   readonly settings: ReplaySettings;
   /** How many open sessions a worker can hold. */
   readonly maxSessions: number;
+  readonly isPerSession: boolean;
   readonly limit: number;
   readonly gaps: Record<string, number>;
   readonly stateOf: (hash: string) => State | undefined;
@@ -82,11 +83,11 @@ export async function checkReplay(check: Check): Promise<CheckReport> {
       // A session that simply ends, as a WebSocket does, leaves neither.
       const state = check.stateOf(hash) ?? journal.summary.over ?? 'ended';
       if (state === 'ended' || state === 'fenced') report.finished++;
-      if (!extra || held >= maxSessions) {
+      if (!extra || held >= maxSessions || check.isPerSession) {
         extra?.release();
         extra = undefined;
-        progress('starting an extra worker');
-        extra = await workers.startForChecks();
+        if (!check.isPerSession || report.sessions === 0) progress('starting an extra worker');
+        extra = await workers.startForChecks(journal.summary.randomSeed);
         held = 0;
       }
       const found = await divergences(journal, settings, extra.worker);

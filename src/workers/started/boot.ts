@@ -3,12 +3,15 @@ import type { StartedSettings } from '../../config/pool-settings.js';
 import { type Address, formatAddress } from '../../sessions/worker.js';
 import { nowMs } from '../../system/clock.js';
 import { sleep } from '../../system/wait.js';
-import type { Answerer } from '../answerer.js';
+import { Answerer } from '../answerer.js';
 import type { DriverContext } from '../context.js';
 import { findConflict, probe } from '../probe.js';
+import { childrenOf, statOf } from '../proc/process-table.js';
 import { tcpListeners } from '../proc/socket-tables.js';
 import { reportFailure } from '../shortage.js';
+import { BootCancelled, BootFailure, FinalBootFailure } from './boot-errors.js';
 import { WORKER_HOST } from './free-port.js';
+import type { Launch } from './launch.js';
 import type { StartedWorker } from './worker.js';
 
 /** gunicorn pauses for up to 100 ms between two children, so the first can answer before the second exists. */
@@ -19,14 +22,6 @@ const SHORTAGE_RETRY_MS = 100;
 const LOOK_ELSEWHERE_MS = 1000;
 const ELSEWHERE = `its port is open only on another address, such as ::1. Have the server listen on ${WORKER_HOST}`;
 
-/** A worker was no longer wanted before it was ready, which is no failure. */
-export class BootCancelled extends Error {}
-
-export class BootFailure extends Error {}
-
-/** Another try would end in the same way. */
-export class FinalBootFailure extends BootFailure {}
-
 /** Call it before a probe. If that probe is then refused, what listens on the worker's port has another address. */
 function isPortInUse(address: Address): boolean {
   try {
@@ -34,6 +29,17 @@ function isPortInUse(address: Address): boolean {
   } catch {
     // The probe reports a shortage of descriptors.
     return false;
+  }
+}
+
+/** A fork answers for itself, and so does a process without children. That saves a look at all sockets of the machine. */
+function loneAnswerer({ process, isForked }: Launch): Answerer | undefined {
+  try {
+    const stat = process && (isForked || childrenOf(process.pid).length === 0) && statOf(process.pid);
+    return process && stat ? new Answerer({ process, image: stat.image, listeners: [] }) : undefined;
+  } catch {
+    // The full search reports a shortage of descriptors.
+    return undefined;
   }
 }
 
@@ -70,6 +76,11 @@ export async function awaitBoot(
     deadlineMs += nowMs() - triedAtMs;
   };
 
+  await launch.started;
+  worker.pid = launch.pid;
+  worker.saveRecord();
+  if (!isBooting()) throw whyNotBooting();
+
   // Probing stops at the first good reply, since gunicorn's --max-requests counts probes too.
   for (;;) {
     const triedAtMs = nowMs();
@@ -92,6 +103,8 @@ export async function awaitBoot(
     await (reply.shortage ? pauseForShortage(triedAtMs) : pauseOrTimeOut(reply.problem));
   }
 
+  const alone = (worker.use !== undefined || launch.isForked) && loneAnswerer(launch);
+  if (alone) return alone;
   for (let severalSinceMs: number | undefined; ; ) {
     const triedAtMs = nowMs();
     const found = await answerers.find(worker, FIND_MS);

@@ -4,20 +4,22 @@ import { canAdoptStarted } from '../adoption.js';
 import { Answerer } from '../answerer.js';
 import type { DriverContext } from '../context.js';
 import type { Driver } from '../driver.js';
-import { legacyRecordAtMs } from '../records.js';
+import { legacyRecordAtMs, removeUnrecordedDirs } from '../records.js';
 import { Launch } from './launch.js';
 import { relayAll } from './output.js';
 import { startedRecords, stopOrphans } from './processes.js';
 import { Scaler } from './scaler.js';
+import type { Supervisor } from './supervisor.js';
 import { StartedWorker } from './worker.js';
 
 export class StartedDriver implements Driver<StartedSettings> {
   readonly tickMs = 100;
-  readonly scaler: Scaler;
   #hasAdopted = false;
 
-  constructor(private readonly context: DriverContext<StartedSettings>) {
-    this.scaler = new Scaler(context);
+  constructor(
+    protected readonly context: DriverContext<StartedSettings>,
+    readonly supervisor: Supervisor = new Scaler(context),
+  ) {
     context.registry.onChange((event, worker) => event === 'changed' && (worker as StartedWorker).saveRecord());
   }
 
@@ -28,38 +30,43 @@ export class StartedDriver implements Driver<StartedSettings> {
     const others = recorded.filter((record) => !living.includes(record));
     for (const { id, name, state } of others)
       if (state !== 'stopping') log.warn({ worker: name, worker_id: id }, 'exited or was cut off while no gateway ran');
+    removeUnrecordedDirs(runtimeDir, recorded);
     void stopOrphans(runtimeDir, others, settings().stopTimeoutMs);
     for (const record of living) {
-      const worker = new StartedWorker(record, new Launch(record, this.context), this.context, this.scaler);
+      const worker = new StartedWorker(record, new Launch(record, this.context), this.context, this.supervisor);
       registry.add(worker);
       log.info({ worker: worker.name, worker_id: worker.id, worker_pid: worker.pid }, 'adopted');
       if (record.answerer) worker.setAnswerer(new Answerer(record.answerer));
       records.assumeWritten(worker.record());
-      if (worker.state === 'starting') void this.scaler.boot(worker);
+      if (worker.state === 'starting') void this.supervisor.boot(worker);
       else worker.legacyRecordAtMs = legacyRecordAtMs(runtimeDir, record);
     }
-    // A pool that an operator scaled up keeps its size. Nobody asked for those workers to be drained.
-    this.scaler.size = Math.max(this.scaler.size, this.scaler.active.length);
+    this.supervisor.onAdopted();
     this.#hasAdopted = registry.ready;
   }
 
   /** The gateway waits for the whole pool, unless adopted workers have sessions to serve already. */
   async start(): Promise<void> {
-    if (!this.#hasAdopted || !this.context.registry.ready) await this.scaler.awaitFirstWorkers();
+    if (!this.#hasAdopted || !this.context.registry.ready) await this.supervisor.awaitFirstWorkers();
   }
 
-  beforeTick(): void {
-    for (const { launch } of this.scaler.workers) launch.poll();
-    relayAll(this.scaler.workers.flatMap(({ launch }) => launch.output ?? []));
+  beforeTick(): StartedWorker[] {
+    const workers = this.dueForChecks();
+    for (const { launch } of workers) launch.poll();
+    const outputs = workers.flatMap(({ launch }) => (launch.exit === undefined && launch.output) || []);
+    relayAll([...outputs, ...(this.supervisor.preloader?.outputs ?? [])]);
+    return workers.filter((worker) => this.context.registry.has(worker));
   }
 
   tick(nowMs: number): void {
-    this.scaler.tick(nowMs);
+    this.supervisor.tick(nowMs);
   }
 
   onReload(previous: StartedSettings): void {
-    const { count, elastic } = this.context.settings();
-    if (count !== previous.count || (previous.elastic && !elastic)) this.scaler.size = count;
-    this.scaler.forgetFailures();
+    this.supervisor.onReload(previous);
+  }
+
+  protected dueForChecks(): StartedWorker[] {
+    return this.supervisor.workers;
   }
 }

@@ -1,13 +1,18 @@
 import { spawn } from 'node:child_process';
+import fs from 'node:fs';
 import type { StartedSettings } from '../../config/pool-settings.js';
-import type { Address } from '../../sessions/worker.js';
 import { nowMs } from '../../system/clock.js';
+import { messageOf } from '../../system/log.js';
+import { workerDir, workerSocket } from '../../system/paths.js';
 import { identify, isRunning, type ProcessIdentity } from '../../system/process-identity.js';
 import type { PoolContext } from '../context.js';
-import { removeRecord, type WorkerRecord, writeRecord } from '../records.js';
-import { isShortage, reportFailure } from '../shortage.js';
+import { removeRecord, type WorkerRecord, workerFile, writeRecord } from '../records.js';
+import { isStartShortage, reportFailure } from '../shortage.js';
+import { BootCancelled } from './boot-errors.js';
+import { commandFor } from './command.js';
+import type { Importer } from './importer.js';
 import { Output } from './output.js';
-import { ID_VARIABLE, killLeftovers, terminate } from './processes.js';
+import { killLeftovers, terminate, watchedLeaders } from './processes.js';
 import { whyNotSpawned } from './spawn-error.js';
 
 /**
@@ -28,6 +33,9 @@ export class Launch {
   /** Undefined if the output file could not be opened at adoption. */
   output: Output | undefined;
   onExit: () => void = () => {};
+  /** Of a fork: resolves once its process is known, or has failed to start. */
+  started: Promise<void> | undefined;
+  #importer: Importer | undefined;
   #reaped = false;
   #stopping = false;
   #watched = true;
@@ -40,6 +48,7 @@ export class Launch {
     this.id = record.launch ?? record.id;
     this.process = record.process;
     this.pid = record.process?.pid;
+    if (this.pid !== undefined) watchedLeaders.add(this.pid);
   }
 
   openOutput(): Output {
@@ -48,21 +57,11 @@ export class Launch {
   }
 
   /** Throws if the launch's files cannot be written. A command that cannot be run is reported as an exit. */
-  spawn({ command, env, cwd }: StartedSettings): void {
-    const { name, address, slot = 0, hashSeed } = this.record;
-    const fd = this.#createFiles();
-    const [program = '', ...args] = command.map((word) => fill(word, address, slot));
-    const own = Object.fromEntries(Object.entries(env).map(([key, value]) => [key, fill(value, address, slot)]));
-    const environ = {
-      ...environment(name, address),
-      ...own,
-      ...(hashSeed && { PYTHONHASHSEED: hashSeed }),
-      [ID_VARIABLE]: this.id,
-    };
-    const failed = (error: unknown) => {
-      if (isShortage(error)) this.shortage = error;
-      this.#exited(`could not start: ${whyNotSpawned(error, program, cwd, environ)}`);
-    };
+  spawn(settings: StartedSettings): void {
+    const fd = this.#createFiles(settings);
+    const { program, args, cwd, env } = commandFor(settings, this.record, this.context.runtimeDir);
+    const environ = { ...process.env, ...env };
+    const failed = (error: unknown) => this.#failedToStart(error, whyNotSpawned(error, program, cwd, environ));
     try {
       const child = spawn(program, args, {
         cwd,
@@ -72,21 +71,44 @@ export class Launch {
         stdio: ['ignore', fd, fd],
       });
       child.on('error', failed).unref();
-      child.on('exit', (code, signal) => {
-        this.#reaped = true;
-        this.#leaderExited(signal ? `was killed by ${signal}` : `exited with code ${code}`);
-      });
-      this.pid = child.pid;
+      child.on('exit', (code, signal) => this.#onReaped(code, signal));
+      this.#onStarted(child.pid);
     } catch (error) {
       process.nextTick(failed, error);
     }
-    this.poll();
+  }
+
+  /** Like `spawn`, but the process comes a moment later, when `started` resolves. */
+  fork(importer: Importer, randomSeed: string | undefined): void {
+    const { settings } = importer;
+    const { runtimeDir } = this.context;
+    const { cwd, env } = commandFor(settings, this.record, runtimeDir);
+    const [socket, log] = [workerSocket(runtimeDir, this.id), workerFile(runtimeDir, this.id, 'log')];
+    this.#createFiles(settings);
+    this.#importer = importer;
+    const order = {
+      id: this.id,
+      socket,
+      log,
+      cwd: cwd === settings.appDir ? null : cwd,
+      env,
+      seed: randomSeed ?? null,
+    };
+    this.started = importer
+      .fork(order, (code, signal) => this.#onReaped(code, signal))
+      .then(
+        (pid) => this.#onStarted(pid),
+        (error) => this.#failedToStart(error, messageOf(error)),
+      );
+  }
+
+  get isForked(): boolean {
+    return this.#importer !== undefined;
   }
 
   poll(): void {
     if (this.exit !== undefined || this.pid === undefined) return;
-    // An adopted process is no child of this one, so its exit has to be looked for.
-    if (this.record.process && !this.#leaderRuns()) this.#leaderExited('exited');
+    if (this.#isUnreported && !this.#leaderRuns()) this.#leaderExited('exited');
     try {
       if (!this.#reaped) this.process ??= identify(this.pid);
     } catch (error) {
@@ -96,8 +118,13 @@ export class Launch {
 
   async terminate(timeoutMs: number): Promise<void> {
     this.#stopping = true;
-    if (this.pid !== undefined && this.exit === undefined)
-      await terminate({ id: this.id, pid: this.pid, leaderRuns: () => this.#leaderRuns() }, timeoutMs);
+    if (this.pid === undefined) await this.started;
+    const { id, pid, record } = this;
+    if (pid !== undefined && this.exit === undefined)
+      await terminate(
+        { id, pid, leaderRuns: () => this.#leaderRuns(), isOneOfMany: record.use !== undefined },
+        timeoutMs,
+      );
     this.#exited('was stopped');
   }
 
@@ -109,12 +136,14 @@ export class Launch {
       this.output = undefined;
     }
     this.#watched = false;
+    watchedLeaders.delete(this.pid ?? 0);
   }
 
   /** The record is written before the command runs, so that no worker ever runs unrecorded. */
-  #createFiles(): number {
+  #createFiles({ hasOwnDir }: StartedSettings): number {
     try {
       writeRecord(this.context.runtimeDir, this.record);
+      if (hasOwnDir) fs.mkdirSync(workerDir(this.context.runtimeDir, this.id), 0o700);
       return this.openOutput().fd;
     } catch (error) {
       removeRecord(this.context.runtimeDir, this.record);
@@ -122,8 +151,29 @@ export class Launch {
     }
   }
 
+  /** Whether its exit has to be looked for, since the process that started it has gone. */
+  get #isUnreported(): boolean {
+    return this.record.process !== undefined || this.#importer?.isGone === true;
+  }
+
   #leaderRuns(): boolean {
-    return this.record.process ? isRunning(this.record.process) : !this.#reaped;
+    return !this.#reaped && (!this.#isUnreported || (this.process !== undefined && isRunning(this.process)));
+  }
+
+  #onStarted(pid: number | undefined): void {
+    this.pid = pid;
+    if (pid !== undefined && this.exit === undefined) watchedLeaders.add(pid);
+    this.poll();
+  }
+
+  #failedToStart(error: unknown, why: string): void {
+    if (isStartShortage(error) || error instanceof BootCancelled) this.shortage = error;
+    this.#exited(`could not start: ${why}`);
+  }
+
+  #onReaped(code: number | null, signal: string | null): void {
+    this.#reaped = true;
+    this.#leaderExited(signal ? `was killed by ${signal}` : `exited with code ${code}`);
   }
 
   /** In a stop, a script can be gone long before the server that it started has shut down. */
@@ -134,34 +184,9 @@ export class Launch {
   #exited(how: string): void {
     if (this.exit !== undefined || !this.#watched) return;
     this.exit = how;
-    if (this.pid !== undefined) void killLeftovers(this.id, this.pid);
+    watchedLeaders.delete(this.pid ?? 0);
+    if (this.pid !== undefined || this.isForked) killLeftovers(this.id, this.pid);
     this.output?.finish();
     this.onExit();
   }
-}
-
-/** The user's seed, or else the gateway's. Undefined if the user has asked for a random one in each process. */
-export function hashSeedOf({ env }: StartedSettings, slot: number, context: PoolContext): string | undefined {
-  const seed =
-    (env.PYTHONHASHSEED?.replaceAll('{slot}', String(slot)) ?? process.env.PYTHONHASHSEED) || context.hashSeed();
-  return /^\d+$/.test(seed) ? seed : undefined;
-}
-
-function fill(template: string, address: Address, slot: number): string {
-  const text = template.replaceAll('{slot}', String(slot));
-  return 'path' in address
-    ? text.replaceAll('{socket}', () => address.path)
-    : text.replaceAll('{port}', String(address.port));
-}
-
-function environment(name: string, address: Address): NodeJS.ProcessEnv {
-  return {
-    ...process.env,
-    PYTHONUNBUFFERED: '1',
-    // Over a Unix socket uvicorn believes X-Forwarded-* only with this. Only the gateway can reach that socket.
-    ...('path' in address ? { FORWARDED_ALLOW_IPS: '*', UVICORN_FORWARDED_ALLOW_IPS: undefined } : {}),
-    // uvicorn would start this many processes behind one address.
-    WEB_CONCURRENCY: undefined,
-    SESSION_GATEWAY_WORKER_NAME: name,
-  };
 }

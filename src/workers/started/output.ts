@@ -3,7 +3,7 @@
 // each turn relays only a share, and a backlog that grows past the file's limit is dropped.
 import fs from 'node:fs';
 import { StringDecoder } from 'node:string_decoder';
-import { readIfPresent } from '../../system/files.js';
+import { readIfPresent, removeQuietly } from '../../system/files.js';
 import type { PoolContext } from '../context.js';
 import { unlessAbsent } from '../proc/process-table.js';
 import { workerFile } from '../records.js';
@@ -26,7 +26,7 @@ export class Output {
   /** For the worker's stdout and stderr. It appends, so that the file can be emptied under the worker. */
   readonly fd: number;
   readonly tail: string[] = [];
-  readonly #offsetPath: string;
+  #offsetPath: string | undefined;
   readonly #decoder = new StringDecoder();
   #offset: number;
   #unfinished = '';
@@ -44,6 +44,13 @@ export class Output {
     this.#offsetPath = workerFile(context.runtimeDir, id, 'offset');
     this.#offset = Number(readIfPresent(this.#offsetPath)) || 0;
     this.fd = fs.openSync(wasRemoved ? stdout : path, 'a+', 0o600);
+  }
+
+  /** For a process that no other gateway will adopt, and that must leave no file behind. */
+  unlink(id: string): this {
+    removeQuietly(workerFile(this.context.runtimeDir, id, 'log'));
+    this.#offsetPath = undefined;
+    return this;
   }
 
   backlog(): number {
@@ -69,6 +76,7 @@ export class Output {
       if (mustEmpty) this.#offset = 0;
       this.#split(taken);
       if (mustEmpty) this.#drop(left);
+      if (this.#offsetPath === undefined) return;
       // The offset has a fixed width and is written in place, since a file that is emptied first would be flushed to the disk each time.
       const flag = fs.existsSync(this.#offsetPath) ? 'r+' : 'w';
       fs.writeFileSync(this.#offsetPath, String(this.#offset).padEnd(16), { mode: 0o600, flag });

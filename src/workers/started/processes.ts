@@ -2,12 +2,16 @@
 import fs from 'node:fs';
 import { codeOf } from '../../system/log.js';
 import { HAS_PROC, identify, isRunning, type ProcessIdentity } from '../../system/process-identity.js';
-import { sleep, until } from '../../system/wait.js';
-import { allPids, statOf, unlessAbsent, withDescendants } from '../proc/process-table.js';
+import { settlesWithin, sleep, until } from '../../system/wait.js';
+import { ownDirsRemoved } from '../own-dirs.js';
+import { allPids, statOf, targetOf, unlessAbsent, withDescendants } from '../proc/process-table.js';
 import { readRecords, removeRecord, type WorkerRecord, writeRecord } from '../records.js';
 import { isShortage } from '../shortage.js';
 
 export const ID_VARIABLE = 'SESSION_GATEWAY_WORKER_ID';
+const MARK_IN_ENVIRONMENT = new RegExp(`${ID_VARIABLE}=(\\w+)\0`);
+const MARK_IN_OUTPUT = /\/workers\/([0-9a-f]{32})\.log( \(deleted\))?$/;
+const SEARCH_EVERY_MS = 250;
 const KILL_WAIT_MS = 10_000;
 const LEFTOVER_TRIES = 600;
 
@@ -16,12 +20,26 @@ export interface Group {
   readonly id: string;
   readonly pid: number;
   leaderRuns(): boolean;
+  /** Only its descendants get time to stop, which saves a look at every process of the machine. Any other is killed. */
+  readonly isOneOfMany?: boolean;
 }
 
-/** Whether the process inherited the launch's ID in its environment, which it keeps even if it leaves the group. */
-function isMarked(pid: number, id: string): boolean {
-  const environment = pid === process.pid ? undefined : unlessAbsent(() => fs.readFileSync(`/proc/${pid}/environ`));
-  return environment?.includes(`${ID_VARIABLE}=${id}\0`) ?? false;
+/** The leaders of the launches that this process watches. None of them is another launch's leftover. */
+export const watchedLeaders = new Set<number>();
+/** The launches whose leftovers the next search will end. */
+const ended = new Set<string>();
+let search: Promise<void> | undefined;
+let searchedAtMs = -Infinity;
+
+/**
+ * The IDs of the launches to which a process may belong, even if it has left their groups. One is in its environment. The
+ * other names the file that its output goes to, since the system shows a fork with the environment of its parent.
+ */
+function marksOf(pid: number): string[] {
+  if (pid === process.pid) return [];
+  const environment = unlessAbsent(() => fs.readFileSync(`/proc/${pid}/environ`, 'latin1')) ?? '';
+  const marks = [MARK_IN_ENVIRONMENT.exec(environment), MARK_IN_OUTPUT.exec(targetOf(`/proc/${pid}/fd/1`) ?? '')];
+  return marks.flatMap((mark) => mark?.[1] ?? []);
 }
 
 /** Only its parent gives away a child that has a session of its own and a clean environment, so ask before that exits. */
@@ -44,17 +62,33 @@ function signal(pid: number, name: NodeJS.Signals | 0): boolean {
 }
 
 /** Pass `groupId` only just after its last process was seen: later, the number could be someone else's. */
-export async function killLeftovers(id: string, groupId?: number): Promise<void> {
+export function killLeftovers(id: string, groupId?: number): void {
   if (groupId !== undefined && !signal(groupId, 0)) signal(-groupId, 'SIGKILL');
-  for (let tries = 0; HAS_PROC && tries < LEFTOVER_TRIES; tries++) {
+  if (!HAS_PROC) return;
+  ended.add(id);
+  search ??= searchForLeftovers();
+}
+
+export async function leftoversKilled(): Promise<void> {
+  await settlesWithin(search ?? Promise.resolve(), 2 * SEARCH_EVERY_MS);
+}
+
+/** A search reads every process of the machine, so the launches that end close together share one. */
+async function searchForLeftovers(): Promise<void> {
+  await sleep(Math.max(0, searchedAtMs + SEARCH_EVERY_MS - performance.now()));
+  for (let tries = 0; tries < LEFTOVER_TRIES; tries++) {
     try {
-      for (const pid of allPids()) if (isMarked(pid, id)) signal(pid, 'SIGKILL');
-      return;
+      for (const pid of allPids())
+        if (!watchedLeaders.has(pid) && marksOf(pid).some((id) => ended.has(id))) signal(pid, 'SIGKILL');
+      break;
     } catch {
       // Out of descriptors. The wait does not keep a stopping gateway alive.
       await sleep(1000, undefined, { ref: false });
     }
   }
+  ended.clear();
+  searchedAtMs = performance.now();
+  search = undefined;
 }
 
 /**
@@ -74,7 +108,8 @@ export async function terminate(group: Group, timeoutMs: number): Promise<void> 
       // This reads /proc because a signal would count zombies too, and a container may have no process that reaps them.
       if (followers.some((pid) => statOf(pid))) return false;
       const isInGroup = (pid: number) => statOf(pid)?.group === group.pid;
-      followers = [...allPids().filter((pid) => isInGroup(pid) || isMarked(pid, group.id)), ...living()];
+      const others = group.isOneOfMany ? [] : allPids();
+      followers = [...others.filter((pid) => isInGroup(pid) || marksOf(pid).includes(group.id)), ...living()];
       for (const pid of followers.filter((each) => !isInGroup(each) && !asked.has(each))) {
         asked.add(pid);
         signal(pid, 'SIGTERM');
@@ -84,12 +119,12 @@ export async function terminate(group: Group, timeoutMs: number): Promise<void> 
       return !signal(-group.pid, 0);
     }
   };
-  signal(-group.pid, 'SIGTERM');
-  if (await until(isOver, timeoutMs)) return;
+  if (timeoutMs > 0) signal(-group.pid, 'SIGTERM');
+  if (timeoutMs > 0 && (await until(isOver, timeoutMs))) return;
   // The group's number cannot be used again while any process is in it.
   if (group.leaderRuns() || !signal(group.pid, 0) || followers.length > 0) signal(-group.pid, 'SIGKILL');
   for (const pid of living()) signal(pid, 'SIGKILL');
-  void killLeftovers(group.id);
+  killLeftovers(group.id);
   await until(isOver, KILL_WAIT_MS);
 }
 
@@ -126,9 +161,14 @@ export async function stopOrphans(runtimeDir: string, records: WorkerRecord[], t
     records.map(async (record) => {
       const { process: leader, launch: id = record.id } = record;
       const runs = leader !== undefined && isRunning(leader);
-      if (runs) await terminate({ id, pid: leader.pid, leaderRuns: () => isRunning(leader) }, timeoutMs);
-      void killLeftovers(id, runs ? leader.pid : undefined);
+      if (runs)
+        await terminate(
+          { id, pid: leader.pid, leaderRuns: () => isRunning(leader), isOneOfMany: record.use !== undefined },
+          timeoutMs,
+        );
+      killLeftovers(id, runs ? leader.pid : undefined);
       removeRecord(runtimeDir, record);
     }),
   );
+  await Promise.all([leftoversKilled(), ownDirsRemoved()]);
 }

@@ -14,11 +14,11 @@ import type { Launch } from './launch.js';
 import { isEnding } from './processes.js';
 import { SocketPin } from './socket-pin.js';
 
-/** What a worker needs from the scaler (scaler.ts). */
-export interface Supervisor {
+/** What a worker needs from its supervisor (supervisor.ts). */
+export interface WorkerOwner {
   boot(successor: StartedWorker): Promise<void>;
   /** A launch that had served is over. `crashedAfterMs` is undefined if it was told to stop. */
-  onExit(crashedAfterMs: number | undefined): void;
+  onExit(worker: StartedWorker, crashedAfterMs: number | undefined): void;
 }
 
 export class StartedWorker extends PoolWorker {
@@ -35,7 +35,7 @@ export class StartedWorker extends PoolWorker {
     record: WorkerRecord,
     launch: Launch,
     private readonly context: DriverContext<StartedSettings>,
-    private readonly supervisor: Supervisor,
+    private readonly supervisor: WorkerOwner,
   ) {
     super(record.id, record.name, record.address, record.state === 'unhealthy' ? 'ready' : record.state);
     this.launch = launch;
@@ -43,10 +43,17 @@ export class StartedWorker extends PoolWorker {
     this.startedAtMs = record.startedAtMs ?? this.startedAtMs;
     this.pid = launch.pid;
     this.hashSeed = record.hashSeed;
+    this.use = record.use;
+    this.isSeeded = record.isSeeded;
     this.isSuccessor = record.id !== launch.id;
     this.#pin = 'path' in record.address ? new SocketPin(record.address.path) : undefined;
     this.#isAnswererHidden = record.answerer === null;
     launch.onExit = () => this.#onExit();
+  }
+
+  /** The level at which its start and its stop are logged. One session's worker is no more news than that session. */
+  get routineLevel(): 'debug' | 'info' {
+    return (this.use ?? 'shared') === 'shared' ? 'info' : 'debug';
   }
 
   /** Requests need not check the process that the gateway started, since nothing can replace it unnoticed. */
@@ -70,6 +77,9 @@ export class StartedWorker extends PoolWorker {
       slot,
       startedAtMs,
       hashSeed,
+      // Nothing on disk says whether it has had a request, so the next gateway must take it that it has.
+      use: this.use && (this.use === 'shared' ? 'shared' : 'taken'),
+      isSeeded: this.isSeeded,
       answerer,
     };
   }
@@ -100,7 +110,7 @@ export class StartedWorker extends PoolWorker {
     worker.drainDeadlineMs = Math.min(worker.drainDeadlineMs, deadlineMs);
     if (worker.state === 'starting') void worker.stop('drain');
     else if (worker.active) {
-      this.context.log.info({ worker: worker.name, sessions: worker.load.sessions.open }, 'draining');
+      this.context.log[worker.routineLevel]({ worker: worker.name, sessions: worker.load.sessions.open }, 'draining');
       this.context.registry.setState(worker, 'draining');
     }
   }
@@ -142,7 +152,9 @@ export class StartedWorker extends PoolWorker {
   /** The launch goes on, and whatever answers next at its address is a new worker: this one's successor. */
   override onAnswererChanged(change: Change): void {
     const { registry, log, onRestart } = this.context;
-    const { launch, active } = this;
+    const { launch } = this;
+    // What follows one session's process under a master is no unused worker, since it has the same directory.
+    const active = this.active && this.use === undefined;
     // If the launched process itself is exiting, `#onExit` follows in a moment, and can name the cause.
     if (change === 'exited' && !this.needsConfirming && launch.process && isEnding(launch.process)) return;
     if (this.state !== 'stopping') {
@@ -165,7 +177,7 @@ export class StartedWorker extends PoolWorker {
     registry.add(successor);
     this.#pin?.release();
     if (active) void this.supervisor.boot(successor);
-    else if (this.state === 'draining') void successor.stop('drain');
+    else if (this.state !== 'stopping') void successor.stop('drain');
     registry.remove(this);
   }
 
@@ -175,7 +187,8 @@ export class StartedWorker extends PoolWorker {
     const fields = { worker: this.name, worker_id: this.id };
     // A launch that ends before it has served is a failed boot, which the scaler reports.
     const hasServed = state !== 'starting' || isSuccessor;
-    if (state === 'stopping') log.info(fields, `stopped${this.#lostSessions()}`);
+    if (state === 'stopping')
+      log[this.load.sessions.open > 0 ? 'info' : this.routineLevel](fields, `stopped${this.#lostSessions()}`);
     else if (hasServed) {
       log.error(fields, `${launch.exit}${this.#lostSessions()}`);
       // For a successor that still starts, the restart was counted when its predecessor exited.
@@ -185,7 +198,7 @@ export class StartedWorker extends PoolWorker {
     records.remove(this.record());
     registry.remove(this);
     const ranForMs = nowMs() - (isSuccessor ? launch.sinceMs : this.stateSinceMs);
-    if (hasServed) this.supervisor.onExit(state === 'stopping' ? undefined : ranForMs);
+    if (hasServed) this.supervisor.onExit(this, state === 'stopping' ? undefined : ranForMs);
   }
 
   #lostSessions(): string {

@@ -17,7 +17,7 @@ function open(site) {
 }
 
 test('OpenEnv sessions take slots, wait in the queue, are drained, expire and are lost like any other', async () => {
-  const site = await startRecipe('OpenEnv', 'openenv_server');
+  const site = await startRecipe('OpenEnv on shared workers', 'openenv_server');
   const queued = (count) => expect.poll(async () => (await site.status()).queued).toBe(count);
   const rpc = async (method, params = {}) =>
     (await site.send('/mcp', { json: { jsonrpc: '2.0', id: 5, method, params } })).json;
@@ -57,7 +57,7 @@ test('OpenEnv sessions take slots, wait in the queue, are drained, expire and ar
 });
 
 test("OpenEnv's health route and its web interface answer as they do directly", async () => {
-  const site = await startRecipe('OpenEnv', 'openenv_server');
+  const site = await startRecipe('OpenEnv on shared workers', 'openenv_server');
   expect((await site.send('/health')).json).toEqual({ status: 'healthy' });
   const play = async () => {
     const { owner } = await site.send('/web/reset', { json: {} });
