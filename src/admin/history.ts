@@ -11,11 +11,13 @@ import { KeptFile } from '../system/kept-file.js';
 import type { Log } from '../system/log.js';
 import { RESTART_REASONS } from '../workers/context.js';
 import type { PoolWorker } from '../workers/pool-worker.js';
-import { type Exit, type Loss, RECENT_LOSSES } from './status.js';
+import { type Exit, type Loss, RECENT_EXITS, RECENT_LOSSES } from './status.js';
 
 /** Sessions that one worker loses to one cause within this time are shown as one loss. */
 const SAME_LOSS_MS = 2000;
-const RECENT_EXITS = 20;
+/** A crash loop is an exit after exits in this many different seconds of the last minute. */
+const CRASH_LOOP_WAVES = 3;
+const CRASH_LOOP_MS = 60_000;
 
 function zeroes<Key extends string>(keys: readonly Key[]): Record<Key, number> {
   return Object.fromEntries(keys.map((key) => [key, 0])) as Record<Key, number>;
@@ -65,6 +67,16 @@ export class History {
   /** Losses and expiries, newest first. */
   get losses(): Loss[] {
     return [...this.#recent.lost, ...this.#recent.expired].sort((a, b) => Date.parse(b.at) - Date.parse(a.at));
+  }
+
+  /** Set while workers crash again and again, though some worker may be ready at any one moment. */
+  get crashLoop(): string | null {
+    const lately = ({ at, exit_reason }: Exit) =>
+      exit_reason === 'crash' && Date.now() - Date.parse(at) < CRASH_LOOP_MS;
+    const [latest, ...others] = this.exits.filter(lately);
+    const waves = new Set(others.map(({ at }) => at.slice(0, 19))).size;
+    if (!latest || waves < CRASH_LOOP_WAVES) return null;
+    return `workers keep crashing: at least ${others.length + 1} in the last minute. The latest, ${latest.worker}, ${latest.how}`;
   }
 
   workerChanged(worker: PoolWorker): void {

@@ -14,7 +14,7 @@ import { messageOf } from '../system/log.js';
 import { restoreSocket } from '../system/unix-sockets.js';
 import { fewWorkers } from './few-workers.js';
 import { METRICS_TYPE, type Measures, renderMetrics } from './metrics.js';
-import { type Found, type Overview, RECENT_LOSSES, type Sample } from './status.js';
+import { type Found, type Overview, RECENT_EXITS, RECENT_LOSSES, type Sample } from './status.js';
 
 export interface AdminSource {
   settings(): { readonly token: string | undefined; readonly hosts: string[] };
@@ -161,6 +161,7 @@ export class AdminServer {
       latency_bounds_ms: latencyBoundsMs,
       causes: CAUSE_TEXT,
       expiry_causes: EXPIRY_CAUSES,
+      max_recent_exits: RECENT_EXITS,
       max_recent_losses: RECENT_LOSSES,
     };
     return [200, JSON_TYPE, JSON.stringify(overview)];

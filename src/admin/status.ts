@@ -40,6 +40,7 @@ export interface Exit {
   sessions: number;
 }
 
+export const RECENT_EXITS = 20;
 /** How many losses a status has at most. It has as many expiries besides. */
 export const RECENT_LOSSES = 50;
 
@@ -128,6 +129,8 @@ export interface Status {
   warnings: string[];
   recent_losses: Loss[];
   recent_exits: Exit[];
+  /** A sentence, while workers crash again and again. */
+  crash_loop: string | null;
   /** Workers' replies with a status of 5xx. */
   app_errors: number;
   /** The gateway's own refusals, by kind. */
@@ -167,6 +170,7 @@ export interface Overview extends Status {
   causes: Record<Cause, string>;
   expiry_causes: readonly Cause[];
   max_recent_losses: number;
+  max_recent_exits: number;
 }
 
 /** The answer to a search for a session's owner. */

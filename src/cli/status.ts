@@ -64,9 +64,10 @@ function describeLosses({ recent_losses }: Status, heading: 'LOST' | 'EXPIRED'):
   return rows.length > 0 ? ['', table([[heading, 'WORKER', 'SESSIONS', 'CAUSE', 'WORKER ID'], ...rows])] : [];
 }
 
-function describeNotices({ workers, failed_restart: failed }: Status): string[] {
+function describeNotices({ workers, crash_loop, failed_restart: failed }: Status): string[] {
   const unhealthy = workers.filter(({ state }) => state === 'unhealthy').length;
   return [
+    ...(crash_loop ? [`Warning: ${crash_loop}`] : []),
     ...(unhealthy > 0 ? [`Unhealthy: ${unhealthy} of ${plural(workers.length, 'worker')}`] : []),
     ...workers.flatMap(({ name, notice }) => (notice ? `Notice for ${name}: ${notice}` : [])),
     ...(failed ? `A restart failed ${age(failed.at)} ago: ${failed.message}`.split('\n') : []),

@@ -18,6 +18,9 @@ import { note, printResult } from './output.js';
 const NOTHING_FOUND =
   'No missing rule has been found. Use the app through the gateway for two sessions or more, and then ask again.\n' +
   'Some IDs cannot be found, such as those that clients choose and put in a path: see docs/rules.md.';
+const UNSEEDED_NOTE =
+  'A route that also takes an existing ID cannot be a seed, even if it was one before. The sessions that it starts take no seat, ' +
+  'and last for linger. A restart loses those that have been quiet for close_retry_window, so raise that if they can be quiet for longer.';
 const NOT_ALL_ROUTED =
   'These rules were tried, and do not route all the traffic that was seen. Correct what the notes mark as NOT ROUTED before you use them.';
 
@@ -67,6 +70,7 @@ export const suggest = command({
       : { unrouted: [], doubts: [] };
     const notes = [
       ...suggestion.notes,
+      ...(hasFindings && 'linger' in sessions ? [UNSEEDED_NOTE] : []),
       ...doubts.map((text) => `${text}.`),
       ...unrouted.map((text) => `NOT ROUTED: ${text}.`),
     ];

@@ -58,6 +58,7 @@ async function statusOf(gateway: GatewayParts): Promise<Status> {
     warnings: [...gateway.warnings.list(), ...(gateway.managed?.recovery?.counts.tally.warnings ?? [])],
     recent_losses: gateway.history.losses,
     recent_exits: gateway.history.exits,
+    crash_loop: gateway.history.crashLoop,
     app_errors: appErrors,
     refusals,
     max_memory_bytes: maxMemoryBytes === Infinity ? null : maxMemoryBytes,

@@ -209,8 +209,13 @@ export class Operations {
 
   #cutShort(workers: PoolWorker[]): string {
     const open = openSessions(workers);
-    if (open === 0) return '';
-    const sessions = plural(open, 'open session');
+    const unseeded = workers.reduce((sum, { load }) => sum + load.sessions.unseeded, 0);
+    const counts = [
+      open > 0 && plural(open, 'open session'),
+      unseeded > 0 && plural(unseeded, 'quiet unseeded session'),
+    ];
+    const sessions = counts.filter(Boolean).join(' and ');
+    if (!sessions) return '';
     return this.context.policy().recovery?.rebuilds ? ` Left ${sessions} to be rebuilt or lost.` : ` Lost ${sessions}.`;
   }
 

@@ -35,7 +35,7 @@ function showAlert(section: string, id: string, ...parts: Cell[]): void {
 }
 
 /** The top of the page is green only while nothing is known to be wrong. */
-function showHealth({ ready, workers, troubles, boot_error, failed_restart, fleet }: Overview): void {
+function showHealth({ ready, workers, troubles, boot_error, crash_loop, failed_restart, fleet }: Overview): void {
   const unhealthy = workers.filter(({ state }) => state === 'unhealthy').length;
   const noticed = workers.filter(({ notice }) => notice).length;
   const away = fleet?.hosts.filter(({ state }) => state === 'unreachable').length ?? 0;
@@ -43,6 +43,7 @@ function showHealth({ ready, workers, troubles, boot_error, failed_restart, flee
     !ready && 'not ready',
     unhealthy > 0 && `${unhealthy} of ${counted(workers.length, 'worker')} unhealthy`,
     noticed > 0 && `${counted(noticed, 'worker')} with a notice`,
+    crash_loop && 'workers keep crashing',
     boot_error && 'a worker cannot start',
     failed_restart && 'the last restart failed',
     troubles.length > 0 && 'in trouble',
@@ -61,13 +62,15 @@ function showAlerts({ troubles, warnings, boot_error, failed_restart: failed, wo
   showAlert('notice', 'notices', ...workers.flatMap(({ name, notice }) => (notice ? `${name}: ${notice}\n` : [])));
 }
 
-function showLately({ recent_exits, recent_losses, expiry_causes, max_recent_losses }: Overview): void {
+function showLately(overview: Overview): void {
+  const { recent_exits, recent_losses, expiry_causes, max_recent_losses, max_recent_exits } = overview;
   const exits = recent_exits.filter(({ at }) => elapsedMs(at) < LATELY_MS);
   const losses = recent_losses.filter(({ at, cause }) => elapsedMs(at) < LATELY_MS && !expiry_causes.includes(cause));
   const lost = losses.reduce((sum, { count }) => sum + count, 0);
   const atLeast = losses.length >= max_recent_losses ? 'At least ' : '';
   const news = [
-    exits[0] && `${counted(exits.length, 'worker')} exited, the latest ${age(exits[0].at)} ago.`,
+    exits[0] &&
+      `${exits.length >= max_recent_exits ? 'At least ' : ''}${counted(exits.length, 'worker')} exited, the latest ${age(exits[0].at)} ago.`,
     lost > 0 && `${atLeast}${counted(lost, 'session')} ${lost === 1 ? 'was' : 'were'} lost.`,
   ];
   showAlert('lately', 'lately-text', news.filter(Boolean).join(' '));

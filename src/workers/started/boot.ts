@@ -52,6 +52,8 @@ export async function awaitBoot(
   const { launch, name, address, isSuccessor } = worker;
   const { startTimeoutMs, stopTimeoutMs } = settings();
   let deadlineMs = nowMs() + startTimeoutMs;
+  // The last probe needs time enough to show what is wrong.
+  const shortestProbeMs = Math.min(startTimeoutMs, 1000);
   let pauseMs = 0;
   let lookedAtMs = nowMs();
   let listensElsewhere = false;
@@ -87,7 +89,7 @@ export async function awaitBoot(
     const looks = !listensElsewhere && triedAtMs - lookedAtMs >= LOOK_ELSEWHERE_MS;
     if (looks) lookedAtMs = triedAtMs;
     const isInUse = looks && isPortInUse(address);
-    const reply = await probe(address, settings(), Math.max(1, deadlineMs - nowMs()));
+    const reply = await probe(address, settings(), Math.max(shortestProbeMs, deadlineMs - nowMs()));
     if (!isBooting()) throw whyNotBooting();
     if (reply.problem === undefined) {
       const conflict = findConflict(reply, context);
