@@ -164,9 +164,9 @@ export interface AcceptedClientSide extends AnyClientSide {
   ): WorkerSide;
   /** Sends the head of the worker side's reply, if it has not gone yet, and pieces that were read from that reply. */
   relayPart(addedFields: string[], pieces: Buffer[], flushed: () => void): void;
-  /** Like `relayPart`, and then sends all the rest of the reply. */
-  relay(addedFields: string[], pieces?: Buffer[]): void;
-  /** Ends a reply that has begun, and has no length, with this piece in place of the worker side's rest. */
+  /** Like `relayPart`, and then sends all the rest of the reply. `onRest` sees each piece of that rest leave. */
+  relay(addedFields: string[], pieces?: Buffer[], onRest?: (piece: Buffer) => void): void;
+  /** Ends a reply that has begun, and has no length, with this piece in place of the worker side's rest, if any is left. */
   endReply(piece: Buffer): void;
   /** Like `relay` for a WebSocket's handshake, but leaves both sockets to the caller. No listener hears any more. */
   takeSockets?(addedFields: string[]): { client: Socket; worker: Socket } | undefined;

@@ -106,13 +106,15 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
     whenFlushed(this.connection.socket, flushed);
   }
 
-  relay(addedFields: string[], pieces?: Buffer[]): void {
+  relay(addedFields: string[], pieces?: Buffer[], onRest?: (piece: Buffer) => void): void {
     this.#beginReply(addedFields);
     if (pieces) for (const piece of pieces) this.#writer.write(piece);
+    this.#writer.onPiece = onRest;
     this.#worker?.relay();
   }
 
   endReply(piece: Buffer): void {
+    if (this.#writer.hasEnded) return;
     this.#worker?.drop();
     this.#writer.write(piece);
     this.#writer.end([]);

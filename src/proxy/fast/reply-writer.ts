@@ -13,6 +13,8 @@ export interface WriterListener {
 export class ReplyWriter {
   /** The system has not taken all that was written. */
   isBlocked = false;
+  hasEnded = false;
+  onPiece: ((piece: Buffer) => void) | undefined = undefined;
   /** Undefined until `begin`, and empty once the head has been written. */
   #head: string | undefined = undefined;
   #isChunked = false;
@@ -44,6 +46,7 @@ export class ReplyWriter {
   /** The piece may be in the shared buffer. With `isLast`, the end of a chunked body shares its system call. */
   write(piece: Buffer, isLast = false): void {
     if (piece.length === 0) return;
+    this.onPiece?.(piece);
     if (!this.#isChunked) this.#write('', piece);
     else this.#write(`${piece.length.toString(16)}\r\n`, piece, isLast ? '\r\n0\r\n\r\n' : '\r\n');
     if (isLast) this.#isChunked = false;
@@ -51,6 +54,7 @@ export class ReplyWriter {
 
   end(trailers: string[]): void {
     const socket = this.socket;
+    this.hasEnded = true;
     if (this.#isChunked) this.#write(`0\r\n${fieldLines(trailers)}\r\n`);
     else this.flushHead();
     if (socket.writableLength > 0) whenFlushed(socket, () => this.listener.onWritten());

@@ -135,7 +135,7 @@ export class GeneralClientSide implements AcceptedClientSide {
     else response.once('drain', flushed);
   }
 
-  relay(addedFields: string[], pieces: Buffer[] = []): void {
+  relay(addedFields: string[], pieces: Buffer[] = [], onRest?: (piece: Buffer) => void): void {
     const worker = this.#worker;
     if (!worker?.reply) return;
     const { message: reply, socket } = worker.reply;
@@ -162,11 +162,14 @@ export class GeneralClientSide implements AcceptedClientSide {
     };
     if (reply.readableEnded) end();
     else reply.once('end', end).pipe(response, { end: false });
+    if (onRest) reply.on('data', onRest);
     // A stream's head must not wait for its first event.
     process.nextTick(() => reply.complete || reply.readableDidRead || response.flushHeaders());
   }
 
   endReply(piece: Buffer): void {
+    if (this.response.writableEnded) return;
+    this.#worker?.reply?.message.unpipe(this.response);
     this.#worker?.drop();
     this.response.end(piece);
   }
