@@ -6,6 +6,7 @@ import type { BodyBudget } from './body-budget.js';
 import type { AppHealthRoutes } from './health.js';
 import type { IdleRules } from './idle-rules.js';
 import type { FrontSettings } from './matched-request.js';
+import type { SessionStreams } from './mcp/waiting-calls.js';
 import type { Recorder } from './recorder.js';
 import type { RequestMetrics } from './request-metrics.js';
 
@@ -28,6 +29,7 @@ export interface FrontContext {
   readonly idleRules: IdleRules;
   readonly sampler: Sampler;
   readonly appHealth: AppHealthRoutes;
+  readonly sessionStreams: SessionStreams;
   learnAppHeader(header: AppHeader | undefined): void;
   learnCookieName(name: string): void;
   onFinished(request: { readonly index: number }): void;

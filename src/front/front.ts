@@ -10,6 +10,7 @@ import type { FrontContext, FrontState } from './context.js';
 import { AppHealthRoutes } from './health.js';
 import { type IdleRule, IdleRules } from './idle-rules.js';
 import type { FrontSettings } from './matched-request.js';
+import type { SessionStreams } from './mcp/waiting-calls.js';
 import { ProxiedRequest } from './proxied-request.js';
 import { NO_RECORDER, type Recorder } from './recorder.js';
 import { type Counts, RequestMetrics } from './request-metrics.js';
@@ -44,6 +45,7 @@ export class Front implements FrontContext {
   readonly idleRules = new IdleRules((rule) => this.primary.onReport(['idle rule', rule]));
   readonly sampler = new Sampler((sample) => this.primary.onReport(['sample', sample]));
   readonly appHealth = new AppHealthRoutes();
+  readonly sessionStreams: SessionStreams = new Map();
   // A Set would cost memory: the hash tables that it outgrows keep finished requests alive through several collections.
   readonly #requests: ProxiedRequest[] = [];
   #hasSeenUntrustedProxy = false;

@@ -7,7 +7,7 @@ import {
   SERVER_ERROR,
   SERVICE_RESTART,
 } from '../proxy/exchange.js';
-import type { Answer, Requester } from '../routing/router.js';
+import type { Answer, Requester, Step } from '../routing/router.js';
 import { namesSession } from '../rules/classify.js';
 import { goesOnWithoutSession, type RuleMatch, readRequest } from '../rules/read-request.js';
 import { RequestView } from '../rules/request-view.js';
@@ -20,7 +20,8 @@ import { BudgetShare } from './body-budget.js';
 import type { FrontContext } from './context.js';
 import { healthAnswer, isHealthRoute } from './health.js';
 import { type FrontSettings, isWorthSampling } from './matched-request.js';
-import { answerForRefusal, rejectionRefusal } from './refusing.js';
+import { WaitingCalls } from './mcp/waiting-calls.js';
+import { answerForRefusal, EXITED_UNDER_CALL, rejectionRefusal } from './refusing.js';
 import { RequestBody } from './request-body.js';
 import { RequestRecord } from './request-record.js';
 import { type Action, type RequestEvent, type RequestFacts, type RequestState, START, step } from './request-steps.js';
@@ -37,6 +38,8 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
   readonly share: BudgetShare;
   readonly body: RequestBody;
   readonly record: RequestRecord;
+  /** Set if the app speaks MCP. */
+  readonly calls: WaitingCalls | undefined;
   match!: RuleMatch;
   state: RequestState = START;
   /** Set if this exchange is sampled, to find missing rules. */
@@ -59,6 +62,8 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
     this.share = new BudgetShare(front.budget);
     this.body = new RequestBody(this, client, this.share);
     this.record = new RequestRecord(client.request, front.settings.accessLog);
+    const isMcp = front.settings.rules.protocol === 'mcp';
+    this.calls = isMcp ? new WaitingCalls(client.request, front.sessionStreams) : undefined;
     client.listen(this);
   }
 
@@ -185,8 +190,7 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
   #carryOut(action: Action): unknown {
     switch (action[0]) {
       case 'tell router':
-        // A request can end before it has been identified.
-        return this.#router?.send(action[1]);
+        return this.#tell(action[1]);
       case 'reserve':
         return this.#reserve();
       case 'forward':
@@ -220,10 +224,26 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
       case 'answer health check':
         return this.#answer(healthAnswer(this.match.route, this.front.state.ready));
       case 'answer refusal':
-        return this.#answerRefusal(action[1]);
+        return this.#answerRefusal(this.#asLossIfExited(action[1]));
       case 'abort':
-        return this.#endStream(action[1]) || this.client.abort(this.#closeCode);
+        return this.#endStream(action[1] && this.#asLossIfExited(action[1])) || this.client.abort(this.#closeCode);
     }
+  }
+
+  #tell(message: Step): void {
+    const mayBeLoss = this.calls && this.state.end?.refusal.kind === 'worker_failed' && this.namesSession;
+    // The answer comes before that of `finish`, and so before the client is told.
+    if (mayBeLoss && message[0] === 'finish') this.#router.send(['check exit']);
+    // A request can end before it has been identified.
+    this.#router?.send(message);
+  }
+
+  /** A session that can be rebuilt may outlive its worker, so its call only gets an error. */
+  #asLossIfExited(problem: Refusal): Refusal {
+    const hasExited = problem.kind === 'worker_failed' && this.#router.hasWorkerExited && this.namesSession;
+    return hasExited && this.calls && !(this.mayResend && this.calls.hasCalls)
+      ? { ...problem, ...EXITED_UNDER_CALL }
+      : problem;
   }
 
   #reserve(): void {
@@ -288,12 +308,15 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
     record.refusal = { worker: record.worker, ...problem };
     if (problem.kind === 'session_lost' && !this.wasSent) front.sampler.onLost(this.client.request, this.view.body);
     if (this.#endStream(problem)) return;
-    answerForRefusal(this, this.body, record.refusal, this.wasSent, front.state, (answer) => this.#answer(answer));
+    answerForRefusal(this, this.body, record.refusal, this.wasSent, front.state, (answer) => {
+      if (this.view.body) this.calls?.onBody(this.view.body);
+      this.#answer(this.calls?.respell(answer, problem, this.wasSent || this.state.resends > 0) ?? answer);
+    });
   }
 
   /** Tells the client why its stream ends, if one has begun and its protocol has a way. Says whether it did. */
   #endStream(problem: Refusal | undefined): boolean {
-    const event = problem && !this.state.hasClientLeft ? this.stream?.lastEvent(problem) : undefined;
+    const event = problem && !this.state.hasClientLeft ? this.calls?.lastEvents(problem) : undefined;
     if (event) this.#accepted.endReply(event);
     return event !== undefined;
   }
@@ -313,6 +336,7 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
     this.share.releaseAll();
     this.front.onFinished(this);
     this.tap?.close();
+    this.calls?.close();
     // A refusal counts even if its client has left before it.
     if (this.record.status === 0) this.record.refusal = this.state.end?.refusal;
     this.record.write(this.front, this, this.client.client.address, ending);

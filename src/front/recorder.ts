@@ -5,7 +5,6 @@ import type { ReplyKind } from '../rules/classify.js';
 import type { ReplyMatch } from '../rules/read-reply.js';
 import type { Ending } from '../sessions/intent.js';
 import type { Gap, Recorded, RecordedReply, Recording, RecoveryOrders } from '../sessions/recorded.js';
-import type { Refusal } from '../sessions/refusals.js';
 import type { MatchedRequest } from './matched-request.js';
 import type { RouterChannel } from './router-channel.js';
 import type { WholeEvents } from './whole-events.js';
@@ -31,8 +30,6 @@ export interface TryRecorder {
   readonly isRenewable: boolean;
   /** Call it right before the reply's first byte goes to the client. */
   onPassing(): void;
-  /** An event that tells the client why its stream ends without a result, if its protocol has one. */
-  lastEvent(problem: Refusal): Buffer | undefined;
   /** Passes a WebSocket's handshake on, and then each of its messages once that is recorded. */
   relayMessages(
     client: AcceptedClientSide,

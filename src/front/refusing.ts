@@ -1,7 +1,7 @@
 // The refusals that a front makes by itself, and how any refusal becomes an answer.
 import type { Rejection } from '../proxy/exchange.js';
 import { type OwnReply, spellRefusal } from '../rules/spell-refusal.js';
-import { type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
+import { CAUSE_TEXT, type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
 import { messageOf } from '../system/log.js';
 import { cookieScopeOf } from './app-headers.js';
 import type { FrontState } from './context.js';
@@ -9,6 +9,12 @@ import type { MatchedRequest } from './matched-request.js';
 import type { RequestBody } from './request-body.js';
 
 const REJECTION_KINDS = { 400: 'malformed_request', 408: 'request_timeout', 431: 'headers_too_large' } as const;
+
+/** MCP's clients start a new session only after a 404, so they get this in place of `worker_failed`. */
+export const EXITED_UNDER_CALL = refusal(
+  'session_lost',
+  `This session is lost: ${CAUSE_TEXT.owner_exited}. The request may have run. Start a new session under a new ID.`,
+);
 
 export function rejectionRefusal({ status, message }: Rejection): Refusal {
   return refusal(REJECTION_KINDS[status], message);

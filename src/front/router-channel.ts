@@ -7,6 +7,8 @@ import type { RecordedPart } from '../sessions/recorded.js';
  * `finished`. So a request that reserves again for a rerun never takes a late answer for a new one.
  */
 export class RouterChannel implements Requester {
+  /** The answer to the last `check exit`, even if it came after `finish` was sent. */
+  hasWorkerExited = false;
   #isFinished = false;
   readonly #reservation: Reservation;
   #onRecorded: ((isRecorded: boolean) => void)[] | undefined = undefined;
@@ -52,6 +54,7 @@ export class RouterChannel implements Requester {
   }
 
   receive(answer: Answer): void {
+    if (answer[0] === 'exit checked') this.hasWorkerExited = answer[1];
     if (this.#isFinished && answer[0] !== 'finished') return;
     if (answer[0] === 'transferred') this.#onTransferred?.(answer[1]);
     else if (answer[0] === 'recorded') this.#onRecorded?.shift()?.(answer[1]);

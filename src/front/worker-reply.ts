@@ -13,6 +13,7 @@ import { type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
 import { newCookieScope, newCorsFields } from './app-headers.js';
 import type { FrontContext } from './context.js';
 import type { MatchedRequest } from './matched-request.js';
+import type { WaitingCalls } from './mcp/waiting-calls.js';
 import type { ReplyRecorder, TryRecorder } from './recorder.js';
 import type { ReplyBody } from './reply-body.js';
 import type { ReplyNeed } from './request-steps.js';
@@ -48,7 +49,7 @@ export class WorkerReply {
 
   /** Throws if the rules refuse the reply's head. */
   constructor(
-    private readonly request: MatchedRequest & { readonly front: FrontContext },
+    private readonly request: MatchedRequest & { readonly front: FrontContext; readonly calls?: WaitingCalls },
     readonly head: ReplyHead,
     readonly kind: ReplyKind,
     client: AcceptedClientSide,
@@ -69,7 +70,7 @@ export class WorkerReply {
     this.addedFields = cookies.length > 0 ? repeatCookies(cookies) : found.setGatewayCookie(view, isHttps);
     if (translation) this.#addFields(translation.reply(head, undefined).fields);
     const isRecorded = tryRecorder !== undefined && (this.#needsSettling || this.#rulesReadBody);
-    if ((isRecorded && !kind.isLeftOut) || translation?.changesBodies || client.hasReplyBegun)
+    if ((isRecorded && !kind.isLeftOut) || translation?.changesBodies || client.hasReplyBegun || this.#couldStrandCall)
       this.events = this.#wholeEvents();
     // The client has the head of an earlier try's stream, which only another such stream can go on with.
     if (client.hasReplyBegun && (!this.events || head.status !== 200))
@@ -94,7 +95,21 @@ export class WorkerReply {
     // Once its client has seen part of the reply, a request cannot be run again.
     const mayRerun = this.request.match.route.failedReplies.length > 0 && head.status !== 101 && !kind.isEventStream;
     const isRewritten = this.events !== undefined || this.#translatesBody;
-    return mayRerun || this.recorder !== undefined || this.#isToBeSaved || this.#rulesReadBody || isRewritten;
+    const isRead = this.recorder !== undefined || this.#isToBeSaved || this.#rulesReadBody;
+    return mayRerun || isRead || isRewritten || this.#couldStrandCall;
+  }
+
+  /** Whether the reply, as its client gets it, is a stream that the gateway can add events to. */
+  get takesMoreEvents(): boolean {
+    const { head } = this;
+    const isPlain = this.events !== undefined || !isPacked(head.header('content-encoding'));
+    return this.kind.isEventStream && head.status === 200 && isPlain && head.header('content-length') === undefined;
+  }
+
+  /** No error could follow a part of this reply to an MCP call, so it is unpacked, or held back while it arrives. */
+  get #couldStrandCall(): boolean {
+    const { calls } = this.request;
+    return calls !== undefined && this.head.status === 200 && !this.takesMoreEvents && calls.hasCalls;
   }
 
   /** Whether the router has anything to check or record before the client sees this reply. */

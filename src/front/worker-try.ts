@@ -6,7 +6,7 @@ import { ReplyKind } from '../rules/classify.js';
 import { Translation } from '../rules/translate.js';
 import { OWNER_HEADER, RECOVERED_HEADER } from '../sessions/ids.js';
 import { type Forwarding, NOTHING_YET } from '../sessions/intent.js';
-import { noWholeReply, type Refusal, refusalIn } from '../sessions/refusals.js';
+import { noWholeReply, refusalIn } from '../sessions/refusals.js';
 import { codeOf, messageOf } from '../system/log.js';
 import type { OpenSample } from '../watcher/sample.js';
 import { AwaitedAnswers } from './awaited-answers.js';
@@ -14,6 +14,7 @@ import type { BudgetShare } from './body-budget.js';
 import type { FrontContext } from './context.js';
 import { isHealthRoute } from './health.js';
 import type { MatchedRequest } from './matched-request.js';
+import type { WaitingCalls } from './mcp/waiting-calls.js';
 import type { Relay, RelayOwner, TryRecorder } from './recorder.js';
 import { withheldRefusal } from './refusing.js';
 import { ReplyBody, type ReplyStream } from './reply-body.js';
@@ -26,7 +27,6 @@ import { WorkerReply } from './worker-reply.js';
 export interface BegunStream {
   /** Nothing has passed that another try would repeat. */
   readonly isOnlyNoise: boolean;
-  lastEvent(problem: Refusal): Buffer | undefined;
 }
 
 /** What a try needs of its request. */
@@ -37,6 +37,7 @@ export interface TriedRequest extends MatchedRequest, RelayOwner {
   readonly share: BudgetShare;
   readonly record: RequestRecord;
   readonly tap: OpenSample | undefined;
+  readonly calls: WaitingCalls | undefined;
   /** Set once a try has passed a stream's head on. It outlasts the try, as the client's stream does. */
   stream: BegunStream | undefined;
   take(event: RequestEvent): void;
@@ -56,6 +57,7 @@ export class WorkerTry implements WorkerListener, Tap {
   #worker: WorkerSide | undefined = undefined;
   #head: ReplyHead | undefined = undefined;
   #reply: WorkerReply | undefined = undefined;
+  #isSent = false;
   #isDropped = false;
 
   constructor(
@@ -74,11 +76,12 @@ export class WorkerTry implements WorkerListener, Tap {
   }
 
   get tap(): Tap | undefined {
-    return this.request.body.isCopying ? this : this.request.tap;
+    return this.request.body.isCopying || this.request.calls ? this : this.request.tap;
   }
 
   onRequestPiece(piece: Buffer): void {
     this.request.body.onStreamed(piece);
+    this.request.calls?.onRequestPiece(piece);
     this.request.tap?.onRequestPiece(piece);
   }
 
@@ -107,6 +110,7 @@ export class WorkerTry implements WorkerListener, Tap {
     } catch (error) {
       return void this.request.take(['body failed', refusalIn(error)]);
     }
+    if (view.body) this.request.calls?.onBody(view.body);
     const extra = this.#recorder?.requestFields;
     const fields = changes || extra ? [...this.#fields, ...(changes?.fields ?? []), ...(extra ?? [])] : this.#fields;
     this.#worker = this.client.forward(this.forwarding.to, fields, changes?.body ?? view.body, this, changes?.target);
@@ -122,7 +126,11 @@ export class WorkerTry implements WorkerListener, Tap {
   }
 
   onSent(): void {
-    if (this.request.state.phase === 'forwarding') this.request.body.onSent();
+    const { state, body, calls, match } = this.request;
+    if (state.phase === 'forwarding') body.onSent();
+    // By the time of the reply, a call's result may have passed on its session's stream already.
+    if (!this.#isSent) calls?.onSent(match.intent.id);
+    this.#isSent = true;
   }
 
   onReply(head: ReplyHead): void {
@@ -224,7 +232,19 @@ export class WorkerTry implements WorkerListener, Tap {
   relayRest(): void {
     this.request.stream = undefined;
     // A long-lived stream must not keep the pieces alive.
-    this.client.relay(this.#replyFields, this.#reply?.body?.pieces.splice(0));
+    const pieces = this.#reply?.body?.pieces.splice(0);
+    const calls = this.#showCalls(pieces);
+    this.client.relay(this.#replyFields, pieces, calls && ((piece) => calls.onPassed(piece)));
+  }
+
+  /** Tells the waiting calls of pieces that are about to pass. Gives them if they follow this reply. */
+  #showCalls(pieces: Buffer[] | undefined): WaitingCalls | undefined {
+    const { calls, match } = this.request;
+    const reply = this.#reply;
+    if (!calls || !reply?.takesMoreEvents) return undefined;
+    calls.onStream(match.intent.lastsAsStream ? reply.found.ids[0] : undefined);
+    if (pieces) for (const piece of pieces) calls.onPassed(piece);
+    return calls;
   }
 
   #followWebSocket(): void {
@@ -250,6 +270,7 @@ export class WorkerTry implements WorkerListener, Tap {
     const { request } = this;
     const relayPart = (pieces: Buffer[], flushed: () => void) => {
       if (request.state.phase === 'inspecting') this.#noteStream(reply.onPassingEarly());
+      this.#showCalls(pieces);
       if (request.state.hasClientLeft) flushed();
       else this.client.relayPart(this.#replyFields, pieces, flushed);
     };
@@ -266,7 +287,7 @@ export class WorkerTry implements WorkerListener, Tap {
 
   #noteStream(isNoise: boolean): void {
     const isOnlyNoise = isNoise && this.request.stream?.isOnlyNoise !== false;
-    this.request.stream = { isOnlyNoise, lastEvent: (problem) => this.#recorder?.lastEvent(problem) };
+    this.request.stream = { isOnlyNoise };
   }
 
   /** Passes a stream on a piece at a time, each once it is recorded. */

@@ -3,10 +3,8 @@
 import { isObject, JsonText } from '../rules/json.js';
 import type { Rules } from '../rules/rules.js';
 import type { Gap, Recorded, RecordedEvent, RecordedReply, RpcCall } from '../sessions/recorded.js';
-import type { Refusal } from '../sessions/refusals.js';
 
 const MAX_BATCH = 256;
-const INTERNAL_ERROR = -32603;
 
 export interface McpRequest {
   readonly rpc: RpcCall;
@@ -69,10 +67,4 @@ export function toolsInMcpResult(data: Buffer): RecordedReply['tools'] {
     const isRepeatable = hints.readOnlyHint === true || hints.idempotentHint === true;
     return [String(name), !isRepeatable && (hints.destructiveHint === true || hints.openWorldHint === true)];
   });
-}
-
-/** Ends a call's stream. Clients take a broken stream for no answer yet, and would wait for their own timeout. */
-export function mcpErrorEvent(id: string, { kind, message }: Refusal): Buffer {
-  const error = JSON.stringify({ code: INTERNAL_ERROR, message, data: { failure_kind: kind } });
-  return Buffer.from(`event: message\ndata: {"jsonrpc":"2.0","id":${id},"error":${error}}\n\n`);
 }

@@ -8,10 +8,9 @@ import { requestFields } from '../../proxy/fields.js';
 import { NO_EXTENSIONS } from '../../proxy/message-socket.js';
 import { decodeText, JsonText } from '../../rules/json.js';
 import { type Gap, INLINE_BODY_BYTES, type Recording, type RecoveryOrders } from '../../sessions/recorded.js';
-import type { Refusal } from '../../sessions/refusals.js';
 import { removeQuietly } from '../../system/files.js';
 import { appendLine } from '../journal/files.js';
-import { type McpRequest, mcpErrorEvent, readMcpRequest } from '../mcp.js';
+import { type McpRequest, readMcpRequest } from '../mcp.js';
 import { plainBody } from '../replay/compare.js';
 import { MessageRelay } from './message-relay.js';
 import { JournalReplyRecorder } from './reply-recorder.js';
@@ -77,7 +76,7 @@ export class JournalRecorder implements Recorder {
 
   follow(request: MatchedRequest, orders: RecoveryOrders | undefined, router: RouterChannel): TryRecorder | undefined {
     const mcp = this.#mcpRequests.get(request);
-    // Even an MCP call that no journal has may list tools, and its client must not be left waiting.
+    // Even an MCP call that no journal has may list tools.
     const isWanted = orders && (orders.isRecorded || mcp?.rpc.id !== undefined);
     return isWanted ? new JournalTryRecorder(request, orders, router, this.files, mcp) : undefined;
   }
@@ -130,11 +129,6 @@ class JournalTryRecorder implements TryRecorder {
       // Without the mark, the journal would say that the client never got this reply.
       this.files.remove(mark?.path ?? '');
     }
-  }
-
-  lastEvent(problem: Refusal): Buffer | undefined {
-    const id = this.mcp?.rpc.id;
-    return id === undefined || this.#reply?.canAddEvent === false ? undefined : mcpErrorEvent(id, problem);
   }
 
   relayMessages(

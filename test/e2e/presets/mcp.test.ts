@@ -77,6 +77,13 @@ test("a killed worker's session gets 404, and a new initialize works", async () 
   });
 });
 
+test("over HTTP+SSE, a call gets an error on its session's stream when its worker is killed", async () => {
+  const { client, call } = await connect('/old/sse');
+  const { worker } = await call('count');
+  client.setRequestHandler(ElicitRequestSchema, () => site.killWorker(worker).then(() => new Promise(() => {})));
+  await expect(call('ask')).rejects.toMatchObject({ data: { failure_kind: expect.any(String) } });
+});
+
 test('an idle session is closed on its worker', async () => {
   await site.configure({ sessions: { idle_timeout: '300ms', close_retry_window: '300ms' } }).cli('reload');
   const headers = { accept: 'application/json, text/event-stream' };

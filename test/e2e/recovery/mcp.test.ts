@@ -28,8 +28,7 @@ const SERVERS = {
 const REFUSED = expect.stringMatching(/^refused: /);
 const RIGHT = { reply: 'added 10', counter: '11' };
 const NO_EFFECT = { reply: 'cancelled', counter: '1' };
-/** A late answer can meet the dying worker and get 502, after which the Python client fails its calls by itself. */
-const CALL_FAILS = { reply: REFUSED, counter: expect.stringMatching(/^(refused|failed): /) };
+const CALL_FAILS = { reply: REFUSED, counter: REFUSED };
 const THEN_LOST = { reply: 'added 10', counter: REFUSED };
 
 const MOMENTS = ['before', 'during', 'after'];
