@@ -51,6 +51,8 @@ export class FittingPresets {
 
   /** A preset that learns the ID where it is given out, and reads it where it comes back. */
   forLink({ from, to }: Link): string | undefined {
+    // Any server may have a field such as `result.id`, so that tells nothing of its kind.
+    if (from?.place.kind === 'json' && /^(\w+\.)?id$/.test(from.place.name)) return undefined;
     const fits = (preset: Preset) =>
       from !== undefined &&
       reads(preset, from, (route) => [...route.headLearners, ...route.bodyLearners]) &&

@@ -86,7 +86,8 @@ export class Warnings {
     // The other links of a known kind of server would only repeat the same advice.
     if (this.#recognized) return;
     const route = this.#finder.add(sample);
-    const preset = sample.isUnmatched ? this.#fitting.forRoute(route) : undefined;
+    // Crawlers ask any server for well-known paths.
+    const preset = sample.isUnmatched && sample.reply.status !== 404 ? this.#fitting.forRoute(route) : undefined;
     if (preset === undefined || preset === this.configInForce().preset) return;
     const note = `${route} belongs to a kind of server that keeps sessions in memory`;
     this.#recognized = { preset, note };

@@ -43,6 +43,8 @@ export class Entry implements Name, Known, Scheduled {
   session: Session | undefined = undefined;
   /** Its further names, as when a seed's body names one ID and its reply's cookie another. */
   aliases: Name[] | undefined = undefined;
+  /** The hashes of the IDs that its worker has given out within it, the least recently used first. */
+  innerIds: Set<string> | undefined = undefined;
   /** Set if the session lasts only as long as one connection, or as long as any request of its group runs. */
   lasts: 'stream' | 'group' | undefined = undefined;
   /** A key that its worker holds for as long as the session lives. */
@@ -139,6 +141,7 @@ export class Entry implements Name, Known, Scheduled {
     const entry = new Entry(hash, file.session_id);
     entry.lasts = file.stream ? 'stream' : file.group ? 'group' : undefined;
     entry.key = file.key;
+    if (Array.isArray(file.inner_ids)) entry.innerIds = new Set(file.inner_ids);
     entry.closeValues = file.carried;
     if (file.broken_call !== undefined) entry.brokenCalls = [...(file.broken_calls ?? []), file.broken_call];
     entry.hasSavedBody = file.saved_file !== undefined;
@@ -166,6 +169,7 @@ export class Entry implements Name, Known, Scheduled {
     file.stream = this.lasts === 'stream' || undefined;
     file.group = this.lasts === 'group' || undefined;
     file.key = this.key;
+    file.inner_ids = this.innerIds && [...this.innerIds];
     file.carried = this.closeValues ?? undefined;
     file.broken_call = this.brokenCalls?.at(-1);
     if (this.brokenCalls && this.brokenCalls.length > 1) file.broken_calls = this.brokenCalls.slice(0, -1);

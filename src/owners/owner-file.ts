@@ -32,6 +32,8 @@ export interface OwnerFile {
   /** The session is a group of requests. */
   group?: true;
   key?: string;
+  /** The hashes of the session's inner IDs. */
+  inner_ids?: string[];
   /** The session's close values, as in `Intent`. */
   carried?: string;
   /** What a call looked like whose client left before the reply. */

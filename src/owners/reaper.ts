@@ -116,6 +116,14 @@ export class Reaper {
     return false;
   }
 
+  /** Frees the ID of a lost or expired session, unless something under way needs its record. Says whether it does. */
+  forget(entry: Entry): boolean {
+    const { session } = entry;
+    if ((session?.state !== 'lost' && session?.state !== 'expired') || this.#isHeld(entry)) return false;
+    this.#drop(entry, session);
+    return true;
+  }
+
   /** Closes a session on its worker, then fences or forgets it. Calls back with the reason if it cannot. */
   releaseByHand(entry: Entry, fence: boolean, done: (failure?: string) => void): void {
     const { session } = entry;

@@ -11,6 +11,7 @@ import {
   CANCELLED,
   type FailureKind,
   IDS_NEED_SWAPPING,
+  lastRefusalFor,
   noWholeReply,
   type Refusal,
   refusal,
@@ -139,7 +140,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     if (known?.session?.state === 'lost') known.activeAtMs = context.now();
     if (decision.action === 'refuse') {
       if (known && decision.loses) table.lose(known, decision.loses);
-      this.refuse(decision.refusal);
+      this.refuse(known && this.intent.tellsLoss ? this.#tellLoss(known, decision.refusal) : decision.refusal);
     } else if (decision.action === 'repeat') {
       this.#answer(['admission', { saved: decision.saved, owner: known?.session?.owner ?? '' }]);
     } else if (decision.action === 'wait') waiting.waitForSession(this, decision.known);
@@ -156,6 +157,12 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
         context.workers.perSession?.onWaiting();
       }
     }
+  }
+
+  #tellLoss(entry: Entry, problem: Refusal): Refusal {
+    const { session } = entry;
+    if (!session || !this.parts.reaper.forget(entry)) return problem;
+    return this.#withWorker(lastRefusalFor(problem.kind, session), session.owner);
   }
 
   #sendTo(worker: Worker, decision: ToOwner<Entry> | ToPlace): void {

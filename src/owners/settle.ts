@@ -15,8 +15,12 @@ import {
   TOO_MANY_SESSIONS,
 } from '../sessions/refusals.js';
 import type { Entry, Name } from './entry.js';
+import { settleInnerIds } from './inner-ids.js';
 import type { RegistryParts } from './parts.js';
 import type { RunningRequest } from './running-request.js';
+
+/** Each name has an owner file, and all of them are rewritten when the session's state changes. */
+const MAX_LEARNED_NAMES = 1000;
 
 export function settle(parts: RegistryParts, request: RunningRequest, outcome: Outcome): Refusal | undefined {
   const { context, table, reaper } = parts;
@@ -33,6 +37,8 @@ export function settle(parts: RegistryParts, request: RunningRequest, outcome: O
   if (entry && intent.role === 'end' && !intent.lastsAsStream && !outcome.unfinished)
     table.apply(entry, { type: 'end' });
   if (outcome.barred) return withholdUnrecorded(parts, request, outcome, outcome.barred);
+  if (entry && settleInnerIds(entry, intent, outcome)) table.rewrite(entry);
+  if (intent.learnsAs === 'inner_id') return undefined;
 
   const newNames: Name[] = [];
   let known: Entry | undefined;
@@ -53,8 +59,9 @@ export function settle(parts: RegistryParts, request: RunningRequest, outcome: O
   // A visitor whose cookie gets a new value goes on under that value, and counts once.
   const type = outcome.replacesCookie && entry?.session?.state === 'open' ? 'seed' : 'appear';
   for (const name of newNames) {
+    const isName = intent.learnsAs === 'name' && (entry?.aliases?.length ?? 0) < MAX_LEARNED_NAMES;
     // A close sent without a cookie gets a fresh one, which must not look like a session to use.
-    if (closed) table.addName(entry, name);
+    if (entry && (closed || isName)) table.addName(entry, name);
     else if (!reaper.makeRoom(0)) return TOO_MANY_SESSIONS;
     else {
       const { closeValues, firstSight } = outcome;

@@ -7,6 +7,7 @@ import { messageOf } from '../system/log.js';
 import { Archive, type PastState } from './archive.js';
 import type { Context } from './context.js';
 import { Entry, type Name, sessionOf } from './entry.js';
+import { withoutFreedInnerIds } from './inner-ids.js';
 import { BrokenOwnerFile, NewerOwnerFile, type OwnerFile, standInFile } from './owner-file.js';
 import { Shards } from './shards.js';
 
@@ -206,9 +207,10 @@ export class Table {
   }
 
   /** Gives a rebuilt session its new owner. Throws, and changes nothing, if its first file cannot be written. */
-  move(entry: Entry, owner: string, recovered: Recovered): void {
+  move(entry: Entry, owner: string, rebuilt: Recovered): void {
     const before = entry.session;
     if (!before) return;
+    const recovered = withoutFreedInnerIds(entry, rebuilt);
     const after = { ...before, owner };
     entry.closeValues = this.closeValues(entry);
     const formerOwners = entry.formerOwnersWith(before.owner, this.context.now());

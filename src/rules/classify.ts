@@ -75,7 +75,7 @@ export function classify(rules: Rules, route: Route, intent: Intent, head: Reque
   return {
     isSafe: safe ?? head.method === 'OPTIONS',
     isTracked: intent.group !== undefined || (rules.loseInterrupted && !isSeedOrClose && !isLikelySafe),
-    outlivesClient: (role === 'seed' && !lasts) || role === 'close',
+    outlivesClient: (role === 'seed' && !lasts) || role === 'close' || intent.learnsAs === 'name',
     expectsEndlessStream: endless || head.method === 'GET',
     recording,
     leavesOutStream: endless === true || (safe === true && head.method === 'GET'),

@@ -7,7 +7,7 @@ import { RefusalError } from '../sessions/refusals.js';
 import { isPreflight, mayWithholdCookie, newGatewayCookie } from './browser.js';
 import { allPass } from './conditions.js';
 import { type Cookie, lineThatSets, replyCookies, requestCookie, unquote } from './cookies.js';
-import { idText, JsonText } from './json.js';
+import { idText, isObject, JsonText } from './json.js';
 import { isTooLong, type RuleMatch } from './read-request.js';
 import { headerText, type Message, type RequestView } from './request-view.js';
 import type { Learner, Route, Rules } from './rules.js';
@@ -95,7 +95,8 @@ export class ReplyMatch {
     };
     for (const learner of route.bodyLearners) {
       if (learner.event !== undefined && learner.event !== event) continue;
-      if (learner.json !== undefined) this.#add(learner, idText(json()?.at(learner.json)));
+      if (learner.json !== undefined)
+        for (const value of valuesAt(json(), learner.json)) this.#add(learner, idText(value));
       else if (learner.query === undefined) this.#add(learner, text);
       else this.#add(learner, new URLSearchParams(text.slice(text.indexOf('?') + 1)).get(learner.query) ?? undefined);
     }
@@ -164,6 +165,14 @@ export class ReplyMatch {
     if ((learner.cookie ?? learner.signed_cookie) === undefined) this.minted.push(id);
     this.firstSight ||= learner.first_sight !== undefined;
   }
+}
+
+/** The value of a field, or with `list.*.name` that of each item of a list. */
+function valuesAt(json: JsonText | undefined, path: string): unknown[] {
+  const [, list, name] = /^(.+)\.\*\.([^.]+)$/.exec(path) ?? [];
+  if (list === undefined || name === undefined) return [json?.at(path)];
+  const items = json?.at(list);
+  return Array.isArray(items) ? items.filter(isObject).map((item) => item[name]) : [];
 }
 
 function idIn(cookie: Cookie, field: string | undefined): string | undefined {

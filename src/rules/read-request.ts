@@ -8,12 +8,13 @@
 // not been received, the view sets `wantsBody`; the caller then receives the body, and reads the request again.
 //
 // A request that cannot be read still gets an intent, with `refused` set, because its session may have to be told.
-import { hashId, NAMELESS_PREFIX, OWNER_HEADER, randomId } from '../sessions/ids.js';
+import { hashId, hashInnerId, NAMELESS_PREFIX, OWNER_HEADER, randomId } from '../sessions/ids.js';
 import type { Intent } from '../sessions/intent.js';
 import { AMBIGUOUS_PATH, type Refusal, RefusalError, refusal } from '../sessions/refusals.js';
+import { isLoopback } from '../sessions/worker.js';
 import { readCloseValues } from './app-close.js';
 import { gatewayCookieOf, isNavigation, isPreflight } from './browser.js';
-import { type CallKind, classify, mayStartInReply } from './classify.js';
+import { type CallKind, classify, mayStartInReply, namesSession } from './classify.js';
 import { conditionHolds } from './conditions.js';
 import { isFlaskCookie } from './flask.js';
 import { NO_CAPTURES } from './paths.js';
@@ -88,14 +89,37 @@ function readIntent(rules: Rules, reading: Reading, view: RequestView, cookieNam
   reading.route = matchRoute(rules, view);
   if (view.wantsBody) return;
   reading.intent.role = ROLES[reading.route.spec.role].intent;
-  if (!view.ignoresSession) findId(rules, reading, view, cookieName);
+  if (!view.ignoresSession && reading.route.sources.length > 0) readIds(rules, reading, view, cookieName);
   if (!view.wantsBody) completeIntent(rules, reading, view);
+}
+
+function readIds(rules: Rules, reading: Reading, view: RequestView, cookieName: string | undefined): void {
+  const { intent, route } = reading;
+  if (!mayNameSession(rules, view)) {
+    const problem = `Only loopback and trusted_proxies may name a session, and this request came from ${view.sender?.address || 'unix'}.`;
+    throw new RefusalError('untrusted_client', problem);
+  }
+  findId(rules, reading, view, cookieName);
+  if (rules.spec.require_id && !namesSession(intent) && !view.wantsBody) {
+    const places = route.sources.map(({ label }) => label).join(' or ');
+    throw new RefusalError('bad_request', `The request must name its session, in: ${places}.`);
+  }
+  if (rules.innerSources.length === 0) return;
+  // Nobody can say which of several the worker would go by, so all of them must be the session's.
+  const hashes = rules.innerSources.flatMap((source) => source.read(view, cookieName) ?? []).map(hashInnerId);
+  if (hashes.length > 0) intent.inner = { hashes, closes: route.spec.closes_inner_id };
+}
+
+function mayNameSession({ spec }: Rules, { sender }: RequestView): boolean {
+  return spec.require_id !== 'trusted' || !sender || sender.trusted || isLoopback({ host: sender.address, port: 0 });
 }
 
 /** An error cut the reading short. Every session that the request may name must still be told of the refusal. */
 function completeRefused(rules: Rules, reading: Reading, view: RequestView, cookieName: string | undefined): void {
   const { intent, route } = reading;
   const { wantsBody } = view;
+  // Otherwise anybody could have a session lost, by sending a bad request in its name.
+  if (!mayNameSession(rules, view)) return;
   const ids = route.sources.flatMap((source) => {
     try {
       return source.read(view, cookieName) ?? [];
@@ -189,6 +213,8 @@ function completeIntent(rules: Rules, reading: Reading, view: RequestView): void
   if (intent.id === undefined && !mayStartInReply(route)) intent.placement.startsNone = true;
   if (spec.rerun) intent.placement.reruns = true;
   if (spec.endless) intent.endless = true;
+  if (spec.learn_as) intent.learnsAs = spec.learn_as;
+  if (spec.starts_anew === 'next') intent.tellsLoss = true;
   if (spec.maybe_shared) intent.maybeShared = true;
   if (rules.opensOnReturn || rules.gatewayCookie) completeVisitor(rules, reading, view);
   if (intent.role === 'close') intent.close = { caller: hashId(head.header('authorization') ?? ''), takesParts: true };
@@ -211,7 +237,7 @@ export function goesOnWithoutSession({ route, source }: RuleMatch, view: Request
   // If a preflight were refused, the page could not send the request itself, and so could not read its refusal.
   if (isPreflight(view.head)) return true;
   const startsAnew = route.spec.starts_anew ?? (view.head.method === 'GET' && isNavigation(view.head));
-  return startsAnew && source?.spec.gateway_cookie === true;
+  return startsAnew === true && source?.spec.gateway_cookie === true;
 }
 
 function completeGroup({ route: { spec }, intent }: Reading, view: RequestView): void {

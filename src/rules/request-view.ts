@@ -55,6 +55,8 @@ export class RequestView {
   wantsBodyStart = false;
   /** The request's session is gone, and the request goes on as if it had named none. */
   ignoresSession = false;
+  /** Who sent the request. Undefined if the gateway reads it for itself, as in a replay. */
+  sender: { readonly address: string; readonly trusted: boolean } | undefined = undefined;
   #body: Buffer | undefined;
   #startsAsJson: boolean | undefined = undefined;
   /** Null until the body has been parsed. */

@@ -60,6 +60,7 @@ export interface Rules extends RuleOptions {
   readonly routes: Route[];
   /** The route of a request that matches none of `routes`. */
   readonly fallback: Route;
+  readonly innerSources: Source[];
   readonly close: CloseSpec | undefined;
   /** The placeholders of `close`, whose values must be saved from the seed. */
   readonly closePlaceholders: string[];
@@ -75,10 +76,12 @@ export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
     const matches = rule.match.map(compileMatch);
     const inPath = matches.filter(({ pattern }) => pattern.includes('{id}')).map(({ pattern }) => ({ path: pattern }));
     const readsIds = ROLES[rule.role].id !== undefined;
-    const own: RequestSource[] = rule.id ?? (inPath.length > 0 ? inPath : sources);
+    const given: RequestSource[] = rule.id ?? (inPath.length > 0 ? inPath : sources);
+    const own = spec.first_sight ? given.map((source) => ({ ...source, first_sight: spec.first_sight })) : given;
+    const normalize = rule.learn_as === 'inner_id' ? undefined : spec.normalize;
     const learners = (readsIds ? (rule.learn ?? learn) : []).map((source) => ({
       ...source,
-      toId: idExtractor({ ...source, pattern: source.text ?? source.pattern }, spec.normalize, 'reply'),
+      toId: idExtractor({ ...source, pattern: source.text ?? source.pattern }, normalize, 'reply'),
     }));
     return {
       spec: rule,
@@ -106,21 +109,22 @@ export function compileRules(spec: RuleSpec, options: RuleOptions): Rules {
     prefixes: (spec.prefixes ?? []).map(compilePrefix),
     routes,
     fallback,
+    innerSources: (spec.inner_id ?? []).map((source) => compileSource(source, options)),
     close,
     closePlaceholders: [...new Set(placeholdersIn(close))].filter((name) => name !== 'id'),
     readsSignedCookie: [...routes, fallback].some(({ sources }) => sources.some((source) => source.spec.signed_cookie)),
-    idPlaces: idPlacesOf([...routes, fallback], options.idFields ?? []),
+    idPlaces: idPlacesOf([...routes, fallback], spec.inner_id ?? [], options.idFields ?? []),
     opensOnReturn: spec.opens_on_return ?? readsGatewayCookie(spec),
   };
 }
 
-function idPlacesOf(routes: Route[], idFields: string[]): IdPlace[] {
+function idPlacesOf(routes: Route[], inner: IdPlace[], idFields: string[]): IdPlace[] {
   const places: IdPlace[] = routes.flatMap((route) => [
     ...route.sources.map(({ spec }) => spec),
     ...route.headLearners,
     ...route.bodyLearners,
   ]);
-  const all = [...places.filter(({ hash }) => !hash), ...idFields.map((json) => ({ json }))];
+  const all = [...places.concat(inner).filter(({ hash }) => !hash), ...idFields.map((json) => ({ json }))];
   // An ID that is swapped twice could be swapped back, so each place is listed once.
   const keyOf = ({ header, query, path, json, form, text }: IdPlace) =>
     [header, query, path, json, form, text].join('\n');

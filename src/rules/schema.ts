@@ -137,6 +137,11 @@ const route = z
     role: z.enum(Object.keys(ROLES) as [RouteRole]).default('use'),
     id: oneOrMore(requestSource).optional(),
     learn: oneOrMore(replySource).optional(),
+    learn_as: z
+      .enum(['name', 'inner_id'])
+      .optional()
+      .describe("What the reply gives out is a further name of the request's session, or an inner ID of it"),
+    closes_inner_id: z.boolean().optional().describe("A success frees the request's inner ID"),
     success: z
       .strictObject({
         status: oneOrMore(status).optional(),
@@ -159,9 +164,11 @@ const route = z
     answered: z.boolean().optional().describe("The app answers each of this WebSocket's messages, or closes it"),
     endless: z.boolean().optional().describe('An event stream in reply never ends by itself, so nothing waits for it'),
     starts_anew: z
-      .boolean()
+      .union([z.boolean(), z.literal('next')])
       .optional()
-      .describe("Like a page load, it replaces a lost session of the gateway's cookie"),
+      .describe(
+        "true: like a page load, it replaces a lost session of the gateway's cookie. next: once it has been refused for a loss, the ID is free",
+      ),
     maybe_shared: z.boolean().optional().describe('An unknown ID goes to any worker, and two may give out the same'),
     app_first: z.boolean().optional().describe("On a health route: give the app's own answer, if it has this route"),
     replay: z
@@ -189,6 +196,7 @@ const route = z
     'replay: messages needs a seed with lasts',
   )
   .refine((rule) => !rule.answered || (rule.role === 'seed' && rule.lasts), 'answered needs a seed with lasts')
+  .refine((rule) => !rule.learn_as || rule.role === 'use', 'learn_as needs the role use')
   .refine((rule) => rule.role !== 'group' || rule.key !== undefined, 'role group needs a key')
   .refine((rule) => isGrouped(rule) || rule.member === undefined, 'member needs the role group, or pinned with a key')
   .refine((rule) => !rule.rerun || (!isGrouped(rule) && !rule.lasts), 'rerun cannot go with a group, or with lasts')
@@ -204,6 +212,14 @@ const close = z.strictObject({
 export const ruleFields = {
   id: oneOrMore(requestSource).optional().describe('Where a request names its session; the first present wins'),
   learn: oneOrMore(replySource).optional().describe('Where a reply names a new session'),
+  first_sight: z.literal('seed').optional().describe('Any ID with no owner starts a session, whatever its source'),
+  require_id: z
+    .union([z.boolean(), z.literal('trusted')])
+    .optional()
+    .describe('Refuse a request that names no session. trusted: also one from neither loopback nor trusted_proxies'),
+  inner_id: oneOrMore(requestSource)
+    .optional()
+    .describe('Where a request brings an ID that its own session must have been given'),
   normalize: oneOrMore(z.enum(NORMALIZATIONS)).optional().describe('Spellings that the app takes for one ID'),
   routes: z.array(route).optional().describe("The first match wins; these come before the preset's"),
   prefixes: z.array(pathPattern).optional().describe('Path prefixes that routes ignore, each optional, in order'),

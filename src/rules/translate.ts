@@ -135,7 +135,9 @@ export class Translation {
     const patterns = LOCATORS[ids === this.#toWorker ? 'request' : 'reply'];
     const [start, end] =
       pattern === undefined ? [0, value.length] : (patterns.memo(pattern)(value)?.indices?.[1] ?? [0, 0]);
-    const id = ids.get(idExtractor({}, this.rules.spec.normalize)(value.slice(start, end)) ?? '');
+    const written = value.slice(start, end);
+    // An inner ID is never normalized.
+    const id = ids.get(written) ?? ids.get(idExtractor({}, this.rules.spec.normalize)(written) ?? '');
     return id && value.slice(0, start) + id + value.slice(end);
   }
 }

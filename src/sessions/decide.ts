@@ -14,7 +14,15 @@
 import type { Intent, Role, SavedReply } from './intent.js';
 import { isLive, type LossCause, type Session, step, verdict } from './lifecycle.js';
 import type { RegistryPolicy } from './policy.js';
-import { AMBIGUOUS_PATH, type FailureKind, MISMATCH, NEEDS_ONE_WORKER, type Refusal, refusalFor } from './refusals.js';
+import {
+  AMBIGUOUS_PATH,
+  type FailureKind,
+  MISMATCH,
+  NEEDS_ONE_WORKER,
+  NO_SUCH_INNER_ID,
+  type Refusal,
+  refusalFor,
+} from './refusals.js';
 import type { WorkerList } from './worker.js';
 
 /** What a view knows about one ID. A view that cannot see running requests leaves the optional parts out. */
@@ -30,6 +38,8 @@ export interface Known {
   readonly hasFiniteRequest?: boolean;
   /** The signature of each call whose client left before the reply, and may yet send it again. */
   readonly brokenCalls?: number[];
+  /** The hashes of its inner IDs. */
+  readonly innerIds?: ReadonlySet<string>;
   /** Whether this member of the group has a request running. */
   hasMember?(member: number): boolean;
 }
@@ -89,6 +99,9 @@ export function decide<Found extends Known>(view: SessionView<Found>, intent: In
   }
   if (known?.host !== undefined) return { action: 'owner', known, needsSeat: false };
   if (known?.session && isLive(known.session.state)) {
+    const { innerIds } = known;
+    if (intent.inner?.hashes.some((hash) => !innerIds?.has(hash)))
+      return { action: 'refuse', refusal: NO_SUCH_INNER_ID };
     const cause = view.lossBy?.(known, intent);
     if (cause) return lose(known, known.session, cause);
     if (view.needsRebuild?.(known)) return { action: 'rebuild', known };
@@ -104,14 +117,15 @@ export function mustWait(known: Known, role: Role, policy: RegistryPolicy): bool
 }
 
 /** Whether the request starts a session if it names none that exists. */
-export function mayStartSession({ role, firstSight }: Intent): boolean {
-  return role === 'seed' || (firstSight === true && role !== 'close');
+export function mayStartSession({ role, firstSight, inner }: Intent): boolean {
+  return !inner && (role === 'seed' || (firstSight === true && role !== 'close'));
 }
 
 function decideWithoutSession(intent: Intent): Decision<never> {
   const { role, id, maybeIds } = intent;
   const { worker, pinned, browserCookie } = intent.placement;
   const startsSession = mayStartSession(intent);
+  if (intent.inner) return { action: 'refuse', refusal: NO_SUCH_INNER_ID };
   // A worker would take up an unknown ID without a word, and with none of its state.
   if (!startsSession && role !== 'close' && (id ?? maybeIds) !== undefined && !intent.maybeShared) {
     return { action: 'refuse', refusal: refusalFor('session_lost', undefined) };

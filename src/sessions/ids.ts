@@ -10,6 +10,11 @@ export const NAMELESS_PREFIX = 'stream:';
 /** The name of an ID's owner file, and its key in every table. */
 export const hashId = remembering((id) => hash('sha256', id));
 
+/** What is kept of an inner ID. It is short, since one owner file holds all those of a session. */
+export function hashInnerId(id: string): string {
+  return hash('sha256', id, 'base64url').slice(0, 16);
+}
+
 /** What logs show of a session, since the ID itself can be a credential. */
 export function shortHash(idHash: string): string {
   return idHash.slice(0, 12);

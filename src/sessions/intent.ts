@@ -26,6 +26,15 @@ export interface Intent {
   firstSight?: boolean;
   /** Other workers may understand the request's IDs too. So an unknown ID goes to any, and two may give out the same. */
   maybeShared?: true;
+  /**
+   * Set if the request brings inner IDs, which a worker gives out within a session. It is refused unless its own session
+   * was given them all. With `closes`, a success frees them.
+   */
+  inner?: { readonly hashes: string[]; readonly closes?: boolean };
+  /** The IDs in the reply start no sessions. They are further names of the request's session, or inner IDs of it. */
+  learnsAs?: 'name' | 'inner_id';
+  /** The client is sure to notice this request's refusal. So a session that is refused as lost or expired is then forgotten. */
+  tellsLoss?: true;
   /** The session is over when this request is. */
   lastsAsStream?: boolean;
   /**

@@ -5,6 +5,7 @@ export const REFUSALS = {
   bad_request: { status: 400, retryable: false },
   malformed_request: { status: 400, retryable: false },
   bad_signature: { status: 403, retryable: false },
+  untrusted_client: { status: 403, retryable: false },
   session_lost: { status: 404, retryable: false },
   session_expired: { status: 404, retryable: false },
   request_timeout: { status: 408, retryable: true },
@@ -114,6 +115,11 @@ export function refusalFor(kind: FailureKind, session: Session | undefined): Ref
   return refusal(kind, `${fate(session)}. Start a new session under a new ID.`);
 }
 
+/** The last refusal for a session that is lost or has expired, after which its ID is free. */
+export function lastRefusalFor(kind: FailureKind, session: Session): Refusal {
+  return refusal(kind, `${fate(session)}. Try again to start anew, without what it held.`);
+}
+
 /** Why a seed that finds no room cannot wait for it, behind `queued` others. */
 export function queueRefusal(policy: RegistryPolicy, queued: number, cannotWait = false): Refusal | undefined {
   let full: string | undefined;
@@ -178,6 +184,10 @@ export const WAITED_TOO_LONG = refusal(
 export const AMBIGUOUS_PATH = refusal(
   'bad_request',
   'The path names one session as it is written, and another to a server that decodes %2F or merges slashes first.',
+);
+export const NO_SUCH_INNER_ID = refusal(
+  'session_lost',
+  'The request brings an ID that was not given out in its own session, or that is no longer in use.',
 );
 export const NO_SUCH_KEY = refusal('session_lost', 'No worker is running the work that this request names.');
 export const MISMATCH = refusal(
