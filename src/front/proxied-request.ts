@@ -59,6 +59,7 @@ export class ProxiedRequest implements TriedRequest, RequestFacts, ClientListene
   ) {
     this.settings = front.settings;
     this.view = new RequestView(client.request, front.settings.rules.bodyBytes);
+    this.view.sender = client.client;
     this.share = new BudgetShare(front.budget);
     this.body = new RequestBody(this, client, this.share);
     this.record = new RequestRecord(client.request, front.settings.accessLog);
