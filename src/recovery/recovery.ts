@@ -17,6 +17,7 @@ import { fieldValue } from '../proxy/fields.js';
 import { hashId } from '../sessions/ids.js';
 import type { Intent } from '../sessions/intent.js';
 import type { LossCause } from '../sessions/lifecycle.js';
+import type { RecordedRequest } from '../sessions/recorded.js';
 import type { RecoveryContext } from './context.js';
 import { FollowedCall } from './followed-call.js';
 import { Journals } from './journals.js';
@@ -27,6 +28,11 @@ import type { RebuildTally } from './tally.js';
 
 /** For one session: how many cancelled calls are remembered, in case one of them has yet to be admitted. */
 const MAX_CANCELLED = 64;
+
+/** One session may hold many MCP sessions, each of which numbers its calls by itself. */
+function callName({ fields }: RecordedRequest, rpcId: string | undefined): string {
+  return `${fieldValue(fields, 'mcp-session-id')} ${rpcId}`;
+}
 
 export interface RecoveryCounts {
   readonly tally: RebuildTally;
@@ -61,11 +67,14 @@ export class JournalRecovery implements Recovery {
   }
 
   isCancelled({ id, recording }: Intent): boolean {
-    const rpc = typeof recording === 'object' ? recording.request.rpc : undefined;
+    if (typeof recording !== 'object') return false;
+    const { request } = recording;
+    const { rpc } = request;
     const entry = rpc && id !== undefined ? this.parts.table.peek(hashId(id)) : undefined;
     if (!entry || !rpc) return false;
-    if (rpc.cancels !== undefined) this.#cancel(entry, rpc.cancels);
-    return rpc.id !== undefined && this.#journals.peek(entry)?.cancelledIds?.includes(rpc.id) === true;
+    if (rpc.cancels !== undefined) this.#cancel(entry, callName(request, rpc.cancels));
+    const cancelled = this.#journals.peek(entry)?.cancelledIds;
+    return rpc.id !== undefined && cancelled?.includes(callName(request, rpc.id)) === true;
   }
 
   follow(request: SentRequest, isNewSession: boolean): CallFollower {
@@ -114,12 +123,13 @@ export class JournalRecovery implements Recovery {
   }
 
   /** A replay could not know when to stop the call, so the call is left out, whatever it had done by then. */
-  #cancel(entry: Entry, rpcId: string): void {
+  #cancel(entry: Entry, name: string): void {
     const journal = this.#journals.of(entry);
-    if (!journal || journal.cancelledIds?.includes(rpcId)) return;
-    journal.cancelledIds = [...(journal.cancelledIds?.slice(-MAX_CANCELLED) ?? []), rpcId];
+    if (!journal || journal.cancelledIds?.includes(name)) return;
+    journal.cancelledIds = [...(journal.cancelledIds?.slice(-MAX_CANCELLED) ?? []), name];
     const open = journal.open.find(
-      ({ request, call }) => typeof request === 'object' && request.rpc?.id === rpcId && call.state !== 'answered',
+      ({ request, call }) =>
+        typeof request === 'object' && callName(request, request.rpc?.id) === name && call.state !== 'answered',
     );
     if (!open || !this.#journals.append(entry, { type: 'endless', call: open.number })) return;
     open.isCancelled = true;
