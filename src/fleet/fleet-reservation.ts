@@ -11,7 +11,7 @@ import { decide, type Known, type SessionView, type ToPlace } from '../sessions/
 import { hashId } from '../sessions/ids.js';
 import type { Admission, Intent } from '../sessions/intent.js';
 import type { Session } from '../sessions/lifecycle.js';
-import { QUEUE_TIMED_OUT, type Refusal, refusal } from '../sessions/refusals.js';
+import { lastRefusalFor, QUEUE_TIMED_OUT, type Refusal, refusal } from '../sessions/refusals.js';
 import { HomeReservation, hashesOf } from './home-reservation.js';
 import type { Location } from './locator.js';
 import type { FleetParts } from './parts.js';
@@ -141,9 +141,19 @@ export class FleetReservation implements Reservation, Requester, Seed {
       this.#reserveOn(place.host, false, hashes);
     } else if (refused) this.#answer(refused);
     else if (place === 'undecided') this.#waitBriefly(UNDECIDED);
+    else if (place === 'ended' && this.intent.tellsLoss) this.#tellLoss(hashes[0] ?? '');
     else if (decision.action === 'place') this.#place(decision);
     else if (decision.action === 'refuse' && decision.refusal.kind === 'session_lost') this.#answer(decision.refusal);
     else if (decision.action === 'refuse') this.refuse(decision.refusal);
+  }
+
+  /** The session's host is gone, so only the store remembers the loss. */
+  #tellLoss(hash: string): void {
+    const { context, membership } = this.fleet;
+    context.store.free(hash, (isFreed) => {
+      if (!isFreed) membership.onStoreFailed();
+      if (this.#stage !== 'over') this.#answer(lastRefusalFor('session_lost', LEASE_ENDED));
+    });
   }
 
   /** Chooses a host where a lone gateway would choose a worker. */

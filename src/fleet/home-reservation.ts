@@ -48,7 +48,9 @@ export class HomeReservation implements Reservation, Requester {
     const { directory, placer } = this.fleet;
     const inRegistry = this.#inRegistry;
     this.#isOver ||= step[0] === 'finish' || (step[0] === 'withdraw' && !step[1]);
-    if (step[0] === 'settle' && step[1].ids.length > 0) this.#claimNewIds(step[1]);
+    // An inner ID never finds its session, so no other host needs to know of it.
+    if (step[0] === 'settle' && step[1].ids.length > 0 && this.intent.learnsAs !== 'inner_id')
+      this.#claimNewIds(step[1]);
     else inRegistry?.send(step);
     if (step[0] === 'endless' || step[0] === 'finish') this.#countAsFinite(false);
     if (step[0] !== 'finish') return;

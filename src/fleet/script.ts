@@ -147,6 +147,11 @@ elseif command == 'end' then
   local known = stored(ARGV[5])
   if known and known.beat == tonumber(ARGV[6]) then redis.call('HSET', ended, known.id, known.life) end
   return 1
+elseif command == 'free' then
+  local key = prefix .. ':id:' .. ARGV[5]
+  local host = holder(key)
+  if host and redis.call('HEXISTS', ended, host) == 1 then redis.call('DEL', key) end
+  return 1
 elseif command == 'forget' then
   local gone = ARGV[5]
   if redis.call('HEXISTS', ended, gone) == 0 then return '0' end

@@ -79,6 +79,8 @@ export interface Store {
   sync(publish: string[], release: string[], done: Done<[hash: string, host: string][]>): void;
   /** Gives some of the hashes that it lists as the caller's. Starts and ends with cursor 0. */
   list(cursor: string, done: Done<[cursor: string, hashes: string[]]>): void;
+  /** Removes one ID, if its holder's lease has ended. */
+  free(hash: string, done: Done<true>): void;
   /** Removes some IDs of a host whose lease has ended, and in the end the host. Starts and ends with cursor 0. */
   forget(host: string, cursor: string, done: Done<string>): void;
 }

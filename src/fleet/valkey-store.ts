@@ -136,6 +136,10 @@ export class ValkeyStore implements Store {
     else done(['0', []]);
   }
 
+  free(hash: string, done: Done<true>): void {
+    this.#run('free', [hash], (reply) => done(reply ? true : undefined));
+  }
+
   forget(host: string, cursor: string, done: Done<string>): void {
     if (this.#mayScan) this.#run('forget', [host, cursor], done);
     else done('0');
