@@ -37,6 +37,7 @@ const OUTCOME = {
 test.each([
   ['admit', INTENT],
   ['admit', { role: 'use' }],
+  ['admit', { role: 'use', inner: { hashes: ['a'], closes: true }, learnsAs: 'inner_id', tellsLoss: true }],
   ['admit', { role: 'use', id: 'a', journal: 'skip' }],
   ['settle', OUTCOME],
   ['record', 'skip'],
