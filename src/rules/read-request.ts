@@ -17,6 +17,7 @@ import { gatewayCookieOf, isNavigation, isPreflight } from './browser.js';
 import { type CallKind, classify, mayStartInReply, namesSession } from './classify.js';
 import { conditionHolds } from './conditions.js';
 import { isFlaskCookie } from './flask.js';
+import { FOREIGN_ORIGIN, isForeignOrigin } from './origins.js';
 import { NO_CAPTURES } from './paths.js';
 import type { RequestHead, RequestView } from './request-view.js';
 import { isGrouped, ROLES } from './roles.js';
@@ -70,8 +71,11 @@ function read(rules: Rules, view: RequestView, cookieName: string | undefined): 
   const placement = { worker: view.head.header(OWNER_HEADER) || undefined };
   const intent: Intent = { role: 'use', id: undefined, signature: undefined, placement };
   const reading: Reading = { route: rules.fallback, source: undefined, intent };
+  // Such a request is not read any further, so that it cannot touch the session that it names.
+  const isForeign = rules.allowedOrigins && isForeignOrigin(view.head.header('origin'), rules.allowedOrigins);
   try {
-    readIntent(rules, reading, view, cookieName);
+    if (isForeign) intent.refused = FOREIGN_ORIGIN;
+    else readIntent(rules, reading, view, cookieName);
   } catch (error) {
     if (error instanceof RefusalError) intent.refused = error.refusal;
     else if (error instanceof RangeError) intent.refused = TOO_COMPLEX;

@@ -25,6 +25,8 @@ export interface RuleOptions extends SourceOptions {
   readonly protocol?: 'mcp';
   readonly idBytes: number;
   readonly bodyBytes: number;
+  /** If set, a request is refused whose `Origin` is neither one of these nor on loopback. */
+  readonly allowedOrigins?: readonly string[];
 }
 
 /** For compiling rules that are only looked at, and never applied. */

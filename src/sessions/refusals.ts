@@ -6,6 +6,7 @@ export const REFUSALS = {
   malformed_request: { status: 400, retryable: false },
   bad_signature: { status: 403, retryable: false },
   untrusted_client: { status: 403, retryable: false },
+  forbidden_origin: { status: 403, retryable: false },
   session_lost: { status: 404, retryable: false },
   session_expired: { status: 404, retryable: false },
   request_timeout: { status: 408, retryable: true },

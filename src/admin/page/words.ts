@@ -16,6 +16,7 @@ export const REFUSAL_KINDS: Record<FailureKind, string> = {
   malformed_request: 'The request was not valid HTTP',
   bad_signature: 'The cookie or token had a bad signature',
   untrusted_client: 'The client may not name a session',
+  forbidden_origin: 'The request came from a web page that is not allowed',
   session_lost: 'The session was lost or unknown',
   session_expired: 'The session had expired',
   request_timeout: 'The client was too slow',
