@@ -9,7 +9,7 @@ import { fileURLToPath } from 'node:url';
 import { build } from 'rolldown';
 import { notices } from './dependencies.js';
 
-const PROGRAMS = ['cli/main', 'gateway/front-main', 'gateway/warden-main'];
+const PROGRAMS = ['cli/main', 'gateway/front-main', 'gateway/warden-main', 'gateway/bridge-main'];
 const FILE_NAMES = 'chunks/[name]-[hash].cjs';
 
 function entryFor({ fileName, exports }) {

@@ -19,6 +19,7 @@ interface ConfigFlags extends GlobalOptions {
   'per-session'?: boolean;
   'max-workers'?: string;
   preload?: boolean;
+  stdio?: boolean;
 }
 
 export function configFlags(yargs: Argv<GlobalOptions>): Argv<ConfigFlags> {
@@ -34,8 +35,9 @@ export function configFlags(yargs: Argv<GlobalOptions>): Argv<ConfigFlags> {
     .option('fronts', textOption('How many processes accept requests'))
     .option('max-sessions', textOption('Open sessions on each worker'))
     .option('per-session', booleanOption('Give each session a process of its own'))
-    .option('max-workers', textOption('With --per-session: how many sessions at once'))
-    .option('preload', booleanOption('Import a uvicorn app once, and fork the workers'));
+    .option('max-workers', textOption('With --per-session or --stdio: how many sessions at once'))
+    .option('preload', booleanOption('Import a uvicorn app once, and fork the workers'))
+    .option('stdio', booleanOption('Serve an MCP server that speaks stdio, with a process for each session'));
 }
 
 interface ConfigSource {
@@ -60,6 +62,7 @@ export async function configSource(flags: ConfigFlags): Promise<ConfigSource> {
     'workers.per_session': flags['per-session'],
     'workers.max': flags['max-workers'],
     'workers.preload': flags.preload,
+    'workers.stdio': flags.stdio,
     // One quoted word is a whole command line.
     'workers.command': words?.length === 1 ? words[0] : words,
     'sessions.preset': flags.preset,

@@ -30,9 +30,10 @@ function summaryOf({ config, address, adminAddress, workerRegistry }: GatewayPar
   const urlOf = (at: Address, scheme = 'http') =>
     'path' in at ? formatAddress(at) : `${scheme}://${formatAddress(at)}`;
   const ready = workerRegistry.list().filter(({ state }) => state === 'ready');
+  const path = config.workers.kind === 'started' && config.workers.stdio && 'port' in address ? '/mcp' : '';
   return [
     '',
-    `  Serving on   ${urlOf(address, config.tls && 'https')}`,
+    `  Serving on   ${urlOf(address, config.tls && 'https')}${path}`,
     `  Preset       ${config.preset}`,
     `  Workers      ${ready.length} ready`,
     `  Status page  ${adminAddress ? urlOf(adminAddress) : 'off (--admin 9090 turns it on)'}`,
@@ -54,7 +55,8 @@ export const run = command({
       .option('force', booleanOption('Adopt sessions even if their requests may no longer find them under these rules'))
       .example('$0 run', 'Use gateway.yaml')
       .example('$0 run app:app --workers 4 --preset starlette', 'Use no file')
-      .example('$0 run --workers 4 --preset shiny -- shiny run app.py --port {port}', 'Run any command'),
+      .example('$0 run --workers 4 --preset shiny -- shiny run app.py --port {port}', 'Run any command')
+      .example('$0 run --stdio -- npx -y @modelcontextprotocol/server-everything', 'Serve a stdio MCP server'),
   async handler(flags) {
     const socket = takeActivatedSocket();
     const source = await configSource(flags);

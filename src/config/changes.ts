@@ -14,6 +14,7 @@ const NEED_A_RESTART: Record<string, (config: Config) => unknown> = {
   'workers.command': ({ workers }) => workers.kind === 'started',
   'workers.per_session': ({ workers }) => workers.kind === 'started' && workers.perSession !== undefined,
   'workers.preload': ({ workers }) => workers.kind === 'started' && workers.preload,
+  'workers.stdio': ({ workers }) => workers.kind === 'started' && workers.stdio !== undefined,
   'workers.socket_dir': ({ workers }) => workers.kind === 'attached' && workers.socketDir,
   'workers.keep_alive': ({ limits }) => limits.workerIdleMs,
   // With any of the next three changed, requests of open sessions would name no session, and go to any worker.
@@ -36,6 +37,7 @@ export function keysThatNeedARestart(before: Config, after: Config): string[] {
 
 /** Whether a worker started now would differ from those that run. */
 export function changesWorkers(before: Config, after: Config): boolean {
-  const launch = ({ workers }: Config) => workers.kind === 'started' && [workers.command, workers.env, workers.cwd];
+  const launch = ({ workers }: Config) =>
+    workers.kind === 'started' && [workers.command, workers.env, workers.cwd, workers.stdio];
   return !isDeepStrictEqual(launch(before), launch(after));
 }

@@ -1,4 +1,5 @@
 import type { Address } from '../sessions/worker.js';
+import type { BridgeSettings } from '../stdio/launch.js';
 
 /** The orphan watchdog gets the list of all workers as one argument, which may have 128 KiB. */
 export const MAX_WORKERS = 2000;
@@ -32,6 +33,8 @@ export interface StartedSettings extends HealthSettings {
   readonly perSession: { readonly max: number; readonly warm: number } | undefined;
   /** Whether the command runs once, and the workers are forked from that process. */
   readonly preload: boolean;
+  /** Set if the command is an MCP server on stdio, which each worker runs behind a bridge. */
+  readonly stdio: BridgeSettings | undefined;
   /** Whether each worker has a private directory. */
   readonly hasOwnDir: boolean;
   readonly listensOn: 'socket' | 'port';

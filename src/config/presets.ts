@@ -31,7 +31,7 @@ export function withPreset(own: SessionSettings, baseDir: string, env: Environme
   return layers.reduce(layOver, first ?? own);
 }
 
-function layOver(base: SessionSettings, over: SessionSettings): SessionSettings {
+export function layOver(base: SessionSettings, over: SessionSettings): SessionSettings {
   return {
     ...base,
     ...Object.fromEntries(Object.entries(over).filter(([, value]) => value !== undefined)),

@@ -2,6 +2,7 @@
 import fs from 'node:fs';
 import { resolve } from 'node:path';
 import { type Address, formatAddress } from '../sessions/worker.js';
+import type { BridgeSettings } from '../stdio/launch.js';
 import { MAX_SOCKET_PATH_BYTES } from '../system/paths.js';
 import { findProgram } from '../system/programs.js';
 import { throughLinks } from '../system/start-directory.js';
@@ -24,6 +25,7 @@ const ONLY_WITH_COMMAND = [
   'recycle_moves',
   'max_memory',
   'kill_unhealthy_after',
+  'stdio',
   'per_session',
   'warm',
   'preload',
@@ -55,7 +57,12 @@ export function resolveAddress(key: string, address: Address, baseDir: string): 
   return { path };
 }
 
-export function resolveWorkers(workers: Section, baseDir: string, servesPages: boolean): PoolSettings {
+export function resolveWorkers(
+  workers: Section,
+  baseDir: string,
+  servesPages: boolean,
+  stdio: BridgeSettings | undefined,
+): PoolSettings {
   const kinds = (['command', 'addresses', 'socket_dir'] as const).filter((key) => workers[key] !== undefined);
   if (kinds.length !== 1) {
     const found =
@@ -70,7 +77,7 @@ export function resolveWorkers(workers: Section, baseDir: string, servesPages: b
     probeIntervalMs: workers.probe_interval ?? 5000,
     probeFailures: workers.probe_failures ?? 3,
   };
-  if (workers.command !== undefined) return resolveStarted(workers, health, baseDir);
+  if (workers.command !== undefined) return { ...resolveStarted(workers, health, baseDir), stdio };
   const misplaced = ONLY_WITH_COMMAND.find((key) => workers[key] !== undefined);
   if (misplaced)
     throw problemAt(`workers.${misplaced}`, `goes with workers.command, not workers.${kinds[0]}. Remove it`);
@@ -91,7 +98,7 @@ export function resolveWorkers(workers: Section, baseDir: string, servesPages: b
   return { kind: 'attached', socketDir, ...health };
 }
 
-function resolveStarted(workers: Section, health: HealthSettings, baseDir: string): StartedSettings {
+function resolveStarted(workers: Section, health: HealthSettings, baseDir: string): Omit<StartedSettings, 'stdio'> {
   const given = workers.command ?? [];
   const command = typeof given === 'string' ? blamingKey(['workers', 'command'], () => splitCommand(given)) : given;
   const env = workers.env ?? {};
@@ -99,7 +106,9 @@ function resolveStarted(workers: Section, health: HealthSettings, baseDir: strin
   const fail = (message: string) => problemAt('workers.command', message);
   if (!command[0]) throw fail('is empty');
   if (/^\w+=/.test(command[0])) throw fail(`starts with ${command[0]}, but no shell is run. Move that to workers.env`);
-  if (uses('{socket}') === uses('{port}')) {
+  if (workers.stdio && (uses('{socket}') || uses('{port}')))
+    throw fail('has {socket} or {port}, but with workers.stdio the server listens nowhere');
+  if (!workers.stdio && uses('{socket}') === uses('{port}')) {
     throw fail(
       'needs either {socket} or {port}, there or in workers.env, so that each worker has an address of its own',
     );
@@ -132,7 +141,7 @@ function resolveStarted(workers: Section, health: HealthSettings, baseDir: strin
     perSession: per_session ? { max: workers.max ?? 64, warm: workers.warm ?? 2 } : undefined,
     preload,
     hasOwnDir: per_session || preload || uses('{dir}') || cwd === '{dir}',
-    listensOn: uses('{socket}') || preload ? 'socket' : 'port',
+    listensOn: uses('{port}') && !preload ? 'port' : 'socket',
     portRanges: workers.port_range && [workers.port_range].flat(),
     count: (per_session ? undefined : workers.count) ?? elastic?.min ?? 1,
     elastic,

@@ -14,19 +14,33 @@ import { DEFAULT_PRESET } from './preset-files.js';
 import { presetFiles, withPreset } from './presets.js';
 import { problemAt } from './problems.js';
 import { resolveFleet } from './resolve-fleet.js';
+import { checkStdioRules, stdioWarnings, withStdio } from './resolve-stdio.js';
 import { checkSocketPath, resolveAddress, resolveWorkers, workerWarnings } from './resolve-workers.js';
 import { ruleWarnings } from './rule-warnings.js';
 import type { ConfigFile, SessionSettings } from './schema.js';
 import { MIB } from './values.js';
 
 const MINUTE_MS = 60_000;
+/** Clients give up after a minute, and should hear the reason before that. */
+const INITIALIZE_TIMEOUT_MS = 45_000;
 
-export function resolveConfig(file: ConfigFile, baseDir: string, env: Environment): Config {
+export function resolveConfig(written: ConfigFile, baseDir: string, env: Environment): Config {
+  const file = withStdio(written, env);
   const { limits = {} } = file;
+  const bodyBytes = limits.body ?? Math.min(64 * MIB, limits.body_budget ?? Infinity);
   const preset = file.sessions?.preset ?? DEFAULT_PRESET;
   const presetWorkers = presetFiles(preset, baseDir, env).find((each) => each.workers)?.workers;
   const sessions = withPreset({ ...file.sessions, preset }, baseDir, env);
-  const workers = resolveWorkers({ ...presetWorkers, ...file.workers }, baseDir, readsGatewayCookie(sessions));
+  const stdio = file.workers?.stdio
+    ? {
+        messageBytes: bodyBytes,
+        initializeTimeoutMs: file.workers.start_timeout ?? INITIALIZE_TIMEOUT_MS,
+        isHeadTimed: (limits.reply_timeout ?? Infinity) !== Infinity,
+        areCallsResent: sessions.recover === 'replay',
+      }
+    : undefined;
+  if (stdio) checkStdioRules(sessions);
+  const workers = resolveWorkers({ ...presetWorkers, ...file.workers }, baseDir, readsGatewayCookie(sessions), stdio);
   const runtimeDir = resolve(baseDir, file.runtime_dir ?? DEFAULT_RUNTIME_DIR);
   const onSockets = workers.kind === 'started' && workers.listensOn === 'socket';
   checkSocketPath('runtime_dir', onSockets ? workerSocket(runtimeDir, '0'.repeat(32)) : controlSocket(runtimeDir));
@@ -47,7 +61,8 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
     loseInterrupted: sessions.interrupted === 'lose',
     maskLost: sessions.lost_verify !== 'error',
     idBytes: limits.id ?? 4096,
-    bodyBytes: limits.body ?? Math.min(64 * MIB, limits.body_budget ?? Infinity),
+    bodyBytes,
+    allowedOrigins: file.workers?.allowed_origins,
   };
   const bodyBudgetBytes = limits.body_budget ?? 512 * MIB;
   if (bodyBudgetBytes < ruleOptions.bodyBytes) throw problemAt('limits.body_budget', 'must be at least limits.body');
@@ -58,7 +73,11 @@ export function resolveConfig(file: ConfigFile, baseDir: string, env: Environmen
     );
   }
   const compiled = compileRules(rules, ruleOptions);
-  const warnings = [...workerWarnings(workers, file.workers ?? {}), ...ruleWarnings(file.sessions, compiled)];
+  const warnings = [
+    ...workerWarnings(workers, file.workers ?? {}),
+    ...stdioWarnings(workers, listen),
+    ...ruleWarnings(written.sessions, compiled),
+  ];
   const fleet = resolveFleet(file, baseDir);
   if (fleet && fleet.secret.length < 16)
     warnings.push('fleet.secret: it is short enough to guess. Try: openssl rand -hex 32');

@@ -10,6 +10,7 @@ import {
   flag,
   MIB,
   network,
+  origin,
   portRange,
   positiveDuration,
   size,
@@ -35,6 +36,10 @@ const workers = section({
   per_session: flag.describe('Give each session a worker of its own. Default: false'),
   warm: count(0, MAX_WORKERS).describe('With per_session: how many unused workers are kept ready. Default: 2'),
   preload: flag.describe('Import a uvicorn app once, and fork the workers from that process. Default: false'),
+  stdio: flag.describe('The command is an MCP server that speaks stdio. Serve it over HTTP at /mcp. Default: false'),
+  allowed_origins: z
+    .array(origin)
+    .describe('With stdio: the web pages that may send requests, besides those on loopback. Default: none'),
   port_range: z
     .union([portRange, z.array(portRange).min(1).max(1024)])
     .describe('Where {port} comes from: LOW-HIGH, or a list of such ranges. Default: any free port'),

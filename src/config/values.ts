@@ -43,6 +43,14 @@ export const positiveDuration = parsed((text) => Math.ceil(positive(timerMs(text
 export const timerOrOff = orOff(timerMs);
 export const durationOrOff = orOff(parseDurationMs);
 
+/** Spelled as a browser sends it. */
+export const origin = parsed((text) => {
+  const url = /^[a-z][\w+.-]*:\/\/[^/?#*@\s]+\/?$/i.test(text) && URL.canParse(text) && new URL(text);
+  if (!url)
+    throw new Error(`"${text}" is not an origin. Write it like https://app.example.com, with no path or wildcard`);
+  return `${url.protocol}//${url.host}`.toLowerCase();
+});
+
 export function size(min: number, max: number) {
   return parsed((text) => {
     const [, amount, prefix = '', binary] = /^(\d+(?:\.\d+)?) ?(?:([kmg])(i)?)?b?$/i.exec(text) ?? [];
