@@ -163,6 +163,8 @@ export class SessionSupervisor extends Supervisor implements SessionWorkers {
     }
     if (queued > free + leaving && lingering > 0) sessions.giveWay(queued - free - leaving);
     if (!hasShared && this.#booting.shared === 0 && this.#mayBoot()) void this.#bootShared();
+    // The shared worker may be downloading a stdio server, which several must not do at once.
+    if (this.#booting.shared > 0 && this.context.settings().stdio) return;
     for (const [hash, order] of this.#orders) this.#fill(hash, order);
     while (this.#idle.size + this.#booting.idle < wanted && this.#mayBoot()) void this.#bootIdle();
   }

@@ -1,12 +1,13 @@
 // Fills in `workers.command` and its environment for one worker.
 import { resolve } from 'node:path';
 import type { StartedSettings } from '../../config/pool-settings.js';
+import { BRIDGE_PROGRAM, type BridgeOrder, inheritedVariables, ORDER_VARIABLE } from '../../stdio/launch.js';
 import { workerDir } from '../../system/paths.js';
 import type { PoolContext } from '../context.js';
 import type { WorkerRecord } from '../records.js';
 import { ID_VARIABLE } from './processes.js';
 
-type Identity = Pick<WorkerRecord, 'id' | 'name' | 'address' | 'slot' | 'hashSeed'>;
+type Identity = Pick<WorkerRecord, 'id' | 'name' | 'address' | 'slot' | 'hashSeed' | 'use'>;
 
 export interface Command {
   readonly program: string;
@@ -29,12 +30,27 @@ export function commandFor(settings: StartedSettings, worker: Identity, runtimeD
   };
   const fill = (text: string) =>
     text.replace(/\{(dir|slot|socket|port)\}/g, (whole, key) => String(values[key] ?? whole));
-  const [program = '', ...args] = settings.command.map(fill);
+  const [first = '', ...args] = settings.command.map(fill);
   const isElsewhere = settings.cwd !== settings.appDir;
+  const program = isElsewhere && first.includes('/') ? resolve(settings.appDir, first) : first;
+  const cwd = isElsewhere ? dir : settings.cwd;
+  const ownEnv = Object.fromEntries(Object.entries(settings.env).map(([key, value]) => [key, fill(value)]));
+  if (settings.stdio) {
+    const server = { program, args, env: { ...inheritedVariables(), TMPDIR: dir, ...ownEnv } };
+    const order: BridgeOrder = {
+      ...settings.stdio,
+      socket: fill('{socket}'),
+      isShared: worker.use === 'shared',
+      server,
+    };
+    // Node would read the extra certificates at each start, and the bridge needs none.
+    const env = { [ORDER_VARIABLE]: JSON.stringify(order), [ID_VARIABLE]: id, NODE_EXTRA_CA_CERTS: undefined };
+    return { program: process.execPath, args: [BRIDGE_PROGRAM], cwd, env };
+  }
   return {
-    program: isElsewhere && program.includes('/') ? resolve(settings.appDir, program) : program,
+    program,
     args,
-    cwd: isElsewhere ? dir : settings.cwd,
+    cwd,
     env: {
       PYTHONUNBUFFERED: '1',
       // Over a Unix socket uvicorn believes X-Forwarded-* only with this. Only the gateway can reach that socket.
@@ -44,7 +60,7 @@ export function commandFor(settings: StartedSettings, worker: Identity, runtimeD
       SESSION_GATEWAY_WORKER_NAME: name,
       ...((settings.perSession || settings.preload) && { TMPDIR: dir }),
       ...(isElsewhere && { UVICORN_APP_DIR: settings.appDir }),
-      ...Object.fromEntries(Object.entries(settings.env).map(([key, value]) => [key, fill(value)])),
+      ...ownEnv,
       ...(hashSeed && { PYTHONHASHSEED: hashSeed }),
       [ID_VARIABLE]: id,
     },

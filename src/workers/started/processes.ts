@@ -38,7 +38,8 @@ let searchedAtMs = -Infinity;
 function marksOf(pid: number): string[] {
   if (pid === process.pid) return [];
   const environment = unlessAbsent(() => fs.readFileSync(`/proc/${pid}/environ`, 'latin1')) ?? '';
-  const marks = [MARK_IN_ENVIRONMENT.exec(environment), MARK_IN_OUTPUT.exec(targetOf(`/proc/${pid}/fd/1`) ?? '')];
+  const outputs = [1, 2].map((fd) => MARK_IN_OUTPUT.exec(targetOf(`/proc/${pid}/fd/${fd}`) ?? ''));
+  const marks = [MARK_IN_ENVIRONMENT.exec(environment), ...outputs];
   return marks.flatMap((mark) => mark?.[1] ?? []);
 }
 
