@@ -36,6 +36,14 @@ const preloaderFiles = (root) =>
     .filter((path) => path.endsWith('.py'))
     .sort();
 
+/** The bridge gets as far as looking for its server only if all of its code is there. */
+async function expectBridgeToRun(home) {
+  const env = { SESSION_GATEWAY_BRIDGE: JSON.stringify({ isShared: true, server: { program: 'absent', env: {} } }) };
+  await expect(run(process.execPath, [`${home}/dist/gateway/bridge-main.js`], { env })).rejects.toThrow(
+    '"absent" was not found',
+  );
+}
+
 test("the demo prints commands that show a session on its worker, and the session's owner file", async () => {
   const site = newSite();
   const env = { ...site.env, PORT: String(await freePort()), RUNTIME_DIR: site.runtimeDir };
@@ -66,6 +74,7 @@ test("the packed package runs the README's example, and its library entry routes
   const home = `${site.dir}/node_modules/session-gateway`;
   for (const { path } of JSON.parse(packed.stdout)[0].files) fs.cpSync(`${ROOT}/${path}`, `${home}/${path}`);
   expect(preloaderFiles(home)).toEqual(preloaderFiles(ROOT));
+  await expectBridgeToRun(home);
   // The installed package can import only the dependencies that it declares.
   for (const name of Object.keys(JSON.parse(fs.readFileSync(`${home}/package.json`, 'utf8')).dependencies)) {
     fs.mkdirSync(dirname(`${site.dir}/node_modules/${name}`), { recursive: true });
@@ -108,6 +117,7 @@ test("the wheel, in a fresh venv, runs the README's example with several fronts 
   ]);
   const installed = (end) => `${venv}/${fs.readdirSync(venv, { recursive: true }).find((path) => path.endsWith(end))}`;
   expect(preloaderFiles(installed('session_gateway/gateway'))).toEqual(preloaderFiles(ROOT));
+  await expectBridgeToRun(installed('session_gateway/gateway'));
   const notices = fs.readFileSync(installed('THIRD-PARTY-NOTICES'), 'utf8');
   const { dependencies } = JSON.parse(fs.readFileSync(`${ROOT}/package.json`, 'utf8'));
   for (const name of Object.keys(dependencies)) expect(notices).toMatch(new RegExp(`^${name} \\d.* \\(\\w`, 'm'));
