@@ -40,6 +40,7 @@ export function commandFor(settings: StartedSettings, worker: Identity, runtimeD
     const order: BridgeOrder = {
       ...settings.stdio,
       socket: fill('{socket}'),
+      stopTimeoutMs: settings.stopTimeoutMs,
       isShared: worker.use === 'shared',
       server,
     };
