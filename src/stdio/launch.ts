@@ -28,6 +28,7 @@ export interface ServerCommand {
 
 export interface BridgeOrder extends BridgeSettings {
   readonly socket: string;
+  readonly stopTimeoutMs: number;
   /** The shared worker never holds a session, and so keeps no server. */
   readonly isShared: boolean;
   readonly server: ServerCommand;

@@ -23,8 +23,11 @@ const limits = { requestTimeout: 0, keepAliveTimeout: 0, maxHeaderSize: 2 ** 24 
 const http = createServer(limits, (request, response) => void endpoint.serve(request, response));
 
 if (session) {
-  // The server gets the same signal, and the gateway kills both after workers.stop_timeout.
-  process.on('SIGTERM', () => void session.close(Infinity).then(() => process.exit()));
+  process.on('SIGTERM', () => {
+    // From here on the bridge looks dead, so that recovery records no error of its own. It stays only to reap its server.
+    http.on('connection', (socket) => socket.destroy()).closeAllConnections();
+    void session.close(order.stopTimeoutMs).then(() => process.exit());
+  });
   http.listen(order.socket);
 } else {
   prepareServer(order.server).then(

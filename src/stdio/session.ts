@@ -73,7 +73,7 @@ export class Session implements ServerListener {
     return new Promise((resolve) => {
       this.#onClosed = resolve;
       if (this.#server.hasEnded) resolve();
-      else if (timeoutMs !== Infinity) setTimeout(resolve, timeoutMs);
+      else setTimeout(resolve, timeoutMs);
     });
   }
 

@@ -151,7 +151,7 @@ test('initialize says that a server has not answered, and what it has printed', 
   const site = newSite();
   const socketPath = `${site.dir}/bridge.sock`;
   const server = { program: 'sh', args: ['-c', 'echo Password:; exec sleep 600'], env: { PATH: process.env.PATH } };
-  const order = { socket: socketPath, server, messageBytes: 1024, initializeTimeoutMs: 10 };
+  const order = { socket: socketPath, server, messageBytes: 1024, initializeTimeoutMs: 10, stopTimeoutMs: 0 };
   const env = { [ORDER_VARIABLE]: JSON.stringify(order) };
   const bridge = site.spawn([process.execPath, BRIDGE_PROGRAM], { env, stdio: ['ignore', 'ignore', 'pipe'] });
   await once(bridge.stderr, 'data');
@@ -160,11 +160,12 @@ test('initialize says that a server has not answered, and what it has printed', 
   expect((await post(rpc('initialize'))).json.error.message).toMatch(/did not answer initialize within.*"Password:"/);
 });
 
-test('with recovery, a session and its files survive the death of its server, even in a call', async () => {
+test('with recovery, a session and its files survive the death of its server or its bridge, even in a call', async () => {
   const site = await embed({ workers: stdio(), sessions: { recover: 'replay' } });
   const { call } = await open(site);
   await call('note', { note: 'a' });
-  expect(await call('die once', { marker: `${site.dir}/died` })).toBe('survived');
+  for (const signal of ['SIGKILL', 'SIGTERM'])
+    expect(await call('die once', { signal, marker: `${site.dir}/${signal}` })).toBe('survived');
   expect(await call('note', { note: 'b' })).toBe('ab');
 });
 
