@@ -21,7 +21,7 @@ export interface RuleOptions extends SourceOptions {
   readonly replay?: { readonly ignore: string[]; readonly maxBytes: number };
   /** JSON fields that repeat an ID, where no rule reads it. */
   readonly idFields?: string[];
-  /** The protocol whose messages recovery reads. */
+  /** The protocol whose messages are read, to answer the calls that fail and for recovery. */
   readonly protocol?: 'mcp';
   readonly idBytes: number;
   readonly bodyBytes: number;
