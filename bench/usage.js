@@ -5,7 +5,8 @@ import { waitFor } from '../test/support/site.js';
 const read = (path) => fs.readFileSync(`/proc/${path}`, 'utf8');
 const threads = (pid) => fs.readdirSync(`/proc/${pid}/task`).map((thread) => `${pid}/task/${thread}`);
 
-export function family(pid) {
+export function family(pid, generations = Infinity) {
+  if (generations === 0) return [pid];
   const parentOf = (each) => {
     try {
       return Number(read(`${each}/stat`).split(') ')[1].split(' ')[1]);
@@ -14,7 +15,7 @@ export function family(pid) {
     }
   };
   const children = fs.readdirSync('/proc').filter((each) => /^\d+$/.test(each) && parentOf(each) === pid);
-  return [pid, ...children.flatMap((child) => family(Number(child)))];
+  return [pid, ...children.flatMap((child) => family(Number(child), generations - 1))];
 }
 
 export function memoryBytes(pid, field = 'VmRSS') {

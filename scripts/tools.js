@@ -39,6 +39,8 @@ const ENVIRONMENTS = {
   ],
   'python-apps': ['streamlit', 'shiny', 'nicegui'],
   'python-lint': ['ruff', 'mypy'],
+  // Only benchmarks ask for it, so CI does not install it.
+  'python-bench': ['uvicorn', 'starlette>=1', 'httptools', 'uvloop', 'gunicorn', 'numpy', 'pandas'],
 };
 
 function run(program, args) {

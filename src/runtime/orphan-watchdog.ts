@@ -18,6 +18,8 @@ const PROGRAM = fileURLToPath(new URL('../gateway/warden-main.js', import.meta.u
 /** Each line lists the workers anew, and an empty line dismisses the watchdog. */
 const SCRIPT = 'w=[]; while read -r line; do [ -n "$line" ] || exit; w=$line; done; exec "$0" "$@" "$w"';
 
+/** The list becomes one argument of the watchdog's program, and Linux runs none with an argument of over 128 KiB. */
+const MAX_TOLD = 1000;
 const PROMPTLY_TOLD = 16;
 const QUIET_MS_EACH = 10;
 
@@ -93,7 +95,7 @@ export class OrphanWatchdog {
     // A shell that is not reading is told at a later round, rather than having every list queued for it.
     if (!shell || shell.process.stdin?.writableLength) return;
     if (performance.now() < this.#quietUntilMs && shell.told !== '') return;
-    const launches = [...this.workerRegistry.all()].flatMap(({ launch }) => launch ?? []);
+    const launches = [...this.workerRegistry.all()].slice(0, MAX_TOLD).flatMap(({ launch }) => launch ?? []);
     const line = JSON.stringify(
       launches.map(({ id, process }): KnownWorker => (process ? [id, process.pid, process.started] : [id])),
     );

@@ -84,12 +84,13 @@ export function removeRecord(runtimeDir: string, record: WorkerRecord): void {
   if (fingerprint === undefined) removeOwnDir(workerDir(runtimeDir, id));
 }
 
-/** Removes the directory of a killed importing process, and any whose removal was cut short. */
-export function removeUnrecordedDirs(runtimeDir: string, records: WorkerRecord[]): void {
+/** Removes what kills leave behind: the directory of an importing process, one that was half removed, and a half-written record. */
+export function removeUnrecordedFiles(runtimeDir: string, records: WorkerRecord[]): void {
   const directory = workersDir(runtimeDir);
   const recorded = new Set(records.map(({ id, launch = id }) => launch.slice(0, 10)));
   for (const file of fs.existsSync(directory) ? fs.readdirSync(directory) : []) {
     if (file.endsWith('.d') && !recorded.has(file.slice(0, 10))) removeOwnDir(join(directory, file));
+    else if (file.endsWith('.json.tmp')) removeQuietly(join(directory, file));
   }
 }
 

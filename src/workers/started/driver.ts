@@ -4,7 +4,7 @@ import { canAdoptStarted } from '../adoption.js';
 import { Answerer } from '../answerer.js';
 import type { DriverContext } from '../context.js';
 import type { Driver } from '../driver.js';
-import { legacyRecordAtMs, removeUnrecordedDirs } from '../records.js';
+import { legacyRecordAtMs, removeUnrecordedFiles } from '../records.js';
 import { Launch } from './launch.js';
 import { relayAll } from './output.js';
 import { startedRecords, stopOrphans } from './processes.js';
@@ -30,7 +30,7 @@ export class StartedDriver implements Driver<StartedSettings> {
     const others = recorded.filter((record) => !living.includes(record));
     for (const { id, name, state } of others)
       if (state !== 'stopping') log.warn({ worker: name, worker_id: id }, 'exited or was cut off while no gateway ran');
-    removeUnrecordedDirs(runtimeDir, recorded);
+    removeUnrecordedFiles(runtimeDir, recorded);
     void stopOrphans(runtimeDir, others, settings().stopTimeoutMs);
     for (const record of living) {
       const worker = new StartedWorker(record, new Launch(record, this.context), this.context, this.supervisor);

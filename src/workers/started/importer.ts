@@ -66,7 +66,6 @@ export class Importer {
   ) {
     const { runtimeDir } = context;
     ensureSubdirectory(workersDir(runtimeDir));
-    fs.mkdirSync(workerDir(runtimeDir, this.id), 0o700);
     this.hashSeed = hashSeedOf(settings, 0, context);
     this.output = new Output(this.id, NAME, context).unlink(this.id);
     this.#spawn();
@@ -110,11 +109,14 @@ export class Importer {
       this.#onGone();
     };
     try {
+      fs.mkdirSync(workerDir(context.runtimeDir, id), 0o700);
       const stdio = ['ignore', output.fd, output.fd, 'pipe'] as const;
       const child = spawn(program, args, { cwd: settings.appDir, env: environ, detached: true, stdio: [...stdio] });
       child.on('error', failed).unref();
       child.on('exit', (code, signal) => this.#onExit(signal ? `was killed by ${signal}` : `exited with code ${code}`));
       this.pid = child.pid;
+      // The error follows. Without a descriptor to spare, there is no channel either.
+      if (child.pid === undefined) return;
       this.#channel = (child.stdio[3] as Socket).on('error', () => {});
       createInterface({ input: this.#channel })
         .on('error', () => {})
@@ -143,7 +145,7 @@ export class Importer {
   #onLine(line: string): void {
     let message: Message;
     try {
-      message = JSON.parse(line);
+      message = { ...JSON.parse(line) };
     } catch {
       // Some other program of the command has written there.
       return;
@@ -153,11 +155,11 @@ export class Importer {
     else if (message.type === 'refused')
       this.#failure = new FinalBootFailure(`workers.preload cannot fork this app: ${message.message}`);
     else if (message.type === 'forked') fork?.resolve(message.pid);
-    else {
+    else if (fork) {
       this.#forks.delete(message.id);
-      if (message.type === 'failed') fork?.reject(Object.assign(new Error(message.message), { code: message.code }));
+      if (message.type === 'failed') fork.reject(Object.assign(new Error(message.message), { code: message.code }));
       // The fork's PID must have been taken note of first.
-      else setImmediate(() => fork?.onExit(message.code, message.signal));
+      else setImmediate(() => fork.onExit(message.code, message.signal));
     }
   }
 

@@ -5,7 +5,7 @@ import { HAS_PROC, identify, isRunning, type ProcessIdentity } from '../../syste
 import { settlesWithin, sleep, until } from '../../system/wait.js';
 import { ownDirsRemoved } from '../own-dirs.js';
 import { allPids, statOf, targetOf, unlessAbsent, withDescendants } from '../proc/process-table.js';
-import { readRecords, removeRecord, type WorkerRecord, writeRecord } from '../records.js';
+import { readRecords, removeRecord, removeUnrecordedFiles, type WorkerRecord, writeRecord } from '../records.js';
 import { isShortage } from '../shortage.js';
 
 export const ID_VARIABLE = 'SESSION_GATEWAY_WORKER_ID';
@@ -143,8 +143,12 @@ export function startedRecords(runtimeDir: string): WorkerRecord[] {
   return readRecords(runtimeDir).filter((record) => record.fingerprint === undefined);
 }
 
-/** Marks workers so that no gateway adopts them. Call it under the directory's lock, which can be released afterwards. */
+/**
+ * Marks all the workers so that no gateway adopts them, and removes the files that belong to none. Call it under
+ * the directory's lock, which can be released afterwards.
+ */
 export function disown(runtimeDir: string, records: WorkerRecord[]): void {
+  removeUnrecordedFiles(runtimeDir, records);
   for (const record of records) {
     try {
       writeRecord(runtimeDir, { ...record, state: 'stopping' });
