@@ -161,7 +161,7 @@ async function shortages(site) {
     const end = await begin();
     const ids = Array.from({ length: 6 }, () => randomUUID());
     const replies = await Promise.all(ids.map((id) => post(site, id, '/seed')));
-    const refusals = replies.filter(({ status }) => status !== 200);
+    const refusals = replies.filter((reply) => reply.kind);
     assert.ok(refusals.length >= 4, 'only the two warm workers may take a session');
     for (const { status, text } of refusals) assert.match(`${status} ${text}`, new RegExp(`^503 .*${kind}`));
     assert.equal((await post(site, old, '/show')).json.cards.length, 1);

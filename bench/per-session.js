@@ -149,6 +149,7 @@ function many() {
     const [gateway, forks] = used().map((us, index) => round((us - before[index]) / 1000 / IDLE_MS));
     console.log(`Idle with ${MANY} sessions: the gateway takes ${gateway} of a core, and the workers ${forks}.`);
     console.log(`PSS for each session: ${round(total(pids, pssMegabytes) / MANY)} MB.`);
+    console.log(`Stopping them all: ${await medianMs(1, () => site.cli('stop'))} ms.`);
     const ratio = Object.fromEntries(Object.keys(few).map((name) => [name, round(all[name] / few[name])]));
     return { [`${SESSIONS} workers`]: few, [`${MANY} workers`]: all, ratio };
   });

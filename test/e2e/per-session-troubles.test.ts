@@ -66,3 +66,16 @@ test('the watchdog stops workers however many there are', async () => {
   fs.closeSync(directory);
   await expect.poll(() => worker.signalCode).toBe('SIGTERM');
 });
+
+test('a restart replaces every shared worker, of which a gateway that was killed in a restart leaves two', async () => {
+  const site = await newSite({ workers: { ...OWN, warm: 1 } }).start();
+  const sharedIds = async () => (await site.workers()).flatMap(({ use, id }) => (use === 'shared' ? id : []));
+  const old = (await site.workers()).map(({ id }) => id);
+  await site.kill();
+  for (const path of old.map((id) => `${site.runtimeDir}/workers/${id}.json`))
+    fs.writeFileSync(path, fs.readFileSync(path, 'utf8').replace('"taken"', '"shared"'));
+  await site.start();
+  expect((await sharedIds()).sort()).toEqual(old.sort());
+  expect((await site.cli('restart')).code).toBe(0);
+  await expect.poll(sharedIds).toEqual([expect.not.stringMatching(old.join('|'))]);
+});

@@ -121,10 +121,11 @@ export class SessionSupervisor extends Supervisor implements SessionWorkers {
 
   /** Replaces every worker that holds no session. If the new code cannot boot, this throws and changes nothing. */
   async renew(): Promise<void> {
-    const shared = this.active.find(({ use }) => use === 'shared');
     this.#booting.shared++;
-    await this.replace(shared ?? { use: 'shared' }, Infinity, false, true).finally(() => this.#booting.shared--);
+    const shared = await this.replace({ use: 'shared', slot: 0 }, 0, false, true).finally(() => this.#booting.shared--);
     this.#generation++;
+    // One may have come up meanwhile, and a gateway that was killed in a restart leaves two.
+    for (const old of this.workers) if (old.use === 'shared' && old !== shared) old.drainAndStop(Infinity);
     for (const worker of this.#idle) void worker.stop('drain');
     for (const { worker } of this.#orders.values()) void worker?.stop('drain', 0);
     this.#fit();

@@ -12,6 +12,9 @@ export const ID_VARIABLE = 'SESSION_GATEWAY_WORKER_ID';
 const MARK_IN_ENVIRONMENT = new RegExp(`${ID_VARIABLE}=(\\w+)\0`);
 const MARK_IN_OUTPUT = /\/workers\/([0-9a-f]{32})\.log( \(deleted\))?$/;
 const SEARCH_EVERY_MS = 250;
+const LONGEST_SEARCH_PAUSE_MS = 2000;
+/** Among many processes a search holds up the gateway, so the pause after it is this many times as long. */
+const PAUSE_PER_SEARCH = 20;
 const KILL_WAIT_MS = 10_000;
 const LEFTOVER_TRIES = 600;
 
@@ -29,7 +32,7 @@ export const watchedLeaders = new Set<number>();
 /** The launches whose leftovers the next search will end. */
 const ended = new Set<string>();
 let search: Promise<void> | undefined;
-let searchedAtMs = -Infinity;
+let nextSearchAtMs = 0;
 
 /**
  * The IDs of the launches to which a process may belong, even if it has left their groups. One is in its environment. The
@@ -71,12 +74,15 @@ export function killLeftovers(id: string, groupId?: number): void {
 }
 
 export async function leftoversKilled(): Promise<void> {
+  nextSearchAtMs = 0;
   await settlesWithin(search ?? Promise.resolve(), 2 * SEARCH_EVERY_MS);
 }
 
 /** A search reads every process of the machine, so the launches that end close together share one. */
 async function searchForLeftovers(): Promise<void> {
-  await sleep(Math.max(0, searchedAtMs + SEARCH_EVERY_MS - performance.now()));
+  await sleep(0);
+  await until(() => performance.now() >= nextSearchAtMs, LONGEST_SEARCH_PAUSE_MS);
+  const startedAtMs = performance.now();
   for (let tries = 0; tries < LEFTOVER_TRIES; tries++) {
     try {
       for (const pid of allPids())
@@ -88,7 +94,8 @@ async function searchForLeftovers(): Promise<void> {
     }
   }
   ended.clear();
-  searchedAtMs = performance.now();
+  const endedAtMs = performance.now();
+  nextSearchAtMs = endedAtMs + Math.max(SEARCH_EVERY_MS, PAUSE_PER_SEARCH * (endedAtMs - startedAtMs));
   search = undefined;
 }
 

@@ -85,7 +85,10 @@ export class StartedWorker extends PoolWorker {
   }
 
   saveRecord(): void {
-    if (this.launch.exit === undefined && this.legacyRecordAtMs === undefined) this.context.records.save(this.record());
+    // The next gateway stops a per-session worker without a session whatever its record says, and each write waits for the disk.
+    const isSpent = (this.use ?? 'shared') !== 'shared' && !this.active && !this.load.holdsSession && !this.isSuccessor;
+    if (!isSpent && this.launch.exit === undefined && this.legacyRecordAtMs === undefined)
+      this.context.records.save(this.record());
   }
 
   override restoreFiles(): void {
