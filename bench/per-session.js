@@ -128,6 +128,7 @@ function many() {
       const gatewayUs = cpuMicroseconds(site.gateway.pid);
       const startMs = await medianMs(21, startOneMore, 200);
       return {
+        'load average': round(loadavg()[0]),
         'start, ms': startMs,
         "gateway's CPU meanwhile, ms each": round((cpuMicroseconds(site.gateway.pid) - gatewayUs) / 21_000),
         'call, ms': await medianMs(1000, callNext),
