@@ -175,7 +175,8 @@ async function shortages(site) {
 }
 
 async function on(recover, run) {
-  const site = ownSite('cards:app', WORKERS, { recover });
+  // A call that the client sends again would otherwise count twice. Gym's presets set this too.
+  const site = ownSite('cards:app', WORKERS, { recover, interrupted: 'lose' });
   try {
     return await run(site);
   } finally {
