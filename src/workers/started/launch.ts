@@ -12,7 +12,7 @@ import { BootCancelled } from './boot-errors.js';
 import { commandFor } from './command.js';
 import type { Importer } from './importer.js';
 import { Output } from './output.js';
-import { killLeftovers, leftoversKilled, terminate, watchedLeaders } from './processes.js';
+import { killLeftovers, terminate, watchedLeaders } from './processes.js';
 import { whyNotSpawned } from './spawn-error.js';
 
 /**
@@ -186,8 +186,6 @@ export class Launch {
     this.exit = how;
     watchedLeaders.delete(this.pid ?? 0);
     if (this.pid !== undefined || this.isForked) killLeftovers(this.id, this.pid);
-    // Only the search finds the children of a leader that crashed. It must not wait, since their record is about to go.
-    if (!this.#stopping) void leftoversKilled();
     this.output?.finish();
     this.onExit();
   }

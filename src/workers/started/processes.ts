@@ -73,6 +73,12 @@ export function killLeftovers(id: string, groupId?: number): void {
   search ??= searchForLeftovers();
 }
 
+/** A launch's record must outlast its processes: if this process is killed, only the record tells the next to look for them. */
+export function afterLeftoversKilled(action: () => void): void {
+  if (search) void search.then(action);
+  else action();
+}
+
 export async function leftoversKilled(): Promise<void> {
   nextSearchAtMs = 0;
   await settlesWithin(search ?? Promise.resolve(), 2 * SEARCH_EVERY_MS);
@@ -179,8 +185,9 @@ export async function stopOrphans(runtimeDir: string, records: WorkerRecord[], t
           timeoutMs,
         );
       killLeftovers(id, runs ? leader.pid : undefined);
-      removeRecord(runtimeDir, record);
+      afterLeftoversKilled(() => removeRecord(runtimeDir, record));
     }),
   );
-  await Promise.all([leftoversKilled(), ownDirsRemoved()]);
+  await leftoversKilled();
+  await ownDirsRemoved();
 }

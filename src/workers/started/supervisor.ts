@@ -132,7 +132,8 @@ export abstract class Supervisor implements WorkerOwner {
   /** Call it once the workers have stopped, or with `keep` have been left running. */
   async stop(keep: boolean): Promise<void> {
     await this.preloader?.stop(keep);
-    await Promise.all([leftoversKilled(), ownDirsRemoved()]);
+    await leftoversKilled();
+    await ownDirsRemoved();
   }
 
   /** Says how much memory the worker uses, if that is too much. A fork is not charged for all that it shares. */

@@ -11,7 +11,7 @@ import { type ExitReason, PoolWorker } from '../pool-worker.js';
 import type { WorkerRecord } from '../records.js';
 import { reportFailure } from '../shortage.js';
 import type { Launch } from './launch.js';
-import { isEnding } from './processes.js';
+import { afterLeftoversKilled, isEnding } from './processes.js';
 import { SocketPin } from './socket-pin.js';
 
 /** What a worker needs from its supervisor (supervisor.ts). */
@@ -198,7 +198,8 @@ export class StartedWorker extends PoolWorker {
       if (state !== 'starting') onRestart('exited');
     }
     this.#pin?.release();
-    records.remove(this.record());
+    if (this.use !== undefined || launch.isForked) afterLeftoversKilled(() => records.remove(this.record()));
+    else records.remove(this.record());
     registry.remove(this);
     const ranForMs = nowMs() - (isSuccessor ? launch.sinceMs : this.stateSinceMs);
     if (hasServed) this.supervisor.onExit(this, state === 'stopping' ? undefined : ranForMs);
