@@ -134,3 +134,10 @@ test('a session is rebuilt and moved onto workers of its own, and keeps its plac
   await ledger.post('/close');
   await waiting;
 });
+
+test('a shared worker that fails its probes is replaced', async () => {
+  const site = await embed({ workers: own({ health_path: '/health', probe_interval: '300ms', probe_failures: 1 }) });
+  const [{ id }] = await site.workers();
+  site.openGate(`sick-${id}`);
+  await expect.poll(() => site.workers()).toMatchObject([{ id: expect.not.stringContaining(id), state: 'ready' }]);
+});

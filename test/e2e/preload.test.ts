@@ -14,6 +14,7 @@ test('a session is rebuilt with its face-down cards and its file, whichever proc
   });
   site.configure({ sessions: { routes: [{ match: '/process', replay: 'skip' }] } });
   await site.start();
+  expect(site.logged(/native thread/)).toEqual([]);
   const [one, other] = [player(site, 'one'), player(site, 'other')];
   for (const play of [one, other]) expect((await play('/deal')).json).toEqual({ count: 1, file: 1 });
   const { cards } = (await one('/show')).json;
@@ -52,7 +53,8 @@ test('a session is rebuilt with its face-down cards and its file, whichever proc
 });
 
 test('a shared pool is forked too, a restart imports anew, and a failed import changes nothing', async () => {
-  const site = await embed({ workers: FORKED });
+  const site = await embed({ workers: { ...FORKED, env: { NATIVE_THREAD: '1' } } });
+  expect(site.logged(/left 1 native thread/)).toHaveLength(1);
   const importOf = async (id) => (await player(site, id)('/process')).json.imported_in;
   const first = await importOf('a');
   expect(await importOf('b')).toBe(first);

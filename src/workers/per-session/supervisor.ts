@@ -20,6 +20,8 @@ const MIN_FREE_BYTES = 128 * 1024 * 1024;
 const BOOTS_AT_ONCE = Math.max(8, 4 * availableParallelism());
 const MAX_ORDERS_FOR_MOVES = 8;
 const ORDER_LASTS_MS = 5000;
+/** How long a shared worker that has been replaced for failing its probes may go on with its requests. */
+const UNHEALTHY_SHARED_MS = 60_000;
 const MEMORY_EVERY_MS = 1000;
 
 /** A worker that a rebuild has asked for. */
@@ -179,8 +181,8 @@ export class SessionSupervisor extends Supervisor implements SessionWorkers {
       counts.open += load.sessions.open;
       if (use === 'shared') {
         counts.hasShared ||= worker.active;
-        if (state === 'unhealthy' && nowMs() - worker.stateSinceMs >= killUnhealthyAfterMs)
-          void worker.stop('unhealthy', 0);
+        // It holds no session, so nothing is gained by waiting for it.
+        if (state === 'unhealthy') worker.drainAndStop(nowMs() + Math.min(killUnhealthyAfterMs, UNHEALTHY_SHARED_MS));
       }
       if (use !== 'taken') continue;
       counts.taken++;

@@ -43,6 +43,19 @@ export function childrenFiles(pid: number): string[] {
   return threads.map((thread) => `/proc/${pid}/task/${thread}/children`);
 }
 
+/** The names of the threads of a process's parent, apart from its main one. Empty where they cannot be read. */
+export function otherThreadsOfParent(pid: number): string[] {
+  try {
+    const tasks = `/proc/${statOf(pid)?.parent}/task`;
+    return fs
+      .readdirSync(tasks)
+      .map((thread) => fs.readFileSync(`${tasks}/${thread}/comm`, 'latin1'))
+      .slice(1);
+  } catch {
+    return [];
+  }
+}
+
 export function parsePids(text: string): number[] {
   return (text.match(/\d+/g) ?? []).map(Number);
 }

@@ -13,9 +13,11 @@ import { randomId } from '../../sessions/ids.js';
 import { ensureSubdirectory, removeQuietly } from '../../system/files.js';
 import { PRELOAD_DIR } from '../../system/installed-code.js';
 import { workerDir, workerSocket, workersDir } from '../../system/paths.js';
+import { plural } from '../../system/text.js';
 import { until } from '../../system/wait.js';
 import type { PoolContext } from '../context.js';
 import { removeOwnDir } from '../own-dirs.js';
+import { otherThreadsOfParent } from '../proc/process-table.js';
 import { isStartShortage } from '../shortage.js';
 import { BootCancelled, BootFailure, FinalBootFailure } from './boot-errors.js';
 import { commandFor, hashSeedOf } from './command.js';
@@ -41,6 +43,9 @@ type Message =
   | { type: 'exited'; id: string; code: number | null; signal: string | null };
 
 const NAME = 'import';
+const THREADS_ADVICE =
+  'which the workers will lack. A library such as OpenMP or DuckDB may then hang, or give every worker the same random ' +
+  "numbers. Import or first use it in the app's lifespan, or turn workers.preload off";
 const FORK_TIMEOUT_MS = 30_000;
 const EXIT_WAIT_MS = 2000;
 
@@ -55,6 +60,7 @@ export class Importer {
   isGone = false;
   #channel: Socket | undefined;
   #hasImported = false;
+  #hasForked = false;
   #isRetired = false;
   #failure: Error | undefined;
   readonly #forks = new Map<string, { resolve(pid: number): void; reject(error: Error): void; onExit: OnExit }>();
@@ -154,13 +160,24 @@ export class Importer {
     if (message.type === 'imported') this.#hasImported = true;
     else if (message.type === 'refused')
       this.#failure = new FinalBootFailure(`workers.preload cannot fork this app: ${message.message}`);
-    else if (message.type === 'forked') fork?.resolve(message.pid);
-    else if (fork) {
+    else if (message.type === 'forked') {
+      this.#warnOfThreads(message.pid);
+      fork?.resolve(message.pid);
+    } else if (fork) {
       this.#forks.delete(message.id);
       if (message.type === 'failed') fork.reject(Object.assign(new Error(message.message), { code: message.code }));
       // The fork's PID must have been taken note of first.
       else setImmediate(() => fork.onExit(message.code, message.signal));
     }
+  }
+
+  /** A library that is ready for forks, as NumPy's is, has stopped its threads by the time of the first. */
+  #warnOfThreads(forkPid: number): void {
+    if (this.#hasForked) return;
+    this.#hasForked = true;
+    const count = otherThreadsOfParent(forkPid).filter((name) => !name.startsWith('jemalloc')).length;
+    if (count > 0)
+      this.context.log.warn({}, `the import has left ${plural(count, 'native thread')}, ${THREADS_ADVICE}`);
   }
 
   #onExit(how: string): void {
