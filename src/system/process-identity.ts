@@ -14,7 +14,7 @@ export interface ProcessIdentity {
 export const HAS_PROC = fs.existsSync('/proc/self/stat');
 
 /** Differs after every boot of the machine. Empty where the system has no such ID. */
-export const BOOT_ID = HAS_PROC ? fs.readFileSync('/proc/sys/kernel/random/boot_id', 'latin1').trim() : '';
+export const BOOT_ID = HAS_PROC ? fs.readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim() : '';
 
 const SCOPE = HAS_PROC ? `${BOOT_ID} ${fs.readlinkSync('/proc/self/ns/pid')}` : hostname();
 const PS_TIMEOUT_MS = 5000;
@@ -53,7 +53,7 @@ function startOf(pid: number): string | undefined {
     if (codeOf(error) !== 'EPERM') return undefined;
   }
   try {
-    if (HAS_PROC) return parseStat(fs.readFileSync(`/proc/${pid}/stat`, 'latin1'))?.started;
+    if (HAS_PROC) return parseStat(fs.readFileSync(`/proc/${pid}/stat`, 'utf8'))?.started;
     const env = { ...process.env, LC_ALL: 'C', TZ: 'UTC' };
     const options = { encoding: 'utf8', env, timeout: PS_TIMEOUT_MS } as const;
     const line = execFileSync('ps', ['-o', 'stat=,lstart=', '-p', String(pid)], options).trim();

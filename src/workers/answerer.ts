@@ -65,7 +65,7 @@ export class Answerer {
       const paths = record.master && isRunning(record.master) ? childrenFiles(record.master.pid) : [];
       // A launcher can have dozens of threads. Apart from the main one, only those that have children are read.
       const isMain = (path: string) => path.includes(`/task/${record.master?.pid}/`);
-      for (const path of paths.filter((each) => isMain(each) || unlessAbsent(() => fs.readFileSync(each, 'latin1')))) {
+      for (const path of paths.filter((each) => isMain(each) || unlessAbsent(() => fs.readFileSync(each, 'utf8')))) {
         const fd = open(path);
         if (fd !== undefined) this.#childLists.push(fd);
       }

@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import os from 'node:os';
 import { unlessAbsent, withDescendants } from './process-table.js';
 
-const read = (path: string) => unlessAbsent(() => fs.readFileSync(path, 'latin1')) ?? '';
+const read = (path: string) => unlessAbsent(() => fs.readFileSync(path, 'utf8')) ?? '';
 const sumOf = (field: RegExp, texts: string[]) =>
   texts.reduce((sum, text) => sum + 1024 * Number(field.exec(text)?.[1] ?? 0), 0) || undefined;
 
@@ -21,7 +21,7 @@ export function residentBytes(pid: number): number | undefined {
 /** Their PSS, which shares each page out among the processes that have it. The kernel takes a good while to add that up. */
 export async function proportionalBytes(pids: () => number[]): Promise<number | undefined> {
   try {
-    const texts = pids().map((pid) => fs.promises.readFile(`/proc/${pid}/smaps_rollup`, 'latin1').catch(() => ''));
+    const texts = pids().map((pid) => fs.promises.readFile(`/proc/${pid}/smaps_rollup`, 'utf8').catch(() => ''));
     return sumOf(/^Pss:\s*(\d+)/m, await Promise.all(texts));
   } catch {
     return undefined;

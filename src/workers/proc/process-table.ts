@@ -1,5 +1,6 @@
 // What Linux's /proc says about processes. A process that is gone, or hidden from this user, gives nothing. Any other
 // failure throws, so that a lack of descriptors is never read as a death.
+// Files are read as UTF-8, for which Node has a way that takes half the time.
 import fs from 'node:fs';
 import { codeOf } from '../../system/log.js';
 import { parseStat, type Stat } from '../../system/process-identity.js';
@@ -19,7 +20,7 @@ export function allPids(): number[] {
 
 /** Undefined unless the process is running. */
 export function statOf(pid: number): Stat | undefined {
-  return unlessAbsent(() => parseStat(fs.readFileSync(`/proc/${pid}/stat`, 'latin1')));
+  return unlessAbsent(() => parseStat(fs.readFileSync(`/proc/${pid}/stat`, 'utf8')));
 }
 
 /** Where its descriptors lead: a path, or a name such as `socket:[inode]`. */
@@ -62,7 +63,7 @@ export function parsePids(text: string): number[] {
 
 export function childrenOf(pid: number): number[] {
   if (!LISTS_CHILDREN) return allPids().filter((other) => statOf(other)?.parent === pid);
-  return childrenFiles(pid).flatMap((path) => parsePids(unlessAbsent(() => fs.readFileSync(path, 'latin1')) ?? ''));
+  return childrenFiles(pid).flatMap((path) => parsePids(unlessAbsent(() => fs.readFileSync(path, 'utf8')) ?? ''));
 }
 
 export function withDescendants(pid: number): number[] {
@@ -76,7 +77,7 @@ export function ancestorsOf(pid: number): number[] {
 
 /** On the wall clock, to within some 20 ms. */
 export function startedAtMs({ started }: Pick<Stat, 'started'>): number {
-  const upMs = Number.parseFloat(fs.readFileSync('/proc/uptime', 'latin1')) * 1000;
+  const upMs = Number.parseFloat(fs.readFileSync('/proc/uptime', 'utf8')) * 1000;
   // The kernel gives a start in hundredths of a second since the boot.
   return Date.now() - upMs + Number(started) * 10;
 }

@@ -40,7 +40,7 @@ let nextSearchAtMs = 0;
  */
 function marksOf(pid: number): string[] {
   if (pid === process.pid) return [];
-  const environment = unlessAbsent(() => fs.readFileSync(`/proc/${pid}/environ`, 'latin1')) ?? '';
+  const environment = unlessAbsent(() => fs.readFileSync(`/proc/${pid}/environ`, 'utf8')) ?? '';
   const outputs = [1, 2].map((fd) => MARK_IN_OUTPUT.exec(targetOf(`/proc/${pid}/fd/${fd}`) ?? ''));
   const marks = [MARK_IN_ENVIRONMENT.exec(environment), ...outputs];
   return marks.flatMap((mark) => mark?.[1] ?? []);
