@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import http from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { signedCookie } from '../test/fixtures/signing.js';
+import { signedCookie } from '../test/fixtures/signing.cjs';
 import { SMALL, seed } from './clients.js';
 import { closedLoop, LOADS, lasting, openSessions, urlOf } from './loads.js';
 import { COOKIE } from './peers.js';

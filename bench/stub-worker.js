@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import net from 'node:net';
 import { WebSocketServer } from 'ws';
-import { signedCookie } from '../test/fixtures/signing.js';
+import { signedCookie } from '../test/fixtures/signing.cjs';
 import { eventOf, PAGE } from './clients.js';
 import { COOKIE } from './peers.js';
 import { messages } from './wire.js';

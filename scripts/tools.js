@@ -53,12 +53,14 @@ export function findProgram(name) {
   return directories.map((directory) => join(directory, name)).find((path) => fs.existsSync(path));
 }
 
+/** Python is left to compile the files that it imports, which are a small part of those that are installed. */
 function conda(prefix, packages) {
   fs.rmSync(prefix, { recursive: true, force: true });
   return run('micromamba', [
     'create',
     '-y',
     '-q',
+    '--no-pyc',
     '-p',
     prefix,
     '--override-channels',

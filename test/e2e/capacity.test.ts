@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { connect } from '../support/client.js';
 import { gym } from '../support/gym.js';
-import { embed, embedGym, newSite, start, startGym } from '../support/sites.js';
+import { embed, embedGym, newSite, startGym } from '../support/sites.js';
 
 const queued = (site, count) => expect.poll(async () => (await site.status()).queued).toBe(count);
 const states = async (site) => (await site.workers()).map(({ state }) => state);
@@ -76,7 +76,7 @@ test('an elastic pool grows before it is full, and shrinks by draining', async (
 });
 
 test('clients that never finish their headers, or that flood, are bounded', async () => {
-  const site = await start({ limits: { header_timeout: '2s', connections: 3, client_idle_timeout: '200ms' } });
+  const site = await embed({ limits: { header_timeout: '2s', connections: 3, client_idle_timeout: '200ms' } });
   const slow = [
     await connect(site.port),
     await connect(site.port, 'GET / HTTP/1.1\r\n'),

@@ -75,7 +75,7 @@ test.each([
   ['a domain and a path', { COOKIE_PATH: '/shop', COOKIE_DOMAIN: 'site.test' }, false],
   ['a domain, and a gateway that has never seen it set', { COOKIE_DOMAIN: 'site.test' }, true],
 ])('a lost session whose cookie has %s shows one plain page, and a reload starts anew', async (_, env, forgets) => {
-  const [site, browser] = await Promise.all([siteOf({ workers: { env, count: 1 } }).start(), openBrowser()]);
+  const [site, browser] = await Promise.all([siteOf({ workers: { env, count: 1 } }).embed(), openBrowser()]);
   const page = await browser.newPage();
   const load = async () => [
     (await page.goto(`http://www.site.test:${site.port}/shop/a/b/c/visit`)).status(),
@@ -83,9 +83,9 @@ test.each([
   ];
   await load();
   expect(await load()).toEqual([200, expect.stringContaining('{"visits":2}')]);
-  await site.cli('stop');
+  await site.stop();
   if (forgets) fs.rmSync(site.runtimeDir, { recursive: true });
-  await site.start();
+  await site.embed();
   expect([await load(), await load(), await load()]).toEqual([
     [404, expect.stringMatching(/^Your session has ended/)],
     [200, expect.stringContaining('{"visits":1}')],
@@ -95,7 +95,7 @@ test.each([
 
 test('a page of another origin can read a refusal if the app allows that origin, and no other can', async () => {
   const site = siteOf({ fronts: 2, sessions: GAMES });
-  const [home, browser] = await Promise.all([newSite({ workers: { count: 1 } }).start(), openBrowser()]);
+  const [home, browser] = await Promise.all([newSite({ workers: { count: 1 } }).embed(), openBrowser()]);
   const origin = `http://app.test:${home.port}`;
   await site.configure({ workers: { env: { ORIGINS: origin } } }).start();
   const page = await browser.newPage();

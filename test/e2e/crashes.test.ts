@@ -2,8 +2,9 @@ import fs from 'node:fs';
 import { expect, test } from 'vitest';
 import { chaos, startGateway } from '../../bench/chaos-run.js';
 import { gym } from '../support/gym.js';
+import { sized } from '../support/long-form.js';
 import { FIXTURES, isAlive } from '../support/site.js';
-import { newSite, start, startGym } from '../support/sites.js';
+import { embed, newSite, start, startGym } from '../support/sites.js';
 import { followWatchdog } from '../support/watchdogs.js';
 
 const identities = async (site) => (await site.workers()).map(({ id, pid, name }) => ({ id, pid, name }));
@@ -58,7 +59,7 @@ test('stop --keep-workers finishes requests in progress, and the next run has ev
   site.openGate('slow');
   expect([(await pending).status, (await stopping).code]).toEqual([200, 0]);
 
-  const taken = await start();
+  const taken = await embed({ workers: { count: 1 } });
   expect((await site.cli('run', '--listen', String(taken.port))).stderr).toContain('already in use');
   await site.start();
   expect((await gym(site).call('a')).json.count).toBe(2);
@@ -79,13 +80,14 @@ test('workers that nobody adopts are stopped, and adopted ones are not', async (
   expect(await identities(adopted)).toEqual(kept);
 });
 
-test("of 16 gateways that start at once on a killed one's directory, one runs", async () => {
+test("of many gateways that start at once on a killed one's directory, one runs", async () => {
   const site = await start({ listen: 0 });
   const before = await identities(site);
   await site.kill();
-  const addresses = await Promise.all(Array.from({ length: 16 }, () => site.launch().listening));
+  const length = sized(6, 16);
+  const addresses = await Promise.all(Array.from({ length }, () => site.launch().listening));
   expect(addresses.filter(Boolean)).toHaveLength(1);
-  expect(site.stderr.match(/another gateway/g)).toHaveLength(15);
+  expect(site.stderr.match(/another gateway/g)).toHaveLength(length - 1);
   expect(await identities(site)).toEqual(before);
 });
 
@@ -137,8 +139,9 @@ test('owner files of version 1 open whole, and a later version stops the start',
 
 test('no reward is wrong while workers, fronts and the primary are killed under real uvicorn', async () => {
   const target = await startGateway(newSite());
-  const result = await chaos(target, { kills: 6, atOnce: 32 });
-  expect(result).toMatchObject({ wrong: 0, unexplained: 0, kills: { worker: 2, front: 2, primary: 2 } });
+  const each = sized(1, 2);
+  const result = await chaos(target, { kills: 3 * each, atOnce: 32 });
+  expect(result).toMatchObject({ wrong: 0, unexplained: 0, kills: { worker: each, front: each, primary: each } });
   expect(result.right).toBeGreaterThan(100);
   expect(result.masked).toBeGreaterThan(0);
 });

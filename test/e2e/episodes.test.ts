@@ -2,15 +2,17 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { playEpisodes } from '../support/episodes.js';
 import { cookieFor, gym } from '../support/gym.js';
+import { sized } from '../support/long-form.js';
 import { uvicorn } from '../support/site.js';
-import { embedGym, start, startGym } from '../support/sites.js';
+import { embed, embedGym, startGym } from '../support/sites.js';
 
+const EPISODES = sized(200, 1000);
 const workers = { command: uvicorn('counter:app'), count: 4 };
 
-test('1,000 episodes, 64 at once, over 4 uvicorn workers and 2 fronts are all right', async () => {
+test('episodes, 64 at once, over 4 uvicorn workers and 2 fronts are all right', async () => {
   const site = await startGym({ secret: 'Counter___counter' }, { fronts: 2, workers });
-  const { episodes, right } = await playEpisodes(site.url, { count: 1000 });
-  expect(right).toBe(1000);
+  const { episodes, right } = await playEpisodes(site.url, { count: EPISODES });
+  expect(right).toBe(EPISODES);
   expect(episodes.flatMap(({ refusals }) => refusals)).toEqual([]);
   expect(episodes.every(({ owners }) => owners.size === 1)).toBe(true);
   const used = new Set(episodes.flatMap(({ owners }) => [...owners]));
@@ -19,9 +21,12 @@ test('1,000 episodes, 64 at once, over 4 uvicorn workers and 2 fronts are all ri
 });
 
 test('control: most such episodes go wrong when no rule routes them', async () => {
-  const site = await start({ fronts: 2, workers, sessions: { preset: 'none' } });
-  const { wrong } = await playEpisodes(site.url, { count: 200 });
-  expect(wrong).toBeGreaterThan(100);
+  const site = await embed({
+    workers: { ...workers, command: uvicorn('counter:light') },
+    sessions: { preset: 'none' },
+  });
+  const { wrong } = await playEpisodes(site.url, { count: EPISODES / 2 });
+  expect(wrong).toBeGreaterThan(EPISODES / 4);
 });
 
 test("a session keeps its worker while its cookie's bytes change, and uvicorn sees the true client", async () => {

@@ -220,7 +220,7 @@ describe('explain says what the gateway then does with generated requests', { ti
       else server.own(id, workerIds[worker], state === 'a worker ID' ? undefined : state);
     }
     server.own('keeps its worker draining', workerIds.draining);
-    await site.start();
+    await site.embed();
     await waitFor(async () => (await site.workers()).length === WORKERS.length);
     await killAttached(site, children[WORKERS.indexOf('dead')], workerIds.dead);
     await startDraining(site, workerIds.draining);

@@ -1,8 +1,10 @@
 // What someone needs who runs heavy workers for days: slots, a limit on memory, quick deploys and the causes of old losses.
+
 import fs from 'node:fs';
 import { expect, test } from 'vitest';
 import { playEpisodes } from '../support/episodes.js';
 import { gym } from '../support/gym.js';
+import { sized } from '../support/long-form.js';
 import { isAlive, NODE_WORKER, sha256, uvicorn, waitFor } from '../support/site.js';
 import { embed, embedGym, newSite, start, startGym } from '../support/sites.js';
 
@@ -48,16 +50,17 @@ test("a worker's memory includes its children's", async () => {
   expect((await site.cli('status')).stdout).toMatch(/MEMORY\n.* \d{3} MiB/);
 });
 
-test('under 64 episodes at once, a leaking worker is replaced ten times and no session is lost', async () => {
-  const site = await startGym(
+test('under 64 episodes at once, a leaking worker is replaced again and again, and no session is lost', async () => {
+  const site = await embedGym(
     { close_retry_window: '1s' },
     { workers: { command: uvicorn('leaking:app'), max_memory: '120MiB', probe_interval: '500ms', probe_failures: 60 } },
   );
-  const more = () => site.logged(/past workers.max_memory: replacing it/).length <= 10;
+  const replacements = sized(2, 10);
+  const more = () => site.logged(/past workers.max_memory: replacing it/).length <= replacements;
   const { episodes, right } = await playEpisodes(site.url, { more, named: true });
   expect(right).toBe(episodes.length);
   expect(episodes.flatMap(({ refusals }) => refusals)).toEqual([]);
-  expect(new Set(episodes.flatMap(({ owners }) => [...owners])).size).toBeGreaterThanOrEqual(12);
+  expect(new Set(episodes.flatMap(({ owners }) => [...owners])).size).toBeGreaterThanOrEqual(replacements + 2);
   expect((await site.status()).recent_losses).toEqual([]);
 });
 
@@ -90,13 +93,13 @@ test('with --surge all, new sessions get the new code while old ones still hold 
 });
 
 test("a loss is found by ID or hash after its owner file and its gateway have gone, with its worker's name", async () => {
-  const site = await startGym({ close_retry_window: '200ms' });
+  const site = await embedGym({ close_retry_window: '200ms' });
   const { owner } = await gym(site).seed('episode-1');
   const { name } = (await site.workers()).find(({ id }) => id === owner);
   await site.killWorker(owner);
   expect((await site.status()).recent_exits).toMatchObject([{ worker: name, sessions: 1 }]);
   await waitFor(() => site.ownerFiles().length === 0);
-  await site.cli('stop');
+  await site.stop();
   for (const key of ['episode-1', sha256('episode-1').slice(0, 12)]) {
     const found = (await site.cli('owners', key, '--json')).json();
     expect(found).toMatchObject({ state: 'lost', cause: 'owner_exited', owner, worker_name: name, forgotten: true });

@@ -28,7 +28,7 @@ const SEVERAL = /several processes that answer at one address.*--workers 1/s;
 
 function siteOf(workers) {
   const site = newSite({ workers: { count: 1, ...workers } });
-  Object.assign(site.env, { PYTHONPATH: FIXTURES, PYTHONDONTWRITEBYTECODE: '1' });
+  site.env.PYTHONPATH = FIXTURES;
   return site;
 }
 
@@ -73,7 +73,7 @@ describe('when the answering process is replaced', () => {
     ["uWSGI's router", uwsgi('--http', PORT)],
     ['a loop in a shell', ['sh', '-c', 'while :; do "$0" "$@"; done', ...NODE_WORKER.slice(0, 2), '{port}']],
   ])('under %s, its sessions are lost and a new worker follows', async (_, command) => {
-    const site = await siteOf({ command }).start();
+    const site = await siteOf({ command }).embed();
     const [before] = await site.workers();
     const { json } = await count(site, 'old');
     process.kill(json.pid, 'SIGKILL');
@@ -83,7 +83,7 @@ describe('when the answering process is replaced', () => {
     expect(fresh.status).toBe(200);
     expect(fresh.owner).not.toBe(before.id);
     expect(await site.workers()).toMatchObject([{ name: before.name, pid: before.pid, state: 'ready' }]);
-    await site.cli('stop');
+    await site.stop();
     expect([isAlive(before.pid), isAlive(fresh.json.pid)]).toEqual([false, false]);
   });
 
@@ -167,7 +167,7 @@ describe('when the answering process is replaced', () => {
 
     await countTwice(site, 'later');
     await site.kill();
-    expect((await count(await site.start(), 'later')).json.count).toBe(3);
+    expect((await count(await site.embed(), 'later')).json.count).toBe(3);
   });
 
   test.each(['port', 'socket'])('at a listed %s, it is noticed, and a sync worker is never blocked', async (kind) => {
@@ -181,7 +181,7 @@ describe('when the answering process is replaced', () => {
     expect((await count(await site.start(), 'b')).json.count).toBe(3);
     await site.kill();
     process.kill(pid, 'SIGKILL');
-    expect((await count(await site.start(), 'b')).kind).toBe('session_lost');
+    expect((await count(await site.embed(), 'b')).kind).toBe('session_lost');
     expect(site.logged(/unhealthy|cannot tell/)).toEqual([]);
   });
 });
@@ -236,16 +236,16 @@ test.each([
   await countTwice(await site.start(), 'a');
   const { helper } = (await count(site, 'a', '/fork')).json;
   await site.kill();
-  expect((await count(await site.start(), 'a')).json.count).toBe(4);
+  expect((await count(await site.embed(), 'a')).json.count).toBe(4);
   expect(isAlive(helper)).toBe(true);
   expect(site.logs.filter(({ level }) => level !== 'info')).toEqual([]);
 });
 
 test('a stop gives the server its time, though the script that started it is gone at once', async () => {
   const command = ['sh', '-c', '"$0" "$@"; echo done', ...uvicorn()];
-  const site = await siteOf({ command, stop_timeout: '20s', env: { SAVE_AT_SHUTDOWN: 'state' } }).start();
+  const site = await siteOf({ command, stop_timeout: '20s', env: { SAVE_AT_SHUTDOWN: 'state' } }).embed();
   const pid = await countTwice(site, 'a');
-  await site.cli('stop');
+  await site.stop();
   expect([fs.readFileSync(`${site.dir}/state`, 'utf8'), isAlive(pid)]).toEqual(['saved', false]);
 });
 

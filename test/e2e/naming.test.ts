@@ -3,18 +3,18 @@ import fs from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { gym } from '../support/gym.js';
 import { ROOT, uvicorn } from '../support/site.js';
-import { newSite, sharedSite, startGym } from '../support/sites.js';
+import { embedGym, newSite, sharedSite } from '../support/sites.js';
 
 test("a cookie from before an empty runtime_dir is lost, though Starlette never shows the cookie's name", async () => {
   const site = newSite({ sessions: { preset: 'starlette' } });
   fs.writeFileSync(`${site.dir}/app.py`, /```python\n(.*?)```/s.exec(fs.readFileSync(`${ROOT}/README.md`, 'utf8'))[1]);
-  await site.configure({ workers: { command: uvicorn('app:app', '--app-dir', site.dir) } }).start();
+  await site.configure({ workers: { command: uvicorn('app:app', '--app-dir', site.dir) } }).embed();
   const visit = (cookie) => site.send('/visit', { headers: cookie ? { cookie } : {} });
   const { cookie } = await visit();
   expect(await visit(cookie)).toMatchObject({ json: { visits: 2 }, cookie: undefined });
-  await site.cli('stop');
+  await site.stop();
   fs.rmSync(site.runtimeDir, { recursive: true });
-  await site.start();
+  await site.embed();
   expect(await visit(cookie)).toMatchObject({ status: 404, kind: 'session_lost', cookie: 'session=; session=' });
   const fresh = await visit();
   for (const visits of [2, 3, 4]) expect((await visit(fresh.cookie)).json).toEqual({ visits });
@@ -106,7 +106,7 @@ test('check points out each setting that does nothing', async () => {
 });
 
 test('the explain command, run as a program, gives the answer that the gateway gives', async () => {
-  const site = await startGym({ queue_timeout: 0 }, { workers: { max_sessions: 1 } });
+  const site = await embedGym({ queue_timeout: 0 }, { workers: { max_sessions: 1 } });
   const { seed } = gym(site);
   const { owner, cookie } = await seed('a');
   const other = (await site.workers()).find(({ id }) => id !== owner);

@@ -6,13 +6,14 @@ import { expect, test } from 'vitest';
 import { stream } from '../support/client.js';
 import { playEpisodes } from '../support/episodes.js';
 import { gym } from '../support/gym.js';
+import { sized } from '../support/long-form.js';
 import { BIN, uvicorn } from '../support/site.js';
 import { embedGym, newSite, start, startGym } from '../support/sites.js';
 
 const ids = async (site) => (await site.workers()).map(({ id }) => id);
 const stateOf = async (site, id) => (await site.workers()).find((worker) => worker.id === id)?.state;
 
-test('under 64 episodes at once on uvicorn, a restart, a scale from 2 to 8 to 2 and a reload lose nothing', async () => {
+test('under 64 episodes at once on uvicorn, a restart, a scale up and down and a reload lose nothing', async () => {
   const site = await startGym(
     { close_retry_window: '2s' },
     { fronts: 2, workers: { command: uvicorn('counter:light'), env: { CALL_SECONDS: '0.3' } } },
@@ -23,7 +24,7 @@ test('under 64 episodes at once on uvicorn, a restart, a scale from 2 to 8 to 2 
     const before = await ids(site);
     expect((await site.cli('restart')).code).toBe(0);
     expect((await ids(site)).filter((id) => !before.includes(id))).toHaveLength(2);
-    for (const count of [8, 2]) {
+    for (const count of [sized(3, 8), 2]) {
       expect((await site.cli('scale', String(count))).code).toBe(0);
       expect((await site.workers()).map(({ state }) => state)).toEqual(Array(count).fill('ready'));
     }

@@ -9,6 +9,7 @@ import { describe, expect, test } from 'vitest';
 import { WebSocket } from 'ws';
 import { connect, stream } from '../support/client.js';
 import { gym } from '../support/gym.js';
+import { sized } from '../support/long-form.js';
 import { FIXTURES, sha256, uvicorn } from '../support/site.js';
 import { embed, newSite, sharedSite, start } from '../support/sites.js';
 
@@ -250,7 +251,7 @@ test.each([
 });
 
 test('no request meets a worker that is closing an idle connection', async () => {
-  const site = await start({ workers: { count: 8, env: { KEEP_ALIVE_MS: '1000' } } });
+  const site = await embed({ workers: { count: 8, env: { KEEP_ALIVE_MS: '1000' } } });
   const agent = new http.Agent({ keepAlive: true });
   const session = async (_, index) => {
     const statuses = [];
@@ -377,10 +378,11 @@ test.each([
   const site = await embed({ sessions: { preset: 'nemo-gym-resources' }, workers: { command, count: 1 } });
   const padding = 'x'.repeat(8 << 20);
   const statuses = [];
-  for (let turn = 0; turn < 8; turn++) {
+  const turns = sized(4, 8);
+  for (let turn = 0; turn < turns; turn++) {
     // The first body is streamed. The rules read the second, so it is held.
     statuses.push((await site.send('/upload', { body: padding })).status);
     statuses.push((await site.send('/seed_session', { json: { resources_session_id: `s${turn}`, padding } })).status);
   }
-  expect(statuses).toEqual(Array(16).fill(413));
+  expect(statuses).toEqual(Array(2 * turns).fill(413));
 });

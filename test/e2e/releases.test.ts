@@ -38,7 +38,7 @@ async function startMixedFleet(release, config = {}) {
   const newMember = async () =>
     (await newHost(store, { sessions: SESSIONS, fleet: { lease: '10m' } })).configure(config);
   const hosts = { earlier: installRelease(await newMember(), release), present: await newMember() };
-  await Promise.all(Object.values(hosts).map((host) => host.start()));
+  await Promise.all([hosts.earlier.start(), config.fronts > 1 ? hosts.present.start() : hosts.present.embed()]);
   await whole(Object.values(hosts));
   return hosts;
 }

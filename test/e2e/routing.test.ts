@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import { deflateSync, gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
-import { sign, signedCookie } from '../fixtures/signing.js';
+import { sign, signedCookie } from '../fixtures/signing.cjs';
 import { COOKIE, cookieFor, gym } from '../support/gym.js';
 import { sha256 } from '../support/site.js';
 import { embed, embedGym, newSite, sharedSite, startGym } from '../support/sites.js';

@@ -85,7 +85,7 @@ test("in attach mode, the workers' own sessions hold back a start", async () => 
   const worker = 'a'.repeat(32);
   fs.mkdirSync(`${site.dir}/gym/session-owners`, { recursive: true });
   fs.writeFileSync(`${site.dir}/gym/session-owners/${sha256('s')}`, worker);
-  site.spawn([process.execPath, `${FIXTURES}/worker.js`, `${site.dir}/gym/${worker}.sock`]);
+  site.spawn([process.execPath, `${FIXTURES}/worker.cjs`, `${site.dir}/gym/${worker}.sock`]);
   await site.start();
   await site.cli('stop');
   await expect(site.configure(header('x-typo')).start()).rejects.toThrow(/changing sessions.id .* 1 session /);

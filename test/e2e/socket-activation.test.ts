@@ -5,6 +5,7 @@ import { promisify } from 'node:util';
 import { expect, test } from 'vitest';
 import { send } from '../support/client.js';
 import { runCommand } from '../support/commands.js';
+import { sized } from '../support/long-form.js';
 import { BIN, freePort, isAlive, ROOT, waitFor } from '../support/site.js';
 import { newSite } from '../support/sites.js';
 
@@ -27,8 +28,8 @@ async function activate(site, listen) {
 }
 
 test.for([
-  { fronts: 1, upgrades: 20 },
-  { fronts: 2, upgrades: 3 },
+  { fronts: 1, upgrades: sized(4, 20) },
+  { fronts: 2, upgrades: sized(2, 3) },
 ])('with $fronts fronts, $upgrades upgrades refuse no connection and lose no session', async ({ fronts, upgrades }) => {
   const site = newSite({ fronts });
   const port = await freePort();

@@ -44,7 +44,7 @@ describe('workers that the gateway starts', () => {
   });
 
   test('their output is logged under their names', async () => {
-    const site = await start({ workers: { count: 1 } });
+    const site = await embed({ workers: { count: 1 } });
     await site.send('/', { headers: { 'x-print': JSON.stringify('one\n{"level":"fatal"}') } });
     await expect
       .poll(() => site.logs.filter(({ output }) => output))

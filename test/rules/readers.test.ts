@@ -14,7 +14,7 @@ import { compileRules } from '../../src/rules/rules.js';
 import { decodeToken } from '../../src/rules/signed.js';
 import { spellRefusal } from '../../src/rules/spell-refusal.js';
 import { RefusalError, refusal } from '../../src/sessions/refusals.js';
-import { sign } from '../fixtures/signing.js';
+import { sign } from '../fixtures/signing.cjs';
 import { COOKIE, cookieFor } from '../support/gym.js';
 import { mutate, split } from '../support/http-cases.js';
 import { forSeeds } from '../support/world.js';

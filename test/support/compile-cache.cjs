@@ -26,6 +26,8 @@ function saveThoseThatFit() {
 function save() {
   try {
     saveThoseThatFit();
+    require('node:v8').setFlagsFromString('--opt');
+    saveThoseThatFit();
     // This undoes `keepRequestsYoung`, which a gateway calls when it has loaded most of its chunks.
     require('node:v8').setFlagsFromString('--allocation-site-pretenuring');
     saveThoseThatFit();
@@ -34,9 +36,23 @@ function save() {
   }
 }
 
+let loading;
+
+/**
+ * A test's gateway is gone before optimized code has repaid its making. The optimizer goes off only once the loading is
+ * over, since a changed flag makes Node compile its own modules anew.
+ */
+function stopOptimizingSoon() {
+  if (process.env.LONG) return;
+  loading ??= setTimeout(() => require('node:v8').setFlagsFromString('--no-opt'), 500).unref();
+  loading.refresh();
+}
+
 const compile = Module.prototype._compile;
 Module.prototype._compile = function (source, filename, ...rest) {
   if (!IS_CHUNK.test(filename)) return compile.call(this, source, filename, ...rest);
+  // Vitest's own processes load chunks too, and live long enough.
+  if (!process.argv[1]?.includes('vitest')) stopOptimizingSoon();
   const path = cachePath(filename);
   const cachedData = fs.existsSync(path) ? fs.readFileSync(path) : undefined;
   const script = new (require('node:vm').Script)(Module.wrap(source), { filename, cachedData });

@@ -2,15 +2,18 @@
 // plays the clients and the store. It prints one line of JSON.
 //
 // Clients and the fleet have a network each. A cut takes a host off the fleet's network only, so clients still reach it.
+
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { playEpisodes } from './episodes.js';
+import { sized } from './long-form.js';
 import { random } from './random.js';
 import { Site, uvicorn, waitFor } from './site.js';
 import { Store } from './store.js';
 
 const rounds = Number(process.argv[2] ?? 1);
 const dice = random(1);
+const REQUESTS_BETWEEN_FAULTS = sized(25, 100);
 const sites = Array.from({ length: 4 }, () => new Site());
 const [storeSite, ...hosts] = sites;
 const ip = (words, wrapper = []) => {
@@ -42,7 +45,9 @@ const sees = (host, state) =>
 async function servesAgain() {
   await waitFor(async () => (await statuses()).every(isWhole));
   const before = await statuses();
-  await waitFor(async () => (await statuses()).every(({ requests }, index) => requests > before[index].requests + 100));
+  await waitFor(async () =>
+    (await statuses()).every(({ requests }, index) => requests > before[index].requests + REQUESTS_BETWEEN_FAULTS),
+  );
 }
 
 const stores = [0, 1].map(() => new Store(storeSite, { host: '10.2.0.254' }));
@@ -129,7 +134,7 @@ try {
         .start();
     }),
   );
-  const playing = playEpisodes(() => dice.pick(hosts).url, { atOnce: 32, more: () => !over });
+  const playing = playEpisodes(() => dice.pick(hosts).url, { atOnce: sized(9, 32), more: () => !over });
   playing.catch(() => {});
   const faults = Array.from({ length: rounds }, () => Object.values(FAULTS)).flat();
   for (const [index, fault] of faults.entries()) {

@@ -1,4 +1,4 @@
-import { signedCookie } from '../fixtures/signing.js';
+import { signedCookie } from '../fixtures/signing.cjs';
 
 export const COOKIE = 'Counter___counter';
 export const cookieFor = (id, secret = COOKIE) => `${COOKIE}=${signedCookie({ session_id: id }, secret)}`;

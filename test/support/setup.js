@@ -2,6 +2,7 @@ import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { rootCertificates } from 'node:tls';
 import { fileURLToPath } from 'node:url';
 import { testTools } from '../../scripts/tools.js';
 
@@ -27,11 +28,15 @@ export default async function setup(project) {
   buildIfStale();
   project.onTestsRerun(buildIfStale);
   Object.assign(process.env, await testTools());
-  process.env.PYTHONDONTWRITEBYTECODE = '1';
+  // Python's packages are installed uncompiled, so the first to import a file must be allowed to save it for the rest.
+  delete process.env.PYTHONDONTWRITEBYTECODE;
   // Tests bring their own certificates, and reading these would slow the start of every Node process.
   delete process.env.NODE_EXTRA_CA_CERTS;
 
   const compiled = fs.mkdtempSync(join(tmpdir(), 'sg-compiled-'));
+  // Python's HTTP clients read all the authorities that they trust, and refuse a list of none.
+  process.env.SSL_CERT_FILE = join(compiled, 'one-authority.pem');
+  fs.writeFileSync(process.env.SSL_CERT_FILE, rootCertificates[0]);
   process.env.COMPILED_CHUNKS = compiled;
   process.env.NODE_OPTIONS = `${process.env.NODE_OPTIONS ?? ''} --require ${JSON.stringify(COMPILE_CACHE)}`;
   return () => fs.rmSync(compiled, { recursive: true, maxRetries: 5 });

@@ -18,7 +18,7 @@ import { send } from './client.js';
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 export const BIN = join(ROOT, 'bin/session-gateway.js');
 export const FIXTURES = join(ROOT, 'test/fixtures');
-export const NODE_WORKER = [process.execPath, join(FIXTURES, 'worker.js'), '{socket}'];
+export const NODE_WORKER = [process.execPath, join(FIXTURES, 'worker.cjs'), '{socket}'];
 
 export const sha256 = (text) => createHash('sha256').update(text).digest('hex');
 export const isAlive = (pid) => identify(pid) !== undefined;
@@ -142,6 +142,12 @@ export class Site {
     this.url = `http://${address}`;
     this.port = Number(address.split(':').at(-1));
     return this;
+  }
+
+  /** Stops the gateway, however it was started, without the cost of starting the CLI. */
+  async stop({ keepWorkers = false } = {}) {
+    await this.command({ command: 'stop', keepWorkers });
+    await Promise.all([this.#embedded?.stopped, this.gateway?.exited]);
   }
 
   async kill() {

@@ -8,6 +8,7 @@ import { runCommand } from '../../support/commands.js';
 import { playEpisodes } from '../../support/episodes.js';
 import { embedFleet, newHost, newStore, on, SECRET, startFleet, whole } from '../../support/fleets.js';
 import { cookieFor, gym } from '../../support/gym.js';
+import { sized } from '../../support/long-form.js';
 import { sha256, waitFor } from '../../support/site.js';
 import { newSite } from '../../support/sites.js';
 
@@ -15,21 +16,22 @@ const scriptCalls = async (store) =>
   Number(/cmdstat_evalsha:calls=(\d+)/.exec(await store.call('INFO', 'commandstats'))[1]);
 
 describe.each([
-  ['one front', {}],
-  ['two fronts on the general engine', { fronts: 2, engine: 'general' }],
-])('with %s', (_, config) => {
+  ['one front', {}, embedFleet],
+  ['two fronts on the general engine', { fronts: 2, engine: 'general' }, startFleet],
+])('with %s', (_, config, newFleet) => {
   test('episodes through random gateways are right, spread over all hosts, and leave nothing in the store', async () => {
     const sessions = { close_retry_window: '500ms', linger: '5s' };
-    const { store, hosts } = await startFleet(3, { ...config, sessions });
+    const { store, hosts } = await newFleet(3, { ...config, sessions });
     let turn = 0;
-    const { episodes, right } = await playEpisodes(() => hosts[(turn++ * 7) % 3].url, { count: 200, atOnce: 16 });
-    expect(right).toBe(200);
+    const count = sized(60, 200);
+    const { episodes, right } = await playEpisodes(() => hosts[(turn++ * 7) % 3].url, { count, atOnce: 16 });
+    expect(right).toBe(count);
     expect(new Set(episodes.flatMap(({ owners }) => [...owners])).size).toBe(6);
     await expect.poll(() => store.call('KEYS', '*:id:*')).toEqual([]);
   });
 
   test("a request crosses to its session's host unchanged, streams and WebSockets included", async () => {
-    const [a, b] = (await startFleet(2, config)).hosts;
+    const [a, b] = (await newFleet(2, config)).hosts;
     const { owner } = await gym(a).seed('s', await on(b));
     const headers = { cookie: cookieFor('s'), host: 'app.test' };
     const body = 'é'.repeat(1 << 20);
@@ -81,7 +83,7 @@ test("neither tunnels nor silent connections use up a host's descriptors, and a 
 });
 
 test('seeds, closes and refusals have the same effect through every host', async () => {
-  const { store, hosts } = await startFleet(2);
+  const { store, hosts } = await embedFleet(2);
   const [a, b] = hosts.map(gym);
   const seeds = await Promise.all([a, b, a, b].map((host) => host.seed('s')));
   expect(new Set(seeds.map(({ status, owner }) => `${status} ${owner}`)).size).toBe(1);

@@ -1,6 +1,6 @@
 // What Gym's presets do with single requests. `gym-collection.test.ts` has whole collections.
 import { expect, test } from 'vitest';
-import { sign } from '../../fixtures/signing.js';
+import { sign } from '../../fixtures/signing.cjs';
 import { cookieFor, gym } from '../../support/gym.js';
 import { NODE_WORKER, sha256 } from '../../support/site.js';
 import { embed, embedGym, start } from '../../support/sites.js';

@@ -3,11 +3,12 @@ import fs from 'node:fs';
 import { dirname } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { describe, expect, test } from 'vitest';
-import { openBrowser } from '../../support/browser.js';
+import { sharedBrowser } from '../../support/browser.js';
 import { example } from '../../support/recipes.js';
 import { FIXTURES } from '../../support/site.js';
 import { newSite } from '../../support/sites.js';
 
+const newPage = sharedBrowser();
 const TIMEOUT_MS = 240_000;
 const NO_TELEMETRY = {
   STREAMLIT_BROWSER_GATHER_USAGE_STATS: 'false',
@@ -15,21 +16,21 @@ const NO_TELEMETRY = {
   HF_HUB_DISABLE_TELEMETRY: '1',
 };
 
-/** Runs the manual's command on three workers. With `preset`, that preset takes the place of the manual's. */
+/** Runs the manual's command on two workers. With `preset`, that preset takes the place of the manual's. */
 async function startApp(name, preset = undefined) {
   const site = newSite({ workers: { command: undefined } });
   const python = name === 'Gradio' ? process.env.GRADIO_PYTHON : process.env.APPS_PYTHON;
   const ownFiles = { HOME: site.dir, TMPDIR: site.dir };
   Object.assign(site.env, NO_TELEMETRY, ownFiles, { PATH: `${dirname(python)}:${site.env.PATH}` });
   fs.copyFileSync(`${FIXTURES}/apps/${name.toLowerCase()}_app.py`, `${site.dir}/app.py`);
-  const command = example('web-apps', name).trim().replace('--workers 4', '--workers 3 --listen 0');
+  const command = example('web-apps', name).trim().replace('--workers 4', '--workers 2 --listen 0');
   const words = (preset ? command.replace(/--preset \S+/, `--preset ${preset}`) : command).split(/[\s\\]+/);
   return site.start(words.slice(2));
 }
 
 /** One person with a browser of their own. */
-async function newUser(browser, site, name) {
-  const page = await (await browser.newContext()).newPage();
+async function newUser(site, name) {
+  const page = await newPage();
   page.setDefaultTimeout(30_000);
   const failures = [];
   page.on('response', (reply) => reply.status() >= 400 && failures.push(new URL(reply.url()).pathname));
@@ -70,8 +71,8 @@ describe.each(['Streamlit', 'Shiny', 'NiceGUI', 'Gradio'])('%s', (name) => {
   test(
     'keeps its state, uses an upload, serves a download, and goes on from a fresh page after a kill',
     async () => {
-      const [site, browser] = await Promise.all([startApp(name), openBrowser()]);
-      const users = [await newUser(browser, site, name), await newUser(browser, site, name)];
+      const site = await startApp(name);
+      const users = [await newUser(site, name), await newUser(site, name)];
       const workers = [];
       for (const user of users) workers.push(await user.open());
       expect(workers[0]).not.toBe(workers[1]);
@@ -105,8 +106,8 @@ test.each([
 ])(
   "control: without the cookie, %s's uploads fail, and the gateway names the preset",
   async (name, uploadPath) => {
-    const [site, browser] = await Promise.all([startApp(name, 'header'), openBrowser()]);
-    const user = await newUser(browser, site, name);
+    const site = await startApp(name, 'header');
+    const user = await newUser(site, name);
     await user.open();
     // The worker with the page's WebSocket is the busiest, so the upload goes to another.
     await user.upload('lost');

@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { openBrowser } from '../../support/browser.js';
-import { on, startFleet, whole } from '../../support/fleets.js';
+import { embedFleet, on, whole } from '../../support/fleets.js';
 import { embedLedgers, journalsOf, LEDGERS, openLedger, startLedgers } from '../../support/ledgers.js';
 import { freePort } from '../../support/site.js';
 
@@ -79,7 +79,7 @@ describe.each([1, 2])('with %i fronts', (fronts) => {
 
 test('a reply that differs loses the session, is named in the log, the status and the page, and the half-built copy is closed', async () => {
   const admin = await freePort();
-  const site = await startLedgers({ admin: { listen: admin } });
+  const site = await embedLedgers({ admin: { listen: admin } });
   const ledger = await openLedger(site, 'a', 'dice', 'b');
   await ledger.killOwner();
   await expectLost(site, ledger, 'replay_diverged');
@@ -122,7 +122,7 @@ test('a call that kills workers is given up after three, and the calls that ran 
 });
 
 test('a session goes on without a journal that is too long, gone, cut short or has a gap, and is never rebuilt from it', async () => {
-  const site = await startLedgers({ workers: { count: 1 }, sessions: { replay: { max_bytes: '8KiB' } } });
+  const site = await embedLedgers({ workers: { count: 1 }, sessions: { replay: { max_bytes: '8KiB' } } });
   const [long, removed, cut] = [await openLedger(site, 'a'), await openLedger(site, 'a'), await openLedger(site, 'a')];
   expect((await long.add('x'.repeat(9000))).status).toBe(200);
   expect(fs.existsSync(long.journal)).toBe(false);
@@ -138,8 +138,8 @@ test('a session goes on without a journal that is too long, gone, cut short or h
 
   const gapped = await openLedger(site, 'a');
   for (const recover of ['off', 'replay']) {
-    await site.cli('stop', '--keep-workers');
-    await site.configure({ sessions: { recover } }).start();
+    await site.stop({ keepWorkers: true });
+    await site.configure({ sessions: { recover } }).embed();
     expect((await gapped.add(recover)).status).toBe(200);
     expect(journalsOf(site)).toEqual([]);
   }
@@ -167,14 +167,14 @@ test('with recovery off nothing is stored, and --move is refused', async () => {
 });
 
 test('in a fleet a session is rebuilt on its own host, and a host without recovery is refused its swapped ID', async () => {
-  const { hosts } = await startFleet(2, LEDGERS);
+  const { hosts } = await embedFleet(2, LEDGERS);
   const [home, other] = hosts;
   const id = (await other.send('/open', { json: {}, headers: await on(home) })).json.ledger;
   const add = (item) => other.send('/add', { json: { ledger: id, item } });
   await home.killWorker((await add('a')).owner);
   expect(await add('b')).toMatchObject({ owner: home.owner(id).owner, json: { ledger: id, items: ['a', 'b'] } });
-  await other.cli('stop', '--keep-workers');
-  await other.configure({ sessions: { recover: 'off' } }).start();
+  await other.stop({ keepWorkers: true });
+  await other.configure({ sessions: { recover: 'off' } }).embed();
   await whole(hosts);
   expect(await add('c')).toMatchObject({ status: 503, text: expect.stringContaining('without sessions.recover') });
 });
