@@ -10,14 +10,17 @@ const WORKERS = 4;
 const CALM_MS = 400;
 const INTERRUPTED = /was killed (or stopped )?during one of its calls/;
 
-export async function startGateway(site, recover) {
-  const workers = { command: uvicorn('counter:app'), count: WORKERS };
+/** For a short test: workers that start sooner, and fewer of them. */
+export const SMALL_POOL = { app: 'counter:light', count: 3 };
+
+export async function startGateway(site, recover, { app = 'counter:app', count = WORKERS } = {}) {
+  const workers = { command: uvicorn(app), count };
   await site.configure({ fronts: 2, workers, sessions: { preset: 'nemo-gym-resources', recover } }).start();
   const whole = (gone) =>
     waitFor(async () => {
       const status = await site.status();
       const pids = [...status.workers.filter(({ state }) => state === 'ready'), ...status.fronts].map(({ pid }) => pid);
-      return pids.length === WORKERS + 2 && !pids.includes(gone);
+      return pids.length === count + 2 && !pids.includes(gone);
     });
   const killOneOf = async (processes, dice) => {
     const victim = dice.pick(processes);

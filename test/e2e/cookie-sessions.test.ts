@@ -2,9 +2,11 @@
 import fs from 'node:fs';
 import { expect, test } from 'vitest';
 import { loadConfig } from '../../src/config/load.js';
-import { openBrowser } from '../support/browser.js';
+import { sharedBrowser } from '../support/browser.js';
 import { uvicorn } from '../support/site.js';
 import { newSite } from '../support/sites.js';
+
+const newPage = sharedBrowser();
 
 const GAMES = {
   preset: 'header',
@@ -75,8 +77,8 @@ test.each([
   ['a domain and a path', { COOKIE_PATH: '/shop', COOKIE_DOMAIN: 'site.test' }, false],
   ['a domain, and a gateway that has never seen it set', { COOKIE_DOMAIN: 'site.test' }, true],
 ])('a lost session whose cookie has %s shows one plain page, and a reload starts anew', async (_, env, forgets) => {
-  const [site, browser] = await Promise.all([siteOf({ workers: { env, count: 1 } }).embed(), openBrowser()]);
-  const page = await browser.newPage();
+  const site = await siteOf({ workers: { env, count: 1 } }).embed();
+  const page = await newPage();
   const load = async () => [
     (await page.goto(`http://www.site.test:${site.port}/shop/a/b/c/visit`)).status(),
     await page.innerText('body'),
@@ -95,10 +97,10 @@ test.each([
 
 test('a page of another origin can read a refusal if the app allows that origin, and no other can', async () => {
   const site = siteOf({ fronts: 2, sessions: GAMES });
-  const [home, browser] = await Promise.all([newSite({ workers: { count: 1 } }).embed(), openBrowser()]);
+  const home = await newSite({ workers: { count: 1 } }).embed();
   const origin = `http://app.test:${home.port}`;
   await site.configure({ workers: { env: { ORIGINS: origin } } }).start();
-  const page = await browser.newPage();
+  const page = await newPage();
   await page.goto(origin);
   const call = (method, path) =>
     page.evaluate(

@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import { expect, test } from 'vitest';
-import { chaos, startGateway } from '../../bench/chaos-run.js';
+import { chaos, SMALL_POOL, startGateway } from '../../bench/chaos-run.js';
 import { gym } from '../support/gym.js';
 import { sized } from '../support/long-form.js';
 import { FIXTURES, isAlive } from '../support/site.js';
@@ -138,7 +138,7 @@ test('owner files of version 1 open whole, and a later version stops the start',
 });
 
 test('no reward is wrong while workers, fronts and the primary are killed under real uvicorn', async () => {
-  const target = await startGateway(newSite());
+  const target = await startGateway(newSite(), undefined, sized(SMALL_POOL, undefined));
   const each = sized(1, 2);
   const result = await chaos(target, { kills: 3 * each, atOnce: 32 });
   expect(result).toMatchObject({ wrong: 0, unexplained: 0, kills: { worker: each, front: each, primary: each } });

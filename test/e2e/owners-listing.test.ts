@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import { expect, test } from 'vitest';
 import { readOwners } from '../../src/owners/listing.js';
-import { startFleet } from '../support/fleets.js';
+import { startPair } from '../support/fleets.js';
 import { BIN, sha256 } from '../support/site.js';
 import { newSite } from '../support/sites.js';
 
@@ -67,7 +67,7 @@ test('owners lists all sessions where it cannot write a temporary file', async (
 });
 
 test('owners --fleet lists more sessions than its heap holds', async () => {
-  const [a, b] = (await startFleet(2, { workers: { count: 1 }, fleet: { lease: '10m' } })).hosts;
+  const [a, b] = (await startPair({ workers: { count: 1 }, fleet: { lease: '10m' } })).hosts;
   await b.cli('stop', '--keep-workers');
   b.configure({ sessions: { close_retry_window: '1s' } });
   const records = fill(b);

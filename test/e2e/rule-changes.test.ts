@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import { expect, test } from 'vitest';
-import { on, startFleet } from '../support/fleets.js';
+import { on, startPair } from '../support/fleets.js';
 import { gym } from '../support/gym.js';
 import { install } from '../support/installs.js';
 import { FIXTURES, isAlive, sha256 } from '../support/site.js';
@@ -70,8 +70,8 @@ test("an upgrade that changes a built-in preset starts, and one that comes with 
 });
 
 test("in a fleet, another host's sessions hold back a reload and a start", async () => {
-  const { hosts } = await startFleet(2, { workers: { count: 1 } });
-  const [empty, holder] = hosts;
+  const { hosts } = await startPair({ workers: { count: 1 } });
+  const [holder, empty] = hosts;
   await gym(holder).seed('a', await on(holder));
   await gym(holder).verify('a');
   const refused = { code: 1, stderr: expect.stringMatching(/changing sessions.id .* 1 session /) };

@@ -11,12 +11,13 @@ import { STATES, step, TRANSITIONS } from '../../src/sessions/lifecycle.js';
 import * as placement from '../../src/sessions/placement.js';
 import { REFUSALS } from '../../src/sessions/refusals.js';
 import { plant } from '../support/faults.js';
+import { sized } from '../support/long-form.js';
 import { simulate } from '../support/simulator.js';
 import { ROOT } from '../support/site.js';
 
-const seeds = Number(process.env.SEEDS ?? 2000);
+const seeds = Number(process.env.SEEDS ?? sized(400, 2000));
 
-test('the promise holds through thousands of interleavings', async () => {
+test('the promise holds through many interleavings', async () => {
   const seen = await simulate({ seeds });
   const refusals = [
     'session_lost',

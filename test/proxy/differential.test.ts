@@ -1,4 +1,5 @@
 // The fast lane against Node's parser, and against the general engine. CASES=10000000 runs the long form.
+
 import assert from 'node:assert';
 import { once } from 'node:events';
 import net from 'node:net';
@@ -12,11 +13,12 @@ import { endToEnd, requestFields } from '../../src/proxy/fields.js';
 import { Listener } from '../../src/proxy/listener.js';
 import { pairs } from '../../src/proxy/streams.js';
 import { HEADER_BYTES, parseWithNode, someReply, someRequest, split } from '../support/http-cases.js';
+import { sized } from '../support/long-form.js';
 import { random } from '../support/random.js';
 import { newSite } from '../support/sites.js';
 import { forSeeds } from '../support/world.js';
 
-const CASES = Number(process.env.CASES ?? 60_000);
+const CASES = Number(process.env.CASES ?? sized(20_000, 60_000));
 const ADDED = ['x-ng-session-owner', 'w'];
 const ROOMY = { headerBytes: 1 << 16 };
 const HANG_MS = 20_000;

@@ -6,10 +6,11 @@ import { Rebuilds } from '../../src/recovery/rebuilds.js';
 import { JournalRecovery } from '../../src/recovery/recovery.js';
 import * as classifying from '../../src/rules/classify.js';
 import { plant } from '../support/faults.js';
+import { sized } from '../support/long-form.js';
 import { RecoverySimulation } from '../support/recovery-simulator.js';
 import { simulate } from '../support/simulator.js';
 
-const seeds = Number(process.env.SEEDS ?? 300);
+const seeds = Number(process.env.SEEDS ?? sized(60, 300));
 const run = () => simulate({ seeds, steps: 800, World: RecoverySimulation });
 
 test("with recovery, an owner's state is exactly the calls that its client saw succeed", async () => {

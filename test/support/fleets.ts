@@ -22,7 +22,9 @@ export function whole(hosts) {
 }
 
 async function formFleet(store, count, config, run) {
-  const hosts = await Promise.all(Array.from({ length: count }, async () => run(await newHost(store, config))));
+  const hosts = await Promise.all(
+    Array.from({ length: count }, async (_, index) => run(await newHost(store, config), index)),
+  );
   await whole(hosts);
   return { store, hosts };
 }
@@ -32,8 +34,13 @@ export async function startFleet(count, config = {}, store?) {
 }
 
 /** Like `startFleet`, with every host's gateway in the test's own process. */
-export async function embedFleet(count, config = {}) {
-  return formFleet(await newStore().start(), count, config, (host) => host.embed());
+export async function embedFleet(count, config = {}, store?) {
+  return formFleet(store ?? (await newStore().start()), count, config, (host) => host.embed());
+}
+
+/** Two hosts, of which a test signals only the second. The first runs in the test's own process. */
+export async function startPair(config = {}) {
+  return formFleet(await newStore().start(), 2, config, (host, index) => (index === 0 ? host.embed() : host.start()));
 }
 
 /** Gives the header that makes a new session start on this host. */

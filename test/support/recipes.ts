@@ -13,10 +13,10 @@ export function example(page, heading) {
 
 export const exampleConfig = (page, heading) => parse(example(page, heading));
 
-/** Runs a recipe's command line on a fixture's app. */
+/** Runs a recipe's command line on a fixture's app. A `--workers` among the flags takes the place of the recipe's. */
 export function runRecipe(site, heading, app, flags = [], python = process.env.PYTHON, page = 'recipes') {
   const line = example(page, heading).trim().replace('session-gateway run ', '').replace('app:app', `${app}:app`);
-  const [own, command] = line.split(' -- ');
+  const [own, command] = (flags.includes('--workers') ? line.replace(/ ?--workers \d+/, '') : line).split(' -- ');
   const words = command ? [python, '-m', ...command.split(' ')] : [];
   Object.assign(site.env, { PYTHONPATH: FIXTURES, VIRTUAL_ENV: dirname(dirname(python)) });
   return site.start([...own.split(' '), '--listen', '0', ...flags, '--', ...words, '--log-level', 'warning']);

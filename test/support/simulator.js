@@ -35,7 +35,7 @@ class Simulation {
   constructor(seed) {
     this.dice = random(seed);
     const { pick, chance } = this.dice;
-    /** Its clients leave most of their calls, so that a session has several broken calls at once. */
+    /** Its clients share one session and leave most of their calls, so that it has several broken calls at once. */
     this.isImpatient = chance(0.2);
     this.policy = {
       closeRetryWindowMs: 1000,
@@ -120,7 +120,8 @@ class Simulation {
   begin() {
     const { pick, chance } = this.dice;
     const role = pick(['seed', 'seed', 'use', 'use', 'use', 'end', 'close']);
-    const id = role !== 'close' && chance(0.2) ? undefined : pick(role === 'seed' ? IDS : this.known);
+    const anyId = role !== 'close' && chance(0.2) ? undefined : pick(role === 'seed' ? IDS : this.known);
+    const id = this.isImpatient && role !== 'close' && role !== 'end' ? IDS[0] : anyId;
     // A POST is a tracked call, and a GET is not. Calls with one target look alike.
     const isCall = role === 'use' || role === 'end';
     const call = isCall && chance(0.7) ? `/${role}/${role === 'use' ? pick([1, 2]) : 1}` : undefined;
@@ -320,6 +321,12 @@ class Simulation {
     if (!close.failure && IDS.includes(close.id)) this.freed.add(this.incarnation(close.id) ?? 'none');
   }
 
+  /** A release matters most while a call of its session runs. */
+  idsToRelease() {
+    const busy = this.known.filter((id) => this.running(this.incarnation(id)).length > 0);
+    return busy.length > 0 ? busy : this.known;
+  }
+
   releaseByHand(id) {
     const { registry } = this.run;
     const fence = this.dice.chance(0.5);
@@ -361,7 +368,7 @@ class Simulation {
       const victim = pick(this.processes);
       if (victim.alive) Object.assign(victim, { alive: false, isReplaced: chance(0.5) });
       if (this.processes.filter(({ alive }) => alive).length < 3) this.spawn();
-    } else if (roll < 96) this.releaseByHand(pick(this.known));
+    } else if (roll < 96) this.releaseByHand(pick(this.idsToRelease()));
     else if (roll < 98) Object.assign(this.disk, { full: chance(0.25), unreadable: chance(0.25) });
     else if (chance(0.7)) this.disk.crashIn = 1 + below(5);
     else this.run.dead = true;

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { embedFleet, newHost, newStore, on, startFleet, whole } from '../../support/fleets.js';
+import { embedFleet, newHost, newStore, on, startFleet, startPair, whole } from '../../support/fleets.js';
 import { cookieFor, gym } from '../../support/gym.js';
 import { sha256, waitFor } from '../../support/site.js';
 
@@ -9,7 +9,7 @@ const calls = (host) => host.events({ event: 'request', path: '/increment_counte
 const LONG_LEASE = { fleet: { lease: '10m' } };
 
 test('while the store is down, sessions work through any gateway, for longer than a lease, and the rest gets 503', async () => {
-  const { store, hosts } = await startFleet(2, { fleet: { lease: '3s' } });
+  const { store, hosts } = await embedFleet(2, { fleet: { lease: '3s' } });
   const [a, b] = hosts.map(gym);
   await a.seed('s', await on(hosts[0]));
   await a.seed('closing', await on(hosts[0]));
@@ -54,7 +54,7 @@ test('hosts follow Sentinel to a replica that lacks the last writes', async () =
   await waitFor(async () => /state=online/.test(await primary.call('INFO', 'replication')));
   const sentinel = await newStore({ flags: ['requirepass watch'] }).watch(primary);
   const fleet = { store: 'redis://main', sentinels: [sentinel.address], sentinel_password: 'watch' };
-  const { hosts } = await startFleet(2, { fleet }, primary);
+  const { hosts } = await embedFleet(2, { fleet }, primary);
   const [a, b] = hosts;
   await primary.call('WAIT', 1, 0);
   replica.process.kill('SIGSTOP');
@@ -80,7 +80,7 @@ test('an ID that the store gave to two hosts is lost on both', async () => {
 });
 
 test('a request waits for a host that is paused, killed or upgraded within its lease', async () => {
-  const [a, b] = (await startFleet(2, LONG_LEASE)).hosts;
+  const [a, b] = (await startPair(LONG_LEASE)).hosts;
   await gym(a).seed('s', await on(b));
   const outages = [
     [() => b.gateway.kill('SIGSTOP'), () => b.gateway.kill('SIGCONT')],
@@ -101,7 +101,7 @@ test('a request waits for a host that is paused, killed or upgraded within its l
 });
 
 test("when a host's lease ends its sessions are lost, and stay lost when it returns", async () => {
-  const { store, hosts } = await startFleet(2, { fleet: { lease: '3s' } });
+  const { store, hosts } = await startPair({ fleet: { lease: '3s' } });
   const [a, b] = hosts;
   await gym(a).seed('s', await on(b));
   await gym(a).seed('untouched', await on(b));
@@ -125,7 +125,7 @@ test.each([
   ['is killed', (host) => host.kill()],
   ['vanishes without a word', (host) => host.gateway.kill('SIGSTOP')],
 ])('a call is not applied twice when the host that forwarded it %s', async (_, fail) => {
-  const [a, b] = (await startFleet(2, { fleet: { lease: '3s' } })).hosts;
+  const [b, a] = (await startPair({ fleet: { lease: '3s' } })).hosts;
   await gym(a).seed('s', await on(b));
   const first = gym(a).call('s', { 'x-gate': 'reply' });
   first.catch(() => {});
@@ -138,7 +138,7 @@ test.each([
 
 test('a call whose host cannot be told is hung up on, a read gets 503, and the resend counts once', async () => {
   const config = { workers: { count: 1 }, sessions: { queue_timeout: 0 }, fleet: { lease: '3s' } };
-  const { store, hosts } = await startFleet(2, config);
+  const { store, hosts } = await startPair(config);
   const [a, b] = hosts;
   await gym(a).seed('s', await on(b));
   // With the store gone too, no lease ends.
@@ -155,7 +155,7 @@ test('a call whose host cannot be told is hung up on, a read gets 503, and the r
 });
 
 test('an interrupted call loses its session on another host, just as on the host that it entered by', async () => {
-  const [a, b] = (await startFleet(2, LONG_LEASE)).hosts;
+  const [a, b] = (await startPair(LONG_LEASE)).hosts;
   for (const id of ['dropped', 'resent', 'carried on', 'killed']) await gym(a).seed(id, await on(b));
   expect((await gym(a).call('dropped', { 'x-drop': '1' })).kind).toBe('worker_failed');
   expect(b.owner('dropped').cause).toBe('worker_dropped_call');
@@ -179,7 +179,7 @@ test('an interrupted call loses its session on another host, just as on the host
 test('a gateway starts before its store, and says what it waits for', async () => {
   const store = await newStore().start();
   await store.kill();
-  const host = await (await newHost(store)).start();
+  const host = await (await newHost(store)).embed();
   expect(host.logged(/cannot use the fleet's store.*ECONNREFUSED/)).toHaveLength(1);
   await store.start();
   await whole([host]);

@@ -6,7 +6,7 @@ import { WebSocket } from 'ws';
 import { connect, send, stream } from '../../support/client.js';
 import { runCommand } from '../../support/commands.js';
 import { playEpisodes } from '../../support/episodes.js';
-import { embedFleet, newHost, newStore, on, SECRET, startFleet, whole } from '../../support/fleets.js';
+import { embedFleet, newHost, newStore, on, SECRET, startFleet, startPair, whole } from '../../support/fleets.js';
 import { cookieFor, gym } from '../../support/gym.js';
 import { sized } from '../../support/long-form.js';
 import { sha256, waitFor } from '../../support/site.js';
@@ -149,7 +149,7 @@ test('seeds fill the whole fleet, and then wait in order for room on any host', 
 });
 
 test('status and owners show the fleet, and a drained host leaves without a loss', async () => {
-  const [a, b] = (await startFleet(2, { admin: { listen: 0 } })).hosts;
+  const [a, b] = (await startPair({ admin: { listen: 0 } })).hosts;
   const address = (host) => `127.0.0.1:${host.config.fleet.listen}`;
   await gym(a).seed('here', await on(a));
   await gym(a).seed('there', await on(b));
@@ -210,7 +210,7 @@ test('links and the store can use TLS, and the store a password', async () => {
     store_ca: cert,
     tls: { cert, key, ca: cert },
   };
-  const [a, b] = (await startFleet(2, { fleet }, store)).hosts;
+  const [a, b] = (await embedFleet(2, { fleet }, store)).hosts;
   await gym(a).seed('s', await on(b));
   const body = 'x'.repeat(1 << 20);
   expect((await a.send('/echo', { body, headers: { cookie: cookieFor('s') } })).text).toBe(body);

@@ -9,7 +9,7 @@ const troubles = async (host) => (await host.status()).troubles.map(({ kind, cau
 const keyOf = (id) => `session-gateway:default:id:${sha256(id)}`;
 
 test('with a full store, sessions and leases go on, new sessions get the cause, and released IDs are deleted', async () => {
-  const { store, hosts } = await startFleet(2, { ...ONE_WORKER, fleet: { lease: '3s' } });
+  const { store, hosts } = await embedFleet(2, { ...ONE_WORKER, fleet: { lease: '3s' } });
   const [a, b] = hosts.map(gym);
   for (const id of ['s', 'released']) await a.seed(id, await on(hosts[0]));
   await store.call('CONFIG', 'SET', 'maxmemory', 1);

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { embedLedgers, openLedger, startLedgers } from '../../support/ledgers.js';
+import { embedLedgers, openLedger } from '../../support/ledgers.js';
 import { sha256 } from '../../support/site.js';
 
 test('replay --check replays open and finished sessions on an extra worker, and offers to ignore only times', async () => {
@@ -44,7 +44,7 @@ test('replay --check replays open and finished sessions on an extra worker, and 
 });
 
 test("trace shows a session's calls, rebuilds and loss, and hides credentials unless asked", async () => {
-  const site = await startLedgers();
+  const site = await embedLedgers();
   const ledger = await openLedger(site);
   const secrets = { arguments: '{"api_key": "hush"}', password: 'hush' };
   await ledger.post('/add?access_token=hush', { item: '\x1b[2Ja', ...secrets }, { authorization: 'Bearer hush' });
@@ -52,7 +52,7 @@ test("trace shows a session's calls, rebuilds and loss, and hides credentials un
   await ledger.add('dice');
   await ledger.killOwner();
   await ledger.add('late');
-  await site.cli('stop');
+  await site.stop();
   const { stdout } = await site.cli('trace', ledger.id);
   expect(stdout).toMatch(
     /is lost \(replay_diverged\).*POST \/open.*200 after \d+ ms.*owner_exited.*rebuilt.*rebuild failed/s,

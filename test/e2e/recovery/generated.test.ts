@@ -13,10 +13,10 @@ import { Journals } from '../../../src/recovery/journals.js';
 import * as classifying from '../../../src/rules/classify.js';
 import { plant } from '../../support/faults.js';
 import { callsOf, JOURNAL_LIMIT, makeCase } from '../../support/traffic/cases.js';
-import { casesOf, frontsOf, newStage, roundOf, sizeOf, Tally } from '../../support/traffic/rounds.js';
+import { casesOf, frontsOf, newStage, roundOf, SHORT_RUN_CASES, sizeOf, Tally } from '../../support/traffic/rounds.js';
 
 const { SEED, ROUND, REPORTS = 5 } = process.env;
-const CASES = Number(process.env.CASES ?? 600);
+const CASES = Number(process.env.CASES ?? SHORT_RUN_CASES);
 const isRerun = SEED !== undefined || ROUND !== undefined;
 
 function roundsToPlay() {

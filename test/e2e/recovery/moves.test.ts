@@ -62,7 +62,7 @@ test('a recycled worker moves its sessions, and those do not count toward the ne
 
 test('a session that fills a worker by itself is moved once, and not from worker to worker for ever', async () => {
   const workers = { count: 1, max_memory: '200MiB', recycle_moves: true, probe_interval: '100ms', probe_failures: 100 };
-  const site = await startLedgers({ workers });
+  const site = await embedLedgers({ workers });
   const ledger = await openLedger(site);
   await ledger.add('a', { ballast: 200 * 2 ** 20 });
   await expect.poll(() => site.logged(/replacing it/).length).toBe(2);

@@ -1,4 +1,5 @@
 // Recovery in front of real uvicorn workers, with the clients that the presets are for.
+
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
 import { Client } from '@modelcontextprotocol/sdk/client/index.js';
@@ -6,12 +7,13 @@ import { StreamableHTTPClientTransport } from '@modelcontextprotocol/sdk/client/
 import { ElicitRequestSchema } from '@modelcontextprotocol/sdk/types.js';
 import { expect, onTestFinished, test } from 'vitest';
 import { WebSocket } from 'ws';
-import { chaos, startGateway } from '../../../bench/chaos-run.js';
+import { chaos, SMALL_POOL, startGateway } from '../../../bench/chaos-run.js';
+import { sized } from '../../support/long-form.js';
 import { FIXTURES, uvicorn, waitFor } from '../../support/site.js';
 import { embed, newSite, start } from '../../support/sites.js';
 
 const startRecovering = (app, preset, ignore = [], config = {}) =>
-  start({
+  (config.fronts > 1 ? start : embed)({
     workers: { command: uvicorn(`${app}:app`) },
     sessions: { preset, recover: 'replay', replay: { ignore } },
     ...config,
@@ -19,8 +21,11 @@ const startRecovering = (app, preset, ignore = [], config = {}) =>
 
 test('no reward is wrong, and next to no episode is lost, while workers, fronts and the primary are killed', async () => {
   const site = newSite();
-  const result = await chaos(await startGateway(site, 'replay'), { kills: 4, atOnce: 32 });
-  expect(result).toMatchObject({ wrong: 0, kills: { worker: 2, front: 1, primary: 1 } });
+  const result = await chaos(await startGateway(site, 'replay', sized(SMALL_POOL, undefined)), {
+    kills: sized(3, 4),
+    atOnce: 32,
+  });
+  expect(result).toMatchObject({ wrong: 0, kills: { worker: sized(1, 2), front: 1, primary: 1 } });
   expect(result.right).toBeGreaterThan(100);
   // A resend is lost only if a kill falls between the mark that its reply is passing and the write to the client.
   expect(result.lost.length).toBeLessThanOrEqual(2);

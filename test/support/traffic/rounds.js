@@ -3,11 +3,13 @@
 // A round starts many cases, and each runs to the point where it wants to be hit. Then the cases without such a point
 // start, and while those run, workers are killed or their sessions are moved. At last the round's gate opens, all cases
 // run to their ends, and the oracle judges them.
+
 import { once } from 'node:events';
 import net from 'node:net';
 import { createInterface } from 'node:readline';
 import { onTestFinished } from 'vitest';
 import { ask } from '../../../dist/admin/control.js';
+import { sized } from '../long-form.js';
 import { FIXTURES, sha256, waitFor } from '../site.js';
 import { newSite } from '../sites.js';
 import { BODY_LIMIT, JOURNAL_LIMIT, makeCase } from './cases.js';
@@ -43,7 +45,9 @@ export const frontsOf = (round) => 1 + (round % 2);
 const blowOf = (round) => BLOW_NAMES[Math.floor(round / 2) % BLOW_NAMES.length];
 
 /** The first rounds are small, so that a short run has every blow with one front and with two. */
-export const sizeOf = (round) => (round < 2 * BLOW_NAMES.length ? 50 : 800);
+const SMALL_ROUNDS = { count: 2 * BLOW_NAMES.length, size: sized(25, 50) };
+export const SHORT_RUN_CASES = SMALL_ROUNDS.count * SMALL_ROUNDS.size;
+export const sizeOf = (round) => (round < SMALL_ROUNDS.count ? SMALL_ROUNDS.size : 800);
 
 export function casesOf(round, count = sizeOf(round)) {
   return Array.from({ length: count }, (_, index) => makeCase(round * SEEDS_PER_ROUND + index));
