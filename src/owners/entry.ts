@@ -1,3 +1,4 @@
+import type { Transit } from '../routing/hand-over.js';
 import type { Known } from '../sessions/decide.js';
 import { NAMELESS_PREFIX } from '../sessions/ids.js';
 import type { Intent, SavedReply } from '../sessions/intent.js';
@@ -6,7 +7,7 @@ import type { Recovered } from '../sessions/recorded.js';
 import type { Refusal } from '../sessions/refusals.js';
 import type { Call } from './call.js';
 import type { Scheduled } from './deadlines.js';
-import { type FormerOwner, OWNER_FILE_VERSION, type OwnerFile } from './owner-file.js';
+import { type FormerOwner, OWNER_FILE_VERSION, type OwnerFile, transitFile } from './owner-file.js';
 
 const MAX_FORMER_OWNERS = 8;
 
@@ -60,6 +61,8 @@ export class Entry implements Name, Known, Scheduled {
   /** Set once the session has been rebuilt. */
   recovered: Recovered | undefined = undefined;
   formerOwners: FormerOwner[] | undefined = undefined;
+  /** Set while it is changing hosts (transits.ts). */
+  transit: (Transit & { readonly key?: string }) | undefined = undefined;
 
   // What is going on.
 
@@ -72,6 +75,10 @@ export class Entry implements Name, Known, Scheduled {
    * While `reopening`, it has its new owner, and its client's stream is being opened there.
    */
   rebuild: 'recovery' | 'move' | 'reopening' | undefined = undefined;
+  /** Another host serves it or may be doing so, and this one must not answer for it. */
+  hasLeft = false;
+  /** It came from another host, so the lack of an owner here does not mean that its state is gone. */
+  isHandedIn = false;
   /** How many closes are on their way to workers that no longer own it. They would free a new session of the same ID. */
   closingCopies = 0;
   waiters: Set<Waiter> | undefined = undefined;
@@ -96,7 +103,12 @@ export class Entry implements Name, Known, Scheduled {
   }
 
   get isRebuilding(): boolean {
-    return this.rebuild !== undefined;
+    return this.rebuild !== undefined || this.transit !== undefined;
+  }
+
+  /** The hashes of all its names, the first name first. */
+  get hashes(): string[] {
+    return [this, ...(this.aliases ?? [])].map(({ hash }) => hash);
   }
 
   /** Whether a request is in progress that will end by itself. */
@@ -147,6 +159,8 @@ export class Entry implements Name, Known, Scheduled {
     entry.hasSavedBody = file.saved_file !== undefined;
     entry.recovered = file.recovered;
     entry.formerOwners = file.former_owners;
+    entry.transit = file.transit;
+    entry.hasLeft = file.transit?.side === 'giver';
     if (file.app_closed) entry.appClose = 'done';
     return entry;
   }
@@ -177,13 +191,13 @@ export class Entry implements Name, Known, Scheduled {
     file.former_owners = this.formerOwners;
     file.app_closed = this.appClose === 'done' || undefined;
     file[saved?.bytes === undefined ? 'saved_reply' : 'saved_file'] = saved;
-    return file;
+    return this.transit ? transitFile(file, this.transit) : file;
   }
 }
 
 export function sessionOf(file: OwnerFile): Session {
   return {
-    state: file.state,
+    state: file.transit?.state ?? file.state,
     owner: file.owner,
     acquiredAtMs: Date.parse(file.acquired_at),
     changedAtMs: Date.parse(file.changed_at ?? file.acquired_at),

@@ -1,5 +1,6 @@
 // The format of an owner file. Whatever a release has written must stay readable here.
 
+import type { Transit } from '../routing/hand-over.js';
 import { isWorkerId } from '../sessions/ids.js';
 import type { SavedReply } from '../sessions/intent.js';
 import { type Cause, STATES, type State } from '../sessions/lifecycle.js';
@@ -48,6 +49,8 @@ export interface OwnerFile {
   saved_reply?: SavedReply;
   /** In place of `saved_reply`, for one whose body is in a file of its own. */
   saved_file?: SavedReply;
+  /** Set while the session is changing hosts, with its true state. `key` is one that it will hold once it has arrived. */
+  transit?: Transit & { state: State; key?: string };
 }
 
 export class BrokenOwnerFile extends Error {}
@@ -56,6 +59,11 @@ export class NewerOwnerFile extends BrokenOwnerFile {}
 /** Stands in for a file that is broken or gone. Its owner is no worker. */
 export function standInFile(state: State, nowMs: number): OwnerFile {
   return { version: 0, session_id: null, owner: '0'.repeat(32), state, acquired_at: new Date(nowMs).toISOString() };
+}
+
+/** A release that knows nothing of a transit must not serve the session either, and so reads it as lost. */
+export function transitFile(file: OwnerFile, transit: Transit, key?: string): OwnerFile {
+  return { ...file, state: 'lost', transit: { key, ...transit, state: file.state } };
 }
 
 export function formatOwnerFile(file: OwnerFile): string {

@@ -6,6 +6,7 @@ import type { Entry } from './entry.js';
 import type { Reaper } from './reaper.js';
 import type { Recovery } from './recovery.js';
 import type { Table } from './table.js';
+import type { RegistryTransits } from './transits.js';
 import type { WaitingRoom } from './waiting-room.js';
 
 /** The parts of the session registry that each request works on. */
@@ -15,6 +16,7 @@ export interface RegistryParts {
   readonly reaper: Reaper;
   readonly recovery: Recovery;
   readonly assignments: Assignments;
+  readonly transits: RegistryTransits;
   readonly waiting: WaitingRoom;
   readonly view: SessionView<Entry> & PlacementView<Entry>;
   /** Seeds and closes that a worker has yet to answer, oldest first, each with the time when it was admitted. */

@@ -49,6 +49,7 @@ export class Reaper {
 
   #applyDueChanges(entry: Entry): void {
     const { policy, workers, now } = this.context;
+    if (entry.transit) return;
     // An ended session has served its client in full, and a seed under way may still be run on another worker.
     const canBeLost = isLive(entry.session?.state) && entry.session?.state !== 'ended' && entry.lock !== 'seed';
     if (entry.session && canBeLost && !workers.get(entry.session.owner)) {
@@ -59,7 +60,7 @@ export class Reaper {
     const { session } = entry;
     if (!session || this.#isHeld(entry)) return;
     const nowMs = now();
-    if (nowMs >= this.#deadlineMs(session, entry.idleSinceMs)) {
+    if (nowMs >= this.#deadlineMs(entry, session, entry.idleSinceMs)) {
       const event = lapse(session, nowMs, policy);
       if (event.type === 'release') this.#drop(entry, session);
       else this.table.apply(entry, event);
@@ -145,9 +146,9 @@ export class Reaper {
   }
 
   /** An ended session whose worker has exited is remembered only for as long as a lost one would be. */
-  #deadlineMs(session: Session, idleSinceMs: number): number {
+  #deadlineMs({ isHandedIn }: Entry, session: Session, idleSinceMs: number): number {
     const { policy, workers } = this.context;
-    const isOwnerless = session.state === 'ended' && !session.firstSight && !workers.get(session.owner);
+    const isOwnerless = session.state === 'ended' && !session.firstSight && !isHandedIn && !workers.get(session.owner);
     const lapseAtMs = deadlineMs(session, idleSinceMs, policy);
     return isOwnerless ? Math.min(lapseAtMs, idleSinceMs + policy.closeRetryWindowMs) : lapseAtMs;
   }
@@ -306,7 +307,7 @@ export class Reaper {
     }
     const idleSinceMs = Math.min(entry.idleSinceMs, this.context.now());
     const closeIsDue = entry.session.state === 'expired' && this.#isHeld(entry);
-    const lapseAtMs = this.#deadlineMs(entry.session, idleSinceMs);
+    const lapseAtMs = this.#deadlineMs(entry, entry.session, idleSinceMs);
     const dueAtMs = closeIsDue ? 0 : Math.min(lapseAtMs, this.#archiveAtMs(entry, entry.session));
     this.#deadlines.set(entry, Math.max(dueAtMs, earliestMs));
   }

@@ -2,6 +2,7 @@
 //
 // All of its work is synchronous, so nothing can happen between a decision and its record on disk. It has no timer and
 // reaches the outside only through its `Context`, which lets the tests' simulator run this same code.
+import type { Transits } from '../routing/hand-over.js';
 import type { Requester, Reservation } from '../routing/router.js';
 import type { Sessions } from '../routing/sessions.js';
 import { hashId, isHashStart } from '../sessions/ids.js';
@@ -19,19 +20,21 @@ import { Reaper } from './reaper.js';
 import { NO_RECOVERY, type Recovery } from './recovery.js';
 import { RegistryReservation } from './reservation.js';
 import { Table } from './table.js';
+import { RegistryTransits } from './transits.js';
 import { WaitingRoom } from './waiting-room.js';
 
 const SESSIONS_PER_TICK = 100;
 
-export type CreateRecovery = (parts: Pick<RegistryParts, 'context' | 'table' | 'waiting'>) => Recovery;
+export type CreateRecovery = (parts: Pick<RegistryParts, 'context' | 'table' | 'waiting' | 'transits'>) => Recovery;
 
 function createParts(context: Context, table: Table, createRecovery: CreateRecovery): RegistryParts {
   const { workers } = context;
   const waiting = new WaitingRoom(context);
-  const recovery = createRecovery({ context, table, waiting });
+  const assignments = new Assignments();
+  const transits = new RegistryTransits({ context, table, waiting, assignments });
+  const recovery = createRecovery({ context, table, waiting, transits });
   const reaper = new Reaper(context, table, waiting, recovery);
   waiting.beforeSeeds = () => recovery.takeSeats();
-  const assignments = new Assignments();
   const view: RegistryParts['view'] = {
     workers,
     get policy() {
@@ -49,7 +52,7 @@ function createParts(context: Context, table: Table, createRecovery: CreateRecov
     keyOwner: (key) => assignments.keyOwner(key),
     queueRefusal: ({ placement }) => queueRefusal(context.policy, waiting.queued, placement.cannotWait),
   };
-  return { context, table, reaper, recovery, assignments, waiting, view, underWay: new Map() };
+  return { context, table, reaper, recovery, assignments, waiting, transits, view, underWay: new Map() };
 }
 
 export class SessionRegistry implements Sessions {
@@ -69,6 +72,10 @@ export class SessionRegistry implements Sessions {
 
   get workers(): Workers {
     return this.parts.context.workers;
+  }
+
+  get transits(): Transits {
+    return this.parts.transits;
   }
 
   /** How many requests wait for room. */

@@ -1,6 +1,7 @@
 // One request's dealings with the session registry. It asks `decide` where the request goes, carries that out, and then
 // takes the front's steps in turn. What the request holds while a worker has it is in running-request.ts.
 import { postAnswer } from '../routing/answers.js';
+import { ELSEWHERE } from '../routing/hand-over.js';
 import type { Answer, Requester, Reservation, Step } from '../routing/router.js';
 import { decide, mustWait, type ToOwner, type ToPlace } from '../sessions/decide.js';
 import { hashId } from '../sessions/ids.js';
@@ -61,7 +62,8 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     const running = this.#running;
     switch (step[0]) {
       case 'retry':
-        if (running) this.#retry(running, step[1], step[2]);
+        if (running?.entry?.hasLeft) this.#followToOtherHost(running);
+        else if (running) this.#retry(running, step[1], step[2]);
         break;
       case 'withdraw':
         this.parts.waiting.leave(this);
@@ -108,6 +110,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
 
   admit(): void {
     if (this.#isFinished) return;
+    if (this.#known?.hasLeft) return void this.refuse(ELSEWHERE);
     this.parts.waiting.leave(this);
     try {
       this.#carryOutDecision();
@@ -122,6 +125,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
 
   refuse(problem: Refusal): void {
     this.parts.waiting.leave(this);
+    if (this.#hasSessionLeft()) return void this.#answer(['admission', { refusal: ELSEWHERE }]);
     this.#loseSessionsOfRefusedCall(problem);
     this.#answer(['admission', { refusal: this.#withWorker(problem) }]);
   }
@@ -225,6 +229,18 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     // A group's ID comes back with the next group of its kind, so its loss is not remembered for long.
     const event = { type: 'seed', owner: worker.id, firstSight: firstSight && !group } as const;
     return table.start({ hash: hashId(id), id }, details, event);
+  }
+
+  #hasSessionLeft(): boolean {
+    const { id, maybeIds = [] } = this.intent;
+    const hasLeft = (name?: string) => name !== undefined && this.parts.table.peek(hashId(name))?.hasLeft;
+    return this.#known?.hasLeft || [id, ...maybeIds].some(hasLeft);
+  }
+
+  /** Only a stream that changes nothing can still be running when its session leaves this host. */
+  #followToOtherHost(running: RunningRequest): void {
+    running.end('done');
+    this.refuse(ELSEWHERE);
   }
 
   #retry(running: RunningRequest, reason: string, wasSent: boolean): void {

@@ -1,12 +1,14 @@
 import type { LossCause, State } from '../sessions/lifecycle.js';
 import type { RegistryPolicy } from '../sessions/policy.js';
 import type { Workers } from '../sessions/worker.js';
+import type { Transits } from './hand-over.js';
 import type { Router } from './router.js';
 
 /** One host's sessions, as the rest of the gateway may use them. Sessions are named by the hashes of their IDs. */
 export interface Sessions extends Router {
   readonly policy: RegistryPolicy;
   readonly workers: Workers;
+  readonly transits: Transits;
   totals(): Record<State, number>;
   /** Whether there is a record by this name, in any state. */
   has(hash: string): boolean;

@@ -30,6 +30,7 @@ export const LOSS_CAUSES = [
   'link_broke',
   'lease_ended',
   'two_hosts',
+  'hand_over_failed',
   'member_left',
   'call_not_resent',
   'call_hung',

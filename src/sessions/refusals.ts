@@ -79,6 +79,7 @@ export const CAUSE_TEXT: Record<Cause, string> = {
   call_not_resent: 'one of its calls was interrupted, and its client went on without sending that call again',
   call_hung: 'its worker did not answer one of its calls in time',
   max_memory: 'its worker used more than workers.max_memory',
+  hand_over_failed: 'its host was leaving, and a failure came just as another host was taking it over',
   gave_way: 'it had ended or was never seeded, and a new session needed its room (workers.max)',
   replay_diverged:
     "it had to be rebuilt on another worker, which gave different replies to its calls (the gateway's log names the first)",

@@ -118,6 +118,8 @@ export interface SessionWorkers {
   discard(worker: Worker, withinMs: number): void;
   /** Ends the worker without letting it clean up. */
   kill(worker: Worker): void;
+  /** Says whether a session from another host fits now. If it does not, an ended or unseeded one is asked to give way. */
+  makeRoom(): boolean;
   /** A worker for this session's rebuild, once one is ready. Keep asking, or it is given up. */
   forRebuild(sessionHash: string, randomSeed: string | undefined, isMove: boolean): Worker | undefined;
 }

@@ -109,6 +109,13 @@ export class SessionSupervisor extends Supervisor implements SessionWorkers {
     void (worker as StartedWorker).stop('drain', 0);
   }
 
+  makeRoom(): boolean {
+    const hasRoom = this.#freePlaces(this.#survey()) > 0;
+    if (!hasRoom) this.context.sessions.giveWay(1);
+    this.onWaiting();
+    return hasRoom && this.problem === undefined;
+  }
+
   forRebuild(sessionHash: string, randomSeed: string | undefined, isMove: boolean): Worker | undefined {
     let order = this.#orders.get(sessionHash);
     if (!order && isMove && this.#orders.size >= MAX_ORDERS_FOR_MOVES) return undefined;
@@ -151,10 +158,9 @@ export class SessionSupervisor extends Supervisor implements SessionWorkers {
   #fit(): void {
     const { sessions, queuedSeeds, isStopped, registry } = this.context;
     if (!this.#hasTicked || isStopped()) return;
-    const { max, warm } = this.#limits;
+    const { warm } = this.#limits;
     const { taken, leaving, lingering, open, hasShared } = this.#survey();
-    // A session whose worker has died keeps its place while it is rebuilt.
-    const free = Math.max(0, max - taken - (sessions.countOpen() - open));
+    const free = this.#freePlaces({ taken, open });
     const queued = queuedSeeds();
     const wanted = warm + Math.min(queued, free + leaving);
     this.room = free + leaving + lingering;
@@ -170,6 +176,11 @@ export class SessionSupervisor extends Supervisor implements SessionWorkers {
     if (this.#booting.shared > 0 && this.context.settings().stdio) return;
     for (const [hash, order] of this.#orders) this.#fill(hash, order);
     while (this.#idle.size + this.#booting.idle < wanted && this.#mayBoot()) void this.#bootIdle();
+  }
+
+  /** A session whose worker has died keeps its place while it is rebuilt. */
+  #freePlaces({ taken, open }: { taken: number; open: number }): number {
+    return Math.max(0, this.#limits.max - taken - (this.context.sessions.countOpen() - open));
   }
 
   /** Counts the workers, and stops those that are no longer of use. */
