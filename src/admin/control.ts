@@ -23,7 +23,7 @@ export type Command =
   | { command: 'drain' | 'restart'; workers: string[]; deadlineMs?: number; move?: boolean; surge?: number }
   | { command: 'scale'; count: number; deadlineMs?: number; move?: boolean }
   | { command: 'check-replay'; limit: number }
-  | { command: 'leave'; deadlineMs?: number }
+  | { command: 'leave'; deadlineMs?: number; move?: boolean }
   | { command: 'survey'; topic: string }
   | { command: 'reload'; force?: boolean };
 

@@ -19,6 +19,8 @@ export interface FleetSettings {
   readonly advertise: TcpAddress;
   readonly secret: string;
   readonly leaseMs: number;
+  /** Undefined if SIGTERM stops the host at once. */
+  readonly drainOnSignalMs?: number;
   /** The contents of the PEM files. */
   readonly tls: { readonly cert: string; readonly key: string; readonly ca: string | undefined } | undefined;
 }

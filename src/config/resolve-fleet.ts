@@ -37,6 +37,7 @@ export function resolveFleet({ fleet, workers }: ConfigFile, baseDir: string): F
     advertise,
     secret: fleet.secret,
     leaseMs,
+    drainOnSignalMs: Number.isFinite(fleet.drain_on_signal) ? fleet.drain_on_signal : undefined,
     tls,
   };
 }

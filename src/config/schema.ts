@@ -136,6 +136,9 @@ const fleet = z.strictObject({
     .describe('Keeps fleets apart in one store. Default: default'),
   advertise: address.optional().describe('What other hosts dial. Default: fleet.listen'),
   lease: positiveDuration.optional().describe('How long a silent host keeps its sessions. Default: 15s'),
+  drain_on_signal: durationOrOff
+    .optional()
+    .describe('How long SIGTERM may take to hand the sessions to other hosts, or to wait for them. Default: off'),
   tls: z.strictObject({ cert: word, key: word, ca: word.optional() }).optional().describe('PEM files for fleet.listen'),
   store_password: word.optional().describe('In place of one in the URL'),
   store_ca: word.optional().describe("A PEM file that the store's certificate is checked against"),
