@@ -11,17 +11,19 @@ export const drain = command({
       .positional('workers', { type: 'string', array: true, describe: 'Names, or the starts of worker IDs' })
       .option('host', booleanOption('Drain this whole host, and then leave the fleet and stop'))
       .example('$0 drain worker-2 --deadline 30m', '')
-      .example('$0 drain --host', ''),
+      .example('$0 drain --host', '')
+      .example('$0 drain --host --move', 'Hand the sessions to the other hosts first'),
   async handler(options) {
     const workers = [options.workers ?? []].flat();
     const deadlineMs = options.deadline;
     if (workers.length > 0 === Boolean(options.host))
       throw new Error('name the workers to drain, or give --host alone');
     if (!options.host) return operate(options, { command: 'drain', workers, deadlineMs, move: options.move });
-    if (options.move) throw new Error('--move cannot go with --host, since a session is rebuilt only on its own host');
     const { runtimeDir } = locationOf(options);
-    const { lost } = await askToExit<{ lost: number }>(runtimeDir, { command: 'leave', deadlineMs });
-    const message = `This host has left the fleet, and stopped.${lost > 0 ? ` Lost ${plural(lost, 'open session')}.` : ''}`;
+    const leave = { command: 'leave', deadlineMs, move: options.move } as const;
+    const { moved = 0, lost } = await askToExit<{ moved?: number; lost: number }>(runtimeDir, leave);
+    const handed = moved > 0 ? ` Handed over ${plural(moved, 'session')}.` : '';
+    const message = `This host has left the fleet, and stopped.${handed}${lost > 0 ? ` Lost ${plural(lost, 'open session')}.` : ''}`;
     printResult(options, { ok: true, message }, message);
   },
 });

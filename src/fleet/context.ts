@@ -1,3 +1,4 @@
+import type { Parcels } from '../routing/hand-over.js';
 import type { Sessions } from '../routing/sessions.js';
 import type { TcpAddress } from '../sessions/worker.js';
 import type { Log } from '../system/log.js';
@@ -11,6 +12,8 @@ export interface FleetContext {
   readonly address: TcpAddress;
   readonly leaseMs: number;
   readonly sessions: Sessions;
+  /** Undefined if this host rebuilds no sessions, and so neither gives nor takes any. */
+  readonly parcels?: Parcels;
   readonly store: Store;
   readonly dial: Dial;
   readonly log: Log;

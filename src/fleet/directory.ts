@@ -45,13 +45,24 @@ export class Directory {
   }
 
   holds(hash: string): boolean {
-    return this.context.sessions.has(hash) || this.#pins.get(hash)?.held === true;
+    return (this.context.sessions.has(hash) || this.#pins.get(hash)?.held === true) && !this.isArriving(hash);
+  }
+
+  /** Whether another host is handing this session here. Only the hand-over may then change what the store says of it. */
+  isArriving(hash: string): boolean {
+    return this.context.sessions.transits.of(hash)?.side === 'taker';
+  }
+
+  /** Another host has taken the ID, whatever requests have pinned it here. */
+  disown(hash: string): void {
+    const pin = this.#pins.get(hash);
+    if (pin) pin.held = false;
   }
 
   pin(hash: string): void {
     const pin = this.#pins.get(hash);
     if (pin) pin.count++;
-    else this.#pins.set(hash, { count: 1, held: this.context.sessions.has(hash) });
+    else this.#pins.set(hash, { count: 1, held: this.holds(hash) });
   }
 
   unpin(hash: string): void {
@@ -65,7 +76,7 @@ export class Directory {
   acquire(hash: string, naming: Naming, done: (result: Acquired) => void): void {
     const pin = this.#pins.get(hash);
     if (pin?.held) done('ours');
-    else if (!pin || !this.membership.isSettled) done('undecided');
+    else if (!pin || !this.membership.isSettled || this.isArriving(hash)) done('undecided');
     else {
       this.context.store.acquire(hash, naming, (holding) => {
         if (!holding) this.membership.onStoreFailed();
@@ -134,7 +145,7 @@ export class Directory {
     }
     const publish = [...batch].filter((hash) => this.holds(hash));
     // A pinned hash may have an acquire under way, which a release would undo. Unpinning marks it dirty again.
-    const release = [...batch].filter((hash) => !this.holds(hash) && !this.#pins.has(hash));
+    const release = [...batch].filter((hash) => !this.holds(hash) && !this.#pins.has(hash) && !this.isArriving(hash));
     this.#syncing = true;
     this.context.store.sync(publish, release, (taken) => {
       this.#syncing = false;
@@ -143,7 +154,9 @@ export class Directory {
         this.membership.onStoreFailed();
         return;
       }
-      for (const [hash, host] of taken) if (this.holds(hash)) this.lose(hash, host);
+      // The ID of a session that this host has let go is expected to be another's.
+      const { transits } = this.context.sessions;
+      for (const [hash, host] of taken) if (this.holds(hash) && !transits.of(hash)) this.lose(hash, host);
       if (isLast) {
         this.#publishing = undefined;
         this.membership.onPublished(epoch);

@@ -45,6 +45,8 @@ export class FleetReservation implements Reservation, Requester, Seed {
   #detours = 0;
   #stuckSinceMs: number | undefined = undefined;
   #longestWaitMs = 0;
+  /** Where the last search found the request's two IDs, if that was on two hosts. */
+  #twoHosts: string | undefined = undefined;
 
   constructor(
     private readonly fleet: FleetParts,
@@ -118,8 +120,18 @@ export class FleetReservation implements Reservation, Requester, Seed {
     const hashes = hashesOf(this.intent);
     locator.findSession(hashes, (place) => {
       if (!second || refused) this.#decide(hashes, place, 'nowhere');
-      else locator.findSession([hashId(second.id)], (other) => this.#decide(hashes, place, other));
+      else locator.findSession([hashId(second.id)], (other) => this.#compare(hashes, place, second.id, other));
     });
+  }
+
+  /** Two names of one session seem to be on two hosts if it changed hosts between two lookups, or since one was cached. */
+  #compare(hashes: string[], place: Location, otherId: string, other: Location): void {
+    const areApart = typeof place === 'object' && typeof other === 'object' && place.host !== other.host;
+    const last = this.#twoHosts;
+    this.#twoHosts = areApart ? `${place.host} ${other.host}` : undefined;
+    if (!areApart || last === this.#twoHosts) return void this.#decide(hashes, place, other);
+    for (const hash of [...hashes, hashId(otherId)]) this.fleet.locator.forget(hash);
+    this.#search();
   }
 
   #decide(hashes: string[], place: Location, otherPlace: Location): void {

@@ -3,11 +3,13 @@
 // Each host's registry stays the truth for its own sessions. The shared store only says which host has an ID
 // (directory.ts and locator.ts), and which hosts hold a lease (membership.ts). A host that accepts a request for
 // another's session acts as one more front of that host, over a link (outbound-link.ts and inbound-link.ts).
+// A host that leaves can hand its sessions to the others (giver.ts and taker.ts).
 import type { Requester, Reservation, Router } from '../routing/router.js';
 import type { Intent } from '../sessions/intent.js';
 import type { FleetContext } from './context.js';
 import { Directory } from './directory.js';
 import { FleetReservation } from './fleet-reservation.js';
+import { Giver } from './giver.js';
 import { InboundLink } from './inbound-link.js';
 import { Locator } from './locator.js';
 import { Membership } from './membership.js';
@@ -16,6 +18,7 @@ import type { ToGuest, Wire } from './messages.js';
 import { OutboundLink } from './outbound-link.js';
 import type { FleetParts, Guest } from './parts.js';
 import { Placer } from './placer.js';
+import { Taker } from './taker.js';
 
 const LOSSES_PER_TICK = 200;
 
@@ -24,6 +27,10 @@ export class Fleet implements Router, FleetParts {
   readonly directory: Directory;
   readonly locator: Locator;
   readonly placer: Placer;
+  readonly giver: Giver;
+  readonly taker: Taker;
+  /** When this host last accepted a request from a client. */
+  acceptedAtMs = 0;
   readonly links = new Map<string, OutboundLink>();
   readonly guestCalls = new Map<string, Guest[]>();
   /** By host ID. */
@@ -37,8 +44,12 @@ export class Fleet implements Router, FleetParts {
   ) {
     this.membership = new Membership(context, memory, () => this.placer.load());
     this.directory = new Directory(context, this.membership, this.links);
-    this.locator = new Locator(context, this.membership, this.links, this.directory);
+    this.locator = new Locator(context, this.membership, this.links, this.directory, (hash) =>
+      this.giver.hasJustGiven(hash),
+    );
     this.placer = new Placer(context, this.membership, this.links);
+    this.giver = new Giver(this);
+    this.taker = new Taker(this);
   }
 
   /** Whether other hosts have requests here that are not endless streams. */
@@ -47,6 +58,7 @@ export class Fleet implements Router, FleetParts {
   }
 
   reserve(intent: Intent, requester: Requester): Reservation {
+    this.acceptedAtMs = this.context.now();
     return new FleetReservation(this, intent, requester);
   }
 
@@ -77,6 +89,8 @@ export class Fleet implements Router, FleetParts {
     this.directory.tick();
     for (const work of this.#waiting.splice(0)) work();
     placer.tick();
+    this.giver.tick();
+    this.taker.tick();
     const hasRoom = placer.load().room > 0;
     for (const [id, link] of this.#inbound) {
       if (link.isClosed) this.#inbound.delete(id);

@@ -1,12 +1,13 @@
 // A request on the host where it belongs. It stands in front of the registry's reservation, and adds what a fleet
 // needs: the host must be sure of its lease, and the store must give it an ID before the registry records that ID.
 import { postAnswer } from '../routing/answers.js';
+import { ELSEWHERE } from '../routing/hand-over.js';
 import type { Answer, Requester, Reservation, Step } from '../routing/router.js';
 import { mayStartSession } from '../sessions/decide.js';
 import { hashId } from '../sessions/ids.js';
 import type { Intent, Outcome } from '../sessions/intent.js';
-import { OWNED, type Refusal, refusal } from '../sessions/refusals.js';
-import { ELSEWHERE, NOT_NOW } from './messages.js';
+import { AMBIGUOUS_PATH, MISMATCH, OWNED, type Refusal, refusal } from '../sessions/refusals.js';
+import { NOT_NOW } from './messages.js';
 import type { FleetParts, Guest } from './parts.js';
 import { NO_ROOM_TO_RECORD, STORE_FULL, UNRECORDED } from './store-problems.js';
 
@@ -152,12 +153,22 @@ export class HomeReservation implements Reservation, Requester {
       if (isPatient) this.fleet.later(() => this.#enterRegistry(isPlaced));
       // A request that must wait longer goes back to the host that accepted it, which keeps its deadline.
       else this.#refuse(isClosedToGuests || intent.signature !== undefined ? NOT_NOW : UNSURE);
-    } else if (!isPlaced && !this.#isHeldHere()) this.#refuse(ELSEWHERE);
+    } else if ((!isPlaced || this.#keptHashes.length > 0) && !this.#isHeldHere()) this.#refuse(ELSEWHERE);
+    else if (context.parcels?.holdsBack(this.hashes, intent)) this.fleet.later(() => this.#enterRegistry(isPlaced));
     else {
-      this.#inRegistry = context.sessions.reserve(intent, this);
+      this.fleet.giver.beforeRequest(this.hashes);
+      this.#inRegistry = context.sessions.reserve(this.#withoutFalseMismatch(), this);
       // The registry may have admitted the call already, though its answer comes later.
       this.#listCall(this.#firstName());
     }
+  }
+
+  /** A host of an earlier release may remember one name of a session on its giver, and find another on its taker. */
+  #withoutFalseMismatch(): Intent {
+    const { refused, second } = this.intent;
+    const isMismatch = second && [MISMATCH.message, AMBIGUOUS_PATH.message].includes(refused?.message ?? '');
+    const name = isMismatch ? this.fleet.context.sessions.firstName(hashId(second.id)) : undefined;
+    return name !== undefined && name === this.#firstName() ? { ...this.intent, refused: undefined } : this.intent;
   }
 
   #refuse(problem: Refusal): void {

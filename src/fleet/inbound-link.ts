@@ -66,8 +66,10 @@ export class InboundLink implements WireEnd<ToHost>, Guest {
   }
 
   #answer(question: Question, done: (answer: unknown) => void): void {
-    const { context, directory, locator, membership } = this.fleet;
-    if ('has' in question) done(locator.isHere(question.has) || membership.view);
+    const { context, directory, locator, membership, taker } = this.fleet;
+    if ('has' in question)
+      done(locator.isHere(question.has) || (locator.isChangingHosts(question.has) ? null : membership.view));
+    else if ('handOver' in question) taker.receive(question.ticket, question.handOver, done);
     else if ('lose' in question) done(directory.lose(question.lose));
     else context.report(question.report).then(done, () => done(null));
   }

@@ -27,12 +27,18 @@ export class Locator {
     private readonly membership: Membership,
     private readonly links: Map<string, OutboundLink>,
     private readonly directory: Directory,
+    private readonly hasJustGiven: (hash: string) => boolean,
   ) {}
 
   isHere(wanted: Wanted): boolean {
     const { sessions } = this.context;
     if ('hash' in wanted) return this.directory.holds(wanted.hash);
     return ('key' in wanted ? sessions.keyOwner(wanted.key) : sessions.workers.get(wanted.worker)) !== undefined;
+  }
+
+  /** Whether this host's no could make an asker miss a session that is passing between two hosts. */
+  isChangingHosts(wanted: Wanted): boolean {
+    return 'hash' in wanted && (this.directory.isArriving(wanted.hash) || this.hasJustGiven(wanted.hash));
   }
 
   /** The place of the first of these IDs that has one. */
@@ -54,7 +60,8 @@ export class Locator {
     const peers = this.membership.living();
     const { view } = this.membership;
     if (this.isHere(wanted) || peers.length === 0) {
-      done(this.isHere(wanted) ? { host: this.membership.id } : this.membership.isSure ? 'nowhere' : 'silent');
+      const isSure = this.membership.isSure && !this.isChangingHosts(wanted);
+      done(this.isHere(wanted) ? { host: this.membership.id } : isSure ? 'nowhere' : 'silent');
       return;
     }
     let left = peers.length;
@@ -64,6 +71,7 @@ export class Locator {
         if (left <= 0) return;
         // Where views differ, a host that this one has not heard of may have it.
         if (answer !== view || this.membership.view !== view || !this.membership.isSure) otherwise = 'silent';
+        if (this.isChangingHosts(wanted) || this.isHere(wanted)) otherwise = 'silent';
         left = answer === true ? 0 : left - 1;
         if (left === 0) done(answer === true ? { host: record.id } : otherwise);
       };

@@ -94,9 +94,10 @@ export class Membership {
 
   get record(): HostRecord {
     const { id, leaseMs, epoch, published } = this;
-    const { name, address } = this.context;
+    const { name, address, parcels } = this.context;
     const changing = { life: this.#life, beat: this.#beat, load: this.load() };
-    return { id, name, address, leaseMs, epoch, published, ...changing, knowsUnfinished: true, checksExits: true };
+    const abilities = { knowsUnfinished: true, checksExits: true, takesSessions: parcels && true } as const;
+    return { id, name, address, leaseMs, epoch, published, ...changing, ...abilities };
   }
 
   /** Whether no peer can have called this host's sessions lost. */

@@ -1,18 +1,29 @@
 // What two hosts say over a link. The guest dials, and acts as one more front of the host that it has dialed.
 
-import type { Refusal } from '../sessions/refusals.js';
+import { type Declined, ELSEWHERE } from '../routing/hand-over.js';
 import type { TcpAddress } from '../sessions/worker.js';
-import type { HostLoad, HostRecord } from './store.js';
+import type { HostLife, HostLoad, HostRecord } from './store.js';
 import type { WireAnswer, WireStep } from './wire-format.js';
 
 /** A host has a session by this hash, work under this key, or this worker. */
 export type Wanted = { hash: string } | { key: string } | { worker: string };
 
 /**
- * The answer to `has` is true, or else the host's `Membership.view`. `lose` says that the asker has a session by this
- * hash too, so both must lose it. `report` passes on an operator's question.
+ * The answer to `has` is true, or else the host's `Membership.view`, or null around a hand-over of that session. `lose` says that
+ * the asker has a session by this hash too, so both must lose it. `report` passes on an operator's question.
  */
-export type Question = { has: Wanted } | { lose: string } | { report: string };
+export type Question =
+  { has: Wanted } | { lose: string } | { report: string } | { handOver: HandOverStep; ticket: string };
+
+/** Only for a host whose record says `takesSessions`. The steps are described in giver.ts. `build` has the number of parts. */
+export type HandOverStep =
+  | { offer: unknown; hashes: string[]; from: HostLife }
+  | { part: string }
+  | { build: number }
+  | { commit: true }
+  | { drop: true };
+
+export type HandOverAnswer = { agreed: true; seat?: unknown } | Declined;
 
 export type ToHost = WireStep | ['ping', HostRecord, number] | ['ask', number, Question] | ['here'];
 
@@ -22,13 +33,6 @@ export type ToGuest =
   | ['load', HostLoad]
   | ['answer', number, unknown]
   | ['still there?'];
-
-/** No client sees this: the host that accepted the request looks again for where it belongs. */
-export const ELSEWHERE: Refusal & { elsewhere: true } = {
-  kind: 'unavailable',
-  message: 'This host cannot take the request.',
-  elsewhere: true,
-};
 
 /** Like `ELSEWHERE`, from a host that has the session but cannot serve it just now. It is worth waiting for. */
 export const NOT_NOW: typeof ELSEWHERE & { notNow: true } = { ...ELSEWHERE, notNow: true };

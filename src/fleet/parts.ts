@@ -2,6 +2,7 @@ import type { FleetContext } from './context.js';
 import type { Directory } from './directory.js';
 import type { Locator } from './locator.js';
 import type { Membership } from './membership.js';
+import type { HandOverAnswer, HandOverStep } from './messages.js';
 import type { OutboundLink } from './outbound-link.js';
 import type { Placer } from './placer.js';
 
@@ -21,6 +22,8 @@ export interface FleetParts {
   readonly directory: Directory;
   readonly locator: Locator;
   readonly placer: Placer;
+  readonly giver: { beforeRequest(hashes: string[]): void };
+  readonly taker: { receive(ticket: string, step: HandOverStep, answer: (answer: HandOverAnswer) => void): void };
   /** By host ID. */
   readonly links: Map<string, OutboundLink>;
   /** By a session's first name: a guest for each call of it that another host has in flight. */

@@ -143,6 +143,18 @@ if command == 'sync' then
     end
   end
   return taken
+elseif command == 'take' then
+  if redis.call('HEXISTS', ended, me) == 1 then return false end
+  local from, giver = ARGV[5], stored(ARGV[5])
+  local may, has = giver and giver.life == tonumber(ARGV[6]) and redis.call('HEXISTS', ended, from) == 0, true
+  for index = 7, #ARGV do
+    local host, said = holder(nothing .. ARGV[index])
+    has = has and host == me and said == epoch
+    may = may and (not host or host == from or host == me)
+  end
+  if not may then return has and 1 or 0 end
+  for index = 7, #ARGV do redis.call('SET', nothing .. ARGV[index], me .. epoch) end
+  return 1
 elseif command == 'end' then
   local known = stored(ARGV[5])
   if known and known.beat == tonumber(ARGV[6]) then redis.call('HSET', ended, known.id, known.life) end

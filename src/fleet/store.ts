@@ -30,7 +30,11 @@ export interface HostRecord {
   readonly knowsUnfinished?: true;
   /** It answers the step `check exit`. Hosts of earlier releases leave this out. */
   readonly checksExits?: true;
+  /** A host that is leaving may hand sessions to it. Hosts of earlier releases leave this out. */
+  readonly takesSessions?: true;
 }
+
+export type HostLife = Pick<HostRecord, 'id' | 'life'>;
 
 export interface KnownHost {
   readonly record: HostRecord;
@@ -75,6 +79,11 @@ export interface Store {
    * session, and still takes a `further` name of one that exists.
    */
   acquire(hash: string, naming: Naming, done: Done<Holding>): void;
+  /**
+   * Gives all these IDs to the caller or none, and says which. It does so if `from` still holds its lease in that life, and
+   * no third host has any of them. It also says yes if it has given them all to the caller before, in this epoch.
+   */
+  take(hashes: string[], from: HostLife | undefined, done: Done<boolean>): void;
   /** Gives the hashes to publish that another host has taken in this epoch, each with that host. */
   sync(publish: string[], release: string[], done: Done<[hash: string, host: string][]>): void;
   /** Gives some of the hashes that it lists as the caller's. Starts and ends with cursor 0. */

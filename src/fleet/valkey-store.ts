@@ -5,7 +5,7 @@ import type { FleetSettings } from '../config/fleet-settings.js';
 import { randomId } from '../sessions/ids.js';
 import { codeOf, type Log, messageOf } from '../system/log.js';
 import { SCRIPT } from './script.js';
-import type { Done, Holding, HostRecord, KnownHost, Naming, Renewal, Store } from './store.js';
+import type { Done, Holding, HostLife, HostRecord, KnownHost, Naming, Renewal, Store } from './store.js';
 import { evicting, FULL, fixFor, NO_SCAN } from './store-problems.js';
 
 const SCRIPT_HASH = digest('sha1', SCRIPT);
@@ -125,6 +125,12 @@ export class ValkeyStore implements Store {
       if (holding && holding.host === undefined) this.#defect = FULL;
       done(holding);
     });
+  }
+
+  take(hashes: string[], from: HostLife | undefined, done: Done<boolean>): void {
+    this.#run<number>('take', [from?.id ?? '', from?.life ?? 0, ...hashes], (reply) =>
+      done(reply === undefined ? undefined : reply === 1),
+    );
   }
 
   sync(publish: string[], release: string[], done: Done<[string, string][]>): void {

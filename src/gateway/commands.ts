@@ -3,6 +3,7 @@ import type { Command, Progress } from '../admin/control.js';
 import { throughLinks } from '../system/start-directory.js';
 import { plural } from '../system/text.js';
 import type { FleetHost } from './fleet-host.js';
+import { leave } from './leaving.js';
 import { RELEASE_WHILE_ATTACHED } from './managed-sessions.js';
 import type { GatewayParts } from './parts.js';
 import { freshStatus } from './report.js';
@@ -73,11 +74,8 @@ export async function runCommand(gateway: GatewayParts, command: Command, progre
     case 'survey':
       return hostOf(gateway).survey(command.topic, progress);
     case 'leave': {
-      const { placer } = hostOf(gateway).fleet;
-      placer.isDraining = true;
-      const lost = await gateway.operations.quiesce(command.deadlineMs ?? Infinity, progress);
-      setImmediate(() => void gateway.stop());
-      return { pid: process.pid, lost };
+      const plan = { deadlineAfterMs: command.deadlineMs ?? Infinity, moves: command.move === true };
+      return { pid: process.pid, ...(await leave(gateway, hostOf(gateway), plan, progress)) };
     }
     default:
       throw new Error('the running gateway does not know this command. Is it an older release?');

@@ -8,6 +8,7 @@ import { MemoryFile } from '../fleet/memory.js';
 import { FleetPort, type PortOwner } from '../fleet/port.js';
 import type { HostLoad, HostRecord } from '../fleet/store.js';
 import { ValkeyStore } from '../fleet/valkey-store.js';
+import type { Parcels } from '../routing/hand-over.js';
 import type { Sessions } from '../routing/sessions.js';
 import { listenError } from '../runtime/preflight.js';
 import { formatAddress } from '../sessions/worker.js';
@@ -22,6 +23,7 @@ const LAST_WRITES_MS = 1000;
 export interface FleetOwner extends PortOwner {
   readonly runtimeDir: string;
   readonly sessions: Sessions;
+  readonly parcels: Parcels | undefined;
   readonly log: Log;
   report(topic: string): Promise<unknown>;
   onReadiness(): void;
@@ -53,6 +55,7 @@ export class FleetHost {
       address: settings.advertise,
       leaseMs: settings.leaseMs,
       sessions: owner.sessions,
+      parcels: owner.parcels,
       store: this.#store,
       dial: dialer(settings, memory.id, log),
       log,

@@ -37,6 +37,7 @@ import type { Pool } from '../workers/pool.js';
 import { WorkerRegistry } from '../workers/worker-registry.js';
 import { runCommand } from './commands.js';
 import type { FleetHost } from './fleet-host.js';
+import { leave } from './leaving.js';
 import { ManagedSessions } from './managed-sessions.js';
 import type { GatewayParts, StopOptions } from './parts.js';
 import { adminSource, countRoutedSessions, freshStatus, reportToPeer } from './report.js';
@@ -163,6 +164,19 @@ export class Gateway implements GatewayParts {
       (error) => this.#onStopped(reason ?? error),
     );
     return this.#stopping;
+  }
+
+  /** What a first SIGTERM does. With `fleet.drain_on_signal`, the host hands its sessions over or waits for them first. */
+  async terminate(): Promise<void> {
+    const { host, log, config } = this;
+    const deadlineAfterMs = config.fleet?.drainOnSignalMs;
+    if (!host || deadlineAfterMs === undefined || !this.#listening || this.isStopping) return this.stop();
+    const moves = config.policy.recovery?.rebuilds === true;
+    log.info({}, `leaving the fleet, and ${moves ? 'handing the sessions over' : 'waiting for the sessions'} first`);
+    await leave(this, host, { deadlineAfterMs, moves }, (message) => log.info({}, message)).then(
+      (left) => log[left.lost > 0 ? 'warn' : 'info']({ ...left }, 'has left the fleet'),
+      () => this.stop(),
+    );
   }
 
   /** Stops waiting for requests, and for workers to end by themselves. */
@@ -311,6 +325,7 @@ export class Gateway implements GatewayParts {
       this.host = new (await import('./fleet-host.js')).FleetHost(config.fleet, {
         runtimeDir,
         sessions: this.managed.registry,
+        parcels: this.managed.recovery?.parcels,
         log,
         report: (topic) => reportToPeer(this, topic),
         onTrouble: this.troubles.report,
@@ -366,6 +381,7 @@ export class Gateway implements GatewayParts {
       this.#sessions?.configure({ ...this.config, policy: { ...this.config.policy, queueTimeoutMs: 0 } });
       const { host } = this;
       if (host) host.fleet.placer.isStopping = true;
+      host?.fleet.giver.stop();
       this.#relay?.close();
       let drained = false;
       void (this.fronts?.drain() ?? Promise.resolve()).then(() => {

@@ -151,6 +151,11 @@ export class ManagedSessions {
       this.#tickSoon();
     });
     this.registry.adopt();
+    // Outside its fleet, a gateway cannot learn how a hand-over ended.
+    for (const [[hash = '']] of config.fleet ? [] : this.registry.transits.all()) {
+      this.registry.lose(hash, 'hand_over_failed');
+      this.registry.transits.keep(hash);
+    }
   }
 
   start(): void {

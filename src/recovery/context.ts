@@ -1,5 +1,6 @@
 import type { Context } from '../owners/context.js';
 import type { Table } from '../owners/table.js';
+import type { RegistryTransits } from '../owners/transits.js';
 import type { WaitingRoom } from '../owners/waiting-room.js';
 import type { LossCause } from '../sessions/lifecycle.js';
 import type { Recovered } from '../sessions/recorded.js';
@@ -41,6 +42,7 @@ export interface RecoveryContext {
   readonly context: Context;
   readonly table: Table;
   readonly waiting: WaitingRoom;
+  readonly transits: RegistryTransits;
   readonly files: JournalStore;
   readonly replayer: Replayer;
   /** Asks for the registry's next tick to come at once. */

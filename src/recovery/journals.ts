@@ -120,12 +120,20 @@ export class Journals {
     return this.peek(entry);
   }
 
+  /** Makes way for a journal that another host will send, through `appendBytes`. */
+  expect(entry: Entry): void {
+    this.#bySession.set(entry, 0);
+  }
+
   /** Says whether the line was written. If it was not, the session has no journal any more. */
   append(entry: Entry, written: JournalEntry): boolean {
+    return this.has(entry) && this.appendBytes(entry, bytesOf(written));
+  }
+
+  appendBytes(entry: Entry, bytes: Buffer): boolean {
     const { recovery } = this.#context.policy;
     const journal = this.#bySession.get(entry);
     if (journal === undefined || !recovery) return false;
-    const bytes = bytesOf(written);
     const before = sizeOf(journal);
     if (before + bytes.length > recovery.maxBytes) this.giveUp(entry, 'too_large');
     else if (!this.#makeRoom(bytes.length, recovery.budgetBytes)) this.giveUp(entry, 'no_room');

@@ -8,6 +8,7 @@
 // started since, and such sessions go on there one at a time. If the call kills that worker too, no other call is blamed.
 
 import type { Entry } from '../owners/entry.js';
+import type { Declined } from '../routing/hand-over.js';
 import { shortHash } from '../sessions/ids.js';
 import { isLive, type LossCause } from '../sessions/lifecycle.js';
 import { seats, takesSessions } from '../sessions/placement.js';
@@ -47,7 +48,14 @@ interface Job {
   isDemanded: boolean;
   /** `#replaceSuccessor` has acted for this job since it last had a seat, and must not do so again. */
   hasReplacedWorker?: boolean;
+  /** Set if the session is moving in from another host, which still has it if this fails. */
+  onOver?: (problem?: Declined) => void;
+  /** Why its last replay failed. */
+  problem?: string;
 }
+
+/** What a journal asks of the worker that replays it. */
+type Needs = Pick<SessionJournal, 'held' | 'hashSeed' | 'randomSeed'>;
 
 /** The jobs that have a seat on one worker. */
 interface Line {
@@ -76,10 +84,14 @@ export class Rebuilds {
     return this.#jobs.size;
   }
 
+  has(entry: Entry): boolean {
+    return this.#jobs.has(entry);
+  }
+
   /** Whether the session's owner cannot serve it, and a rebuild could. */
   isNeeded(entry: Entry): boolean {
     const { session } = entry;
-    if (!this.journals.has(entry) || !this.journals.areReplayed || !session) return false;
+    if (!this.journals.has(entry) || !this.journals.areReplayed || !session || entry.transit) return false;
     const journal = isLive(session.state) ? this.journals.of(entry) : undefined;
     return journal !== undefined && (journal.spoiledBy !== undefined || !this.parts.context.workers.get(session.owner));
   }
@@ -100,17 +112,23 @@ export class Rebuilds {
   /** Moves a session if it is between two calls, and a worker can take it right now. Says so if no worker can. */
   tryMove(entry: Entry): 'no room' | undefined {
     const journal = this.journals.of(entry);
-    if (!journal || entry.isRebuilding || entry.lock || entry.hasFiniteRequest || journal.isAwaiting) return;
-    if (journal.staysOn === entry.session?.owner || journal.open.some(({ call }) => call.state === 'sent')) return;
+    if (!journal || !isBetweenCalls(entry, journal) || journal.staysOn === entry.session?.owner) return;
     const { perSession } = this.parts.context.workers;
     if (perSession) {
       const own = this.count < OWN_MOVES_AT_ONCE && perSession.forRebuild(entry.hash, journal.randomSeed, true);
       return void (own && this.#takeOwn(this.#newJob(entry, 'move'), journal, own));
     }
-    const worker = this.#choose(entry, journal, undefined);
+    const worker = this.choose(journal, true);
     if (!worker || worker.isLeaving) return 'no room';
     if ((this.#lines.get(worker)?.replaying ?? 0) < REPLAYS_PER_WORKER) this.#take(this.#newJob(entry, 'move'), worker);
     return undefined;
+  }
+
+  /** Moves a session in from another host: onto `worker`, or without that onto a worker of its own. It is tried once. */
+  takeIn(entry: Entry, worker: Worker | undefined, onOver: (problem?: Declined) => void): void {
+    const job = Object.assign(this.#newJob(entry, 'move'), { onOver });
+    if (worker) this.#take(job, worker);
+    else this.#seat(job);
   }
 
   /** Finds workers for the jobs that have none, and lets those go on whose turn has come. */
@@ -169,12 +187,13 @@ export class Rebuilds {
     const isOwnerAlive = workers.get(entry.session?.owner ?? '') !== undefined;
     const isReplacementDue =
       now() - job.earlierWorkers.sinceMs < REPLACEMENT_DUE_MS || all.some(({ state }) => state === 'starting');
+    const needsSeat = entry.session?.state === 'open';
     const replacement =
-      isSuspect(journal) && !isOwnerAlive ? this.#choose(entry, journal, job.earlierWorkers.ids) : undefined;
+      isSuspect(journal) && !isOwnerAlive ? this.choose(journal, needsSeat, job.earlierWorkers.ids) : undefined;
     const waitsForReplacement = isSuspect(journal) && !isOwnerAlive && isReplacementDue;
     const worker = hasUnrecordedReply(entry)
       ? undefined
-      : (replacement ?? (waitsForReplacement ? undefined : this.#choose(entry, journal, undefined)));
+      : (replacement ?? (waitsForReplacement ? undefined : this.choose(journal, needsSeat)));
     if (worker) this.#take(job, worker);
     else if (all.length > 0 && !isReplacementDue && !all.some((each) => sharesSeeds(journal, each)))
       this.#failForSeeds(job, journal);
@@ -198,8 +217,8 @@ export class Rebuilds {
   }
 
   /** The emptiest worker that has room, has never held the session, and is none of `except`. One that stays comes first. */
-  #choose(entry: Entry, journal: SessionJournal, except: string[] | undefined): Worker | undefined {
-    const maxSessions = entry.session?.state === 'open' ? this.parts.context.policy.maxSessions : Infinity;
+  choose(journal: Needs, needsSeat: boolean, except?: string[]): Worker | undefined {
+    const maxSessions = needsSeat ? this.parts.context.policy.maxSessions : Infinity;
     let best: Worker | undefined;
     for (const worker of this.parts.context.workers.all()) {
       if (!takesSessions(worker, maxSessions) || hasHeld(journal, worker) || except?.includes(worker.id)) continue;
@@ -300,6 +319,7 @@ export class Rebuilds {
         ? 'cannot rebuild a session'
         : 'cannot rebuild a session on this worker, and may try another';
       log.warn({ session: shortHash(entry.hash), worker: worker.name }, `${outcome}: ${why}`);
+      job.problem = why;
       result.relay?.discard();
       if (result.hasCopy) this.#copies.free(entry, worker, result.ids);
     };
@@ -332,6 +352,7 @@ export class Rebuilds {
     const what = randomSeed ? 'a PYTHONHASHSEED, or with per_session and preload,' : 'a PYTHONHASHSEED';
     const problem = `cannot rebuild a session: it began under ${what} that no worker has now`;
     this.parts.context.log.warn({ session: shortHash(job.entry.hash) }, problem);
+    job.problem = problem;
     this.#fail(job, 'no_worker_to_rebuild');
   }
 
@@ -371,6 +392,8 @@ export class Rebuilds {
     if (failure) this.parts.tally.countFailure(failure);
     else this.parts.tally.countSuccess(why === 'move', this.parts.context.now() - sinceMs);
     this.parts.tickSoon();
+    const isFinal = this.journals.peek(entry)?.staysOn !== undefined;
+    job.onOver?.(failure && { declined: job.problem ?? 'no worker is ready for it', isFinal });
   }
 
   #giveSeatBack(job: Job): void {
@@ -379,7 +402,12 @@ export class Rebuilds {
   }
 }
 
-function recallRequests({ running }: Entry): void {
+export function isBetweenCalls(entry: Entry, journal: SessionJournal | undefined): boolean {
+  if (entry.isRebuilding || entry.lock || entry.hasFiniteRequest) return false;
+  return !journal?.isAwaiting && !journal?.open.some(({ call }) => call.state === 'sent');
+}
+
+export function recallRequests({ running }: Entry): void {
   for (const request of running ?? []) request.recall();
 }
 
@@ -394,10 +422,10 @@ function isSuspect({ open }: SessionJournal): boolean {
 }
 
 /** Under other seeds, Python goes through a set in another order, and draws other numbers. A journal that names none goes anywhere. */
-function sharesSeeds({ hashSeed, randomSeed }: SessionJournal, worker: Worker): boolean {
+function sharesSeeds({ hashSeed, randomSeed }: Needs, worker: Worker): boolean {
   return (hashSeed ?? worker.hashSeed) === worker.hashSeed && (randomSeed ?? worker.randomSeed) === worker.randomSeed;
 }
 
-function hasHeld({ held }: SessionJournal, { id, address, isSuccessor }: Worker): boolean {
+function hasHeld({ held }: Needs, { id, address, isSuccessor }: Worker): boolean {
   return held.includes(id) || (isSuccessor === true && held.includes(formatAddress(address)));
 }

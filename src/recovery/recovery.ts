@@ -6,6 +6,7 @@
 //   journal/           the format of a journal, and its files
 //   rebuilds.ts        chooses the worker on which a session is rebuilt, and gives the session to it
 //   moves.ts           asks for the rebuilds that empty a draining worker
+//   parcels.ts         packs a session for another host, and unpacks it there
 //   copies.ts          frees what a move or a failed rebuild has left on a worker
 //   given-values.ts    the values in a reply's head that must come out the same if a request brings them back
 //   authorization.ts   keeps a session's newest token for the app's close
@@ -22,6 +23,7 @@ import type { RecoveryContext } from './context.js';
 import { FollowedCall } from './followed-call.js';
 import { Journals } from './journals.js';
 import { Moves } from './moves.js';
+import { SessionParcels } from './parcels.js';
 import { Rebuilds } from './rebuilds.js';
 import { ReopeningStreams } from './reopening-streams.js';
 import type { RebuildTally } from './tally.js';
@@ -42,6 +44,8 @@ export interface RecoveryCounts {
 }
 
 export class JournalRecovery implements Recovery {
+  /** Undefined if journals are only kept. */
+  readonly parcels: SessionParcels | undefined;
   readonly #journals: Journals;
   readonly #rebuilds: Rebuilds;
   readonly #moves: Moves;
@@ -52,6 +56,7 @@ export class JournalRecovery implements Recovery {
     this.#rebuilds = new Rebuilds(parts, this.#journals);
     this.#reopening = new ReopeningStreams(parts);
     this.#moves = new Moves(parts, this.#journals, this.#rebuilds);
+    this.parcels = this.#journals.areReplayed ? new SessionParcels(parts, this.#journals, this.#rebuilds) : undefined;
   }
 
   get counts(): RecoveryCounts {

@@ -3,7 +3,7 @@ import type { Entry } from '../owners/entry.js';
 import type { RecoveryContext } from './context.js';
 
 /** A server may hold a stream's head back until it has an event. */
-const MAX_WAIT_MS = 1000;
+export const MAX_REOPENING_MS = 1000;
 
 /**
  * An MCP server drops a question if its client has no stream open to hear it, and the call that asked then waits for ever.
@@ -22,7 +22,7 @@ export class ReopeningStreams {
   tick(): void {
     const { context, waiting } = this.parts;
     for (const [entry, { call, sinceMs }] of this.#streams) {
-      if (call.state === 'sent' && context.now() - sinceMs < MAX_WAIT_MS) continue;
+      if (call.state === 'sent' && context.now() - sinceMs < MAX_REOPENING_MS) continue;
       this.#streams.delete(entry);
       if (entry.rebuild === 'reopening') entry.rebuild = undefined;
       waiting.recheck(entry);

@@ -17,6 +17,10 @@ export class RiskyTools {
     this.#names = new Set(lines.filter(Boolean));
   }
 
+  get names(): string[] {
+    return [...this.#names].map((line) => JSON.parse(line));
+  }
+
   includesAny(tools: Iterable<string> = []): boolean {
     return this.#names.size > 0 && [...tools].some((name) => this.#names.has(JSON.stringify(name)));
   }

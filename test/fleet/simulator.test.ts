@@ -113,6 +113,7 @@ test("the simulator's store answers as Valkey does", async () => {
         ['lookUp', pick(['x', 'y', 'z'])],
         ['acquire', pick(['x', 'y', 'z']), pick(['new', 'further'])],
         ['sync', hashes(), hashes()],
+        ['take', [pick(['x', 'y']), ...hashes()], chance(0.8) ? record(other) : undefined],
         pick([
           ['endLease', record(other)],
           ['forget', other, '0'],

@@ -11,7 +11,7 @@ import { Disk, QUIET } from './world.js';
 
 const RULES = rulesWith();
 const STEP_MS = 20;
-const LEASE_MS = 1000;
+export const LEASE_MS = 1000;
 const CALLS = 3;
 const POLICY = {
   closeRetryWindowMs: 20_000,
@@ -58,17 +58,24 @@ export class FleetSimulation {
   boot(host) {
     const { name } = host;
     const run = { name, dead: false, wires: new Set() };
-    const worker = { id: name.repeat(32), name, address: { path: name }, state: 'ready', load: new Load() };
+    const workers = this.workerIdsOf(host).map((id) => ({
+      id,
+      name,
+      address: { path: id },
+      state: 'ready',
+      load: new Load(),
+    }));
+    const get = (id) => workers.find((worker) => worker.id === id);
     const shared = { log: QUIET, now: () => this.now };
-    const registry = new SessionRegistry({
+    const { registry, parcels } = this.newRegistry(run, {
       ...host.disk.mount(run, this.check),
       ...shared,
       policy: this.policy,
       workers: {
-        get: (id) => (id === worker.id ? worker : undefined),
-        all: () => [worker],
+        get,
+        all: () => workers,
         verify: (_, done) => done(),
-        confirm: (id) => id === worker.id,
+        confirm: (id) => get(id) !== undefined,
       },
       closer: { available: false },
     });
@@ -84,12 +91,26 @@ export class FleetSimulation {
       address: { host: name },
       leaseMs: LEASE_MS,
       sessions: registry,
+      parcels,
       store: run.store,
       dial,
       remember,
     };
     const fleet = new Fleet(context, host.memory);
-    host.run = Object.assign(run, { registry, worker, fleet, front: newFront(RULES, fleet) });
+    host.run = Object.assign(run, { registry, workers, fleet, front: this.newFront(fleet) });
+  }
+
+  /** A worker's ID starts with its host's name. */
+  workerIdsOf({ name }) {
+    return [name.repeat(32)];
+  }
+
+  newRegistry(_run, context) {
+    return { registry: new SessionRegistry(context) };
+  }
+
+  newFront(fleet) {
+    return newFront(RULES, fleet);
   }
 
   dial(guest, name, opened, failed) {
@@ -104,7 +125,8 @@ export class FleetSimulation {
       const close = () => from.wires.delete(close) && pipe.send(() => ends.get(to).closed());
       from.wires.add(close);
       return {
-        send: (message) => from.wires.has(close) && pipe.send((copy) => ends.get(to).receive(copy), message),
+        send: (message) =>
+          !from.dead && from.wires.has(close) && pipe.send((copy) => ends.get(to).receive(copy), message),
         close,
       };
     };
@@ -149,7 +171,11 @@ export class FleetSimulation {
     if (to.address.isOpen?.() === false) {
       if (stage === 'sent') exchange.dropByWorker();
     } else if (stage === 'connecting') this.work(episode, request, host);
-    else exchange.reply({ fields: episode.id === undefined ? ['x-id', request.id] : [] });
+    else exchange.reply(this.replyTo(episode, request));
+  }
+
+  replyTo(episode, request) {
+    return { fields: episode.id === undefined ? ['x-id', request.id] : [] };
   }
 
   /** The worker, like Gym's, starts afresh for a session that it never saw. */
@@ -184,10 +210,9 @@ export class FleetSimulation {
     }
   }
 
-  fault() {
+  fault(host = this.dice.pick(this.hosts), wanted = undefined, peer = undefined) {
     const { pick, below, chance } = this.dice;
     const { network, store } = this;
-    const host = pick(this.hosts);
     const { run, name } = host;
     const others = this.hosts.filter((other) => other !== host).map((other) => other.name);
     const repair = (undo) =>
@@ -197,7 +222,7 @@ export class FleetSimulation {
       repair(() => names.map((other) => network.cuts.delete(`${name} ${other}`)));
     };
     const ofStore = ['store down', 'store full', 'empty', 'fail over'];
-    const kind = pick(['kill', 'kill', 'pause', 'isolate', 'isolate', 'cut', ...ofStore]);
+    const kind = wanted ?? pick(['kill', 'kill', 'pause', 'isolate', 'isolate', 'cut', ...ofStore]);
     if (kind === 'kill' && !run.dead) {
       for (const close of [...run.wires]) close();
       Object.assign(run, { dead: true, silent: chance(0.5) });
@@ -206,7 +231,7 @@ export class FleetSimulation {
       run.paused = true;
       repair(() => Object.assign(run, { paused: false }));
     } else if (kind === 'isolate') cut([...others, 'store']);
-    else if (kind === 'cut') cut([pick([...others, 'store'])]);
+    else if (kind === 'cut') cut([peer ?? pick([...others, 'store'])]);
     else if (kind === 'empty') store.empty();
     else if (kind === 'fail over') store.failOver(this.replica ?? store.data);
     else if (kind === 'store full') {
@@ -233,7 +258,7 @@ export class FleetSimulation {
       run.registry.tick();
       deliverAnswers();
       this.check(
-        run.worker.load.sessions.open + run.worker.load.reserved <= this.policy.maxSessions,
+        run.workers.every(({ load }) => load.sessions.open + load.reserved <= this.policy.maxSessions),
         'no cap is passed',
       );
     }
@@ -267,8 +292,11 @@ export class FleetSimulation {
       return isOver();
     };
     this.check(await settle(() => this.episodes.size + this.repairs.length === 0), 'every request ends');
-    const isHeld = ({ run: { fleet, registry, worker } }) =>
-      registry.parts.table.size + fleet.guestCalls.size + fleet.placer.queue.size + worker.load.inFlight > 0 ||
+    const isHeld = ({ run: { fleet, registry, workers } }) =>
+      registry.parts.table.size + fleet.guestCalls.size + fleet.placer.queue.size > 0 ||
+      workers.some(({ load }) => load.inFlight + load.reserved !== 0) ||
+      !fleet.giver.isIdle ||
+      !fleet.taker.isIdle ||
       !fleet.directory.isIdle ||
       [...fleet.links.values()].some(({ placing }) => placing !== 0);
     for (let round = 0; round < 3; round++) {

@@ -30,7 +30,7 @@ export class Network {
     for (const pipe of [...this.busy]) {
       if (pipe.from.silent || pipe.to.dead) pipe.queue = [];
       if (pipe.to.paused || !this.reaches(pipe.from.name, pipe.to.name)) continue;
-      while (pipe.queue.length > 0 && dice.chance(0.8)) {
+      while (pipe.queue.length > 0 && !pipe.to.dead && dice.chance(0.8)) {
         pipe.queue.shift()();
         deliverAnswers();
       }
@@ -88,6 +88,14 @@ export class ModelStore {
       for (const hash of values[1]) if (data.ids[hash]?.host === link.host) delete data.ids[hash];
       return taken;
     }
+    if (command === 'take') {
+      const [hashes, from] = values;
+      if (data.ended[link.host]) return undefined;
+      const isLiving = from && data.hosts[from.id]?.life === from.life && !data.ended[from.id];
+      if (isLiving && hashes.every((hash) => [undefined, from.id, link.host].includes(data.ids[hash]?.host)))
+        for (const hash of hashes) take(hash);
+      return hashes.every((hash) => data.ids[hash]?.host === link.host && data.ids[hash].epoch === data.epoch);
+    }
     if (command === 'acquire' && (data.ids[values[0]]?.host ?? link.host) === link.host) {
       if (data.ended[link.host]) return undefined;
       if (!this.full || values[1] !== 'new' || data.ids[values[0]]) take(values[0]);
@@ -134,7 +142,7 @@ export class StoreClient {
     Object.assign(this, { network, store, end });
     this.#link = { host: end.name };
     this.#reconnect();
-    for (const command of ['renew', 'endLease', 'lookUp', 'acquire', 'sync', 'list', 'forget']) {
+    for (const command of ['renew', 'endLease', 'lookUp', 'acquire', 'take', 'sync', 'list', 'forget']) {
       this[command] = (...values) => this.#send(command, values.slice(0, -1), values.at(-1));
     }
   }
@@ -152,6 +160,7 @@ export class StoreClient {
 
   #send(command, values, done) {
     const { back, store } = this;
+    if (this.end.dead) return;
     const known = command === 'renew' ? [values[0], values[1].map(({ record, ended }) => ({ record, ended }))] : values;
     this.#pending.push({ done, atMs: store.now() });
     const answer = (reply) => {
