@@ -74,9 +74,11 @@ export const run = command({
       let firstAtMs: number | undefined;
       process.on(signal, () => {
         // npm passes on a Ctrl-C that the terminal has sent already, which must not count as a second Ctrl-C.
+        const isFirst = firstAtMs === undefined;
         firstAtMs ??= performance.now();
-        if (performance.now() - firstAtMs > 500) gateway.hurry();
-        void gateway.stop();
+        const isSecond = performance.now() - firstAtMs > 500;
+        if (isSecond) gateway.hurry();
+        if (isFirst || isSecond) void (isFirst && signal === 'SIGTERM' ? gateway.terminate() : gateway.stop());
       });
     }
     await gateway.start({ force: flags.force, socket }).catch(() => {});
