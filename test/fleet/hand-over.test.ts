@@ -1,0 +1,97 @@
+import { expect, test } from 'vitest';
+import { Directory } from '../../src/fleet/directory.js';
+import { OutboundLink } from '../../src/fleet/outbound-link.js';
+import { RegistryTransits } from '../../src/owners/transits.js';
+import { SessionParcels } from '../../src/recovery/parcels.js';
+import { plant } from '../support/faults.js';
+import { ModelStore } from '../support/fleet-world.js';
+import { FAULTS, HandOverSimulation, STEPS } from '../support/hand-over-simulator.js';
+import { simulate } from '../support/simulator.js';
+
+const run = { seeds: Number(process.env.FLEET_SEEDS ?? 60), steps: 300, World: HandOverSimulation };
+
+test('one host serves a session, from all of its journal, whatever fails at whichever step of a hand-over', {
+  timeout: 0,
+}, async () => {
+  const seen = await simulate(run);
+  const aimed = FAULTS.flatMap((fault) => STEPS.map((step) => `${fault} at ${step}`));
+  const outcomes = ['handed over', 'kept after a restart', 'hand_over_failed', 'two leave at once', 'saved'];
+  expect([...aimed, ...outcomes].filter((kind) => !seen.has(kind))).toEqual([]);
+});
+
+/** Plants a fault in each session that is packed. */
+function plantInParcel(spoil) {
+  plant(
+    SessionParcels.prototype,
+    'pack',
+    (real) =>
+      function (hash) {
+        const session = real.call(this, hash);
+        return session && { ...session, ...spoil(session) };
+      },
+  );
+}
+
+test.each([
+  [
+    'a giver that lets go only in memory',
+    'at most one host',
+    () =>
+      plant(RegistryTransits.prototype, 'letGo', () => (entry, transit) => {
+        Object.assign(entry, { transit, hasLeft: true });
+      }),
+  ],
+  [
+    'a taker that answers for a session before the store has named it',
+    /refused its call|loses nothing|every request ends/,
+    () => plant(Directory.prototype, 'isArriving', () => () => false),
+  ],
+  [
+    'a store that passes on the session of a host whose lease has ended',
+    'refused its call',
+    () =>
+      plant(
+        ModelStore.prototype,
+        'run',
+        (real) =>
+          function (link, command, ...values) {
+            const answer = real.call(this, link, command, ...values);
+            if (command !== 'take' || answer !== false || !values[1]) return answer;
+            for (const hash of values[0]) this.data.ids[hash] = { host: link.host, epoch: link.epoch };
+            return true;
+          },
+      ),
+  ],
+  [
+    "a giver that takes its taker's silence for a no",
+    'refused its call',
+    () =>
+      plant(
+        OutboundLink.prototype,
+        'ask',
+        (real) =>
+          function (question, done) {
+            real.call(this, question, (answer) => done(question.handOver?.commit ? (answer ?? {}) : answer));
+          },
+      ),
+  ],
+  [
+    'a worker that is given a session twice',
+    "the owner's state",
+    () => plantInParcel(({ parts }) => ({ parts: () => parts(null) })),
+  ],
+  [
+    'a journal that lacks its last call',
+    "the owner's state",
+    () =>
+      plantInParcel(({ offer, parts }) => {
+        if (!(offer.journal?.calls > 1)) return {};
+        offer.journal.calls--;
+        const withoutLastCall = (part) => btoa(atob(part).slice(0, atob(part).lastIndexOf('{"type":"call"')));
+        return { parts: (seat) => [...parts(seat)].map(withoutLastCall).values() };
+      }),
+  ],
+])('the simulator catches %s', async (_, promise, plantFault) => {
+  plantFault();
+  await expect(simulate({ ...run, seeds: 400 })).rejects.toThrow(promise);
+});
