@@ -43,6 +43,9 @@ sessions:
         - { event: endpoint, query: sessionId }
         - { event: endpoint, query: sessionid }
         - { header: mcp-session-id }
+    # The last route would hide those of parts/health.yaml.
+    - { match: GET /livez, role: live, app_first: true }
+    - { match: [GET /readyz, GET /healthz, GET /health], role: health, app_first: true }
     - { match: GET /**, lasts: stream, learn: *endpoint }
   replay: { protocol: mcp }
   refusals:
