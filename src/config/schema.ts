@@ -102,9 +102,7 @@ const sessionsSchema = section({
   replay: section({
     ignore: z.array(word).describe('JSON fields of replies that may differ, with * for any key or index'),
     ids: z.array(word).describe("JSON fields that repeat a session's ID, where no rule reads it"),
-    protocol: z
-      .literal('mcp')
-      .describe('Read the calls as MCP, to answer those that fail and to replay them rightly'),
+    protocol: z.literal('mcp').describe('Read the calls as MCP, to answer those that fail and to replay them rightly'),
     max_bytes: size(1024, 256 * MIB).describe('For each session. Default: 16MiB'),
     budget: size(1024, 2 ** 40).describe('For all journals together. Default: 1GiB'),
     timeout: positiveDuration.describe('For the wait for a worker, and again for the replay. Default: 5m'),

@@ -204,10 +204,11 @@ export class FleetReservation implements Reservation, Requester, Seed {
 
   #onAdmission(admission: Admission): void {
     const { locator, membership, placer } = this.fleet;
-    const { id, signature, second, refused } = this.intent;
+    const { id, signature, second, refused, placement } = this.intent;
     const placedOn = this.#stopPlacing();
     if ('refusal' in admission && 'elsewhere' in admission.refusal) {
       for (const hash of hashesOf(this.intent)) locator.forget(hash);
+      if (placement.browserCookie !== undefined) locator.forget(hashId(placement.browserCookie));
       this.#dropTarget();
       if ('notNow' in admission.refusal) this.#waitForHost();
       else if (++this.#detours <= QUICK_DETOURS) this.#search();

@@ -98,6 +98,10 @@ export class Giver {
     for (const attempt of this.#attempts) this.#giveUp(attempt, undefined);
   }
 
+  hasGiven(hash: string): boolean {
+    return this.#leftAtMs.has(hash);
+  }
+
   /** Whether a question that is still being asked around may have been put to the taker before the name was there. */
   hasJustGiven(hash: string): boolean {
     const { context, membership } = this.fleet;

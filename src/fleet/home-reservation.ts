@@ -147,6 +147,7 @@ export class HomeReservation implements Reservation, Requester {
     const needsSeat = starts && intent.placement.worker === undefined;
     const isClosedToGuests = placer.isStopping && this.guest !== undefined;
     if (needsSeat ? placer.load().room === 0 : isPlaced && isClosedToGuests) this.#refuse(ELSEWHERE);
+    else if (isPlaced && this.#followsBrowserInVain()) this.#refuse(ELSEWHERE);
     else if (starts && !needsSeat && placer.isDraining) this.#refuse(DRAINING);
     else if (isClosedToGuests || (!membership.isSure && this.hashes.length > 0)) {
       const isPatient = context.now() - this.#arrivedAtMs < membership.patienceMs;
@@ -161,6 +162,12 @@ export class HomeReservation implements Reservation, Requester {
       // The registry may have admitted the call already, though its answer comes later.
       this.#listCall(this.#firstName());
     }
+  }
+
+  /** The guest still takes this host for that of the browser's session, which has been handed over. */
+  #followsBrowserInVain(): boolean {
+    const { browserCookie } = this.intent.placement;
+    return this.guest !== undefined && browserCookie !== undefined && this.fleet.giver.hasGiven(hashId(browserCookie));
   }
 
   /** A host of an earlier release may remember one name of a session on its giver, and find another on its taker. */

@@ -22,7 +22,7 @@ export interface FleetParts {
   readonly directory: Directory;
   readonly locator: Locator;
   readonly placer: Placer;
-  readonly giver: { beforeRequest(hashes: string[]): void };
+  readonly giver: { beforeRequest(hashes: string[]): void; hasGiven(hash: string): boolean };
   readonly taker: { receive(ticket: string, step: HandOverStep, answer: (answer: HandOverAnswer) => void): void };
   /** By host ID. */
   readonly links: Map<string, OutboundLink>;

@@ -111,6 +111,7 @@ test('an MCP client keeps its session and its stream, and a risky tool stays ris
   beginToLeave(a);
   await hasLeft(a);
 
+  expect((await a.send('/readyz')).status).toBe(503);
   await session.call('roots_over_get', {});
   expect(await session.call('read', {})).toBe('11');
   await session.call('pay', { amount: 1 });
