@@ -8,7 +8,7 @@ import { zipSync } from 'fflate';
 import { dependencies } from './dependencies.js';
 
 const ROOT = fileURLToPath(new URL('..', import.meta.url));
-const IS_LOADED = /\.([cm]?js|json|lua|yaml|py|html|css)$/;
+const IS_LOADED = /\.([cm]?js|json|lua|yaml|py|html|css)$|^kubernetes\//;
 const NEVER_LOADED = /(^|\/)(node_modules|tests?|benchmarks?|examples?|coverage|__pycache__)\//;
 
 const [directory] = process.argv.slice(2);

@@ -5,6 +5,7 @@ import { DEFAULT_FILE } from '../config/locate.js';
 import { DEFAULT_PRESET, presetNames, presetPath } from '../config/preset-files.js';
 import { presetFiles } from '../config/presets.js';
 import { codeOf } from '../system/log.js';
+import { initKubernetes } from './init-kubernetes.js';
 import { booleanOption, command } from './options.js';
 import { print } from './output.js';
 
@@ -18,28 +19,32 @@ const OWN_RULES = `  # Rules for a REST API, to be changed to fit. Try them with
     - { match: POST /sessions, role: seed, learn: { json: session.id } }
     - { match: "DELETE /sessions/{id}", role: close }`;
 
-function presetRules(preset: string): string {
+function rulesOf(preset: string): string {
+  if (preset === 'none') return OWN_RULES;
   const about = /^(#.*\n)+/.exec(fs.readFileSync(presetPath(preset, '.'), 'utf8'))?.[0] ?? '';
   return `${about.replace(/^#/gm, '  #')}  preset: ${preset}
   # routes: # your own, before the preset's; try them with "session-gateway explain"
   #   - { match: GET /docs, role: stateless }`;
 }
 
+function commandOf(preset: string, words: string[]): string {
+  if (words.length > 0) return JSON.stringify(words.length === 1 ? words[0] : words).replaceAll('${', () => '$${');
+  return presetFiles(preset, '.', {})[0]?.example_command ?? 'uvicorn app:app --uds {socket}';
+}
+
 function template(preset: string, words: string[]): string {
-  const quoted = JSON.stringify(words.length === 1 ? words[0] : words).replaceAll('${', () => '$${');
-  const example = presetFiles(preset, '.', {})[0]?.example_command ?? 'uvicorn app:app --uds {socket}';
   return `# yaml-language-server: $schema=${join(CONFIG_DIR, 'gateway.schema.json')}
 listen: 127.0.0.1:8000 # 0.0.0.0:8000 to serve other hosts
 
 workers:
   # Starts one worker, with no shell. It must listen on {socket} or {port}.
-  command: ${words.length > 0 ? quoted : example}
+  command: ${commandOf(preset, words)}
   count: 4
   # max_sessions: 64 # open sessions on each worker; further ones wait in a queue
   # health_path: /health # if unset, any reply to a probe means ready
 
 sessions:
-${preset === 'none' ? OWN_RULES : presetRules(preset)}
+${rulesOf(preset)}
   # idle_timeout: 2h # when an abandoned session expires
 
 # admin:
@@ -58,12 +63,18 @@ export const init = command({
         describe: 'The kind of server, or none for rules of your own',
       })
       .option('entrypoint', booleanOption(`Instead, write ${ENTRYPOINT} for NeMo Gym's launcher`))
+      .option('kubernetes', booleanOption('Instead, write a Dockerfile and manifests. It replaces no file'))
       .option('force', booleanOption('Replace the file if it exists'))
+      .conflicts('kubernetes', ['entrypoint', 'force'])
       .example('$0 init --preset mcp -- uvicorn server:app --uds {socket}', ''),
   handler(options) {
     const file = options.config ?? DEFAULT_FILE;
-    const path = options.entrypoint ? join(dirname(file), ENTRYPOINT) : file;
     const words = (options['--'] ?? []).map(String);
+    if (options.kubernetes) {
+      const { preset } = options;
+      return initKubernetes(join(CONFIG_DIR, 'kubernetes'), dirname(file), commandOf(preset, words), rulesOf(preset));
+    }
+    const path = options.entrypoint ? join(dirname(file), ENTRYPOINT) : file;
     const text = options.entrypoint ? fs.readFileSync(join(CONFIG_DIR, ENTRYPOINT)) : template(options.preset, words);
     try {
       fs.writeFileSync(path, text, { flag: options.force ? 'w' : 'wx' });
