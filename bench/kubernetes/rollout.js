@@ -58,14 +58,15 @@ async function startBalancer(site, container) {
     ([mode, port]) => `listen ${mode}
   mode ${mode}
   bind 127.0.0.1:${port}
-  option httpchk GET ${httpGet.path}
+  option httpchk
+  http-check send meth GET uri ${httpGet.path} hdr Host localhost
 ${freeAddresses.map((address) => `  server ${address} ${address}:${portOf(container, 'http')} ${check}`).join('\n')}`,
   );
   const timeouts = Object.entries({ connect: 5, client: 3600, server: 3600, check: timeoutSeconds });
   const defaults = ['retries 0', 'balance roundrobin', ...timeouts.map(([name, limit]) => `timeout ${name} ${limit}s`)];
   const file = join(site.dir, 'haproxy.cfg');
   fs.writeFileSync(file, `global\n  maxconn 2000\ndefaults\n  ${defaults.join('\n  ')}\n${listeners.join('\n')}\n`);
-  site.spawn([await debianProgram('haproxy'), '-db', '-q', '-f', file]);
+  site.spawn([await debianProgram('haproxy'), '-db', '-q', '-f', file], { stdio: 'inherit' });
   // HAProxy takes every address for alive until its first check.
   for (const port of Object.values(BALANCERS)) {
     const isReady = async () => (await send(`http://127.0.0.1:${port}`, '/readyz').catch(() => ({}))).status === 200;
