@@ -37,7 +37,8 @@ assert(fs.existsSync(IMAGE), 'run "npm run bench:image" first');
 const NETWORK = '10.3.0';
 const STORE_ADDRESS = `${NETWORK}.99`;
 /** There are few, so that a new pod often has the address of one that has left. */
-const freeAddresses = Array.from({ length: 8 }, (_, index) => `${NETWORK}.${index + 1}`);
+const ADDRESSES = Array.from({ length: 8 }, (_, index) => `${NETWORK}.${index + 1}`);
+const freeAddresses = [...ADDRESSES];
 const BALANCERS = { tcp: 8081, http: 8082 };
 
 async function writeManifests(site) {
@@ -60,7 +61,7 @@ async function startBalancer(site, container) {
   bind 127.0.0.1:${port}
   option httpchk
   http-check send meth GET uri ${httpGet.path} hdr Host localhost
-${freeAddresses.map((address) => `  server ${address} ${address}:${portOf(container, 'http')} ${check}`).join('\n')}`,
+${ADDRESSES.map((address) => `  server ${address} ${address}:${portOf(container, 'http')} ${check}`).join('\n')}`,
   );
   const timeouts = Object.entries({ connect: 5, client: 3600, server: 3600, check: timeoutSeconds });
   const defaults = ['retries 0', 'balance roundrobin', ...timeouts.map(([name, limit]) => `timeout ${name} ${limit}s`)];
@@ -70,7 +71,7 @@ ${freeAddresses.map((address) => `  server ${address} ${address}:${portOf(contai
   // HAProxy takes every address for alive until its first check.
   for (const port of Object.values(BALANCERS)) {
     const isReady = async () => (await send(`http://127.0.0.1:${port}`, '/readyz').catch(() => ({}))).status === 200;
-    await waitFor(async () => (await Promise.all(freeAddresses.map(isReady))).every(Boolean));
+    await waitFor(async () => (await Promise.all(ADDRESSES.map(isReady))).every(Boolean));
   }
 }
 
