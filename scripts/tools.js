@@ -154,7 +154,7 @@ const FINDERS = [
   async () => ({ VALKEY: process.env.VALKEY ?? (await valkey()) }),
   async () => ({
     IP: await debianProgram('ip', 'iproute2'),
-    NGINX: await debianProgram('nginx', 'nginx-light'),
+    NGINX_PROGRAM: await debianProgram('nginx', 'nginx-light'),
     OPENSSL: await debianProgram('openssl'),
     SOCKET_ACTIVATE: await debianProgram('systemd-socket-activate', 'systemd'),
     SYSTEMD_ANALYZE: await debianProgram('systemd-analyze', 'systemd'),

@@ -85,7 +85,7 @@ async function startNginx(site) {
   const paths = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map((kind) => `${kind}_temp_path ${kind};`);
   const main = 'daemon off; master_process off; pid nginx.pid; events {}';
   fs.writeFileSync(`${site.dir}/nginx.conf`, `${main} http { access_log off; ${paths.join(' ')}\n${recipe}}`);
-  site.spawn([process.env.NGINX, '-e', 'stderr', '-p', site.dir, '-c', 'nginx.conf'], { stdio: 'inherit' });
+  site.spawn([process.env.NGINX_PROGRAM, '-e', 'stderr', '-p', site.dir, '-c', 'nginx.conf'], { stdio: 'inherit' });
   (await waitFor(() => connect(port).catch(() => false))).destroy();
   return { host: `127.0.0.1:${port}`, ca: fs.readFileSync(`${site.dir}/cert.pem`) };
 }
