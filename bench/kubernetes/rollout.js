@@ -70,7 +70,7 @@ ${ADDRESSES.map((address) => `  server ${address} ${address}:${portOf(container,
   site.spawn([await debianProgram('haproxy'), '-db', '-q', '-f', file], { stdio: 'inherit' });
   // HAProxy takes every address for alive until its first check.
   for (const port of Object.values(BALANCERS)) {
-    const isReady = async () => (await send(`http://127.0.0.1:${port}`, '/readyz').catch(() => ({}))).status === 200;
+    const isReady = async () => (await send(`http://127.0.0.1:${port}`, '/readyz').catch(() => ({}))).status < 500;
     await waitFor(async () => (await Promise.all(ADDRESSES.map(isReady))).every(Boolean));
   }
 }
