@@ -6,7 +6,7 @@ metadata:
 spec:
   replicas: 3
   # A new pod is ready, and known to the others, before an old one is told to hand its sessions over.
-  minReadySeconds: 5
+  minReadySeconds: 3
   strategy:
     rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
   selector:
