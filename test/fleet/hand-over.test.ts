@@ -3,6 +3,7 @@ import { Directory } from '../../src/fleet/directory.js';
 import { OutboundLink } from '../../src/fleet/outbound-link.js';
 import { RegistryTransits } from '../../src/owners/transits.js';
 import { SessionParcels } from '../../src/recovery/parcels.js';
+import { hashId } from '../../src/sessions/ids.js';
 import { plant } from '../support/faults.js';
 import { ModelStore } from '../support/fleet-world.js';
 import { FAULTS, HandOverSimulation, STEPS } from '../support/hand-over-simulator.js';
@@ -17,6 +18,41 @@ test('one host serves a session, from all of its journal, whatever fails at whic
   const aimed = FAULTS.flatMap((fault) => STEPS.map((step) => `${fault} at ${step}`));
   const outcomes = ['handed over', 'kept after a restart', 'hand_over_failed', 'two leave at once', 'saved'];
   expect([...aimed, ...outcomes].filter((kind) => !seen.has(kind))).toEqual([]);
+});
+
+test("a browser's new session follows the earlier one, through a host that remembers where that was", async () => {
+  class Browser extends HandOverSimulation {
+    async play() {
+      this.isQuiet = true;
+      const pass = async () => {
+        for (let left = 50; left > 0; left--) await this.run();
+      };
+      const ownerFile = ({ disk }) => disk.files.get(hashId('browser'));
+      const workerOfNewTab = async ({ run }, id) => {
+        const answers = [];
+        const intent = { role: 'seed', id, placement: { browserCookie: 'browser' } };
+        const tab = run.fleet.reserve(intent, { receive: ([, answer]) => answers.push(answer) });
+        await pass();
+        tab.send(['finish', 'done', false]);
+        return answers[0].to?.id ?? answers[0].refusal;
+      };
+      await pass();
+      const episode = { done: 0, id: 'browser', seen: [] };
+      this.episodes.add(episode);
+      while (episode.done === 0 || episode.request) await this.run();
+      this.episodes.clear();
+      const giver = this.hosts.find(ownerFile);
+      const [guest, taker] = this.hosts.filter((host) => host !== giver);
+      expect(await workerOfNewTab(guest, 'first tab')).toBe(ownerFile(giver).owner);
+
+      for (const { run } of [giver, guest]) run.fleet.placer.isDraining = true;
+      giver.run.fleet.giver.start();
+      await pass();
+      expect(await workerOfNewTab(guest, 'second tab')).toBe(ownerFile(taker).owner);
+      return this;
+    }
+  }
+  await simulate({ seeds: 3, World: Browser });
 });
 
 /** Plants a fault in each session that is packed. */
