@@ -105,6 +105,7 @@ export class LocalFront implements Fronts {
       onShed: () => this.#onShed(connections),
       isWantedName: (name) => this.#wantedNames.has(name) || name === front.state.cookieName?.toLowerCase(),
       isTrustedProxy: (client) => this.#isTrusted(client),
+      endsKeepAlive: () => front.state.endsKeepAlive === true,
       onExchange: (exchange) => front.serve(exchange),
       onError: (error) => this.#onAcceptError(error),
     });

@@ -13,6 +13,8 @@ import type { RequestMetrics } from './request-metrics.js';
 /** What the primary tells every front. */
 export interface FrontState {
   readonly ready: boolean;
+  /** Clients should connect again, since a load balancer that only passes TCP on cannot move an open connection. */
+  readonly endsKeepAlive?: boolean;
   readonly cookieName: string | undefined;
   readonly appHeaders: AppHeaders;
 }

@@ -424,8 +424,9 @@ export class Gateway implements GatewayParts {
   }
 
   #frontState(): FrontState {
-    const ready = this.workerRegistry.ready && this.host?.isReady !== false;
-    return { ready, cookieName: this.#cookieName.value, appHeaders: this.#appHeaders.all };
+    const isOutOfFleet = this.host?.isReady === false;
+    const ready = this.workerRegistry.ready && !isOutOfFleet;
+    return { ready, endsKeepAlive: isOutOfFleet, cookieName: this.#cookieName.value, appHeaders: this.#appHeaders.all };
   }
 
   #tellFronts(): void {

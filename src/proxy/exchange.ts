@@ -187,5 +187,7 @@ export interface EngineOptions {
   readonly isTrustedProxy: (address: string) => boolean;
   /** Called before each new connection to a worker, to free a descriptor for that connection. */
   readonly beforeConnect: () => void;
+  /** Whether each reply should tell its client to use a new connection for the next request. */
+  readonly endsKeepAlive?: () => boolean;
   readonly onExchange: (client: ClientSide) => void;
 }

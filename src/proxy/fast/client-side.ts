@@ -2,6 +2,7 @@ import {
   type AcceptedClientSide,
   type Client,
   type ClientListener,
+  type EngineOptions,
   PEEK_BYTES,
   type PieceSource,
   type Upstream,
@@ -19,6 +20,7 @@ import { FastWorkerSide, type WorkerConnections } from './worker-side.js';
 
 /** What a request needs of its engine. */
 export interface FastContext extends WorkerConnections {
+  readonly options: EngineOptions;
   /** The end of a reply's head that keeps the connection open. */
   readonly keepAliveLines: string;
   readonly isClosing: boolean;
@@ -183,7 +185,7 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
   }
 
   #lastLines(): string {
-    this.#closesConnection ||= this.engine.isClosing;
+    this.#closesConnection ||= this.engine.isClosing || this.engine.options.endsKeepAlive?.() === true;
     return this.#closesConnection ? 'connection: close\r\n\r\n' : this.engine.keepAliveLines;
   }
 }

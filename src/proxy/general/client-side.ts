@@ -247,7 +247,7 @@ export class GeneralClientSide implements AcceptedClientSide {
     }
     this.#worker?.drop();
     this.#stopReading?.();
-    if (this.engine.isClosing) response.shouldKeepAlive = false;
+    if (this.engine.isClosing || this.engine.options.endsKeepAlive?.()) response.shouldKeepAlive = false;
     response.writeHead(status, hasNoBody('', status) ? fields : [...fields, 'content-length', String(bodyBytes)]);
     return true;
   }
@@ -274,7 +274,7 @@ export class GeneralClientSide implements AcceptedClientSide {
     const status = reply.statusCode ?? 502;
     const hasLength = hasNoBody(this.request.method, status) || reply.headers['content-length'] !== undefined;
     const chunked = !hasLength && this.incoming.httpVersion === '1.1';
-    if (this.engine.isClosing) response.shouldKeepAlive = false;
+    if (this.engine.isClosing || this.engine.options.endsKeepAlive?.()) response.shouldKeepAlive = false;
     response.sendDate = false;
     try {
       response.writeHead(status, reply.statusMessage, forNode(endToEnd(reply.rawHeaders, addedFields), chunked));
