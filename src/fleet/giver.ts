@@ -88,6 +88,17 @@ export class Giver {
     return false;
   }
 
+  /** Why no session can be handed over just now, whichever it is. */
+  get obstacle(): string | undefined {
+    const { membership, links } = this.fleet;
+    const takers = [...links.values()].filter(isTaker);
+    if (!this.#isGiving) return undefined;
+    if (!membership.isSure || !membership.isSettled) return "the fleet's store is not ready, or this host is cut off";
+    if (takers.length === 0) return 'no other host is ready, staying, and able to take sessions';
+    if (!takers.some((link) => link.isLively)) return 'no host that could take them answers';
+    return takers.some(({ load }) => load.room > 0) ? undefined : 'no other host has a free seat';
+  }
+
   start(): void {
     this.#isGiving = true;
   }

@@ -240,6 +240,7 @@ export class Membership {
       this.#end();
       return;
     }
+    const isKnown = this.peers.has(record.id);
     const peer = this.#peerOf(record);
     const hasRenewed = record.beat !== peer.stored?.beat;
     peer.stored = record;
@@ -248,7 +249,12 @@ export class Membership {
     if (hasRenewed || ended) peer.heardAtMs = this.context.now();
     if (!ended) return;
     peer.ended = true;
-    this.context.log.warn({ host: record.name }, 'a host has left or its lease has ended, so its sessions are lost');
+    // The store lists every host that has left in the last day, which is no news to a host that joins.
+    if (!isKnown) return;
+    const { log } = this.context;
+    if (record.load.draining && record.load.workers === 0)
+      log.info({ host: record.name }, 'a host has drained and left');
+    else log.warn({ host: record.name }, 'a host has left or its lease has ended, so its sessions are lost');
   }
 
   #peerOf(record: HostRecord): Peer {

@@ -44,9 +44,10 @@ export async function leave(
   if (moves) giver.start();
   else await gateway.operations.quiesce(deadlineAfterMs, progress);
   for (let last = ''; !(await until(isOver, PROGRESS_MS, 50)); ) {
+    const outlook = giver.obstacle ? `Waiting, since ${giver.obstacle}` : 'If one cannot be moved, it stays';
     const message = isEmpty()
       ? 'forwarding requests until the load balancer has noticed'
-      : `${plural(giver.given, 'session')} handed over, ${open()} still open here. If one cannot be moved, it stays`;
+      : `${plural(giver.given, 'session')} handed over, ${open()} still open here. ${outlook}`;
     if (message !== last) progress(message);
     last = message;
   }

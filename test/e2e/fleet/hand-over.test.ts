@@ -1,11 +1,12 @@
 // A host leaves, and its sessions go on elsewhere. The simulator (test/fleet/hand-over.test.ts) has the faults.
+import http from 'node:http';
 import { expect, onTestFinished, test } from 'vitest';
 import { embedFleet, newHost, newStore, whole } from '../../support/fleets.js';
-import { gym } from '../../support/gym.js';
+import { cookieFor, gym } from '../../support/gym.js';
 import { installRelease } from '../../support/installs.js';
 import { journalsOf, LEDGERS, openLedgerAt } from '../../support/ledgers.js';
 import { TypeScriptSession } from '../../support/mcp-clients.js';
-import { FIXTURES, uvicorn, waitFor } from '../../support/site.js';
+import { FIXTURES, sha256, uvicorn, waitFor } from '../../support/site.js';
 
 const RECOVERED = 'x-ng-gateway-recovered';
 const routes = [...LEDGERS.sessions.routes, { match: 'GET /readyz', role: 'health' }];
@@ -52,7 +53,7 @@ test('on SIGTERM a host fails /readyz, hands over what can move, forwards, and s
   for (const ledger of [idle, ended]) expect((await ledger.add('b')).json.items).toHaveLength(2);
   expect((await closed.post('/close')).text).toBe(farewell.text);
   for (const ledger of [paid, random]) expect((await ledger.add('b')).owner).toBe(a.owner(ledger.id).owner);
-  expect(journalsOf(b)).toHaveLength(4);
+  expect(journalsOf(b).sort()).toEqual([idle, busy, ended].map(({ id }) => sha256(id)).sort());
   // Each old copy is closed, and so is the copy that came out differently.
   await expect.poll(() => [a, b].map((host) => host.events({ action: 'close' }).length)).toEqual([4, 1]);
 
@@ -81,6 +82,7 @@ test('a host of an earlier release takes no session, and finds those that have m
     code: 0,
     stdout: expect.stringContaining('stopped. Handed over 2 sessions.\n'),
   });
+  await waitFor(() => b.logged(/a host has drained and left/).length > 0);
   expect((await ledgers[1].add('b')).json).toEqual({ ledger: ledgers[1].id, items: ['a', 'b'] });
   expect([earlier.ownerFiles(), b.ownerFiles().length]).toEqual([[], 2]);
 });
@@ -97,6 +99,25 @@ test('without recovery, SIGTERM waits for the sessions until its deadline', asyn
   await expect.poll(() => host.logged(/has left the fleet/)).toMatchObject([{ moved: 0, lost: 1 }]);
 });
 
+test.each(['fast', 'general'])(
+  'a leaving host tells its clients to connect again, on the %s engine',
+  async (engine) => {
+    const [host] = (await embedFleet(1, { engine })).hosts;
+    const agent = new http.Agent({ keepAlive: true });
+    onTestFinished(() => agent.destroy());
+    await gym(host).seed('s');
+    // One reply is a worker's, and the other is the gateway's own.
+    const connectionFields = async () => {
+      const call = (id) => host.send('/increment_counter', { json: {}, headers: { cookie: cookieFor(id) }, agent });
+      return [await call('s'), await call('unknown')].map(({ kind, headers }) => [kind, headers.connection]);
+    };
+    const fieldsWith = (value) => [undefined, 'session_lost'].map((kind) => [kind, value]);
+    expect(await connectionFields()).toEqual(fieldsWith('keep-alive'));
+    host.command({ command: 'leave' }).catch(() => {});
+    await expect.poll(connectionFields).toEqual(fieldsWith('close'));
+  },
+);
+
 test('an MCP client keeps its session and its stream, and a risky tool stays risky', async () => {
   const workers = { command: [process.execPath, `${FIXTURES}/mcp-features-server.js`, '{socket}'], count: 1 };
   const config = { workers, sessions: { preset: 'mcp', recover: 'replay' } };
@@ -111,6 +132,7 @@ test('an MCP client keeps its session and its stream, and a risky tool stays ris
   beginToLeave(a);
   await hasLeft(a);
 
+  // The preset's last route matches every GET, and must leave this one to the gateway.
   expect((await a.send('/readyz')).status).toBe(503);
   await session.call('roots_over_get', {});
   expect(await session.call('read', {})).toBe('11');
