@@ -9,7 +9,7 @@ import { ModelStore } from '../support/fleet-world.js';
 import { FAULTS, HandOverSimulation, STEPS } from '../support/hand-over-simulator.js';
 import { simulate } from '../support/simulator.js';
 
-const run = { seeds: Number(process.env.FLEET_SEEDS ?? 60), steps: 300, World: HandOverSimulation };
+const run = { seeds: Number(process.env.FLEET_SEEDS ?? 56), steps: 250, World: HandOverSimulation };
 
 test('one host serves a session, from all of its journal, whatever fails at whichever step of a hand-over', {
   timeout: 0,
@@ -55,6 +55,30 @@ test("a browser's new session follows the earlier one, through a host that remem
   await simulate({ seeds: 3, World: Browser });
 });
 
+test('a leaving host says why it can hand no session over', async () => {
+  class Obstacles extends HandOverSimulation {
+    async play() {
+      this.isQuiet = true;
+      const [{ giver }, ...others] = this.hosts.map(({ run }) => run.fleet);
+      const obstacleAfter = async (change) => {
+        change();
+        for (let left = 30; left > 0; left--) await this.run();
+        return giver.obstacle;
+      };
+      const cutLinks = () => ['a b', 'a c'].map((pair) => this.network.cuts.add(pair));
+      const drainOthers = () => others.map(({ placer }) => Object.assign(placer, { isDraining: true }));
+      expect(await obstacleAfter(() => giver.start())).toBeUndefined();
+      expect(await obstacleAfter(() => Object.assign(this.policy, { maxSessions: 0 }))).toMatch(/a free seat/);
+      expect(await obstacleAfter(cutLinks)).toMatch(/answers/);
+      this.network.cuts.clear();
+      expect(await obstacleAfter(drainOthers)).toMatch(/staying/);
+      expect(await obstacleAfter(() => Object.assign(this.store, { down: true }))).toMatch(/store/);
+      return this;
+    }
+  }
+  await simulate({ seeds: 1, World: Obstacles });
+});
+
 /** Plants a fault in each session that is packed. */
 function plantInParcel(spoil) {
   plant(
@@ -97,6 +121,7 @@ test.each([
             return true;
           },
       ),
+    { step: 'commit', kinds: ['giver killed', "taker's store cut"] },
   ],
   [
     "a giver that takes its taker's silence for a no",
@@ -110,6 +135,7 @@ test.each([
             real.call(this, question, (answer) => done(question.handOver?.commit ? (answer ?? {}) : answer));
           },
       ),
+    { step: 'commit', kinds: ["taker's store cut"] },
   ],
   [
     'a worker that is given a session twice',
@@ -127,7 +153,9 @@ test.each([
         return { parts: (seat) => [...parts(seat)].map(withoutLastCall).values() };
       }),
   ],
-])('the simulator catches %s', async (_, promise, plantFault) => {
+])('the simulator catches %s', async (_, promise, plantFault, aim = undefined) => {
   plantFault();
-  await expect(simulate({ ...run, seeds: 400 })).rejects.toThrow(promise);
+  // Some take a rare pair of faults to show, which a short run must be given.
+  const World = aim ? HandOverSimulation.withFirstAim(aim) : HandOverSimulation;
+  await expect(simulate({ ...run, seeds: 400, World })).rejects.toThrow(promise);
 });

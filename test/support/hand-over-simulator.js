@@ -19,19 +19,42 @@ const ROLES = ['seed', ...Array(8).fill('use'), 'end', 'use', 'close', 'close'];
 const DEADLINE_MS = 5 * LEASE_MS;
 
 export const STEPS = ['offer', 'part', 'build', 'commit', 'take', 'taken'];
-export const FAULTS = ['giver killed', 'taker killed', 'link cut', 'store cut', 'empty', 'fail over'];
+export const FAULTS = [
+  'giver killed',
+  'taker killed',
+  'link cut',
+  "giver's store cut",
+  "taker's store cut",
+  'empty',
+  'fail over',
+];
+
+const AIMS = FAULTS.flatMap((kind) => STEPS.map((step) => ({ step, kinds: [kind] })));
 
 export class HandOverSimulation extends FleetSimulation {
   /** By worker ID and session ID. */
   states = new Map();
   /** The faults that come once the step that called for them is over. */
   #aimed = [];
+  /** The runs take turns with these, so that few runs are sure to have each fault at each step. */
+  #firstAim;
   #count = 0;
+
+  static withFirstAim(aim) {
+    return class extends HandOverSimulation {
+      constructor(seed) {
+        super(seed);
+        this.isGentle = false;
+        this.#firstAim = aim;
+      }
+    };
+  }
 
   constructor(seed) {
     super(seed);
     /** Hosts only leave in a gentle run, so it may lose nothing. */
     this.isGentle = seed % 4 === 0;
+    this.#firstAim = AIMS[(seed - Math.floor(seed / 4)) % AIMS.length];
   }
 
   workerIdsOf(host) {
@@ -88,10 +111,15 @@ export class HandOverSimulation extends FleetSimulation {
 
   aim(step, giverName, taker) {
     const giver = this.hosts.find(({ name }) => name === giverName);
-    if (this.isGentle || this.isQuiet || !giver || !STEPS.includes(step) || !this.dice.chance(0.03)) return;
+    if (this.isGentle || this.isQuiet || !giver || !STEPS.includes(step)) return;
+    const kinds = [];
+    if (this.#firstAim?.step === step) {
+      kinds.push(...this.#firstAim.kinds);
+      this.#firstAim = undefined;
+    } else if (this.dice.chance(0.03)) kinds.push(this.dice.pick(FAULTS));
     // Two at once find the gaps that each alone leaves closed.
-    for (let left = this.dice.pick([1, 1, 2]); left > 0; left--) {
-      const kind = this.dice.pick(FAULTS);
+    if (kinds.length === 1 && this.dice.chance(1 / 3)) kinds.push(this.dice.pick(FAULTS));
+    for (const kind of kinds) {
       this.seen.add(`${kind} at ${step}`);
       this.#aimed.push({ kind, giver, taker });
     }
@@ -101,7 +129,7 @@ export class HandOverSimulation extends FleetSimulation {
     for (const { kind, giver, taker } of this.#aimed.splice(0)) {
       if (kind.endsWith('killed')) this.fault(kind === 'giver killed' ? giver : taker, 'kill');
       else if (kind === 'link cut') this.fault(giver, 'cut', taker.name);
-      else if (kind === 'store cut') this.fault(this.dice.pick([giver, taker]), 'cut', 'store');
+      else if (kind.endsWith('store cut')) this.fault(kind.startsWith('giver') ? giver : taker, 'cut', 'store');
       else this.fault(giver, kind);
     }
     if (!host?.run.dead) goOn?.();
