@@ -77,7 +77,8 @@ export class Pod {
   startContainer() {
     const [program, ...args] = this.#commandLine([...this.container.command, ...(this.container.args ?? [])]);
     const log = fs.openSync(this.log, 'a');
-    this.process = spawn(program, args, { stdio: ['ignore', log, log] });
+    // Linux shares the CPU out by session where there are no cgroups, so each pod gets a session of its own.
+    this.process = spawn(program, args, { stdio: ['ignore', log, log], detached: true });
     fs.closeSync(log);
     this.exited = once(this.process, 'exit').then(([code]) => code);
   }
