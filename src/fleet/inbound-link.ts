@@ -29,10 +29,11 @@ export class InboundLink implements WireEnd<ToHost>, Guest {
     if (this.isClosed) return;
     this.#heardAtMs = context.now();
     if (message[0] === 'ping') {
-      const [, record, sentAtMs] = message;
+      const [, record, sentAtMs, view] = message;
       const own = membership.record;
       this.#toldOfRoom = own.load.room > 0;
-      this.wire.send(['pong', own, membership.hear(record), record.life, sentAtMs]);
+      const pong = ['pong', own, membership.hear(record), record.life, sentAtMs] as const;
+      this.wire.send(view === undefined || view === membership.view ? [...pong] : [...pong, membership.heardLately()]);
     } else if (message[0] === 'ask')
       this.#answer(message[2], (answer) => this.wire.send(['answer', message[1], answer]));
     else if (message[0] === 'here') this.#confirmations.shift()?.done();

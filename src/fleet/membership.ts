@@ -10,6 +10,7 @@
 // - So a renewal that succeeds is a promise from all peers, and an answered ping a promise from that peer, not to end
 //   the lease for that long. The promise counts from when the renewal or ping was sent.
 // - A host is "sure", and serves sessions, only while it holds every peer's promise.
+// - A host that has joined can end a lease too. So a host that lacks the store learns of new hosts from its peers.
 // - A host that learns that its lease has ended marks all its sessions lost, and rejoins in its next "life".
 //
 // The store can forget everything, as when it restarts or fails over. It then starts a new "epoch". Each host tells the
@@ -163,6 +164,17 @@ export class Membership {
     if (peer.ended) return 'ended';
     peer.heardAtMs = this.context.now();
     return peer.accused ? 'nothing' : 'promise';
+  }
+
+  /** The records of the peers that this host knows to be alive. */
+  heardLately(): HostRecord[] {
+    const isLate = ({ heardAtMs, record }: Peer) => this.context.now() - heardAtMs >= record.leaseMs;
+    return this.living().flatMap((peer) => (isLate(peer) ? [] : [peer.record]));
+  }
+
+  /** Takes a peer's word that these hosts live. Their promises are needed from now on. */
+  hearOf(records: HostRecord[]): void {
+    for (const record of records) if (record.id !== this.id) this.#peerOf(record);
   }
 
   /** The answer to a ping that was sent at `sentAtMs`, in the life `life`. */

@@ -25,11 +25,13 @@ export type HandOverStep =
 
 export type HandOverAnswer = { agreed: true; seat?: unknown } | Declined;
 
-export type ToHost = WireStep | ['ping', HostRecord, number] | ['ask', number, Question] | ['here'];
+/** A guest that lacks the store adds its view to a ping, and a host whose view differs adds its peers to the pong. */
+export type ToHost =
+  WireStep | ['ping', HostRecord, sentAtMs: number, view?: string] | ['ask', number, Question] | ['here'];
 
 export type ToGuest =
   | WireAnswer
-  | ['pong', HostRecord, 'promise' | 'ended' | 'nothing', number, number]
+  | ['pong', HostRecord, 'promise' | 'ended' | 'nothing', life: number, sentAtMs: number, peers?: HostRecord[]]
   | ['load', HostLoad]
   | ['answer', number, unknown]
   | ['still there?'];

@@ -69,7 +69,7 @@ export class OutboundLink {
     }
     if (!isWanted || this.#dialing || nowMs < this.#dueAtMs) return;
     this.#dueAtMs = nowMs + (this.#open ? this.membership.beatMs : this.membership.beatMs / 2);
-    if (this.#open) this.#open.wire.send(['ping', this.membership.record, nowMs]);
+    if (this.#open) this.#ping(this.#open.wire);
     else this.#dial(nowMs);
   }
 
@@ -83,6 +83,12 @@ export class OutboundLink {
     for (const number of [...this.#questions.keys()]) this.#answer(number, undefined);
   }
 
+  #ping(wire: Dialed): void {
+    const { record, hasStore, view } = this.membership;
+    const nowMs = this.context.now();
+    wire.send(hasStore ? ['ping', record, nowMs] : ['ping', record, nowMs, view]);
+  }
+
   #dial(startedAtMs: number): void {
     const { record } = this.peer;
     this.#dialing = true;
@@ -93,7 +99,7 @@ export class OutboundLink {
       this.failure = undefined;
       this.#open = open;
       this.#heardAtMs = this.context.now();
-      wire.send(['ping', this.membership.record, this.context.now()]);
+      this.#ping(wire);
       return {
         receive: (message: ToGuest) => this.#open === open && this.#receive(message, open),
         closed: () => this.#open === open && this.close(),
@@ -111,8 +117,9 @@ export class OutboundLink {
   #receive(message: ToGuest, { wire, router }: { wire: Dialed; router: RemoteRouter }): void {
     this.#heardAtMs = this.context.now();
     if (message[0] === 'pong') {
-      const [, record, answer, life, sentAtMs] = message;
+      const [, record, answer, life, sentAtMs, peers = []] = message;
       this.membership.hear(record);
+      this.membership.hearOf(peers);
       this.membership.onAnswer(this.peer, answer, life, sentAtMs);
       this.load = record.load;
     } else if (message[0] === 'load') {

@@ -22,6 +22,23 @@ test('no reward is wrong through many runs of kills, cuts and a store that forge
   expect([...seen]).toEqual(expect.arrayContaining([...kinds, 'hang-up']));
 });
 
+test('a host that lacks the store stops serving before a newcomer that it cannot reach ends its lease', () => {
+  const world = new FleetSimulation(1);
+  const [a, , c] = world.hosts;
+  const [newcomer, cutOff] = [a, c].map((host) => () => host.run.fleet.membership);
+  const passUntil = (isOver) => {
+    for (let left = 500; left > 0 && !isOver(); left--) world.step();
+    expect(isOver()).toBe(true);
+  };
+  passUntil(() => cutOff().isSettled);
+  a.run.paused = true;
+  passUntil(() => cutOff().peers.get('a').ended);
+  world.network.cuts.add('c a').add('c store');
+  a.run.paused = false;
+  passUntil(() => newcomer().peers.get('c').ended);
+  expect(cutOff().isSure).toBe(false);
+});
+
 test.each([
   ['a host that serves on without promises', () => plant(Membership.prototype, 'isSure', () => () => true)],
   ['sessions that outlive their lease', () => plant(SessionRegistry.prototype, 'lose', () => () => {})],
