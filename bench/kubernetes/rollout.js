@@ -87,7 +87,7 @@ async function playOn(url) {
       counts[(await app.play(url, options['per-session'], counts)) ? 'right' : 'wrong']++;
     } catch (error) {
       counts.lost++;
-      console.error(new Date().toISOString(), url, error.message, error.cause?.code ?? '');
+      console.error(new Date().toISOString(), url, error.message, error.cause ?? '');
       await sleep(500);
     }
   }
