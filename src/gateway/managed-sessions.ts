@@ -8,7 +8,8 @@ import { FileCheck } from '../owners/file-check.js';
 import type { OwnerRecord } from '../owners/listing.js';
 import { type CreateRecovery, SessionRegistry } from '../owners/registry.js';
 import { SavedBodies } from '../owners/saved-bodies.js';
-import { SlotFile } from '../owners/slots.js';
+import { SlotFile } from '../owners/slot-file.js';
+import { Slots } from '../owners/slots.js';
 import { SpareFiles } from '../owners/spare-files.js';
 import { DiskStore } from '../owners/store.js';
 import { Table } from '../owners/table.js';
@@ -62,7 +63,8 @@ export class ManagedSessions {
     limit: number,
     progress: (message: string) => void,
   ) => Promise<CheckReport>;
-  readonly #slots: SlotFile;
+  readonly #slotFile: SlotFile;
+  readonly #slots: Slots;
   readonly #spares: SpareFiles;
   readonly #fileCheck: FileCheck;
   readonly #journals: JournalFiles;
@@ -85,7 +87,9 @@ export class ManagedSessions {
     this.#spares.adopt();
     const store = new DiskStore(runtimeDir, this.#spares);
     store.prepare();
-    const slots = new SlotFile(join(runtimeDir, 'in-flight'));
+    this.#slotFile = new SlotFile(join(runtimeDir, 'in-flight'));
+    // Other processes' requests come in batches, and the answers to one batch should leave together.
+    const slots = new Slots(this.#slotFile, config.fronts > 1 ? queueMicrotask : setImmediate);
     // Each record needs one close at most. Only closes of sessions that left no record can pass this number.
     const maxWaiting = () => this.registry.policy.sessionLimit + this.registry.policy.pastSessionLimit;
     const closer = new HttpAppCloser(() => this.#rules.close, maxWaiting, workers, log);
@@ -133,14 +137,14 @@ export class ManagedSessions {
     const table = new Table(context);
     this.registry = new SessionRegistry(context, table, policy.recovery && createRecovery);
     this.closer = closer;
+    this.#slots = slots;
     this.list = (kind, digits) => listTable(table, store, kind, digits);
     this.find = (idOrHash) => {
       const found = this.registry.find(idOrHash);
       return found && recordOf(table.peek(found.hash));
     };
-    this.#slots = slots;
     this.#rules = compileRules(config.rules, config.ruleOptions);
-    this.#fileCheck = new FileCheck(table, store, slots, onTrouble);
+    this.#fileCheck = new FileCheck(table, store, this.#slotFile, onTrouble);
     table.onChange((entry, before) => {
       const { lasts, session } = entry;
       history?.sessionChanged(entry, before, session?.cause && workers.get(session.owner));
@@ -191,7 +195,8 @@ export class ManagedSessions {
     for (let turn = 0; hasStarted && turn < 2; turn++) this.#fileCheck.check();
     while (this.#fileCheck.restoreSome() && nowMs() < deadlineMs + LAST_RESTORING_MS);
     this.#journals.closeAll();
-    this.#slots.close();
+    this.#slots.tryToWrite();
+    this.#slotFile.close();
     this.#spares.clear();
   }
 

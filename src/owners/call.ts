@@ -3,6 +3,8 @@ import type { Slots } from './slots.js';
 
 /** One sending of a request to a worker: its state, and its mark in the file `in-flight`. */
 export class Call {
+  /** Its mark has been gathered, and nothing has had it written at once. */
+  awaitsMark = false;
   #slot: number | undefined = undefined;
 
   constructor(
@@ -20,7 +22,15 @@ export class Call {
 
   /** Tells the next gateway, should this one be killed, that the session had a call in doubt. Throws if the disk fails. */
   mark(sessionHash: string): void {
-    this.#slot ??= this.slots.mark(sessionHash);
+    if (this.#slot === undefined) this.#slot = this.slots.mark(sessionHash);
+    else this.slots.write();
+    this.awaitsMark = false;
+  }
+
+  /** Like `mark`, but the call must then wait for the end of the turn, when all gathered marks are written. */
+  gatherMark(sessionHash: string): void {
+    this.#slot = this.slots.gather(sessionHash);
+    this.awaitsMark = true;
   }
 
   /** Call it once the call is delivered, or once what its interruption means for the session is on disk. */

@@ -5,7 +5,7 @@
 // someone who is removing the whole directory. Then it goes through all the files without a pause.
 import { codeOf, messageOf } from '../system/log.js';
 import type { ReportTrouble } from '../system/troubles.js';
-import type { SlotFile } from './slots.js';
+import type { SlotFile } from './slot-file.js';
 import type { DiskStore } from './store.js';
 import type { Table } from './table.js';
 

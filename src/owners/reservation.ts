@@ -5,7 +5,8 @@ import { ELSEWHERE } from '../routing/hand-over.js';
 import type { Answer, Requester, Reservation, Step } from '../routing/router.js';
 import { decide, mustWait, type ToOwner, type ToPlace } from '../sessions/decide.js';
 import { hashId } from '../sessions/ids.js';
-import type { Intent, Outcome, ReplyPart } from '../sessions/intent.js';
+import type { Forwarding, Intent, Outcome, ReplyPart } from '../sessions/intent.js';
+import type { Session } from '../sessions/lifecycle.js';
 import { chooseWorker } from '../sessions/placement.js';
 import type { RecordedPart } from '../sessions/recorded.js';
 import {
@@ -25,6 +26,7 @@ import type { Entry } from './entry.js';
 import type { RegistryParts } from './parts.js';
 import { type CutListener, RunningRequest } from './running-request.js';
 import { settle } from './settle.js';
+import type { WriteListener } from './slots.js';
 import type { WaitingRequest } from './waiting-room.js';
 
 const MAX_TRIES = 8;
@@ -32,7 +34,7 @@ const MAX_TRIES = 8;
 const HARMLESS_REFUSALS: FailureKind[] = ['session_lost', 'session_expired', 'needs_one_worker'];
 const TOO_LATE = refusal('worker_failed', 'The reply came after the gateway had given up on it.');
 
-export class RegistryReservation implements Reservation, WaitingRequest, CutListener {
+export class RegistryReservation implements Reservation, WaitingRequest, CutListener, WriteListener {
   readonly arrivedAtMs: number;
   /** The session that the latest decision was about. */
   #known: Entry | undefined = undefined;
@@ -41,6 +43,8 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   /** The worker that the front has just failed to reach, and how many workers it has failed to reach so far. */
   #unreachable: { workerId: string; refusal: Refusal; count: number } | undefined = undefined;
   #isFinished = false;
+  /** An admission that waits for its mark to be written, and the session as it was at that decision. */
+  #held: { forwarding: Forwarding; session: Session | undefined } | undefined = undefined;
 
   constructor(
     private readonly parts: RegistryParts,
@@ -131,7 +135,21 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   }
 
   onCut(problem: Refusal, worker: Worker): void {
-    this.#answer(['cut', this.#withWorker(problem, worker.id)]);
+    if (!this.#held) this.#answer(['cut', this.#withWorker(problem, worker.id)]);
+  }
+
+  /** Other requests have had their turn since the decision. If they have changed the session, it is made again. */
+  onMarksWritten(failure: unknown): void {
+    const held = this.#held;
+    const running = this.#running;
+    this.#held = undefined;
+    if (!held || this.#isFinished) return;
+    if (!failure && running && !running.cutWith && running.entry?.session === held.session)
+      return void this.#answer(['admission', held.forwarding]);
+    running?.undo();
+    if (failure) this.refuse(diskRefusal(this.parts.context, this.hash, failure));
+    else this.admit();
+    this.parts.waiting.wake();
   }
 
   #carryOutDecision(): void {
@@ -189,7 +207,10 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       if (decision.action === 'owner' ? decision.needsSeat : isNew && !entry) running.takeSeat();
       this.#lastSent = running;
       this.#noteReturn(entry);
-      this.#answer(['admission', running.forwarding(isNew)]);
+      const forwarding = running.forwarding(isNew);
+      if (!running.call.awaitsMark) return void this.#answer(['admission', forwarding]);
+      this.#held = { forwarding, session: entry?.session };
+      context.slots.afterWrite(this);
     }
   }
 

@@ -76,7 +76,7 @@ export class RunningRequest implements Running {
   ) {
     const { role, key, signature } = intent;
     this.call = new Call(parts.context.slots);
-    if (entry && signature !== undefined) this.call.mark(entry.hash);
+    if (entry && signature !== undefined) this.call.gatherMark(entry.hash);
     this.call.step('send');
     worker.load.inFlight++;
     if (key !== undefined && role !== 'follow') parts.assignments.holdKey(key, worker.id);

@@ -1,4 +1,4 @@
-// Keeps the files that owner files have replaced, to write later versions into.
+// Keeps the owner files that have been replaced or removed, to write later ones into.
 //
 // When a new file is renamed over an old one, ext4 starts writing the new one to disk at once, and frees the old one's
 // inode and block. A file that is used again needs none of that, which saves a sixth of a short episode's CPU.
@@ -40,16 +40,17 @@ export class SpareFiles {
     }
   }
 
-  /** Call it before the file at this path is replaced. */
-  keep(path: string): void {
-    if (this.#resting.length >= MAX_SPARES) return;
+  /** Makes the file at this path a spare, by a second name or by its only one. Says whether it did. */
+  keep(path: string, how: 'link' | 'rename'): boolean {
+    if (this.#resting.length >= MAX_SPARES) return false;
     const spare = `${this.#directory}/${this.#prefix}-${this.#count++}`;
     try {
       if (this.#resting.length === 0) ensureSubdirectory(this.#directory);
-      fs.linkSync(path, spare);
+      fs[`${how}Sync`](path, spare);
       this.#add(spare);
+      return true;
     } catch {
-      // The file is freed as usual.
+      return false;
     }
   }
 
@@ -92,7 +93,7 @@ export class SpareFiles {
 function overwrite(path: string, text: string): boolean {
   let fd: number | undefined;
   try {
-    fd = fs.openSync(path, 'r+');
+    fd = fs.openSync(path, fs.constants.O_WRONLY | fs.constants.O_NOFOLLOW);
     const { nlink, size } = fs.fstatSync(fd);
     const bytes = Buffer.byteLength(text);
     if (nlink !== 1 || fs.writeSync(fd, text) !== bytes) return false;

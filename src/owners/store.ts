@@ -106,18 +106,21 @@ export class DiskStore implements OwnerStore {
   }
 
   create(name: string, file: OwnerFile): void {
-    this.#publish(name, formatOwnerFile(file), fs.linkSync);
+    const text = formatOwnerFile(file);
+    if (moveSpare(this.spares?.fill(text), this.pathOf(name), fs.linkSync)) return;
+    this.#publish(name, text, fs.linkSync);
     fs.unlinkSync(this.#scratch);
   }
 
   replace(name: string, file: OwnerFile): void {
     const text = formatOwnerFile(file);
     const spare = this.spares?.fill(text);
-    this.spares?.keep(this.pathOf(name));
-    if (spare === undefined || !moveSpare(spare, this.pathOf(name))) this.#publish(name, text, fs.renameSync);
+    this.spares?.keep(this.pathOf(name), 'link');
+    if (!moveSpare(spare, this.pathOf(name), fs.renameSync)) this.#publish(name, text, fs.renameSync);
   }
 
   remove(name: string): void {
+    if (!this.#isFailing && this.spares?.keep(this.pathOf(name), 'rename')) return;
     try {
       fs.unlinkSync(this.pathOf(name));
     } catch (error) {
@@ -154,9 +157,11 @@ export class DiskStore implements OwnerStore {
 }
 
 /** After a failure, the same write is tried with a new file, which reports the cause. */
-function moveSpare(spare: string, path: string): boolean {
+function moveSpare(spare: string | undefined, path: string, move: (from: string, to: string) => void): boolean {
+  if (spare === undefined) return false;
   try {
-    fs.renameSync(spare, path);
+    move(spare, path);
+    if (move === fs.linkSync) removeQuietly(spare);
     return true;
   } catch {
     removeQuietly(spare);

@@ -238,6 +238,7 @@ export class Journals {
       // Without the mark, the next gateway trusts no journal.
       if (this.#ownSlot !== undefined) slots.clear(this.#ownSlot);
       this.#ownSlot = undefined;
+      slots.tryToWrite();
       log.error({}, `cannot remove a journal, so none will outlast this gateway: ${messageOf(error)}`);
     }
   }

@@ -21,6 +21,7 @@ test('a tracked call still counts as broken if its client leaves while the gatew
       { id: 'a', placement: {}, ...intent },
       { receive: (answer) => answers.push(answer) },
     );
+    deliverAnswers();
     for (const step of steps) reservation.send(step);
     deliverAnswers();
     return answers[0][1];

@@ -30,6 +30,7 @@ test('the promise holds through many interleavings', async () => {
   ];
   const faults = [
     'crash',
+    ...[1, 2, 3].map((place) => `crash at write ${place} of a batch`),
     'failed read',
     'several broken calls',
     'release under a call',
@@ -69,7 +70,8 @@ test.each([
     'recorded first',
     () =>
       plantInContext(({ store }) => {
-        const { create } = store;
+        const { create, replace } = store;
+        store.replace = (name, file) => file.alias_of || replace(name, file);
         store.create = (name, file) => file.alias_of || create(name, file);
       }),
   ],
@@ -92,6 +94,14 @@ test.each([
     'calls in flight forgotten at a restart',
     /interrupted|freed/,
     () => plantInContext(({ slots }) => Object.assign(slots, { leftOver: () => [] })),
+  ],
+  [
+    'a call that is sent before its mark is written',
+    'interrupted',
+    () =>
+      plantInContext(({ slots }) =>
+        Object.assign(slots, { afterWrite: (listener) => listener.onMarksWritten(undefined) }),
+      ),
   ],
   [
     'a call sent to the least busy worker',

@@ -46,7 +46,7 @@ test('a spare that is still an owner file, after a crash between two steps, is n
   const killed = newStore();
   killed.store.create('a', fileOf('a'));
   killed.store.create('b', fileOf('b'));
-  killed.spares.keep(killed.store.pathOf('a'));
+  killed.spares.keep(killed.store.pathOf('a'), 'link');
   const { clock, store } = newStore(killed.dir);
   clock.ms = 20_000;
   store.replace('b', fileOf('c'));
@@ -64,4 +64,27 @@ test('spares that nothing needs are removed, and a write goes on if they have va
   clock.ms = 40_000;
   spares.trim();
   expect(fs.readdirSync(join(dir, 'spare-files'))).toEqual([]);
+});
+
+test("a removed file is left as it is for ten seconds, and then becomes a new session's", () => {
+  const { clock, store, inodeOf } = newStore();
+  store.create('a', fileOf('a'));
+  const [inode, reader] = [inodeOf('a'), fs.openSync(store.pathOf('a'))];
+  store.remove('a');
+  clock.ms = 9999;
+  store.create('b', fileOf('b'));
+  expect([store.read('a'), JSON.parse(fs.readFileSync(reader, 'utf8'))]).toEqual([undefined, fileOf('a')]);
+  clock.ms = 10_000;
+  store.create('c', fileOf('c'));
+  expect([inodeOf('c'), fs.fstatSync(reader).nlink, store.read('c')]).toEqual([inode, 1, fileOf('c')]);
+  fs.closeSync(reader);
+});
+
+test('a spare never takes the place of a file that exists', () => {
+  const { clock, store } = newStore();
+  for (const name of ['a', 'b']) store.create(name, fileOf(name));
+  store.remove('a');
+  clock.ms = 10_000;
+  expect(() => store.create('b', fileOf('c'))).toThrow('EEXIST');
+  expect(store.read('b')).toEqual(fileOf('b'));
 });

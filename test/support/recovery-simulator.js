@@ -90,7 +90,7 @@ export class RecoverySimulation {
 
   boot() {
     const living = this.processes.filter(({ alive }) => alive);
-    const run = { dead: false, workers: new Map(living.map(({ id }) => [id, this.workerFor(id)])) };
+    const run = { dead: false, turnEnds: [], workers: new Map(living.map(({ id }) => [id, this.workerFor(id)])) };
     const mounted = this.disk.mount(run, this.check);
     const later = (task) => run.dead || this.tasks.add(task);
     this.run = run;
@@ -318,6 +318,10 @@ export class RecoverySimulation {
       if (state === 'draining' && isDrained(load, this.now, 0) && !this.run.dead) this.kill(this.process(id));
   }
 
+  endTurn() {
+    for (const task of this.run.turnEnds.splice(0)) task();
+  }
+
   runTask(task) {
     if (task.next().done) this.tasks.delete(task);
   }
@@ -357,13 +361,14 @@ export class RecoverySimulation {
       registry.tick();
       for (await promisesSettled(); this.tasks.size > 0; await promisesSettled()) this.runTask([...this.tasks][0]);
     }
+    this.endTurn();
     const loads = [...workers.values()].flatMap(({ load }) => [load.reserved, load.inFlight, load.sessions.open]);
     // One mark says that journals are kept.
     const left = [
       ...loads,
       registry.parts.recovery.counts.rebuilding,
       this.disk.journals.size,
-      this.disk.marks.size - 1,
+      this.disk.marks.length - 1,
     ];
     this.check(
       left.every((count) => count === 0),
@@ -374,6 +379,7 @@ export class RecoverySimulation {
   async play(steps) {
     for (let step = 0; step < steps && this.violations.length === 0; step++) {
       this.step();
+      if (this.dice.chance(0.4)) this.endTurn();
       deliverAnswers();
       await promisesSettled();
       // Most messages between the processes arrive before anything else happens.
@@ -383,6 +389,7 @@ export class RecoverySimulation {
     const { recovered, moved, failed } = this.tally;
     for (const [kind, count] of Object.entries({ recovered, moved, ...failed })) if (count > 0) this.seen.add(kind);
     for (const type of this.disk.tornWrites) this.seen.add(`crash at ${type}`);
+    for (const place of this.disk.tornBatches) this.seen.add(`crash at write ${place} of a batch`);
     if (this.disk.refusedWrites > 0) this.seen.add('full disk');
     if (this.violations.length === 0) await this.quiesce();
     return this;

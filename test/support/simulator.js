@@ -37,6 +37,7 @@ class Simulation {
     const { pick, chance } = this.dice;
     /** Its clients share one session and leave most of their calls, so that it has several broken calls at once. */
     this.isImpatient = chance(0.2);
+    this.turnEndChance = pick([1, 0.5, 0.15]);
     this.policy = {
       closeRetryWindowMs: 1000,
       lingerMs: pick([500, 3000]),
@@ -70,7 +71,7 @@ class Simulation {
   }
 
   boot() {
-    const run = { dead: false, workers: new Map() };
+    const run = { dead: false, workers: new Map(), turnEnds: [] };
     this.run = run;
     for (const process of this.processes) if (process.alive) this.enrol(process);
     const verify = (id, done) => {
@@ -294,6 +295,11 @@ class Simulation {
     } while (this.run.fronts.some(({ hasMessages }) => hasMessages));
   }
 
+  async endTurn() {
+    for (const task of this.run.turnEnds.splice(0)) task();
+    await this.runGateway();
+  }
+
   /** Any call that looks the same may be its resend, even one that was admitted before the break was known. */
   broke({ call, incarnation, followers }) {
     if (call === undefined || !incarnation) return;
@@ -341,6 +347,15 @@ class Simulation {
     }
   }
 
+  /** An expiry matters most while a call of its session runs. */
+  passTime() {
+    const { maxLifetimeMs } = this.policy;
+    const hasCall = this.known.some((id) => this.running(this.incarnation(id)).length > 0);
+    const outlives = hasCall && maxLifetimeMs < Infinity && this.dice.chance(0.3);
+    this.now += outlives ? maxLifetimeMs : this.dice.below(900);
+    if (outlives) this.run.registry.tick();
+  }
+
   restart() {
     this.seen.add('crash');
     // An end that a full disk kept from being written is forgotten, and its session counts as open again.
@@ -361,7 +376,7 @@ class Simulation {
     else if (roll < 74) this.requests.size > 0 && this.advance(pick([...this.requests]));
     else if (roll < 82) this.appCloses.length > 0 && this.advanceAppClose(pick(this.appCloses), true);
     else if (roll < 87) this.run.registry.tick();
-    else if (roll < 92) this.now += below(900);
+    else if (roll < 92) this.passTime();
     else if (roll < 94) this.notice(pick(this.processes).id);
     else if (roll < 95) {
       // Where a master replaces its child, the address goes on answering.
@@ -386,6 +401,7 @@ class Simulation {
       registry.tick();
       while (this.appCloses.length > 0) this.advanceAppClose(this.appCloses[0], false);
     }
+    await this.endTurn();
     const loads = [...workers.values()].flatMap(({ load }) => [
       load.reserved,
       load.inFlight,
@@ -399,7 +415,7 @@ class Simulation {
       underWay.size,
       assignments.keyCount,
     ];
-    const left = [...loads, ...held, this.requests.size, this.disk.files.size, this.disk.marks.size];
+    const left = [...loads, ...held, this.requests.size, this.disk.files.size, this.disk.marks.length];
     this.check(
       left.every((count) => count === 0),
       'locks, waiters and reservations return to zero',
@@ -414,9 +430,12 @@ class Simulation {
     for (let step = 0; step < steps && this.violations.length === 0; step++) {
       this.step();
       await this.runGateway();
+      // Several steps often share a turn of the event loop, and so one batch of marks.
+      if (this.dice.chance(this.turnEndChance)) await this.endTurn();
       for (const { load } of this.mayPassCap ? [] : this.run.workers.values())
         this.check(load.sessions.open + load.reserved <= this.policy.maxSessions, 'no cap is passed');
     }
+    for (const place of this.disk.tornBatches) this.seen.add(`crash at write ${place} of a batch`);
     if (this.disk.failedReads > 0) this.seen.add('failed read');
     if (this.violations.length === 0) await this.quiesce();
     return this;

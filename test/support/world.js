@@ -1,5 +1,8 @@
 // The simulator's outside world: a disk, workers and a clock, all in memory and driven by one seed.
+import { Slots } from '../../src/owners/slots.js';
 import { entriesIn } from '../../src/recovery/journal/entries.js';
+import { postAnswer } from '../../src/routing/answers.js';
+import { isIdHash } from '../../src/sessions/ids.js';
 import { random } from './random.js';
 
 export const QUIET = { debug() {}, info() {}, warn() {}, error() {} };
@@ -11,10 +14,12 @@ const OUT_OF_DESCRIPTORS = Object.assign(new Error('EMFILE'), { code: 'EMFILE' }
 /** What outlives a gateway. A gateway writes through a `mount`, which goes dead at its crash. */
 export class Disk {
   files = new Map();
-  marks = new Map();
+  /** The file `in-flight`. It starts small, so that a gateway reads it quickly. */
+  inFlight = Buffer.alloc(64 * 64, '-');
   /** The text of each journal. Only where there are any may a session change its owner. */
   journals = undefined;
   full = false;
+  copiesOnWrite = false;
   unreadable = false;
   refusedWrites = 0;
   failedReads = 0;
@@ -22,8 +27,14 @@ export class Disk {
   tornWrites = new Set();
   /** The gateway crashes just before this many more writes. */
   crashIn = Infinity;
-  #slots = 0;
+  /** Where among the writes of one batch of marks a gateway has crashed, counted from 1. */
+  tornBatches = new Set();
 
+  get marks() {
+    return this.inFlight.toString('latin1').match(/.{64}/g).filter(isIdHash);
+  }
+
+  /** Unless `run.turnEnds` collects them, marks are written just before the next answers are delivered. */
   mount(run, check) {
     // A dead gateway's code runs on to the end of its step, but leaves no trace.
     const write = (needsSpace, change) => {
@@ -35,8 +46,6 @@ export class Disk {
       }
       change();
     };
-    const leftOver = [...this.marks];
-    const clear = (slot) => write(false, () => this.marks.delete(slot));
     const store = {
       names: () => [...this.files.keys()],
       pathOf: (name) => name,
@@ -58,17 +67,35 @@ export class Disk {
           this.files.set(name, file);
         }),
     };
-    const slots = {
-      leftOver: () => leftOver.map(([, hash]) => hash),
-      forgetLeftOver: () => leftOver.map(([slot]) => clear(slot)),
-      clear,
-      mark: (hash) => {
-        const slot = this.#slots++;
-        write(false, () => this.marks.set(slot, hash));
-        return slot;
+    const slots = this.#mountSlots(run, write);
+    return { store, slots, savedBodies: { keepOnly() {} }, journals: this.journals && this.#mountJournals(run, write) };
+  }
+
+  /** With pages of one slot, each mark of a batch is a write of its own, and a crash can come before any of them. */
+  #mountSlots(run, write) {
+    let writes = 0;
+    const storage = {
+      pageBytes: 64,
+      read: () => Buffer.from(this.inFlight),
+      write: (bytes, at) => {
+        writes++;
+        if (!run.dead && this.crashIn === 1) this.tornBatches.add(writes);
+        // Some file systems need room even to overwrite.
+        write(this.copiesOnWrite, () => {
+          if (at >= this.inFlight.length) this.inFlight = Buffer.concat([this.inFlight, bytes]);
+          else bytes.copy(this.inFlight, at);
+        });
+        return bytes.length;
       },
     };
-    return { store, slots, savedBodies: { keepOnly() {} }, journals: this.journals && this.#mountJournals(run, write) };
+    return new Slots(storage, (task) => {
+      const endTurn = () => {
+        writes = 0;
+        task();
+      };
+      if (run.turnEnds) run.turnEnds.push(endTurn);
+      else postAnswer({ receive: endTurn }, []);
+    });
   }
 
   #mountJournals(run, write) {
