@@ -1,11 +1,14 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import cluster from 'node:cluster';
+import type { Socket } from 'node:net';
 import { fileURLToPath } from 'node:url';
 import type { Primary } from '../front/front.js';
 import { RouterServer } from '../routing/remote-router.js';
 import { CODE_VARIABLE, MIXED_RELEASES, RUNNING_CODE } from '../system/installed-code.js';
 import type { LogSink } from '../system/logger.js';
 import { Outbox } from '../system/outbox.js';
+import type { LongForm } from './batches.js';
+import { openChannel, TO_FRONT, TO_PRIMARY } from './channel.js';
 import type { Order, ToFront, ToPrimary } from './messages.js';
 
 const PROGRAM = fileURLToPath(new URL('../gateway/front-main.js', import.meta.url));
@@ -14,18 +17,16 @@ const SILENT_SECONDS = 20;
 const MAX_ERROR_OUTPUT = 4096;
 
 /** Cluster opens the port, and closes it with the last front. A socket that was passed to the gateway must stay open. */
-function startProcess(socketFd: number | undefined, passesBodies: boolean): ChildProcess {
-  // JSON is the quicker of the two, but cannot carry bytes.
-  const serialization = passesBodies ? 'advanced' : 'json';
+function startProcess(socketFd: number | undefined, longForm: LongForm): ChildProcess {
   const env = { [CODE_VARIABLE]: RUNNING_CODE };
   // A child that inherited the log's pipe would switch it to blocking writes, for this process too.
-  const stdio = ['ignore', 'ignore', 'pipe', ...(socketFd === undefined ? [] : [socketFd]), 'ipc'] as const;
+  const stdio = ['ignore', 'ignore', 'pipe', socketFd ?? 'ignore', 'pipe', 'pipe', 'ipc'] as const;
   // The socket has the same number in the child: the first after standard error.
   if (socketFd !== undefined)
-    return fork(PROGRAM, { env: { ...process.env, ...env }, execArgv: [], serialization, stdio: [...stdio] });
+    return fork(PROGRAM, [longForm], { env: { ...process.env, ...env }, execArgv: [], stdio: [...stdio] });
   // Fronts accept for themselves. Handing a connection to one that is killed just then would leave it hanging.
   cluster.schedulingPolicy = cluster.SCHED_NONE;
-  cluster.setupPrimary({ exec: PROGRAM, args: [], execArgv: [], serialization, stdio: [...stdio] });
+  cluster.setupPrimary({ exec: PROGRAM, args: [longForm], execArgv: [], stdio: [...stdio] });
   const worker = cluster.fork(env);
   // Cluster forgets only the processes that exit.
   worker.on('error', () => worker.process.pid === undefined && delete cluster.workers?.[worker.id]);
@@ -45,7 +46,8 @@ export class ChildFront {
   #gone = false;
 
   constructor(primary: Primary, sink: LogSink, socketFd: number | undefined, passesBodies: boolean) {
-    const child = startProcess(socketFd, passesBodies);
+    const longForm = passesBodies ? 'v8' : 'json';
+    const child = startProcess(socketFd, longForm);
     let errorOutput = '';
     child.stderr
       ?.setEncoding('utf8')
@@ -62,30 +64,34 @@ export class ChildFront {
       void this.kill();
     }, 1000).unref();
     this.#process = child;
-    this.outbox = new Outbox((batch) => child.connected && child.send(batch, () => {}));
     const server = new RouterServer(primary.router, (answer) => this.outbox.post(answer));
     this.started = new Promise((resolve, reject) =>
       this.#orders.set(0, (failure) => (failure === null ? resolve() : reject(new Error(failure)))),
     );
-    child.on('message', (batch: ToPrimary[]) => {
+    const receive = (message: ToPrimary) => {
       silentSeconds = 0;
-      for (const message of this.#gone ? [] : batch) {
-        if (message[0] === 'hello') this.#done(0, message[1] === RUNNING_CODE ? null : MIXED_RELEASES);
-        else if (message[0] === 'done') this.#done(message[1], message[2]);
-        else if (message[0] === 'trouble') primary.onTrouble(message[1], message[2]);
-        else if (message[0] === 'report') primary.onReport(message[1]);
-        else if (message[0] === 'log') sink.write(message[1]);
-        else server.receive(message);
-      }
-    });
+      if (this.#gone) return;
+      if (message[0] === 'hello') this.#done(0, message[1] === RUNNING_CODE ? null : MIXED_RELEASES);
+      else if (message[0] === 'done') this.#done(message[1], message[2]);
+      else if (message[0] === 'trouble') primary.onTrouble(message[1], message[2]);
+      else if (message[0] === 'report') primary.onReport(message[1]);
+      else if (message[0] === 'log') sink.write(message[1]);
+      else server.receive(message);
+    };
+    // Every release says hello through Node's own channel.
+    child.on('message', (batch: ToPrimary[]) => batch.forEach(receive));
+    // A process that could not start may have no pipes.
+    const pipes = (child.stdio ?? []) as unknown as (Socket | null)[];
+    const [incoming, outgoing] = [pipes[TO_PRIMARY], pipes[TO_FRONT]];
+    this.outbox = incoming && outgoing ? openChannel(incoming, outgoing, longForm, receive) : new Outbox(() => {});
     const gone = () => {
       this.#gone = true;
       clearInterval(silenceTimer);
       server.finishAll('front_killed');
       for (const number of this.#orders.keys()) this.#done(number, 'the front exited');
     };
-    // The channel closes together with the clients' connections, and so before any of them can resend.
-    child.once('disconnect', gone);
+    // The pipe closes together with the clients' connections, and so before any of them can resend.
+    incoming?.once('end', gone);
     this.exited = new Promise<string>((resolve) => {
       child.on('error', (error) => {
         if (this.pid !== undefined) return;

@@ -1,8 +1,8 @@
 // What lies around a simulated gateway's fronts, which are the production ones. An `Exchange` stands for an engine with a
 // client on one side and a worker's connection on the other, and a simulator decides when each of those acts.
-import v8 from 'node:v8';
 import { parseConfig } from '../../src/config/load.js';
 import { Front } from '../../src/front/front.js';
+import { BatchReader, BatchWriter } from '../../src/front-processes/batches.js';
 import { fieldValue } from '../../src/proxy/fields.js';
 import { deliverAnswers } from '../../src/routing/answers.js';
 import { RemoteRouter, RouterServer } from '../../src/routing/remote-router.js';
@@ -48,10 +48,14 @@ export class FrontProcess {
   #toFront = [];
 
   constructor(rules, router, recorder) {
-    // As between the real processes, messages are JSON unless they must carry bytes.
-    [this.pack, this.unpack] = recorder ? [v8.serialize, v8.deserialize] : [JSON.stringify, JSON.parse];
-    this.server = new RouterServer(router, (message) => this.#toFront.push(this.pack(message)));
-    this.router = new RemoteRouter((message) => this.#toPrimary.push(this.pack(message)));
+    // Each message is spelled and read again, as between the real processes.
+    const longForm = recorder ? 'v8' : 'json';
+    const postTo = (queue) => {
+      const [writer, reader] = [new BatchWriter(longForm), new BatchReader(longForm, (message) => queue.push(message))];
+      return (message) => reader.push(writer.write([message]));
+    };
+    this.server = new RouterServer(router, postTo(this.#toFront));
+    this.router = new RemoteRouter(postTo(this.#toPrimary));
     this.front = newFront(rules, this.router, recorder);
   }
 
@@ -61,15 +65,15 @@ export class FrontProcess {
 
   /** Passes one message each way. */
   deliver() {
-    if (this.isAlive && this.#toFront.length > 0) this.router.receive(this.unpack(this.#toFront.shift()));
+    if (this.isAlive && this.#toFront.length > 0) this.router.receive(this.#toFront.shift());
     deliverAnswers();
-    if (this.isAlive && this.#toPrimary.length > 0) this.server.receive(this.unpack(this.#toPrimary.shift()));
+    if (this.isAlive && this.#toPrimary.length > 0) this.server.receive(this.#toPrimary.shift());
   }
 
   /** The primary still reads what the front has written. */
   kill() {
     this.isAlive = false;
-    for (const message of this.#toPrimary.splice(0)) this.server.receive(this.unpack(message));
+    for (const message of this.#toPrimary.splice(0)) this.server.receive(message);
     this.server.finishAll('front_killed');
   }
 }
@@ -116,6 +120,8 @@ export class Exchange {
   reply({ status = 200, fields = [], body = '' }) {
     const isStream = fieldValue(fields, 'content-type') === 'text/event-stream';
     this.stage = 'replied';
+    // Some replies come whole with their heads.
+    if (this.request.target.length % 2 === 0) this.#worker.arrivedBytes = body.length;
     this.#reply = { status, pieces: body === '' ? [] : [Buffer.from(body)] };
     this.#worker.listener.onReply(
       headOf(isStream ? fields : [...fields, 'content-length', `${body.length}`], { status }),
