@@ -92,6 +92,24 @@ export class ReplyBody {
     return this.events ? undefined : this.reply.head.header('content-encoding');
   }
 
+  /**
+   * Most bodies arrive together with their heads. Such a body is taken in one step, which spares a timer and several waits
+   * for each piece. Says whether it was. Call it before any other read.
+   */
+  takeIfArrived(): boolean {
+    const { events, pieces, stream } = this;
+    const bytes = stream.worker.arrivedBytes;
+    if (bytes === undefined || (events && isPacked(this.reply.head.header('content-encoding')))) return false;
+    if (!stream.isWanted() || !this.share.holdIfEasy(bytes, this.limitBytes)) return false;
+    const take = (piece: Buffer | undefined) => {
+      const passing = piece ? (events?.push(piece) ?? piece) : events?.isHolding && events.end();
+      if (passing && passing.length > 0) pieces.push(passing);
+      this.hasEnded = !piece;
+    };
+    while (!this.hasEnded) stream.worker.readReply(take);
+    return true;
+  }
+
   /** Says whether all of the body fitted. With `mustFit`, a body that is too large throws instead. */
   async holdWhole(mustFit: boolean): Promise<boolean> {
     for (let piece = await this.#next(); piece; piece = await this.#next()) {

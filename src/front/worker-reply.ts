@@ -186,7 +186,7 @@ export class WorkerReply {
     if (this.#rulesReadBody)
       await body.readEvents(() => (bodyLearners.length > 0 ? found.named : found.bodySucceeded !== undefined));
     else if (this.#isChecked) await body.passUntil(hasNews);
-    else {
+    else if (!body.takeIfArrived()) {
       await body.holdAWhile(this.tryRecorder?.isRenewable ? 0 : FIRST_EVENT_MS, hasNews);
       // A stream that ends at once is a call like any other, which counts once whatever breaks.
       if (kind.isEndless && recorder && hasNews()) await body.holdAWhile(QUICK_END_MS, () => false);
@@ -205,7 +205,8 @@ export class WorkerReply {
       ? this.#translatesBody || events !== undefined
       : this.translation?.mustHoldBodyOf(head);
     const mustHold = mustRead || route.failedReplies.length > 0 || this.#isToBeSaved || isRewritten;
-    if (!(await (mustHold ? body.holdWhole(mustRead) : body.holdAWhile(STREAM_AFTER_MS, () => false)))) return;
+    const hold = () => (mustHold ? body.holdWhole(mustRead) : body.holdAWhile(STREAM_AFTER_MS, () => false));
+    if (!body.takeIfArrived() && !(await hold())) return;
     if (mustRead || route.failedReplies.some(({ status }) => status.includes(head.status))) body.readHeld();
     const whole = () => (body.pieces.length === 1 ? (body.pieces[0] as Buffer) : Buffer.concat(body.pieces));
     const changes = this.#translatesBody ? this.translation?.reply(head, whole()) : undefined;

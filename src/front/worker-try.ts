@@ -180,8 +180,8 @@ export class WorkerTry implements WorkerListener, Tap {
     const { request } = this;
     const reply = this.#reply as WorkerReply;
     try {
-      const upload = reply.body ? undefined : this.#recorder?.recordUpload(() => request.body.pieces);
-      if (upload) await upload;
+      // Even with no upload to record, this waits for the engine to pass on the bytes that came with the head.
+      await (reply.body ? undefined : this.#recorder?.recordUpload(() => request.body.pieces));
       const body =
         reply.body ??
         new ReplyBody(reply, this.#streamOf(reply), request.share, request.settings.rules.bodyBytes, reply.events);

@@ -105,6 +105,8 @@ export interface WorkerListener {
 export interface WorkerSide {
   /** Whether any of the request has left. */
   readonly sent: boolean;
+  /** How many bytes of the reply's body wait to be read, if all of it is known to have arrived. `readReply` then calls back at once. */
+  readonly arrivedBytes?: number;
   /** Gives the next piece of the reply's body, or undefined at its end. */
   readReply(next: (piece: Buffer | undefined) => void): void;
   /** Closes the connection, unless its reply is over. The listener hears nothing more. */

@@ -15,6 +15,7 @@ const run = () => simulate({ seeds, steps: 800, World: RecoverySimulation });
 
 test("with recovery, an owner's state is exactly the calls that its client saw succeed", async () => {
   const crashes = ['start', 'call', 'reply', 'try', 'tried', 'avoid', 'over'].map((entry) => `crash at ${entry}`);
+  crashes.push(...[1, 2].map((place) => `crash at write ${place} of a batch`));
   const losses = ['call_kills_workers', 'call_not_resent', 'call_resent'];
   const deaths = ['death during a rebuild', 'death during a move'];
   expect([...(await run())]).toEqual(

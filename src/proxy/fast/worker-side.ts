@@ -62,6 +62,10 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
     return this.#reply?.head;
   }
 
+  get arrivedBytes(): number | undefined {
+    return this.#reply?.trailers && this.#reply.waitingBytes;
+  }
+
   send(method: string, head: string, heldBody: Buffer | undefined): void {
     this.#method = method;
     const idle = this.connections.idle.take(this.to.id);

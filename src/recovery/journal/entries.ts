@@ -112,7 +112,14 @@ export function bytesOf(entry: JournalEntry): Buffer {
   });
   const json = JSON.stringify(stored);
   if (raw === 0) return Buffer.from(`${json}\n`);
-  return Buffer.concat([Buffer.from(`${json.slice(0, -1)},"raw":${raw}}\n`), ...bodies, LINE_FEED]);
+  const lineEnd = `,"raw":${raw}}\n`;
+  let at = Buffer.byteLength(json) - 1;
+  const bytes = Buffer.allocUnsafe(at + lineEnd.length + raw + 1);
+  bytes.write(json);
+  at += bytes.write(lineEnd, at, 'latin1');
+  for (const body of bodies) at += body.copy(bytes, at);
+  LINE_FEED.copy(bytes, at);
+  return bytes;
 }
 
 /** Throws BrokenJournal. If the last entry is torn, `onTorn` gets the length of all that comes before it. */
