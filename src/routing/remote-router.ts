@@ -11,9 +11,40 @@ type Numbered<Message> = Message extends [infer Name, ...infer Values] ? [Name, 
 export type StepMessage = Numbered<Step | ['admit', Intent]>;
 export type AnswerMessage = Numbered<Answer>;
 
+/**
+ * The open reservations, by number. The hash tables that a busy Map outgrows keep its deleted values alive through several
+ * collections, which took a sixth of a front's time. So each value is in a box, which is emptied when the value is deleted.
+ */
+class ByNumber<Value> {
+  readonly #boxes = new Map<number, { value: Value | undefined }>();
+
+  get(number: number): Value | undefined {
+    return this.#boxes.get(number)?.value;
+  }
+
+  set(number: number, value: Value): void {
+    this.#boxes.set(number, { value });
+  }
+
+  delete(number: number): void {
+    const box = this.#boxes.get(number);
+    if (box) box.value = undefined;
+    this.#boxes.delete(number);
+  }
+
+  /** Oldest first. */
+  values(): Value[] {
+    return [...this.#boxes.values()].map(({ value }) => value as Value);
+  }
+
+  clear(): void {
+    this.#boxes.clear();
+  }
+}
+
 /** The end where the requests are. */
 export class RemoteRouter implements Router {
-  readonly #open = new Map<number, { requester: Requester; isFinishing: boolean }>();
+  readonly #open = new ByNumber<{ requester: Requester; isFinishing: boolean }>();
   #count = 0;
 
   constructor(private readonly post: (message: StepMessage) => void) {}
@@ -25,7 +56,7 @@ export class RemoteRouter implements Router {
     this.post(['admit', number, intent]);
     const send = (step: Step) => {
       const awaitsAnswer = step[0] === 'finish' && step[2];
-      if (this.#open.has(number)) this.post(step.toSpliced(1, 0, number as never) as StepMessage);
+      if (this.#open.get(number)) this.post(step.toSpliced(1, 0, number as never) as StepMessage);
       else if (awaitsAnswer) postAnswer(requester, ['finished']);
       if (awaitsAnswer) open.isFinishing = true;
       else if (step[0] === 'finish') this.#open.delete(number);
@@ -50,7 +81,7 @@ export class RemoteRouter implements Router {
 
 /** The end where the router is. It serves one front, or one other host. */
 export class RouterServer {
-  readonly #reservations = new Map<number, Reservation>();
+  readonly #reservations = new ByNumber<Reservation>();
 
   constructor(
     private readonly router: Router,
@@ -73,7 +104,7 @@ export class RouterServer {
 
   /** The other end is gone. The newest go first, so that no waiting request is let on by the end of an older one. */
   finishAll(ending: Ending): void {
-    for (const reservation of [...this.#reservations.values()].reverse()) reservation.send(['finish', ending, false]);
+    for (const reservation of this.#reservations.values().reverse()) reservation.send(['finish', ending, false]);
     this.#reservations.clear();
   }
 }

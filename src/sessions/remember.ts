@@ -11,7 +11,8 @@ export function remembering<Result>(compute: (text: string) => Result): (text: s
   const results = new LRUCache<string, NonNullable<Result>>({ max: ENTRIES });
   return (text) => {
     if (text.length > MAX_LENGTH) return compute(text);
-    const known = results.get(text);
+    // Moving a result to the front would cost more than computing it again when its turn to go has come.
+    const known = results.peek(text);
     if (known !== undefined) return known;
     const result = compute(text);
     // The key is copied, since a slice of a request's text would keep all of that text in memory.

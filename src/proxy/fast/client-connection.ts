@@ -68,7 +68,7 @@ export class FastClientConnection implements ClientConnection {
     if (this.#isClosing) return;
     this.#inbox.add(bytes, length);
     this.#read();
-    this.#inbox.keep();
+    this.#inbox.keep(this.current !== undefined && this.bodyLeft > 0);
     this.#applyBackpressure();
   }
 

@@ -108,7 +108,9 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
 
   relay(addedFields: string[], pieces?: Buffer[], onRest?: (piece: Buffer) => void): void {
     this.#beginReply(addedFields);
-    if (pieces) for (const piece of pieces) this.#writer.write(piece);
+    pieces?.forEach((piece, index) => {
+      this.#writer.write(piece, index === pieces.length - 1 && this.#worker?.isOver);
+    });
     this.#writer.onPiece = onRest;
     this.#worker?.relay();
   }

@@ -35,12 +35,12 @@ export class Inbox {
     } else this.#setFirst(bytes, length);
   }
 
-  /** Copies what is left out of the shared buffer. */
-  keep(): void {
+  /** Copies what is left out of the shared buffer. `isBrief` says that it is most likely taken within this turn or the next. */
+  keep(isBrief = false): void {
     if (this.#first !== READ_BUFFER) return;
     const length = this.#end - this.#start;
-    // Not from Node's pool of buffers, where a waiting request would keep a whole slab alive.
-    const copy = Buffer.allocUnsafeSlow(length);
+    // Node's pool of buffers is quicker, but bytes that wait there keep a whole slab alive.
+    const copy = isBrief ? Buffer.allocUnsafe(length) : Buffer.allocUnsafeSlow(length);
     READ_BUFFER.copy(copy, 0, this.#start, this.#end);
     this.#setFirst(copy, length);
   }

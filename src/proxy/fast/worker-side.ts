@@ -66,6 +66,11 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
     return this.#reply?.trailers && this.#reply.waitingBytes;
   }
 
+  /** Whether nothing follows the pieces that have been read, so that the last of them can share a write with the body's end. */
+  get isOver(): boolean {
+    return this.#reply?.trailers?.length === 0 && this.#reply.waiting.length === 0;
+  }
+
   send(method: string, head: string, heldBody: Buffer | undefined): void {
     this.#method = method;
     const idle = this.connections.idle.take(this.to.id);
@@ -94,7 +99,7 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
     const writer = this.writer;
     if (!reply || !writer) return;
     reply.taker = writer;
-    for (let piece = reply.waiting.shift(); piece; piece = reply.waiting.shift()) writer.write(piece);
+    for (let piece = reply.waiting.shift(); piece; piece = reply.waiting.shift()) writer.write(piece, this.isOver);
     reply.waitingBytes = 0;
     this.applyBackpressure();
     if (reply.trailers) writer.end(reply.trailers);
