@@ -51,7 +51,6 @@ export async function configSource(flags: ConfigFlags): Promise<ConfigSource> {
   const { loadConfig } = await import('../config/load.js');
   const given = flags['--']?.length ? flags['--'].map(String) : undefined;
   const words = flags.app === undefined ? given : uvicornCommand(flags.app, given ?? []);
-  const path = chooseFile(flags.config) ?? (words ? undefined : DEFAULT_FILE);
   const overrides = {
     listen: flags.listen,
     'admin.listen': flags.admin,
@@ -68,5 +67,8 @@ export async function configSource(flags: ConfigFlags): Promise<ConfigSource> {
     'sessions.preset': flags.preset,
     'sessions.recover': flags.recover === '' ? 'replay' : flags.recover,
   };
+  // With no file, flags that describe a gateway are all of its configuration, and any mistake is theirs.
+  const hasFlags = Object.entries(overrides).some(([key, value]) => key !== 'runtime_dir' && value !== undefined);
+  const path = chooseFile(flags.config) ?? (hasFlags ? undefined : DEFAULT_FILE);
   return { path, load: () => loadConfig(path, overrides) };
 }

@@ -28,7 +28,10 @@ export function withStdio(file: ConfigFile, env: Environment): ConfigFile {
 
 export function checkStdioRules({ id = [] }: SessionSettings): void {
   if (id.length === 1 && id[0]?.header === 'mcp-session-id') return;
-  throw problemAt('workers.stdio', 'needs sessions that go by Mcp-Session-Id. Remove sessions.preset and sessions.id');
+  throw problemAt(
+    'workers.stdio',
+    'needs sessions that go by Mcp-Session-Id. Remove --preset, sessions.preset and sessions.id',
+  );
 }
 
 export function stdioWarnings(workers: PoolSettings, listen: Address): string[] {

@@ -56,7 +56,8 @@ export class Endpoint {
       throw new Refused(400, UNSUPPORTED_VERSION, message, { supported: VERSIONS, requested: version });
     }
     if (id === undefined) throw new Refused(400, INVALID_REQUEST, NEEDS_SESSION);
-    if (id !== session?.id) throw new Refused(404, SESSION_NOT_FOUND, 'Session not found.');
+    if (id !== session?.id)
+      throw new Refused(404, SESSION_NOT_FOUND, `Session not found. ${session?.serverFault ?? ''}`.trim());
     if (method === 'POST') return session.post(messages, response);
     if (method === 'GET') return session.listen(response);
     await session.close();

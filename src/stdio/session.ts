@@ -20,6 +20,8 @@ export class Session implements ServerListener {
   /** Set while the session is open. */
   id: string | undefined;
   protocolVersion: unknown;
+  /** Set if the server has ended the session: what it did, as whole sentences. */
+  serverFault: string | undefined;
   #state: 'unused' | 'initializing' | 'open' | 'over' = 'unused';
   #server: ServerProcess;
   #initialize: { id: string | undefined; response: ServerResponse; timer: NodeJS.Timeout } | undefined;
@@ -97,7 +99,8 @@ export class Session implements ServerListener {
     // If its worker exited too, a server that cannot start would be started for ever, and no client would learn why.
     if (state === 'unused' && performance.now() < FAILED_START_MS) return;
     if (state === 'unused' || (state === 'open' && this.order.areCallsResent && !hasBrokenProtocol)) process.exit(1);
-    this.#end(`The MCP server ${what}.${stray} The gateway's log has its output.`);
+    this.serverFault = `The MCP server ${what}.${stray} The gateway's log has its output.`;
+    this.#end(this.serverFault);
     // A worker that has started no session is discarded by the gateway.
     if (state === 'open') setTimeout(() => process.exit(1), LAST_REPLIES_MS);
   }

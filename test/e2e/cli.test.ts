@@ -37,6 +37,8 @@ test('the help of every command is plain ASCII', async () => {
 test('flags can stand in for a file', async () => {
   const site = newSite();
   fs.rmSync(site.file);
+  const { stderr } = await site.cli('run', '--stdio', '--preset', 'mcp-by-user');
+  expect(stderr).toMatch(/^error: the command line: .* Remove --preset/);
   await site.start(['--workers', '3', '--listen', '0', '--preset', 'nemo-gym-resources', '--', ...NODE_WORKER]);
   await gym(site).seed('a');
   const { workers } = (await site.cli('status', '--json')).json();

@@ -103,7 +103,9 @@ describe('one gateway', () => {
     const session = await open(site);
     const { pid } = await session.call('about');
     expect(await session.call(tool)).toMatch(error);
-    expect((await session.post(rpc('echo'))).status).toBe(404);
+    const { status, kind, json } = await session.post(rpc('echo'));
+    // The gateway answers once the bridge has followed its server.
+    expect([status, json.error.message]).toEqual([404, expect.stringContaining(kind ? 'exited' : error)]);
     await expect.poll(() => isAlive(pid)).toBe(false);
   });
 
