@@ -80,6 +80,18 @@ sessions:
         - { json: result.contextId, first_sight: seed }
         - { json: result.id }
         - { json: result.taskId }
+      refusals: &rpc-refusals
+        session_lost:
+          json: { jsonrpc: "2.0", id: "{json.id?}", error: { code: -32001, message: "Task not found. {message}" } }
+        needs_one_worker:
+          json:
+            jsonrpc: "2.0"
+            id: "{json.id?}"
+            error:
+              code: -32004
+              message: &partial Each worker has only its own share of the tasks. Name a contextId to list those of one context.
+        default:
+          json: { jsonrpc: "2.0", id: "{json.id?}", error: { code: -32603, message: "{message}" } }
     - match: POST /**
       when: { json: { method: *send } }
       id:
@@ -92,16 +104,7 @@ sessions:
       replay: never
       learn: *given
       learn_as: name
-      refusals: &rpc-refusals
-        session_lost:
-          json: { jsonrpc: "2.0", id: "{json.id?}", error: { code: -32001, message: "Task not found. {message}" } }
-        needs_one_worker:
-          json:
-            jsonrpc: "2.0"
-            id: "{json.id?}"
-            error:
-              code: -32004
-              message: &partial Each worker has only its own share of the tasks. Name a contextId to list those of one context.
+      refusals: *rpc-refusals
     - match: POST /**
       when: { json: { method: [SubscribeToTask, tasks/resubscribe] } }
       id: { json: params.id }
@@ -154,4 +157,7 @@ sessions:
           status: UNIMPLEMENTED
           message: *partial
           details: [{ "@type": *info, reason: UNSUPPORTED_OPERATION, domain: a2a-protocol.org }]
+    # The SDK's client shows the message only of an error in this shape.
+    default:
+      json: { error: { message: "{message}" } }
   close: false

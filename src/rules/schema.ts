@@ -116,7 +116,10 @@ const spelling = z.strictObject({
   json: jsonTemplate.optional(),
   echo: z.boolean().optional().describe("Start from the request's JSON fields"),
 });
-const refusals = z.partialRecord(z.enum(Object.keys(REFUSALS) as [FailureKind]), z.union([spelling, word]));
+const refusals = z.partialRecord(
+  z.enum([...(Object.keys(REFUSALS) as [FailureKind]), 'default']),
+  z.union([spelling, word]),
+);
 
 const failedReply = z.strictObject({
   status: oneOrMore(status),

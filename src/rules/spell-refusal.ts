@@ -24,8 +24,9 @@ export interface OwnReply {
 type ScopeOf = (cookieName: string) => string | undefined;
 
 function spellingOf(rules: Rules, { spec }: Route, kind: FailureKind): Spelling | undefined {
-  for (const refusals of [spec.refusals, rules.spec.refusals]) {
-    const given = refusals?.[kind] ?? (kind === 'session_expired' ? refusals?.session_lost : undefined);
+  const both = [spec.refusals, rules.spec.refusals];
+  const ofKind = both.map((each) => each?.[kind] ?? (kind === 'session_expired' ? each?.session_lost : undefined));
+  for (const given of [...ofKind, ...both.map((each) => each?.default)]) {
     const spelling = spellingIn(rules.spec, given);
     const looksSuccessful = (spelling?.status ?? 400) < 300 && spec.role !== 'close';
     if (spelling && (rules.maskLost || !looksSuccessful)) return spelling;

@@ -70,6 +70,18 @@ test.each(Object.entries(BINDINGS))('over %s, a context and all its tasks are on
     expect(reply).toMatchObject({ status: 404, text: expect.stringMatching(/Task not found.*exited/) });
 });
 
+test("any other refusal has its cause where each binding's client looks for it", async () => {
+  const site = await embed({ workers: { count: 1 }, sessions: { preset: 'a2a' } });
+  const error = { message: expect.stringContaining('no whole reply came') };
+  for (const message of [{}, { contextId: 'c' }]) {
+    const [overRpc, overRest] = await Promise.all(
+      Object.values(BINDINGS).map(({ send }) => send(site, message, {}, false, { 'x-drop': '1' })),
+    );
+    expect(overRpc).toMatchObject({ status: 502, json: { jsonrpc: '2.0', error } });
+    expect(overRest).toMatchObject({ status: 502, json: { error } });
+  }
+});
+
 test('a task whose client has left before the reply is still found', async () => {
   const site = await embed({ workers: { count: 1 }, sessions: { preset: 'a2a' } });
   const sent = BINDINGS.REST.send(site, { contextId: 'c' }, { id: 't' }, false, { 'x-gate': 'done' });
