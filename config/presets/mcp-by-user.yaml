@@ -35,7 +35,9 @@ sessions:
         - { event: endpoint, query: sessionId }
         - { event: endpoint, query: sessionid }
       learn_as: inner_id
-    - { match: POST /**, when: { json: { method: subscriptions/listen } }, endless: true }
+    # A client of a server without sessions listens on these, and may leave them at any moment.
+    - { match: POST /**, when: { json: { method: subscriptions/listen } }, safe: true, endless: true }
+    - { match: GET /**, when: { header: { accept: { contains: text/event-stream } } }, safe: true, endless: true }
   replay: { protocol: mcp }
   refusals:
     # A 404 tells the client to initialize again.

@@ -23,6 +23,7 @@ import { RebuildTally } from '../recovery/tally.js';
 import { compileRules, type Rules } from '../rules/rules.js';
 import type { Session } from '../sessions/lifecycle.js';
 import { nowMs } from '../system/clock.js';
+import { LineFile } from '../system/line-file.js';
 import type { Log } from '../system/log.js';
 import type { ReportTrouble } from '../system/troubles.js';
 import type { WorkerRegistry } from '../workers/worker-registry.js';
@@ -113,7 +114,21 @@ export class ManagedSessions {
         stateOf: (hash) => table.find(hash)?.session?.state,
         progress,
       });
-    const context: Context = { policy, store, savedBodies, slots, workers, nameOf, closer, log, now: nowMs };
+    const leftoverFile = new LineFile(join(runtimeDir, 'leftovers'));
+    const isInFleet = config.fleet !== undefined;
+    const context: Context = {
+      policy,
+      store,
+      savedBodies,
+      slots,
+      leftoverFile,
+      isInFleet,
+      workers,
+      nameOf,
+      closer,
+      log,
+      now: nowMs,
+    };
     const createRecovery: CreateRecovery = (parts) => {
       const tickSoon = () => this.#tickSoon();
       this.recovery = new JournalRecovery({

@@ -2,6 +2,7 @@ import { shortHash } from '../sessions/ids.js';
 import type { RegistryPolicy } from '../sessions/policy.js';
 import { type Refusal, refusal } from '../sessions/refusals.js';
 import type { Destination, Workers } from '../sessions/worker.js';
+import type { LineFile } from '../system/line-file.js';
 import { type Log, messageOf } from '../system/log.js';
 import type { SavedBodies } from './saved-bodies.js';
 import type { Slots } from './slots.js';
@@ -25,6 +26,9 @@ export interface Context {
   readonly store: OwnerStore;
   readonly savedBodies: Pick<SavedBodies, keyof SavedBodies>;
   readonly slots: Slots;
+  /** Keeps the leftovers for the next gateway. */
+  readonly leftoverFile?: LineFile;
+  readonly isInFleet?: boolean;
   readonly workers: Workers;
   /** Also knows workers that have exited lately. */
   readonly nameOf?: (workerId: string) => string | undefined;

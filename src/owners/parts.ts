@@ -3,6 +3,8 @@ import type { PlacementView } from '../sessions/placement.js';
 import type { Assignments } from './assignments.js';
 import type { Context } from './context.js';
 import type { Entry } from './entry.js';
+import type { Leftovers } from './leftovers.js';
+import type { LossNotices } from './loss-notices.js';
 import type { Reaper } from './reaper.js';
 import type { Recovery } from './recovery.js';
 import type { Table } from './table.js';
@@ -14,6 +16,8 @@ export interface RegistryParts {
   readonly context: Context;
   readonly table: Table;
   readonly reaper: Reaper;
+  readonly leftovers: Leftovers;
+  readonly lossNotices: LossNotices;
   readonly recovery: Recovery;
   readonly assignments: Assignments;
   readonly transits: RegistryTransits;

@@ -6,6 +6,7 @@ import { messageOf } from '../system/log.js';
 import type { Context } from './context.js';
 import { Deadlines } from './deadlines.js';
 import type { Entry } from './entry.js';
+import type { Leftovers } from './leftovers.js';
 import type { Recovery } from './recovery.js';
 import type { Table } from './table.js';
 import type { WaitingRoom } from './waiting-room.js';
@@ -34,6 +35,7 @@ export class Reaper {
     private readonly table: Table,
     private readonly waiting: WaitingRoom,
     private readonly recovery: Recovery,
+    private readonly leftovers: Leftovers,
   ) {
     table.onChange((entry, before) => this.#changed(entry, before));
   }
@@ -243,6 +245,7 @@ export class Reaper {
     entry.cutRunning(RELEASED);
     this.context.closer.close(owner, entry.idOnWorker(), closeValues, (failure) => {
       let problem = failure;
+      if (failure === undefined) this.leftovers.onFreed(entry.hash, owner.id);
       try {
         record(failure);
       } catch (error) {
@@ -269,7 +272,8 @@ export class Reaper {
     if (!owner) return false;
     const closeValues = this.table.closeValues(entry);
     entry.appClose = 'under way';
-    this.context.closer.close(owner, entry.idOnWorker(), closeValues, () => {
+    this.context.closer.close(owner, entry.idOnWorker(), closeValues, (failure) => {
+      if (failure === undefined) this.leftovers.onFreed(entry.hash, owner.id);
       entry.appClose = 'done';
       entry.closeValues = undefined;
       this.table.rewrite(entry);

@@ -14,6 +14,8 @@ import type { Workers } from '../sessions/worker.js';
 import { Assignments } from './assignments.js';
 import type { Context } from './context.js';
 import type { Entry } from './entry.js';
+import { Leftovers } from './leftovers.js';
+import { LossNotices } from './loss-notices.js';
 import { OwnWorkers } from './own-workers.js';
 import type { RegistryParts } from './parts.js';
 import { Reaper } from './reaper.js';
@@ -25,15 +27,19 @@ import { WaitingRoom } from './waiting-room.js';
 
 const SESSIONS_PER_TICK = 100;
 
-export type CreateRecovery = (parts: Pick<RegistryParts, 'context' | 'table' | 'waiting' | 'transits'>) => Recovery;
+export type CreateRecovery = (
+  parts: Pick<RegistryParts, 'context' | 'table' | 'waiting' | 'transits' | 'leftovers'>,
+) => Recovery;
 
 function createParts(context: Context, table: Table, createRecovery: CreateRecovery): RegistryParts {
   const { workers } = context;
   const waiting = new WaitingRoom(context);
   const assignments = new Assignments();
   const transits = new RegistryTransits({ context, table, waiting, assignments });
-  const recovery = createRecovery({ context, table, waiting, transits });
-  const reaper = new Reaper(context, table, waiting, recovery);
+  const leftovers = new Leftovers(context, table);
+  const recovery = createRecovery({ context, table, waiting, transits, leftovers });
+  const reaper = new Reaper(context, table, waiting, recovery, leftovers);
+  const lossNotices = new LossNotices(context, reaper);
   waiting.beforeSeeds = () => recovery.takeSeats();
   const view: RegistryParts['view'] = {
     workers,
@@ -49,10 +55,23 @@ function createParts(context: Context, table: Table, createRecovery: CreateRecov
     savedReply: (entry) => table.savedReply(entry),
     lossBy: (entry, intent) => recovery.lossBy(entry, intent),
     needsRebuild: (entry) => recovery.needsRebuild(entry),
+    leftoverOf: (id) => leftovers.of(hashId(id)),
     keyOwner: (key) => assignments.keyOwner(key),
     queueRefusal: ({ placement }) => queueRefusal(context.policy, waiting.queued, placement.cannotWait),
   };
-  return { context, table, reaper, recovery, assignments, waiting, transits, view, underWay: new Map() };
+  return {
+    context,
+    table,
+    reaper,
+    leftovers,
+    lossNotices,
+    recovery,
+    assignments,
+    waiting,
+    transits,
+    view,
+    underWay: new Map(),
+  };
 }
 
 export class SessionRegistry implements Sessions {
@@ -116,6 +135,7 @@ export class SessionRegistry implements Sessions {
     }
     waiting.wake();
     waiting.refuseOverdue();
+    this.parts.lossNotices.tick();
     table.flush(SESSIONS_PER_TICK);
     const more = reaper.tick(SESSIONS_PER_TICK);
     const hasMoreToRecover = recovery.tick();

@@ -14,6 +14,7 @@ import {
   IDS_NEED_SWAPPING,
   lastRefusalFor,
   noWholeReply,
+  ONLY_OLD_STATE,
   type Refusal,
   refusal,
   TOO_MANY_SESSIONS,
@@ -144,7 +145,8 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     if (known?.session?.state === 'lost') known.activeAtMs = context.now();
     if (decision.action === 'refuse') {
       if (known && decision.loses) table.lose(known, decision.loses);
-      this.refuse(known && this.intent.tellsLoss ? this.#tellLoss(known, decision.refusal) : decision.refusal);
+      if (known && this.intent.tellsLoss) this.#tellLoss(known, decision.refusal);
+      else this.refuse(decision.refusal);
     } else if (decision.action === 'repeat') {
       this.#answer(['admission', { saved: decision.saved, owner: known?.session?.owner ?? '' }]);
     } else if (decision.action === 'wait') waiting.waitForSession(this, decision.known);
@@ -156,6 +158,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       const choice = chooseWorker(view, this.intent, decision);
       if ('worker' in choice) this.#sendTo(choice.worker, decision);
       else if ('refusal' in choice) this.refuse(choice.refusal);
+      else if (choice.needsNewWorker && !this.parts.leftovers.askForNewWorker()) this.refuse(ONLY_OLD_STATE);
       else {
         waiting.waitForRoom(this, choice.until);
         context.workers.perSession?.onWaiting();
@@ -163,10 +166,13 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     }
   }
 
-  #tellLoss(entry: Entry, problem: Refusal): Refusal {
-    const { session } = entry;
-    if (!session || !this.parts.reaper.forget(entry)) return problem;
-    return this.#withWorker(lastRefusalFor(problem.kind, session), session.owner);
+  #tellLoss({ hash, session }: Entry, problem: Refusal): void {
+    if (session?.state !== 'lost' && session?.state !== 'expired') return void this.refuse(problem);
+    this.parts.lossNotices.hold(hash, {
+      isAwaited: () => !this.#isFinished,
+      tell: (isLast) =>
+        this.refuse(isLast ? this.#withWorker(lastRefusalFor(problem.kind, session), session.owner) : problem),
+    });
   }
 
   #sendTo(worker: Worker, decision: ToOwner<Entry> | ToPlace): void {

@@ -218,7 +218,10 @@ export class RunningRequest implements Running {
 
   /** Nothing was sent, so an ID that was acquired for this request alone is free again. */
   undo(): void {
-    if (this.entry && this.isFirst && this.entry.requests === 1) this.#release(this.entry);
+    if (this.entry && this.isFirst && this.entry.requests === 1) {
+      this.parts.leftovers.onNeverSent(this.entry);
+      this.#release(this.entry);
+    }
     this.#giveBack('take_back', this.follower.onUnsent());
   }
 

@@ -1,4 +1,5 @@
 import type { Context } from '../owners/context.js';
+import type { Leftovers } from '../owners/leftovers.js';
 import type { Table } from '../owners/table.js';
 import type { RegistryTransits } from '../owners/transits.js';
 import type { WaitingRoom } from '../owners/waiting-room.js';
@@ -43,6 +44,7 @@ export interface RecoveryContext {
   readonly table: Table;
   readonly waiting: WaitingRoom;
   readonly transits: RegistryTransits;
+  readonly leftovers: Leftovers;
   readonly files: JournalStore;
   readonly replayer: Replayer;
   /** Asks for the registry's next tick to come at once. */

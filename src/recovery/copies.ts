@@ -26,8 +26,10 @@ export class Copies {
       closer.close(worker, entry.idOnWorker(ids), table.closeValues(entry), (_, status) => {
         entry.closingCopies--;
         // A 404 or a 405 is what an app says that lacks the close.
-        if (status !== undefined && isSuccess(status)) worker.load.copies--;
-        else worker.load.stranded++;
+        if (status !== undefined && isSuccess(status)) {
+          worker.load.copies--;
+          this.parts.leftovers.onFreed(entry.hash, worker.id);
+        } else worker.load.stranded++;
         waiting.wake();
       });
       entry.closingCopies++;

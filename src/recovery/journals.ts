@@ -8,6 +8,7 @@
 import { Call } from '../owners/call.js';
 import type { Context } from '../owners/context.js';
 import type { Entry } from '../owners/entry.js';
+import type { Leftovers } from '../owners/leftovers.js';
 import type { Table } from '../owners/table.js';
 import { hashId, shortHash } from '../sessions/ids.js';
 import { isLive, type Session } from '../sessions/lifecycle.js';
@@ -37,6 +38,7 @@ export class Journals {
   readonly files: JournalStore;
   readonly #context: Context;
   readonly #table: Table;
+  readonly #leftovers: Leftovers;
   /** A journal that has not been read yet, or is over, is only its size. */
   readonly #bySession = new Map<Entry, SessionJournal | number>();
   /** With `record`: the sizes of the journals that have outlived their sessions, oldest first. */
@@ -45,7 +47,8 @@ export class Journals {
   readonly #warnedAtMs = new Map<Gap, number>();
   readonly #tally: RebuildTally;
 
-  constructor({ context, table, files, tally }: RecoveryContext) {
+  constructor({ context, table, leftovers, files, tally }: RecoveryContext) {
+    this.#leftovers = leftovers;
     this.#tally = tally;
     this.#context = context;
     this.#table = table;
@@ -114,8 +117,10 @@ export class Journals {
     if (!session || entry.lasts === 'group') return undefined;
     if (old !== undefined) this.#remove(hash, old);
     const { acquiredAtMs, owner: worker } = session;
+    const holders = this.#leftovers.of(hash)?.holders ?? [];
+    if (holders.includes(worker)) return void this.report(entry, 'old_state');
     const { hashSeed, randomSeed } = this.#context.workers.get(worker) ?? {};
-    this.#bySession.set(entry, Object.assign(new SessionJournal(0, [worker]), { hashSeed, randomSeed }));
+    this.#bySession.set(entry, Object.assign(new SessionJournal(0, [worker, ...holders]), { hashSeed, randomSeed }));
     this.append(entry, { type: 'start', version: JOURNAL_VERSION, acquiredAtMs, worker, hashSeed, randomSeed });
     return this.peek(entry);
   }
@@ -200,7 +205,7 @@ export class Journals {
     const { hash } = entry;
     const summary = new Summary(this.files.read(hash, true));
     if (summary.over || summary.acquiredAtMs !== session.acquiredAtMs) throw new BrokenJournal('it is over');
-    journal.held.push(...summary.held);
+    journal.held.push(...summary.held, ...(this.#leftovers.of(hash)?.holders ?? []));
     journal.calls = summary.calls;
     journal.hashSeed = summary.hashSeed;
     journal.randomSeed = summary.randomSeed;

@@ -89,7 +89,8 @@ export class SessionParcels implements Parcels {
     const offer = told as Offer;
     const { files, cargo, journal } = offer;
     const hash = files[0]?.[0] ?? '';
-    const worker = journal && this.#findSeat(journal, cargo);
+    const holders = this.parts.leftovers.of(hash)?.holders ?? [];
+    const worker = journal && this.#findSeat({ ...journal, held: [...journal.held, ...holders] }, cargo);
     if (worker && 'declined' in worker) return worker;
     if (journal && table.liveCount >= context.policy.sessionLimit) return { declined: 'it is at limits.sessions' };
     try {

@@ -1,8 +1,9 @@
 // Rebuilds sessions on other workers: those whose owner has died or cannot be trusted, and those that are being moved.
 //
 // The guarantee is that every reply that a client has seen is one that the session's present owner gave too, and that
-// each call counts once there. So a rebuild goes to a worker that has never held the session, which is recorded before
-// it is tried. The owner file changes only after the last reply has matched. The session's requests wait meanwhile.
+// each call counts once there. So a rebuild goes to a worker that has never held the session, nor holds an earlier one of its
+// ID, and is recorded before it is tried. The owner file changes only after the last reply has matched. The session's
+// requests wait meanwhile.
 //
 // A call that was in flight at a worker's death may have caused it, and is a *suspect*. Its session therefore waits for a worker that has
 // started since, and such sessions go on there one at a time. If the call kills that worker too, no other call is blamed.
@@ -281,6 +282,7 @@ export class Rebuilds {
     const isRecorded = this.journals.append(entry, { type: 'try', atMs: now(), worker: worker.id, why });
     if (!journal || !isRecorded) return void this.#fail(job, 'rebuild_failed');
     journal.held.push(worker.id);
+    this.parts.leftovers.onCopying(entry, worker.id);
     line.replaying++;
     const awaited = journal.open.filter(({ awaits, effect }) => awaits && awaits !== 'nobody' && effect !== 'messages');
     const plan = { hash: entry.hash, calls: journal.calls, awaited: awaited.map(({ number }) => number) };

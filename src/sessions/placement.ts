@@ -15,22 +15,33 @@ import {
 } from './refusals.js';
 import type { Load, Worker, WorkerList } from './worker.js';
 
+/** What earlier sessions of an ID have left on the workers (owners/leftovers.ts). */
+export interface Leftover {
+  /** The IDs of the workers that hold such state. */
+  readonly holders: string[];
+  /** The ID of the worker on which the latest of those sessions ended, if that is known. */
+  readonly lastOwner: string | undefined;
+}
+
 export interface PlacementView<Found extends Known = Known> {
   readonly policy: { readonly maxSessions: number };
   readonly workers: WorkerList;
   /** The ID of the worker that got the last pinned request. */
   readonly lastPinned: string;
   find(id: string): Found | undefined;
+  leftoverOf?(id: string): Leftover | undefined;
   keyOwner(key: string): string | undefined;
   /** Why this request cannot wait for a worker, if it cannot. */
   queueRefusal(intent: Intent): Refusal | undefined;
 }
 
-/** A request that waits with no `until` can go on once any worker has a free seat. */
-export type Choice = { worker: Worker } | { refusal: Refusal } | { until: (() => boolean) | undefined };
+/** A request that waits with no `until` can go on once any worker has a free seat. With `needsNewWorker`, no present one will do. */
+export type Choice =
+  { worker: Worker } | { refusal: Refusal } | { until: (() => boolean) | undefined; needsNewWorker?: boolean };
 
 // What a worker's state adds to its cost. Each is more than any count of requests.
 const IS_FULL = 1e9;
+const HOLDS_OLD_STATE = 1e9;
 const IS_NOT_READY = 1e12;
 export const MAX_TURNED_AWAY = 3;
 
@@ -68,6 +79,8 @@ export function chooseWorker(view: PlacementView, intent: Intent, decision: ToOw
   }
   if (workers.perSession) return chooseOwnOrShared(view, intent, decision);
   if (by === 'asked') return chooseAsked(view, intent, startsSession);
+  const leftover = by === 'load' && startsSession && intent.id !== undefined && view.leftoverOf?.(intent.id);
+  if (leftover) return chooseForReturningId(view, intent, leftover);
   let worker: Worker | undefined;
   if (by === 'pinned') worker = pinned(view, intent, startsSession);
   else worker = startsSession ? emptiest(view, intent) : leastBusy(view, intent);
@@ -109,6 +122,26 @@ function chooseOwnOrShared(view: PlacementView, intent: Intent, decision: ToPlac
     intent,
     isShared ? () => find() !== undefined || workers.perSession?.problem !== undefined : undefined,
   );
+}
+
+/**
+ * A worker that holds nothing under the ID, or else the one on which its last session ended, which answers as a lone worker
+ * would. Any other holder's state is out of date.
+ */
+function chooseForReturningId(view: PlacementView, intent: Intent, { holders, lastOwner }: Leftover): Choice {
+  const { workers, policy } = view;
+  const mayServe = ({ id }: Worker) => !holders.includes(id) || id === lastOwner;
+  const cost = ({ id, load }: Worker) => seats(load) + (holders.includes(id) ? HOLDS_OLD_STATE : 0);
+  const find = () =>
+    least(workers, (worker) =>
+      mayServe(worker) && takesSessions(worker, policy.maxSessions) ? cost(worker) : Infinity,
+    );
+  const worker = find();
+  if (worker) return { worker };
+  const isAnyDue = [...workers.all()].some(
+    (each) => mayServe(each) && each.state !== 'draining' && each.state !== 'stopping',
+  );
+  return { ...wait(view, intent, () => find() !== undefined), needsNewWorker: !isAnyDue };
 }
 
 function chooseAsked(view: PlacementView, intent: Intent, startsSession: boolean): Choice {

@@ -16,6 +16,7 @@ export const GAPS = {
   early_reply: 'a reply began before its request had been uploaded',
   unreadable_reply: 'one of its event streams could not be read as whole events',
   other_session: 'it began in a call of another session, or one of its replies named another',
+  old_state: 'it began on a worker that still holds state of an earlier session with its ID',
   other_host: 'one of its calls came through a host that could not record it',
 } as const;
 export type Gap = keyof typeof GAPS;

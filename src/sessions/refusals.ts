@@ -119,7 +119,7 @@ export function refusalFor(kind: FailureKind, session: Session | undefined): Ref
 
 /** The last refusal for a session that is lost or has expired, after which its ID is free. */
 export function lastRefusalFor(kind: FailureKind, session: Session): Refusal {
-  return refusal(kind, `${fate(session)}. Try again to start anew, without what it held.`);
+  return refusal(kind, `${fate(session)}. Try again to start anew, and do not count on what it held.`);
 }
 
 /** Why a seed that finds no room cannot wait for it, behind `queued` others. */
@@ -137,6 +137,11 @@ export const NOT_ITS_WORKER = refusal(
   'x-ng-session-owner names a worker that may not serve this request, since each session has a worker of its own.',
 );
 export const NO_WORKER = refusal('unavailable', 'No worker is ready. Nothing was sent; try again.');
+export const ONLY_OLD_STATE = refusal(
+  'unavailable',
+  'Every worker still holds state of an earlier session with this ID, which may be out of date. Nothing was sent. ' +
+    'Use a new ID, or have a worker restarted.',
+);
 export const NEEDS_ONE_WORKER = refusal(
   'needs_one_worker',
   'This route needs all workers to act together, and one of several would do only its share. ' +

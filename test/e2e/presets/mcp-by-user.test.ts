@@ -111,6 +111,33 @@ test('after an expiry every request is refused, until an initialize has been', a
   expect(replies.map(({ status }) => status)).toEqual([404, 404, 404, 404, 404, 404, 200, 404]);
 });
 
+test('all of several initializes that are sent side by side hear of a loss, and the next starts anew', async () => {
+  const site = await embed({ workers: { count: 1 }, sessions: { preset } });
+  await site.killWorker((await initialize(site, 'ann', 'old')).owner);
+  const replies = await Promise.all(['a', 'b', 'c', 'd'].map((id) => initialize(site, 'ann', id)));
+  expect(replies.map(({ status }) => status)).toEqual([404, 404, 404, 404]);
+  expect((await initialize(site, 'ann', 'new')).status).toBe(200);
+});
+
+test.each([
+  ['GET', { method: 'GET' }],
+  ['subscriptions/listen', { json: { id: 1, method: 'subscriptions/listen' } }],
+])('with a server that has no sessions, a user who leaves a %s at once can still be rebuilt', async (_, request) => {
+  const site = await embed({ sessions: { preset, recover: 'replay' } });
+  const headers = { 'x-user-id': 'ann', 'x-body': '{}' };
+  const list = () => site.send('/mcp', { json: { id: 1, method: 'tools/list' }, headers });
+  const { owner } = await list();
+  const listening = site.send('/mcp', {
+    ...request,
+    headers: { ...headers, accept: 'text/event-stream', 'x-gate': 'never' },
+  });
+  await expect.poll(() => site.events({ event: 'request' })).toHaveLength(2);
+  listening.abort();
+  await expect.poll(() => site.events({ event: 'left' })).toHaveLength(1);
+  await site.killWorker(owner);
+  expect((await list()).status).toBe(200);
+});
+
 test('in a fleet any host serves a user, who starts anew after the loss of a worker or of a host', async () => {
   const { hosts } = await embedFleet(2, { workers: { count: 1 }, sessions: { preset } });
   const [here, there] = hosts;
