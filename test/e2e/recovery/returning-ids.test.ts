@@ -20,6 +20,7 @@ test('a session is not rebuilt on the worker of an earlier one, also by the next
   expect(second.owner).not.toBe(first.owner);
   await site.killWorker(second.owner);
   await expect.poll(() => site.owner('ann').recovered?.count).toBe(1);
+  expect(site.owner('ann').owner).not.toBe(first.owner);
   await site.stop({ keepWorkers: true });
   await site.embed();
   await site.killWorker(site.owner('ann').owner);
