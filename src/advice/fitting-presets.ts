@@ -3,7 +3,9 @@ import { presetFiles, withPreset } from '../config/presets.js';
 import { compileMatch, type Match } from '../rules/paths.js';
 import { compileRules, type Route, type Rules, UNUSED_OPTIONS } from '../rules/rules.js';
 import type { ReplySource, RequestSource } from '../rules/schema.js';
-import type { Link, LinkEnd } from '../watcher/links.js';
+import type { Example, Link, LinkEnd } from '../watcher/links.js';
+import type { Sample } from '../watcher/sample.js';
+import { routeTaking } from './trial.js';
 
 interface Preset {
   readonly name: string;
@@ -17,17 +19,24 @@ function matches({ methods, path }: Match, route: string): boolean {
   return methods?.includes(method) !== false && path(target) !== undefined;
 }
 
-/** Whether any of the preset's routes that could take this end's requests reads its place. */
+/**
+ * Whether any of the preset's routes that could take this end's requests reads its place. Only a sample of those
+ * requests can show that they do not meet a route's `when`.
+ */
 function reads(
   { rules }: Preset,
   { route, place }: LinkEnd,
+  sample: Sample | undefined,
   sourcesOf: (route: Route) => (RequestSource & ReplySource)[],
 ) {
   const readsPlace = (source: RequestSource & ReplySource) =>
     place.signedField === undefined
       ? source[place.kind] === place.name && source.event === place.event
       : source.signed_cookie === place.signedField;
-  const candidates = rules.routes.filter((each) => each.matches.some((match) => matches(match, route)));
+  const meetsCondition = (each: Route) => !each.spec.when || !sample || routeTaking(rules, sample) === each;
+  const candidates = rules.routes.filter(
+    (each) => each.matches.some((match) => matches(match, route)) && meetsCondition(each),
+  );
   return [...candidates, rules.fallback].some((each) => sourcesOf(each).some(readsPlace));
 }
 
@@ -50,13 +59,13 @@ export class FittingPresets {
   }
 
   /** A preset that learns the ID where it is given out, and reads it where it comes back. */
-  forLink({ from, to }: Link): string | undefined {
+  forLink({ from, to }: Link, example: Example | undefined): string | undefined {
     // Any server may have a field such as `result.id`, so that tells nothing of its kind.
     if (from?.place.kind === 'json' && /^(\w+\.)?id$/.test(from.place.name)) return undefined;
     const fits = (preset: Preset) =>
       from !== undefined &&
-      reads(preset, from, (route) => [...route.headLearners, ...route.bodyLearners]) &&
-      reads(preset, to, (route) => route.sources.map(({ spec }) => spec));
+      reads(preset, from, example?.giver, (route) => [...route.headLearners, ...route.bodyLearners]) &&
+      reads(preset, to, example?.returner, (route) => route.sources.map(({ spec }) => spec));
     return this.#presets.find(fits)?.name;
   }
 

@@ -69,6 +69,10 @@ export function isUnlearned(rules: Rules, text: string, giver: Sample, returner:
   return read(rules, returner).intent.id === text && !read(rules, giver).learned.includes(text);
 }
 
+export function routeTaking(rules: Rules, sample: Sample): RuleMatch['route'] {
+  return readRequest(rules, viewOf(rules, sample), undefined).route;
+}
+
 function routeText({ spec }: RuleMatch['route']): string {
   return spec.match.length > 0 ? `the route ${spec.match.join(', ')}` : 'the general rule';
 }

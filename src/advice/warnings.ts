@@ -178,7 +178,7 @@ export class Warnings {
   }
 
   #presetFor(link: Link): string | undefined {
-    const preset = this.#fitting.forLink(link);
+    const preset = this.#fitting.forLink(link, this.#finder.examples.get(link));
     return preset === this.configInForce().preset ? undefined : preset;
   }
 
