@@ -4,16 +4,20 @@
 // is refused on its behalf either, since the taker may be serving the session: each is sent back to look elsewhere.
 import type { Transit, Transits } from '../routing/hand-over.js';
 import { isLive } from '../sessions/lifecycle.js';
-import { diskRefusal } from './context.js';
+import type { Assignments } from './assignments.js';
+import { type Context, diskRefusal } from './context.js';
 import type { Entry } from './entry.js';
 import { type OwnerFile, transitFile } from './owner-file.js';
-import type { RegistryParts } from './parts.js';
+import type { Table } from './table.js';
+import type { WaitingRoom } from './waiting-room.js';
 
 /** A session's owner files by their names, the first name first. */
 export type OwnerFiles = [hash: string, file: OwnerFile][];
 
 export class RegistryTransits implements Transits {
-  constructor(private readonly parts: Pick<RegistryParts, 'context' | 'table' | 'waiting' | 'assignments'>) {}
+  constructor(
+    private readonly parts: { context: Context; table: Table; waiting: WaitingRoom; assignments: Assignments },
+  ) {}
 
   of(hash: string): Transit | undefined {
     return this.parts.table.peek(hash)?.transit;

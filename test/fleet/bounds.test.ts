@@ -27,7 +27,7 @@ function simulated(ids) {
   world.policy.maxSessions = Infinity;
   pass(50);
   const [, b] = world.hosts;
-  for (const id of ids) send(b, { role: 'seed', id, placement: { worker: b.run.worker.id } });
+  for (const id of ids) send(b, { role: 'seed', id, placement: { worker: b.run.workers[0].id } });
   return { world, pass, send, entries: () => [...b.run.registry.parts.table.entries()] };
 }
 
@@ -46,13 +46,15 @@ test('IDs that were released during an outage of the store leave it, though ther
 test("the fleet's own refusal of a call loses its session, and a stale cookie does not hide a live one", () => {
   const { world, pass, send, entries } = simulated(['mismatch', 'live']);
   const [a] = world.hosts;
-  send(a, { role: 'seed', id: 'other', placement: { worker: a.run.worker.id } });
+  send(a, { role: 'seed', id: 'other', placement: { worker: a.run.workers[0].id } });
   expect(send(a, { role: 'use', id: 'mismatch', second: { id: 'other' }, signature: 1 }).refusal.kind).toBe(
     'session_mismatch',
   );
   world.store.down = true;
   pass(20);
-  expect(send(a, { role: 'use', maybeIds: ['stale', 'live'], signature: 1 }).to.id).toBe(world.hosts[1].run.worker.id);
+  expect(send(a, { role: 'use', maybeIds: ['stale', 'live'], signature: 1 }).to.id).toBe(
+    world.hosts[1].run.workers[0].id,
+  );
   const causes = Object.fromEntries(entries().map(({ id, session }) => [id, session.cause]));
   expect(a.run.registry.parts.table.totals.lost).toBe(1);
   expect(causes).toEqual({ mismatch: 'call_refused', live: undefined });
