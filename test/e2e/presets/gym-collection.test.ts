@@ -134,23 +134,22 @@ test(
   TIMEOUT_MS,
 );
 
-test(
-  'batched verifies all reach one worker, and fail together when it or the agent gateway is killed',
-  async () => {
+// Each case needs servers of its own, since a lost batch goes on refusing the first attempts of later collections.
+test.each([
+  ['resources worker', [8], 2],
+  // The first runs may fill a batch of their own before their workers are stopped. None may go on beside its resend.
+  ['agent gateway', [0, 8], 0],
+])(
+  'batched verifies all reach one worker, and fail together when the %s is killed',
+  async (victim, possibleLosses, agentWorkersKept) => {
     const { agent, collect } = await startGym('critpt', 'simple_agent');
     const isLate = (task, rollout) => task === 1 || rollout === 3;
     const agentWorkers = async () => (await agent.ready()).workers.map(({ id }) => id);
     expect(await collect(undefined, 'turn-1', isLate)).toEqual(UNHARMED);
-    for (const [victim, possibleLosses, agentWorkersKept] of [
-      ['resources worker', [8], 2],
-      // The first runs may fill a batch of their own before their workers are stopped. None may go on beside its resend.
-      ['agent gateway', [0, 8], 0],
-    ]) {
-      const before = await agentWorkers();
-      const { failures, rewards } = await collect(victim, 'turn-1', isLate);
-      expect([victim, failures.length, rewards]).toEqual([victim, expect.toBeOneOf(possibleLosses), ALL_RIGHT]);
-      expect((await agentWorkers()).filter((id) => before.includes(id))).toHaveLength(agentWorkersKept);
-    }
+    const before = await agentWorkers();
+    const { failures, rewards } = await collect(victim, 'turn-1', isLate);
+    expect([failures.length, rewards]).toEqual([expect.toBeOneOf(possibleLosses), ALL_RIGHT]);
+    expect((await agentWorkers()).filter((id) => before.includes(id))).toHaveLength(agentWorkersKept);
   },
   TIMEOUT_MS,
 );
