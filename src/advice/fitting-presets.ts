@@ -1,8 +1,10 @@
 // Which built-in preset would route what the gateway has seen. The presets' own files tell; no code knows one by name.
-import { presetFiles, withPreset } from '../config/presets.js';
+import { presetNames } from '../config/preset-files.js';
+import { recognizedRoutes, withPreset } from '../config/presets.js';
 import { compileMatch, type Match } from '../rules/paths.js';
 import { compileRules, type Route, type Rules, UNUSED_OPTIONS } from '../rules/rules.js';
 import type { ReplySource, RequestSource } from '../rules/schema.js';
+import { type Log, messageOf } from '../system/log.js';
 import type { Example, Link, LinkEnd } from '../watcher/links.js';
 import type { Sample } from '../watcher/sample.js';
 import { routeTaking } from './trial.js';
@@ -10,7 +12,6 @@ import { routeTaking } from './trial.js';
 interface Preset {
   readonly name: string;
   readonly rules: Rules;
-  readonly recognize: Match[];
 }
 
 /** `route` is a method and a path. */
@@ -40,22 +41,17 @@ function reads(
   return [...candidates, rules.fallback].some((each) => sourcesOf(each).some(readsPlace));
 }
 
+/** Reading all the presets' rules holds requests up for a moment, so it waits until a rule is seen to be missing. */
 export class FittingPresets {
-  readonly #presets: Preset[];
+  #recognized: { name: string; routes: Match[] }[] | undefined;
+  #compiled: Preset[] | undefined;
 
-  constructor(names: string[]) {
-    const presets = names.map((name) => ({
-      name,
-      rules: compileRules(withPreset({ preset: name }, '.', {}), UNUSED_OPTIONS),
-      recognize: (presetFiles(name, '.', {})[0]?.recognize ?? []).map(compileMatch),
-    }));
-    // Those with the fewest routes assume the least about the app, and so come first.
-    this.#presets = presets.sort((a, b) => a.rules.routes.length - b.rules.routes.length);
-  }
+  constructor(private readonly log: Log) {}
 
   /** The preset for the kind of server that alone has this route. */
   forRoute(route: string): string | undefined {
-    return this.#presets.find(({ recognize }) => recognize.some((match) => matches(match, route)))?.name;
+    this.#recognized ??= this.#readEach((name) => ({ name, routes: recognizedRoutes(name).map(compileMatch) }));
+    return this.#recognized.find(({ routes }) => routes.some((match) => matches(match, route)))?.name;
   }
 
   /** A preset that learns the ID where it is given out, and reads it where it comes back. */
@@ -74,5 +70,24 @@ export class FittingPresets {
     const isEnd = ({ spec, matches: all }: Route) =>
       spec.role === 'end' && spec.id && all.some((each) => matches(each, route));
     return this.#presets.filter(({ rules }) => rules.routes.some(isEnd)).map(({ name }) => name);
+  }
+
+  /** Those with the fewest routes assume the least about the app, and so come first. */
+  get #presets(): Preset[] {
+    this.#compiled ??= this.#readEach((name) => ({
+      name,
+      rules: compileRules(withPreset({ preset: name }, '.', {}), UNUSED_OPTIONS),
+    })).sort((a, b) => a.rules.routes.length - b.rules.routes.length);
+    return this.#compiled;
+  }
+
+  #readEach<Item>(read: (name: string) => Item): Item[] {
+    try {
+      return presetNames().map(read);
+    } catch (error) {
+      // An upgrade may have replaced the files. Advice is not worth a failure.
+      this.log.warn({}, `cannot read the presets, so none will be suggested: ${messageOf(error)}`);
+      return [];
+    }
   }
 }

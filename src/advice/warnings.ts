@@ -1,11 +1,10 @@
 // Tells the operator, once each, of signs that the rules miss some sessions, and answers `suggest`.
 
 import type { Config } from '../config/config.js';
-import { presetNames } from '../config/preset-files.js';
 import type { IdleRule } from '../front/idle-rules.js';
 import { compileRules, type Rules } from '../rules/rules.js';
 import type { RuleSpec } from '../rules/schema.js';
-import { type Log, messageOf } from '../system/log.js';
+import type { Log } from '../system/log.js';
 import { type Link, type LinkEnd, LinkFinder } from '../watcher/links.js';
 import type { Sample } from '../watcher/sample.js';
 import { FittingPresets } from './fitting-presets.js';
@@ -62,13 +61,15 @@ export class Warnings {
   readonly #logged = new Set<string>();
   #finder = this.#newFinder();
   #compiled: Rules | undefined;
-  #presets: FittingPresets | undefined;
+  readonly #fitting: FittingPresets;
   #recognized: { preset: string; note: string } | undefined;
 
   constructor(
     private readonly log: Log,
     private readonly configInForce: () => Config,
-  ) {}
+  ) {
+    this.#fitting = new FittingPresets(log);
+  }
 
   list(): string[] {
     return [...this.#warnings.values()];
@@ -163,18 +164,6 @@ export class Warnings {
     const { rules, ruleOptions } = this.configInForce();
     this.#compiled ??= compileRules(rules, ruleOptions);
     return this.#compiled;
-  }
-
-  /** Reading all the presets takes a moment, which a gateway whose requests all name their sessions never spends. */
-  get #fitting(): FittingPresets {
-    try {
-      this.#presets ??= new FittingPresets(presetNames());
-    } catch (error) {
-      // An upgrade may have replaced the files. Advice is not worth a failure.
-      this.log.warn({}, `cannot read the presets, so none will be suggested: ${messageOf(error)}`);
-      this.#presets = new FittingPresets([]);
-    }
-    return this.#presets;
   }
 
   #presetFor(link: Link): string | undefined {

@@ -1,4 +1,6 @@
+import fs from 'node:fs';
 import { dirname } from 'node:path';
+import { parse } from 'yaml';
 import type { Environment } from './command.js';
 import { presetPath } from './preset-files.js';
 import { problemAt, validate } from './problems.js';
@@ -20,6 +22,12 @@ export function presetFiles(
     const own = validate(presetSchema, file.value(env), new Map());
     return [own, ...presetFiles(own.sessions.preset, dirname(path), env, [...seen, path])];
   });
+}
+
+/** A built-in preset's `recognize`. Nearly every gateway asks for that of each preset, so only this key is parsed. */
+export function recognizedRoutes(preset: string): string[] {
+  const [key] = /^recognize:.*(\n[ #].*)*/m.exec(fs.readFileSync(presetPath(preset, '.'), 'utf8')) ?? [];
+  return key === undefined ? [] : [parse(key).recognize].flat();
 }
 
 /**

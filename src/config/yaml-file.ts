@@ -18,8 +18,15 @@ const HINTS: Record<string, string> = {
   MISSING_CHAR: 'Inside [ ] or { }, put quotes around a value that holds braces.',
 };
 
+interface Parsed {
+  readonly document: Document;
+  readonly lines: LineCounter;
+  /** The contents before variables are filled in, once they have been asked for. */
+  plain?: unknown;
+}
+
 /** Parsed files, by their text. A start reads each preset several times, and parsing is slow while the code is cold. */
-const parsed = new LRUCache<string, { document: Document; lines: LineCounter }>({
+const parsed = new LRUCache<string, Parsed>({
   max: 8,
   memoMethod(text) {
     const lines = new LineCounter();
@@ -30,58 +37,32 @@ const parsed = new LRUCache<string, { document: Document; lines: LineCounter }>(
 
 /** A YAML file that can say on which line a key stands. */
 export class YamlFile {
-  readonly #document: Document;
-  readonly #lines: LineCounter;
+  readonly #parsed: Parsed;
 
   constructor(readonly path: string) {
     // Text copied from a web page is often indented with no-break spaces.
     const text = decodeText(read(path))
       .replace(/\r\n?/g, '\n')
       .replace(/^[ \u00a0]+/gm, (indent) => ' '.repeat(indent.length));
-    const { document, lines } = parsed.memo(text.replace(/:\u00a0/g, ': '));
-    this.#document = document;
-    this.#lines = lines;
+    this.#parsed = parsed.memo(text.replace(/:\u00a0/g, ': '));
   }
 
   /** Reads the text at one key, even if the rest of the file is broken. */
   peek(path: string[], env: Environment): string | undefined {
-    const node = this.#document.getIn(path, true);
+    const node = this.#parsed.document.getIn(path, true);
     if (!isScalar(node) || node.value === null) return undefined;
     return this.locatingProblems(() => blamingKey(path, () => expand(node.source ?? String(node.value), env)));
   }
 
   /** The value of one key, with its variables as they were written. */
   asWritten(key: string): unknown {
-    return this.#document.toJS()?.[key];
+    return this.#parsed.document.toJS()?.[key];
   }
 
   /** The contents, with variables filled in. */
   value(env: Environment): unknown {
-    const [error] = this.#document.errors;
-    if (error) {
-      const cause = error.message.replace(/; please use .*/, '');
-      throw new ConfigError(
-        `${this.path}:${this.#lines.linePos(error.pos[0]).line}: ${cause}. ${HINTS[error.code] ?? ''}`.trim(),
-      );
-    }
-    const document = this.#document.clone();
-    visit(document, {
-      // YAML reads a bare {port} as a map.
-      Map: (_, node) => {
-        const [pair] = node.items;
-        const isPlaceholder = node.flow && node.items.length === 1 && pair?.value === null && isScalar(pair.key);
-        return isPlaceholder ? new Scalar(`{${pair.key}}`) : undefined;
-      },
-    });
-    let plain: unknown;
-    try {
-      plain = document.toJS() ?? {};
-    } catch (failure) {
-      throw new ConfigError(
-        `${this.path}:1: ${messageOf(failure)}. Put quotes around a value that starts with * or &.`,
-      );
-    }
-    return this.locatingProblems(() => this.#expandAll(plain, [], env));
+    this.#parsed.plain ??= this.#toPlain();
+    return this.locatingProblems(() => this.#expandAll(this.#parsed.plain, [], env));
   }
 
   /** Runs `work`, and adds this file's name and line to each problem that it throws. */
@@ -91,6 +72,33 @@ export class YamlFile {
     );
   }
 
+  #toPlain(): unknown {
+    const [error] = this.#parsed.document.errors;
+    if (error) {
+      const cause = error.message.replace(/; please use .*/, '');
+      throw new ConfigError(
+        `${this.path}:${this.#parsed.lines.linePos(error.pos[0]).line}: ${cause}. ${HINTS[error.code] ?? ''}`.trim(),
+      );
+    }
+    const document = this.#parsed.document.clone();
+    visit(document, {
+      // YAML reads a bare {port} as a map.
+      Map: (_, node) => {
+        const [pair] = node.items;
+        const isPlaceholder = node.flow && node.items.length === 1 && pair?.value === null && isScalar(pair.key);
+        return isPlaceholder ? new Scalar(`{${pair.key}}`) : undefined;
+      },
+    });
+    try {
+      return document.toJS() ?? {};
+    } catch (failure) {
+      throw new ConfigError(
+        `${this.path}:1: ${messageOf(failure)}. Put quotes around a value that starts with * or &.`,
+      );
+    }
+  }
+
+  /** Gives a copy. */
   #expandAll(value: unknown, path: KeyPath, env: Environment): unknown {
     const key = keyName(path);
     if (path.length > 64)
@@ -105,12 +113,12 @@ export class YamlFile {
       const entries = Object.entries(value).filter(([, item]) => item !== null || path.length > 1);
       return Object.fromEntries(entries.map(([name, item]) => [name, this.#expandAll(item, [...path, name], env)]));
     }
-    const node = LITERAL_TEXT.test(key) ? this.#document.getIn(path, true) : undefined;
+    const node = LITERAL_TEXT.test(key) ? this.#parsed.document.getIn(path, true) : undefined;
     return isScalar(node) ? (node.source ?? value) : value;
   }
 
   #lineOf(path: KeyPath): number {
-    let node: unknown = this.#document.contents;
+    let node: unknown = this.#parsed.document.contents;
     let offset = 0;
     for (const key of path) {
       const pair = isMap(node) ? node.items.find((item) => String(item.key) === key) : undefined;
@@ -119,7 +127,7 @@ export class YamlFile {
       if (!isNode(place)) break;
       offset = place.range?.[0] ?? offset;
     }
-    return Math.max(1, this.#lines.linePos(offset).line);
+    return Math.max(1, this.#parsed.lines.linePos(offset).line);
   }
 }
 

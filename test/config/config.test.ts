@@ -3,6 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { splitCommand } from '../../src/config/command.js';
 import { loadConfig } from '../../src/config/load.js';
 import { presetNames } from '../../src/config/preset-files.js';
+import { presetFiles, recognizedRoutes } from '../../src/config/presets.js';
 import { jsonSchema } from '../../src/config/schema.js';
 import { ROOT } from '../support/site.js';
 import { newSite } from '../support/sites.js';
@@ -97,6 +98,7 @@ test("one's own routes come before the preset's, and the result is frozen", () =
 
 test.each(presetNames())('the preset %s is valid', (preset) => {
   expect(load(`${WORKERS}sessions:\n  preset: ${preset}\n`).rules.routes.length).toBeGreaterThan(0);
+  expect(recognizedRoutes(preset)).toEqual(presetFiles(preset, '.', {})[0].recognize ?? []);
 });
 
 test.each(fs.readdirSync(`${ROOT}/config/examples`))('the example %s is valid', (name) => {
