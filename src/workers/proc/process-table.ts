@@ -14,8 +14,13 @@ export function unlessAbsent<Result>(read: () => Result): Result | undefined {
   }
 }
 
+/** Leaves out the kernel's own threads, which are most of the list on many machines, and slow to ask about. */
 export function allPids(): number[] {
-  return fs.readdirSync('/proc').map(Number).filter(Number.isInteger);
+  const pids = fs.readdirSync('/proc').map(Number).filter(Number.isInteger);
+  // PID 2 starts them all. In a container it is an ordinary process.
+  const read = (file: string) => unlessAbsent(() => fs.readFileSync(`/proc/2/${file}`, 'utf8')) ?? '';
+  const ofKernel = new Set(read('stat').startsWith('2 (kthreadd) ') ? parsePids(read('task/2/children')) : []);
+  return pids.filter((pid) => !ofKernel.has(pid));
 }
 
 /** Undefined unless the process is running. */
