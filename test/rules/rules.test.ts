@@ -206,8 +206,9 @@ test('init writes a valid file for every preset, and replaces none unasked', asy
   const site = newSite();
   expect((await site.cli('init')).stderr).toContain('exists already');
   for (const preset of [...presetNames(), 'none']) {
-    await site.cli('init', '--preset', preset, '-c', `${preset}.yaml`, '--', 'run', `a: \${b}`, '{port}');
-    const config = loadConfig(`${site.dir}/${preset}.yaml`);
+    const file = `${site.dir}/${preset}.yaml`;
+    await runCommand({ file }, 'init', '--preset', preset, '--', 'run', `a: \${b}`, '{port}');
+    const config = loadConfig(file);
     expect([config.preset, config.workers.command]).toEqual([preset, ['run', `a: \${b}`, '{port}']]);
   }
   expect(fs.readFileSync(`${site.dir}/mcp.yaml`, 'utf8')).toContain('  # MCP servers');

@@ -6,6 +6,8 @@ const Module = require('node:module');
 const { basename, dirname } = require('node:path');
 
 const IS_CHUNK = /\/dist\/chunks\/[^/]+\.cjs$/;
+// Vitest's own processes load chunks too. They live long enough to optimize, and exit while the cache is being removed.
+const IS_VITEST = process.argv[1]?.includes('vitest');
 const command = /^[a-z]+$/.exec(process.argv[2] ?? '')?.[0] ?? 'other';
 const unsaved = [];
 
@@ -50,9 +52,8 @@ function stopOptimizingSoon() {
 
 const compile = Module.prototype._compile;
 Module.prototype._compile = function (source, filename, ...rest) {
-  if (!IS_CHUNK.test(filename)) return compile.call(this, source, filename, ...rest);
-  // Vitest's own processes load chunks too, and live long enough.
-  if (!process.argv[1]?.includes('vitest')) stopOptimizingSoon();
+  if (IS_VITEST || !IS_CHUNK.test(filename)) return compile.call(this, source, filename, ...rest);
+  stopOptimizingSoon();
   const path = cachePath(filename);
   const cachedData = fs.existsSync(path) ? fs.readFileSync(path) : undefined;
   const script = new (require('node:vm').Script)(Module.wrap(source), { filename, cachedData });

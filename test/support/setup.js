@@ -2,6 +2,7 @@ import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { rootCertificates } from 'node:tls';
 import { fileURLToPath } from 'node:url';
 import { testTools } from '../../scripts/tools.js';
@@ -24,6 +25,20 @@ function buildIfStale() {
   execFileSync(process.execPath, [join(ROOT, 'scripts/build.js')], { stdio: 'inherit' });
 }
 
+/** The processes that have this text in their environment, apart from Vitest's own. */
+function leftBehind(mark) {
+  return (fs.existsSync('/proc') ? fs.readdirSync('/proc') : []).flatMap((pid) => {
+    try {
+      const read = (file) => fs.readFileSync(`/proc/${pid}/${file}`, 'utf8');
+      if (!read('environ').includes(mark) || read('status').includes(`\nPPid:\t${process.pid}\n`)) return [];
+      return `${pid} ${read('cmdline').replaceAll('\0', ' ')}`;
+    } catch {
+      // The entry is no process, or the process has just exited.
+      return [];
+    }
+  });
+}
+
 export default async function setup(project) {
   buildIfStale();
   project.onTestsRerun(buildIfStale);
@@ -39,5 +54,18 @@ export default async function setup(project) {
   fs.writeFileSync(process.env.SSL_CERT_FILE, rootCertificates[0]);
   process.env.COMPILED_CHUNKS = compiled;
   process.env.NODE_OPTIONS = `${process.env.NODE_OPTIONS ?? ''} --require ${JSON.stringify(COMPILE_CACHE)}`;
-  return () => fs.rmSync(compiled, { recursive: true, maxRetries: 5 });
+  // A Python from micromamba runs this file as it starts.
+  process.env.PYTHONUSERBASE = compiled;
+  fs.cpSync(join(ROOT, 'test/support/usercustomize.py'), `${compiled}/lib/python3.12/site-packages/usercustomize.py`);
+
+  return async () => {
+    // A watchdog takes a moment to notice that its test is over.
+    for (let tries = 0; tries < 100 && leftBehind(compiled).length > 0; tries++) await sleep(100);
+    const left = leftBehind(compiled);
+    fs.rmSync(compiled, { recursive: true });
+    if (left.length === 0) return;
+    // Vitest only prints what a teardown throws.
+    process.exitCode = 1;
+    throw new Error(`the tests left processes behind:\n${left.join('\n')}`);
+  };
 }
