@@ -8,7 +8,8 @@ import { FileCheck } from '../owners/file-check.js';
 import type { OwnerRecord } from '../owners/listing.js';
 import { type CreateRecovery, SessionRegistry } from '../owners/registry.js';
 import { SavedBodies } from '../owners/saved-bodies.js';
-import { SlotFile } from '../owners/slots.js';
+import { SlotFile } from '../owners/slot-file.js';
+import { Slots } from '../owners/slots.js';
 import { SpareFiles } from '../owners/spare-files.js';
 import { DiskStore } from '../owners/store.js';
 import { Table } from '../owners/table.js';
@@ -23,6 +24,7 @@ import { RebuildTally } from '../recovery/tally.js';
 import { compileRules, type Rules } from '../rules/rules.js';
 import type { Session } from '../sessions/lifecycle.js';
 import { nowMs } from '../system/clock.js';
+import { LineFile } from '../system/line-file.js';
 import type { Log } from '../system/log.js';
 import type { ReportTrouble } from '../system/troubles.js';
 import type { WorkerRegistry } from '../workers/worker-registry.js';
@@ -62,7 +64,8 @@ export class ManagedSessions {
     limit: number,
     progress: (message: string) => void,
   ) => Promise<CheckReport>;
-  readonly #slots: SlotFile;
+  readonly #slotFile: SlotFile;
+  readonly #slots: Slots;
   readonly #spares: SpareFiles;
   readonly #fileCheck: FileCheck;
   readonly #journals: JournalFiles;
@@ -85,7 +88,9 @@ export class ManagedSessions {
     this.#spares.adopt();
     const store = new DiskStore(runtimeDir, this.#spares);
     store.prepare();
-    const slots = new SlotFile(join(runtimeDir, 'in-flight'));
+    this.#slotFile = new SlotFile(join(runtimeDir, 'in-flight'));
+    // Other processes' requests come in batches, and the answers to one batch should leave together.
+    const slots = new Slots(this.#slotFile, config.fronts > 1 ? queueMicrotask : setImmediate);
     // Each record needs one close at most. Only closes of sessions that left no record can pass this number.
     const maxWaiting = () => this.registry.policy.sessionLimit + this.registry.policy.pastSessionLimit;
     const closer = new HttpAppCloser(() => this.#rules.close, maxWaiting, workers, log);
@@ -113,7 +118,21 @@ export class ManagedSessions {
         stateOf: (hash) => table.find(hash)?.session?.state,
         progress,
       });
-    const context: Context = { policy, store, savedBodies, slots, workers, nameOf, closer, log, now: nowMs };
+    const leftoverFile = new LineFile(join(runtimeDir, 'leftovers'));
+    const isInFleet = config.fleet !== undefined;
+    const context: Context = {
+      policy,
+      store,
+      savedBodies,
+      slots,
+      leftoverFile,
+      isInFleet,
+      workers,
+      nameOf,
+      closer,
+      log,
+      now: nowMs,
+    };
     const createRecovery: CreateRecovery = (parts) => {
       const tickSoon = () => this.#tickSoon();
       this.recovery = new JournalRecovery({
@@ -133,14 +152,14 @@ export class ManagedSessions {
     const table = new Table(context);
     this.registry = new SessionRegistry(context, table, policy.recovery && createRecovery);
     this.closer = closer;
+    this.#slots = slots;
     this.list = (kind, digits) => listTable(table, store, kind, digits);
     this.find = (idOrHash) => {
       const found = this.registry.find(idOrHash);
       return found && recordOf(table.peek(found.hash));
     };
-    this.#slots = slots;
     this.#rules = compileRules(config.rules, config.ruleOptions);
-    this.#fileCheck = new FileCheck(table, store, slots, onTrouble);
+    this.#fileCheck = new FileCheck(table, store, this.#slotFile, onTrouble);
     table.onChange((entry, before) => {
       const { lasts, session } = entry;
       history?.sessionChanged(entry, before, session?.cause && workers.get(session.owner));
@@ -191,7 +210,8 @@ export class ManagedSessions {
     for (let turn = 0; hasStarted && turn < 2; turn++) this.#fileCheck.check();
     while (this.#fileCheck.restoreSome() && nowMs() < deadlineMs + LAST_RESTORING_MS);
     this.#journals.closeAll();
-    this.#slots.close();
+    this.#slots.tryToWrite();
+    this.#slotFile.close();
     this.#spares.clear();
   }
 

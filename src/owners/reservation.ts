@@ -5,7 +5,8 @@ import { ELSEWHERE } from '../routing/hand-over.js';
 import type { Answer, Requester, Reservation, Step } from '../routing/router.js';
 import { decide, mustWait, type ToOwner, type ToPlace } from '../sessions/decide.js';
 import { hashId } from '../sessions/ids.js';
-import type { Intent, Outcome, ReplyPart } from '../sessions/intent.js';
+import type { Forwarding, Intent, Outcome, ReplyPart } from '../sessions/intent.js';
+import type { Session } from '../sessions/lifecycle.js';
 import { chooseWorker } from '../sessions/placement.js';
 import type { RecordedPart } from '../sessions/recorded.js';
 import {
@@ -14,6 +15,7 @@ import {
   IDS_NEED_SWAPPING,
   lastRefusalFor,
   noWholeReply,
+  ONLY_OLD_STATE,
   type Refusal,
   refusal,
   TOO_MANY_SESSIONS,
@@ -25,6 +27,7 @@ import type { Entry } from './entry.js';
 import type { RegistryParts } from './parts.js';
 import { type CutListener, RunningRequest } from './running-request.js';
 import { settle } from './settle.js';
+import type { WriteListener } from './slots.js';
 import type { WaitingRequest } from './waiting-room.js';
 
 const MAX_TRIES = 8;
@@ -32,7 +35,7 @@ const MAX_TRIES = 8;
 const HARMLESS_REFUSALS: FailureKind[] = ['session_lost', 'session_expired', 'needs_one_worker'];
 const TOO_LATE = refusal('worker_failed', 'The reply came after the gateway had given up on it.');
 
-export class RegistryReservation implements Reservation, WaitingRequest, CutListener {
+export class RegistryReservation implements Reservation, WaitingRequest, CutListener, WriteListener {
   readonly arrivedAtMs: number;
   /** The session that the latest decision was about. */
   #known: Entry | undefined = undefined;
@@ -41,6 +44,8 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   /** The worker that the front has just failed to reach, and how many workers it has failed to reach so far. */
   #unreachable: { workerId: string; refusal: Refusal; count: number } | undefined = undefined;
   #isFinished = false;
+  /** An admission that waits for its mark to be written, and the session as it was at that decision. */
+  #held: { forwarding: Forwarding; session: Session | undefined } | undefined = undefined;
 
   constructor(
     private readonly parts: RegistryParts,
@@ -131,7 +136,21 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
   }
 
   onCut(problem: Refusal, worker: Worker): void {
-    this.#answer(['cut', this.#withWorker(problem, worker.id)]);
+    if (!this.#held) this.#answer(['cut', this.#withWorker(problem, worker.id)]);
+  }
+
+  /** Other requests have had their turn since the decision. If they have changed the session, it is made again. */
+  onMarksWritten(failure: unknown): void {
+    const held = this.#held;
+    const running = this.#running;
+    this.#held = undefined;
+    if (!held || this.#isFinished) return;
+    if (!failure && running && !running.cutWith && running.entry?.session === held.session)
+      return void this.#answer(['admission', held.forwarding]);
+    running?.undo();
+    if (failure) this.refuse(diskRefusal(this.parts.context, this.hash, failure));
+    else this.admit();
+    this.parts.waiting.wake();
   }
 
   #carryOutDecision(): void {
@@ -144,7 +163,8 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     if (known?.session?.state === 'lost') known.activeAtMs = context.now();
     if (decision.action === 'refuse') {
       if (known && decision.loses) table.lose(known, decision.loses);
-      this.refuse(known && this.intent.tellsLoss ? this.#tellLoss(known, decision.refusal) : decision.refusal);
+      if (known && this.intent.tellsLoss) this.#tellLoss(known, decision.refusal);
+      else this.refuse(decision.refusal);
     } else if (decision.action === 'repeat') {
       this.#answer(['admission', { saved: decision.saved, owner: known?.session?.owner ?? '' }]);
     } else if (decision.action === 'wait') waiting.waitForSession(this, decision.known);
@@ -156,6 +176,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       const choice = chooseWorker(view, this.intent, decision);
       if ('worker' in choice) this.#sendTo(choice.worker, decision);
       else if ('refusal' in choice) this.refuse(choice.refusal);
+      else if (choice.needsNewWorker && !this.parts.leftovers.askForNewWorker()) this.refuse(ONLY_OLD_STATE);
       else {
         waiting.waitForRoom(this, choice.until);
         context.workers.perSession?.onWaiting();
@@ -163,10 +184,13 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     }
   }
 
-  #tellLoss(entry: Entry, problem: Refusal): Refusal {
-    const { session } = entry;
-    if (!session || !this.parts.reaper.forget(entry)) return problem;
-    return this.#withWorker(lastRefusalFor(problem.kind, session), session.owner);
+  #tellLoss({ hash, session }: Entry, problem: Refusal): void {
+    if (session?.state !== 'lost' && session?.state !== 'expired') return void this.refuse(problem);
+    this.parts.lossNotices.hold(hash, {
+      isAwaited: () => !this.#isFinished,
+      tell: (isLast) =>
+        this.refuse(isLast ? this.#withWorker(lastRefusalFor(problem.kind, session), session.owner) : problem),
+    });
   }
 
   #sendTo(worker: Worker, decision: ToOwner<Entry> | ToPlace): void {
@@ -189,7 +213,10 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
       if (decision.action === 'owner' ? decision.needsSeat : isNew && !entry) running.takeSeat();
       this.#lastSent = running;
       this.#noteReturn(entry);
-      this.#answer(['admission', running.forwarding(isNew)]);
+      const forwarding = running.forwarding(isNew);
+      if (!running.call.awaitsMark) return void this.#answer(['admission', forwarding]);
+      this.#held = { forwarding, session: entry?.session };
+      context.slots.afterWrite(this);
     }
   }
 
