@@ -124,10 +124,11 @@ export class Pod {
     this.signal('SIGTERM');
     const timer = setTimeout(() => this.signal('SIGKILL'), (this.spec.terminationGracePeriodSeconds ?? 30) * 1000);
     const code = await this.exited;
+    const seconds = (performance.now() - startMs) / 1000;
     clearTimeout(timer);
     if (code !== 0) this.problems.push(`${this.name} exited with ${code}`);
     await this.remove();
-    return (performance.now() - startMs) / 1000;
+    return seconds;
   }
 
   async remove() {
