@@ -9,6 +9,8 @@ const shared = {
   expect: { poll: { timeout: 20_000, interval: 100 } },
   // Test files share a process, which saves each a second. So a test must undo what it changes in a module or a global.
   isolate: false,
+  // No core is idle, so a collection's threads would only wait for each other.
+  execArgv: ['--single-threaded-gc'],
   // Built code runs as Node loads it.
   server: { deps: { external: [/\/dist\//] } },
 };

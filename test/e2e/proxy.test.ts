@@ -230,12 +230,10 @@ describe('the proxy', () => {
   });
 });
 
-test.each([
-  { engine: 'fast', fronts: 2 },
-  { engine: 'general', fronts: 1 },
-])('a reply that ends with its connection is cut if its worker was killed: %j', async (config) => {
+test('a reply that ends with its connection is cut if its worker was killed', async () => {
   const sessions = { routes: [{ match: 'POST /open', role: 'seed', id: [], learn: { json: 'id' } }] };
-  const site = await start({ ...config, sessions, workers: { count: 1 } });
+  // This file runs once on each engine.
+  const site = await start({ fronts: process.env.ENGINE === 'general' ? 1 : 2, sessions, workers: { count: 1 } });
   const head = 'HTTP/1.0 200 OK\r\ncontent-type: application/json\r\n\r\n';
   expect((await site.send('/open', { body: '', headers: raw(head, '{"id": "a"}', null) })).json).toEqual({ id: 'a' });
   expect((await site.send('/', { headers: raw(head, '12', '34', null) })).text).toBe('1234');

@@ -6,7 +6,7 @@ const Module = require('node:module');
 const { basename, dirname } = require('node:path');
 
 const IS_CHUNK = /\/dist\/chunks\/[^/]+\.cjs$/;
-// Vitest's own processes load chunks too. They live long enough to optimize, and exit while the cache is being removed.
+// Vitest's own processes load chunks too. They would save them at their exit, while the cache is being removed.
 const IS_VITEST = process.argv[1]?.includes('vitest');
 const command = /^[a-z]+$/.exec(process.argv[2] ?? '')?.[0] ?? 'other';
 const unsaved = [];
@@ -17,43 +17,37 @@ function cachePath(chunk) {
 }
 
 /** V8 marks saved code with the flags that are in force, so this leaves out the chunks that were loaded under others. */
-function saveThoseThatFit() {
-  for (const { chunk, path, script } of unsaved) {
-    if (path !== cachePath(chunk) || fs.existsSync(path)) continue;
-    fs.writeFileSync(`${path}.${process.pid}`, script.createCachedData());
-    fs.renameSync(`${path}.${process.pid}`, path);
-  }
-}
-
 function save() {
   try {
-    saveThoseThatFit();
-    require('node:v8').setFlagsFromString('--opt');
-    saveThoseThatFit();
-    // This undoes `keepRequestsYoung`, which a gateway calls when it has loaded most of its chunks.
-    require('node:v8').setFlagsFromString('--allocation-site-pretenuring');
-    saveThoseThatFit();
+    for (const { chunk, path, script } of unsaved) {
+      if (path !== cachePath(chunk) || fs.existsSync(path)) continue;
+      fs.writeFileSync(`${path}.${process.pid}`, script.createCachedData());
+      fs.renameSync(`${path}.${process.pid}`, path);
+    }
   } catch {
     // Some tests leave a gateway without descriptors. Another process then saves these chunks.
   }
 }
 
-let loading;
-
-/**
- * A test's gateway is gone before optimized code has repaid its making. The optimizer goes off only once the loading is
- * over, since a changed flag makes Node compile its own modules anew.
- */
-function stopOptimizingSoon() {
-  if (process.env.LONG) return;
-  loading ??= setTimeout(() => require('node:v8').setFlagsFromString('--no-opt'), 500).unref();
-  loading.refresh();
+/** A test's gateway is gone before optimized code has repaid its making, and has no idle core for collecting garbage. */
+function tuneForShortLife() {
+  // Once a flag has changed, Node has to compile each of its own modules that it loads. So those come first.
+  const used = 'assert child_process cluster crypto dns/promises fs/promises http https os readline tty vm zlib';
+  for (const name of used.split(' ')) require(`node:${name}`);
+  const { setFlagsFromString } = require('node:v8');
+  const oneThread = '--no-parallel-scavenge --no-concurrent-marking --no-concurrent-sweeping';
+  if (!process.env.LONG) setFlagsFromString(`--no-opt ${oneThread} --semi-space-growth-factor=16`);
+  // A gateway sets this itself in the middle of its loading, in `keepRequestsYoung`.
+  setFlagsFromString('--no-allocation-site-pretenuring');
 }
+
+let needsTuning = command === 'run' || process.argv[1]?.endsWith('/front-main.js');
 
 const compile = Module.prototype._compile;
 Module.prototype._compile = function (source, filename, ...rest) {
   if (IS_VITEST || !IS_CHUNK.test(filename)) return compile.call(this, source, filename, ...rest);
-  stopOptimizingSoon();
+  if (needsTuning) tuneForShortLife();
+  needsTuning = false;
   const path = cachePath(filename);
   const cachedData = fs.existsSync(path) ? fs.readFileSync(path) : undefined;
   const script = new (require('node:vm').Script)(Module.wrap(source), { filename, cachedData });
