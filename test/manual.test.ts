@@ -2,6 +2,7 @@ import fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { loadConfig } from '../src/config/load.js';
+import { CAUSE_TEXT } from '../src/sessions/refusals.js';
 import { ROOT } from './support/site.js';
 import { newSite } from './support/sites.js';
 
@@ -46,4 +47,9 @@ test("every example of the gateway's file is valid, and draws no warning", () =>
       text,
     ).toEqual([]);
   }
+});
+
+test('the page on operating lists every cause', () => {
+  const page = read('docs/operating.md');
+  expect(Object.keys(CAUSE_TEXT).filter((cause) => !page.includes(`\`${cause}\``))).toEqual([]);
 });

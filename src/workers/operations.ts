@@ -249,7 +249,7 @@ function restartFailure(supervisor: Supervisor, whatStays: string, error: Error)
 
 function waitingFor({ name, state, load, movesSessions }: PoolWorker): string {
   if (state === 'stopping') return `${name} is stopping`;
-  if (load.sessions.open + load.inFlight > 0) {
+  if (load.sessions.open + load.inFlight > 0 || load.sessions.ended + load.sessions.unseeded === 0) {
     const left = `${plural(load.sessions.open, 'open session')}, ${plural(load.inFlight, 'request')}`;
     return `${name} is draining: ${left}${movesSessions ? '. If one cannot be moved, it stays and the log says why' : ''}`;
   }
