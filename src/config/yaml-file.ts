@@ -21,6 +21,7 @@ const HINTS: Record<string, string> = {
 interface Parsed {
   readonly document: Document;
   readonly lines: LineCounter;
+  readonly text: string;
   /** The contents before variables are filled in, once they have been asked for. */
   plain?: unknown;
 }
@@ -31,7 +32,7 @@ const parsed = new LRUCache<string, Parsed>({
   memoMethod(text) {
     const lines = new LineCounter();
     const document = parseDocument(text, { lineCounter: lines, merge: true, prettyErrors: false, logLevel: 'error' });
-    return { document, lines };
+    return { document, lines, text };
   },
 });
 
@@ -75,6 +76,9 @@ export class YamlFile {
   #toPlain(): unknown {
     const [error] = this.#parsed.document.errors;
     if (error) {
+      const fence = this.#parsed.text.split('\n').findIndex((line) => line.startsWith('```'));
+      if (fence >= 0)
+        throw new ConfigError(`${this.path}:${fence + 1}: this is a Markdown fence. Remove the lines with \`\`\`.`);
       const cause = error.message.replace(/; please use .*/, '');
       throw new ConfigError(
         `${this.path}:${this.#parsed.lines.linePos(error.pos[0]).line}: ${cause}. ${HINTS[error.code] ?? ''}`.trim(),

@@ -46,6 +46,7 @@ describe('a mistake is named with its line, cause and fix', () => {
     ['workers:\n  command: uvicorn a --uds {socket} --workers 4\n', 'Use workers.count instead'],
     ['workers:\n  command: cd app && run {port}\n', 'no shell is run'],
     ['workers:\n  command: run "{port}\n', 'never closed'],
+    [`\`\`\`yaml\n${WORKERS}\`\`\`\n`, ':1: this is a Markdown fence'],
     ['', ':1: workers needs exactly one of'],
     ['- a\n', 'the configuration must be a section of keys'],
     ['a: &a [*a]\n', 'contains itself'],
