@@ -163,7 +163,10 @@ async function sendCommand<Result>(
     await once(socket, 'connect');
   } catch (error) {
     const absent = ['ENOENT', 'ECONNREFUSED'].includes(codeOf(error) ?? '');
-    if (absent) throw new NotRunning(`no gateway is running on ${runtimeDir}. Is -c right?`);
+    if (absent)
+      throw new NotRunning(
+        `no gateway is running on ${runtimeDir}. Start one with "session-gateway run", or name its file with -c`,
+      );
     throw new Error(`cannot reach the gateway on ${runtimeDir}: ${messageOf(error)}`);
   }
   socket.write(`${JSON.stringify(command)}\n`);

@@ -8,6 +8,8 @@ import { booleanOption, type GlobalOptions, textOption } from './options.js';
 import { uvicornCommand } from './uvicorn.js';
 
 interface ConfigFlags extends GlobalOptions {
+  /** The command's name comes first. */
+  _?: (string | number)[];
   app?: string;
   listen?: string;
   admin?: string;
@@ -46,29 +48,65 @@ interface ConfigSource {
   load(): Config;
 }
 
+/** The key of the file that each flag overrides. */
+const KEYS = {
+  listen: 'listen',
+  admin: 'admin.listen',
+  fronts: 'fronts',
+  'runtime-dir': 'runtime_dir',
+  workers: 'workers.count',
+  'max-sessions': 'workers.max_sessions',
+  'per-session': 'workers.per_session',
+  'max-workers': 'workers.max',
+  preload: 'workers.preload',
+  stdio: 'workers.stdio',
+  preset: 'sessions.preset',
+  recover: 'sessions.recover',
+} as const;
+const FLAGS = Object.keys(KEYS) as (keyof typeof KEYS)[];
+
+/** Words a problem of the command line with the flags that were typed, in place of their keys. Quoted text stays. */
+function withFlagNames(problem: string): string {
+  const [, text] = /^the command line: (.*)/.exec(problem) ?? [];
+  if (text === undefined) return problem;
+  return text.replace(/"[^"]*"|^[\w.]+|\w+\.\w+/g, (key) => {
+    const flag = FLAGS.find((name) => KEYS[name] === key && !text.includes(`Remove --${name}`));
+    return flag ? `--${flag}` : key === 'workers.command' ? 'the command' : key;
+  });
+}
+
+function noServer({ _: [name] = [], stdio }: ConfigFlags): Error {
+  const start = `session-gateway ${name}`;
+  if (stdio) return new Error(`--stdio needs the server's command. Type "${start} --stdio -- COMMAND"`);
+  const ways = name === 'run' ? `Type "${start} MODULE:APP" or "${start} -- COMMAND"` : 'Add "-- COMMAND"';
+  return new Error(
+    `there is no ${DEFAULT_FILE} here. ${ways}, name a file with -c, or write one with "session-gateway init"`,
+  );
+}
+
 export async function configSource(flags: ConfigFlags): Promise<ConfigSource> {
   // The schema is slow to load, and `owners` and the help do without it.
   const { loadConfig } = await import('../config/load.js');
+  if (flags.recover?.includes(':'))
+    throw new Error(`--recover took "${flags.recover}" for its value. Type "${flags.recover} --recover"`);
   const given = flags['--']?.length ? flags['--'].map(String) : undefined;
   const words = flags.app === undefined ? given : uvicornCommand(flags.app, given ?? []);
   const overrides = {
-    listen: flags.listen,
-    'admin.listen': flags.admin,
-    fronts: flags.fronts,
+    ...Object.fromEntries(FLAGS.map((name) => [KEYS[name], flags[name]])),
     runtime_dir: flags['runtime-dir'] && resolve(flags['runtime-dir']),
-    'workers.count': flags.workers,
-    'workers.max_sessions': flags['max-sessions'],
-    'workers.per_session': flags['per-session'],
-    'workers.max': flags['max-workers'],
-    'workers.preload': flags.preload,
-    'workers.stdio': flags.stdio,
     // One quoted word is a whole command line.
     'workers.command': words?.length === 1 ? words[0] : words,
-    'sessions.preset': flags.preset,
     'sessions.recover': flags.recover === '' ? 'replay' : flags.recover,
   };
-  // With no file, flags that describe a gateway are all of its configuration, and any mistake is theirs.
-  const hasFlags = Object.entries(overrides).some(([key, value]) => key !== 'runtime_dir' && value !== undefined);
-  const path = chooseFile(flags.config) ?? (hasFlags ? undefined : DEFAULT_FILE);
-  return { path, load: () => loadConfig(path, overrides) };
+  const path = chooseFile(flags.config);
+  const load = () => {
+    if (path === undefined && words === undefined) throw noServer(flags);
+    try {
+      return loadConfig(path, overrides);
+    } catch (error) {
+      if (error instanceof Error) error.message = error.message.split('\n').map(withFlagNames).join('\n');
+      throw error;
+    }
+  };
+  return { path, load };
 }

@@ -5,7 +5,6 @@ import { fieldValue } from '../proxy/fields.js';
 import type { RequestHead } from '../rules/request-view.js';
 import { textOption } from './options.js';
 
-export const REPEATABLE = ['header', 'H', 'cookie', 'b', 'data', 'd'];
 /** Common options of curl that do not change what the rules read. */
 const IGNORED = ['s', 'S', 'i', 'v', 'k', 'L', 'N', 'compressed'];
 

@@ -60,6 +60,7 @@ export const init = command({
       .option('preset', {
         choices: [...presetNames(), 'none'],
         default: DEFAULT_PRESET,
+        requiresArg: true,
         describe: 'The kind of server, or none for rules of your own',
       })
       .option('entrypoint', booleanOption(`Instead, write ${ENTRYPOINT} for NeMo Gym's launcher`))

@@ -5,7 +5,7 @@ import yargs from 'yargs';
 import { DEFAULT_FILE } from '../config/locate.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { VERSION } from '../system/version.js';
-import { REPEATABLE } from './curl.js';
+import { Mistake, overlookedMistake } from './mistakes.js';
 import { textOption } from './options.js';
 import { note } from './output.js';
 
@@ -28,7 +28,7 @@ const COMMANDS = Object.entries({
 });
 
 /** Loading code is most of what a command costs, so a command line that starts with a command loads no other. */
-function loadCommands(firstWord: string | undefined) {
+function loadCommands(firstWord?: string) {
   const named = COMMANDS.filter(([name]) => name === firstWord);
   return Promise.all((named.length > 0 ? named : COMMANDS).map(([, load]) => load()));
 }
@@ -37,8 +37,9 @@ function loadCommands(firstWord: string | undefined) {
 export async function main(args: string[]): Promise<number> {
   // It is no error if a reader such as `head` closes the pipe early.
   process.stdout.on('error', (error) => process.exit(codeOf(error) === 'EPIPE' ? 0 : 1));
+  const parser = yargs(args);
   try {
-    await yargs(args)
+    await parser
       .scriptName('session-gateway')
       .usage('$0 <command>\n\nRoutes every request to the worker that holds its session, or says why it cannot.')
       .parserConfiguration({ 'populate--': true, 'parse-positional-numbers': false })
@@ -47,14 +48,8 @@ export async function main(args: string[]): Promise<number> {
       .command(await loadCommands(args[0]))
       .example('$0 run app:app --workers 4 --preset starlette', '')
       .example('$0 status', '')
-      .check((options) => {
-        const repeated = Object.keys(options).find(
-          (name) => Array.isArray(options[name]) && !['_', '--', 'workers', 'words', ...REPEATABLE].includes(name),
-        );
-        return repeated === undefined || `The option ${repeated} is given more than once.`;
-      })
-      .demandCommand(1, 'Name a command.')
-      .recommendCommands()
+      .check((options) => overlookedMistake(parser, args, options) ?? true)
+      .demandCommand(1)
       .strict()
       .version(VERSION)
       .alias('help', 'h')
@@ -62,13 +57,14 @@ export async function main(args: string[]): Promise<number> {
       .wrap(Math.min(110, process.stdout.columns ?? 110))
       .exitProcess(false)
       .fail((message, error) => {
-        throw error instanceof Error ? error : new Error(`${message}\nSee session-gateway --help.`);
+        // yargs also calls this with no message, for an error that a command has thrown.
+        throw message ? new Mistake(message, parser, args) : error;
       })
       .parseAsync();
     // `run` prints its own failure, and sets the exit code itself.
     return Number(process.exitCode ?? 0);
   } catch (error) {
-    note(`error: ${messageOf(error)}`);
+    note(`error: ${error instanceof Mistake ? error.advice(await loadCommands()) : messageOf(error)}`);
     return 1;
   }
 }

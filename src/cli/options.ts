@@ -30,7 +30,11 @@ export function textOption(describe: string) {
 }
 
 export function durationOption(describe: string) {
-  return { ...textOption(describe), coerce: parseDurationMs };
+  const coerce = (text: string | string[]) => {
+    if (Array.isArray(text)) throw new Error(`the durations ${text.join(' and ')} are given for one flag. Keep one`);
+    return parseDurationMs(text);
+  };
+  return { ...textOption(describe), coerce };
 }
 
 export const JSON_OPTION = booleanOption('Print JSON');

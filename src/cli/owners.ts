@@ -60,7 +60,7 @@ export const owners = command({
       .command(release)
       .positional('id', { type: 'string', describe: "A session's ID, or the start of its hash as logs show it" })
       .option('worker', textOption("Only this worker's: a name, or the start of an ID"))
-      .option('state', { choices: STATES, describe: 'Only sessions in this state' })
+      .option('state', { choices: STATES, requiresArg: true, describe: 'Only sessions in this state' })
       .option('watch', booleanOption('Go on printing changes'))
       .option('fleet', { ...booleanOption("Every host's sessions, through the running gateway"), conflicts: 'watch' })
       .option('json', JSON_OPTION)

@@ -160,7 +160,10 @@ function elasticRange({ min, max, count, max_sessions, shrink_after }: Section):
   if (max === undefined && min === undefined) return undefined;
   if (max === undefined) throw problemAt('workers.min', 'needs workers.max. For a pool of one size, use workers.count');
   if (max_sessions === undefined)
-    throw problemAt('workers.max', 'needs workers.max_sessions, by which the pool knows when to grow');
+    throw problemAt(
+      'workers.max',
+      'needs workers.per_session, or else workers.max_sessions, by which a pool knows when to grow',
+    );
   const least = min ?? 1;
   if (least > max) throw problemAt('workers.min', `is above workers.max, ${max}`);
   if (count !== undefined && (count < least || count > max))

@@ -3,7 +3,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { basename } from 'node:path';
-import { findProgram } from '../system/programs.js';
+import { findProgram, programNotFound } from '../system/programs.js';
 import type { ServerCommand } from './launch.js';
 
 /** These download a package on their first run. Several such runs at once leave a broken copy in npm's cache. */
@@ -16,7 +16,7 @@ const INITIALIZE = JSON.stringify({
 });
 
 export async function prepareServer({ program, args, env }: ServerCommand): Promise<void> {
-  if (!findProgram(program, '.', env.PATH)) throw new Error(`the program "${program}" was not found`);
+  if (!findProgram(program, '.', env.PATH)) throw new Error(programNotFound(program));
   if (!DOWNLOADERS.includes(basename(program))) return;
   // In a process group of its own, npx can be ended together with the server that it runs.
   const child = spawn(program, args, { env, stdio: ['pipe', 'pipe', 'inherit'], detached: true });

@@ -6,3 +6,8 @@ export function findProgram(program: string, cwd: string, searchPath = ''): stri
   const directories = program.includes('/') ? ['.'] : searchPath.split(delimiter);
   return directories.map((directory) => resolve(cwd, directory, program)).find(fs.existsSync);
 }
+
+export function programNotFound(program: string): string {
+  const fix = program.includes('/') ? 'Check its path' : 'Install it, activate its environment, or give its full path';
+  return `the program "${program}" was not found. ${fix}`;
+}

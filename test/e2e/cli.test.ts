@@ -1,5 +1,6 @@
 import fs from 'node:fs';
 import { expect, test } from 'vitest';
+import { runCommand } from '../support/commands.js';
 import { gym } from '../support/gym.js';
 import { BIN, isAlive, NODE_WORKER, sha256 } from '../support/site.js';
 import { newSite, startGym } from '../support/sites.js';
@@ -24,6 +25,44 @@ test('help has examples, and a wrong command line fails on stderr', async () => 
   }
 });
 
+test('a wrong command line gets one line that says what to type', async () => {
+  const site = newSite({ workers: { command: 'server {port}' } });
+  for (const [line, advice] of [
+    ['stauts', '"stauts" is not a command. Did you mean status?'],
+    ['start', 'Type "session-gateway run"'],
+    ['app:app', 'Type "session-gateway run app:app"'],
+    ['frobnicate', 'The commands are init, check, run'],
+    ['run --wokers=4', 'run has no flag --wokers. Did you mean --workers?'],
+    ['run --port 9000', 'Did you mean --listen?'],
+    ['run --reload', `run has no flag --reload. The server's own command or flags go after "--"`],
+    ['restart --keep-workers', 'restart has no flag --keep-workers, which goes with stop.'],
+    ['restart --deadlin 5m', 'Did you mean --deadline?'],
+    ['run uvicorn app:app', 'go after "--"'],
+    ['run other.yaml', 'Type "-c other.yaml"'],
+    ['check other.yaml', 'Type "-c other.yaml"'],
+    ['run --listen', '--listen needs a value (PORT, HOST:PORT or unix:PATH)'],
+    ['init --preset', '--preset needs a value (a2a, '],
+    ['run --recover app:app', 'Type "app:app --recover"'],
+    ['check --workers four', 'error: --workers "four" must be a whole number'],
+    ['check --listen workers.count:x', 'error: --listen "workers.count:x" is not an address'],
+    ['check --max-workers 4', '--max-workers needs --per-session'],
+    ['check --preset starlet', '--preset "starlet" is unknown. Did you mean starlette?'],
+    ['init --preset starlet', '--preset "starlet" is unknown. Did you mean starlette?'],
+    ['owners --state dead', 'Choose from open, '],
+    ['stop --keep-workers=yes', '--keep-workers takes no value'],
+    ['check --workers 2 --workers 3', '--workers is given more than once'],
+    ['stop --timeout 1s --timeout 2s', 'Keep one'],
+    ['init --kubernetes --force', '--kubernetes cannot go with --force'],
+    ['owners release', 'Type "session-gateway owners release <id>"'],
+    ['replay', 'Type "session-gateway replay --check"'],
+    ['status', 'Start one with "session-gateway run"'],
+  ]) {
+    const { code, stderr } = await runCommand(site, ...line.split(' '));
+    expect([code, stderr], line).toEqual([1, expect.stringMatching(/^error: .*\n$/)]);
+    expect(stderr, line).toContain(advice);
+  }
+});
+
 // The bundled programs measure the help by its length, which is its width only in ASCII.
 test('the help of every command is plain ASCII', async () => {
   const site = newSite();
@@ -37,8 +76,9 @@ test('the help of every command is plain ASCII', async () => {
 test('flags can stand in for a file', async () => {
   const site = newSite();
   fs.rmSync(site.file);
-  const { stderr } = await site.cli('run', '--stdio', '--preset', 'mcp-by-user');
-  expect(stderr).toMatch(/^error: the command line: .* Remove --preset/);
+  expect((await site.cli('run', '--workers', '3')).stderr).toContain('Type "session-gateway run MODULE:APP"');
+  const { stderr } = await site.cli('run', '--stdio', '--preset', 'mcp-by-user', '--', 'server');
+  expect(stderr).toMatch(/^error: --stdio needs .* Remove --preset/);
   await site.start(['--workers', '3', '--listen', '0', '--preset', 'nemo-gym-resources', '--', ...NODE_WORKER]);
   await gym(site).seed('a');
   const { workers } = (await site.cli('status', '--json')).json();

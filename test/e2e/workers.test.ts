@@ -77,7 +77,7 @@ describe('workers that the gateway starts', () => {
   });
 
   test.each([
-    [{ command: 'no-such-program {port}' }, /the program "no-such-program" was not found/],
+    [{ command: 'no-such-program {port}' }, /the program "no-such-program" was not found. Install it/],
     [{ command: './gateway.yaml {port}' }, /gateway.yaml is not a program that this user may run/],
     [{ command: 'gateway.yaml {port}', env: { PATH: '.' } }, /gateway.yaml is not a program that this user may run/],
     [{ command: './gateway.yaml/app {port}' }, /the program ".\/gateway.yaml\/app" was not found/],

@@ -21,7 +21,7 @@ import { otherThreadsOfParent } from '../proc/process-table.js';
 import { isStartShortage } from '../shortage.js';
 import { BootCancelled, BootFailure, FinalBootFailure } from './boot-errors.js';
 import { commandFor, hashSeedOf } from './command.js';
-import { Output } from './output.js';
+import { lastOutput, Output } from './output.js';
 import { whyNotSpawned } from './spawn-error.js';
 
 export interface ForkOrder {
@@ -188,8 +188,7 @@ export class Importer {
     // Its last line may still be on the way.
     void until(() => this.#channel?.readableEnded !== false, 100, 5).then(() => {
       this.#onGone();
-      const output = this.output.tail.length > 0 ? ` Its last output:\n${this.output.tail.join('\n')}` : '';
-      this.#failure ??= new BootFailure(`the import of the app ${how}.${output}`);
+      this.#failure ??= new BootFailure(`the import of the app ${how}.${lastOutput(this.output.tail)}`);
     });
   }
 

@@ -144,3 +144,8 @@ function startOfLastLines(bytes: Buffer, lines: number): number {
   for (let at = bytes.length - 1, left = lines; at >= 0; at--) if (endsLine(bytes, at) && left-- === 0) return at + 1;
   return 0;
 }
+
+/** Ends a sentence about a failed start. A single line of output stays on the sentence's line. */
+export function lastOutput(tail: readonly string[] = []): string {
+  return tail.length === 0 ? '' : ` Its last output:${tail.length === 1 ? ' ' : '\n'}${tail.join('\n')}`;
+}

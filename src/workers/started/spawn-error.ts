@@ -2,7 +2,7 @@
 // the working directory and each directory of PATH.
 import fs from 'node:fs';
 import { codeOf, messageOf } from '../../system/log.js';
-import { findProgram } from '../../system/programs.js';
+import { findProgram, programNotFound } from '../../system/programs.js';
 
 function mayExecute(path: string): boolean {
   try {
@@ -17,7 +17,7 @@ export function whyNotSpawned(error: unknown, program: string, cwd: string, env:
   if (!['ENOENT', 'ENOTDIR', 'EACCES'].includes(codeOf(error) ?? '')) return messageOf(error);
   if (!mayExecute(`${cwd}/.`)) return `there is no directory ${cwd} that this user may enter`;
   const found = findProgram(program, cwd, env.PATH);
-  if (found === undefined) return `the program "${program}" was not found`;
+  if (found === undefined) return programNotFound(program);
   return fs.statSync(found).isFile() && mayExecute(found)
     ? `the interpreter that ${found} names is missing or may not be run`
     : `${found} is not a program that this user may run`;

@@ -1,5 +1,6 @@
 // Starts workers, waits until they are ready, and keeps track of the boots that fail. How many there should be is up to a
 // subclass: scaler.ts for a pool of shared workers, and ../per-session/supervisor.ts for a worker for each session.
+
 import { randomBytes } from 'node:crypto';
 import type { StartedSettings } from '../../config/pool-settings.js';
 import { randomId } from '../../sessions/ids.js';
@@ -20,6 +21,7 @@ import { hashSeedOf } from './command.js';
 import { findFreePort, WORKER_HOST } from './free-port.js';
 import type { Importer } from './importer.js';
 import { Launch } from './launch.js';
+import { lastOutput } from './output.js';
 import { Preloader } from './preloader.js';
 import { leftoversKilled } from './processes.js';
 import { StartedWorker, type WorkerOwner } from './worker.js';
@@ -160,7 +162,7 @@ export abstract class Supervisor implements WorkerOwner {
       if (error instanceof BootFailure) {
         this.backoff.failedToBoot(launchedAtMs, nowMs());
         onRestart('boot_failed');
-        log.error({}, error.message.split('\n')[0]?.replace(' Its last output:', '') ?? '');
+        log.error({}, error.message.split('\n')[0]?.replace(/ Its last output:.*/, '') ?? '');
       } else {
         reportFailure(onTrouble, 'start a worker', error);
         this.backoff.ranShort(nowMs());
@@ -217,8 +219,7 @@ export abstract class Supervisor implements WorkerOwner {
     } catch (error) {
       if (!(error instanceof BootFailure)) throw error;
       await worker.stop('unhealthy', 0);
-      const tail = worker.launch.output?.tail ?? [];
-      const output = tail.length > 0 ? ` Its last output:\n${tail.join('\n')}` : '';
+      const output = lastOutput(worker.launch.output?.tail);
       const Failure = error instanceof FinalBootFailure ? FinalBootFailure : BootFailure;
       throw new Failure(`${worker.name} ${error.message}.${output}`);
     }
