@@ -7,6 +7,7 @@ import { RouterServer } from '../routing/remote-router.js';
 import { CODE_VARIABLE, MIXED_RELEASES, RUNNING_CODE } from '../system/installed-code.js';
 import type { LogSink } from '../system/logger.js';
 import { Outbox } from '../system/outbox.js';
+import { describeExit } from '../system/text.js';
 import type { LongForm } from './batches.js';
 import { openChannel, TO_FRONT, TO_PRIMARY } from './channel.js';
 import type { Order, ToFront, ToPrimary } from './messages.js';
@@ -98,7 +99,7 @@ export class ChildFront {
         this.#done(0, error.message);
         resolve('could not start');
       });
-      child.once('exit', (code, signal) => resolve(signal ? `was killed by ${signal}` : `exited with code ${code}`));
+      child.once('exit', (code, signal) => resolve(describeExit(code, signal)));
     }).finally(gone);
   }
 

@@ -1,6 +1,8 @@
 // The MCP server: a child process that reads and writes one message on each line.
+
 import { type ChildProcessByStdio, spawn } from 'node:child_process';
 import type { Readable, Writable } from 'node:stream';
+import { describeExit } from '../system/text.js';
 import type { ServerCommand } from './launch.js';
 import { type Message, readMessages } from './messages.js';
 
@@ -34,7 +36,7 @@ export class ServerProcess {
     this.#child = child;
     child.on('error', (error) => this.#end(`could not start (${error.message})`));
     child.on('exit', (code, signal) => {
-      const end = () => this.#end(signal ? `was killed by ${signal}` : `exited with code ${code}`);
+      const end = () => this.#end(describeExit(code, signal));
       child.on('close', end);
       setTimeout(() => setImmediate(end), LAST_OUTPUT_MS);
     });

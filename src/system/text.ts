@@ -15,3 +15,8 @@ export function plural(count: number, noun: string): string {
 export function mebibytes(bytes: number): string {
   return `${Math.round(bytes / 2 ** 20)} MiB`;
 }
+
+/** Completes a sentence about a process that has ended. */
+export function describeExit(code: number | null, signal: string | null): string {
+  return signal ? `was killed by ${signal}` : `exited with code ${code}`;
+}

@@ -3,6 +3,7 @@
 // The command runs unchanged. python/preload is put on its PYTHONPATH, and takes over where uvicorn would start to serve.
 // The two then exchange lines of JSON on descriptor 3. The process has no record and is never adopted: once that socket
 // is closed, it exits by itself after its last fork. The forks have sessions of their own, and do not need it.
+
 import { spawn } from 'node:child_process';
 import fs from 'node:fs';
 import type { Socket } from 'node:net';
@@ -13,7 +14,7 @@ import { randomId } from '../../sessions/ids.js';
 import { ensureSubdirectory, removeQuietly } from '../../system/files.js';
 import { PRELOAD_DIR } from '../../system/installed-code.js';
 import { workerDir, workerSocket, workersDir } from '../../system/paths.js';
-import { plural } from '../../system/text.js';
+import { describeExit, plural } from '../../system/text.js';
 import { until } from '../../system/wait.js';
 import type { PoolContext } from '../context.js';
 import { removeOwnDir } from '../own-dirs.js';
@@ -22,6 +23,7 @@ import { isStartShortage } from '../shortage.js';
 import { BootCancelled, BootFailure, FinalBootFailure } from './boot-errors.js';
 import { commandFor, hashSeedOf } from './command.js';
 import { Output } from './output.js';
+import { sendSignal } from './processes.js';
 import { whyNotSpawned } from './spawn-error.js';
 
 export interface ForkOrder {
@@ -119,7 +121,7 @@ export class Importer {
       const stdio = ['ignore', output.fd, output.fd, 'pipe'] as const;
       const child = spawn(program, args, { cwd: settings.appDir, env: environ, detached: true, stdio: [...stdio] });
       child.on('error', failed).unref();
-      child.on('exit', (code, signal) => this.#onExit(signal ? `was killed by ${signal}` : `exited with code ${code}`));
+      child.on('exit', (code, signal) => this.#onExit(describeExit(code, signal)));
       this.pid = child.pid;
       // The error follows. Without a descriptor to spare, there is no channel either.
       if (child.pid === undefined) return;
@@ -188,17 +190,12 @@ export class Importer {
     // Its last line may still be on the way.
     void until(() => this.#channel?.readableEnded !== false, 100, 5).then(() => {
       this.#onGone();
-      const output = this.output.tail.length > 0 ? ` Its last output:\n${this.output.tail.join('\n')}` : '';
-      this.#failure ??= new BootFailure(`the import of the app ${how}.${output}`);
+      this.#failure ??= new BootFailure(`the import of the app ${how}.${this.output.lastLines}`);
     });
   }
 
   #kill(): void {
-    try {
-      if (this.pid !== undefined) process.kill(-this.pid, 'SIGKILL');
-    } catch {
-      // Its group is empty already.
-    }
+    if (this.pid !== undefined) sendSignal(-this.pid, 'SIGKILL');
   }
 
   #onGone(): void {

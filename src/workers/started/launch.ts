@@ -5,6 +5,7 @@ import { nowMs } from '../../system/clock.js';
 import { messageOf } from '../../system/log.js';
 import { workerDir, workerSocket } from '../../system/paths.js';
 import { identify, isRunning, type ProcessIdentity } from '../../system/process-identity.js';
+import { describeExit } from '../../system/text.js';
 import type { PoolContext } from '../context.js';
 import { removeRecord, type WorkerRecord, workerFile, writeRecord } from '../records.js';
 import { isStartShortage, reportFailure } from '../shortage.js';
@@ -173,7 +174,7 @@ export class Launch {
 
   #onReaped(code: number | null, signal: string | null): void {
     this.#reaped = true;
-    this.#leaderExited(signal ? `was killed by ${signal}` : `exited with code ${code}`);
+    this.#leaderExited(describeExit(code, signal));
   }
 
   /** In a stop, a script can be gone long before the server that it started has shut down. */

@@ -25,7 +25,7 @@ export function relayAll(outputs: Output[]): void {
 export class Output {
   /** For the worker's stdout and stderr. It appends, so that the file can be emptied under the worker. */
   readonly fd: number;
-  readonly tail: string[] = [];
+  readonly #tail: string[] = [];
   #offsetPath: string | undefined;
   readonly #decoder = new StringDecoder();
   #offset: number;
@@ -51,6 +51,11 @@ export class Output {
     removeQuietly(workerFile(this.context.runtimeDir, id, 'log'));
     this.#offsetPath = undefined;
     return this;
+  }
+
+  /** To append to the sentence that says why the process failed. */
+  get lastLines(): string {
+    return this.#tail.length > 0 ? ` Its last output:\n${this.#tail.join('\n')}` : '';
   }
 
   backlog(): number {
@@ -127,7 +132,7 @@ export class Output {
     if (line === '') return;
     for (let at = 0; at < line.length; at += MAX_LINE_LENGTH)
       this.context.log.info({ worker: this.name, output: true }, line.slice(at, at + MAX_LINE_LENGTH));
-    if (this.tail.push(line.slice(0, 500)) > TAIL_LINES) this.tail.shift();
+    if (this.#tail.push(line.slice(0, 500)) > TAIL_LINES) this.#tail.shift();
   }
 }
 

@@ -57,7 +57,7 @@ function descendantsOf(leader: number): ProcessIdentity[] {
 }
 
 /** Whether there was anything to signal. */
-function signal(pid: number, name: NodeJS.Signals | 0): boolean {
+export function sendSignal(pid: number, name: NodeJS.Signals | 0): boolean {
   try {
     return process.kill(pid, name);
   } catch (error) {
@@ -67,7 +67,7 @@ function signal(pid: number, name: NodeJS.Signals | 0): boolean {
 
 /** Pass `groupId` only just after its last process was seen: later, the number could be someone else's. */
 export function killLeftovers(id: string, groupId?: number): void {
-  if (groupId !== undefined && !signal(groupId, 0)) signal(-groupId, 'SIGKILL');
+  if (groupId !== undefined && !sendSignal(groupId, 0)) sendSignal(-groupId, 'SIGKILL');
   if (!HAS_PROC) return;
   ended.add(id);
   search ??= searchForLeftovers();
@@ -92,7 +92,7 @@ async function searchForLeftovers(): Promise<void> {
   for (let tries = 0; tries < LEFTOVER_TRIES; tries++) {
     try {
       for (const pid of allPids())
-        if (!watchedLeaders.has(pid) && marksOf(pid).some((id) => ended.has(id))) signal(pid, 'SIGKILL');
+        if (!watchedLeaders.has(pid) && marksOf(pid).some((id) => ended.has(id))) sendSignal(pid, 'SIGKILL');
       break;
     } catch {
       // Out of descriptors. The wait does not keep a stopping gateway alive.
@@ -117,7 +117,7 @@ export async function terminate(group: Group, timeoutMs: number): Promise<void> 
   const asked = new Set<number>();
   const isOver = () => {
     if (group.leaderRuns()) return false;
-    if (!HAS_PROC) return !signal(-group.pid, 0);
+    if (!HAS_PROC) return !sendSignal(-group.pid, 0);
     try {
       // This reads /proc because a signal would count zombies too, and a container may have no process that reaps them.
       if (followers.some((pid) => statOf(pid))) return false;
@@ -126,18 +126,18 @@ export async function terminate(group: Group, timeoutMs: number): Promise<void> 
       followers = [...others.filter((pid) => isInGroup(pid) || marksOf(pid).includes(group.id)), ...living()];
       for (const pid of followers.filter((each) => !isInGroup(each) && !asked.has(each))) {
         asked.add(pid);
-        signal(pid, 'SIGTERM');
+        sendSignal(pid, 'SIGTERM');
       }
       return followers.length === 0;
     } catch {
-      return !signal(-group.pid, 0);
+      return !sendSignal(-group.pid, 0);
     }
   };
-  if (timeoutMs > 0) signal(-group.pid, 'SIGTERM');
+  if (timeoutMs > 0) sendSignal(-group.pid, 'SIGTERM');
   if (timeoutMs > 0 && (await until(isOver, timeoutMs))) return;
   // The group's number cannot be used again while any process is in it.
-  if (group.leaderRuns() || !signal(group.pid, 0) || followers.length > 0) signal(-group.pid, 'SIGKILL');
-  for (const pid of living()) signal(pid, 'SIGKILL');
+  if (group.leaderRuns() || !sendSignal(group.pid, 0) || followers.length > 0) sendSignal(-group.pid, 'SIGKILL');
+  for (const pid of living()) sendSignal(pid, 'SIGKILL');
   killLeftovers(group.id);
   await until(isOver, KILL_WAIT_MS);
 }

@@ -217,10 +217,8 @@ export abstract class Supervisor implements WorkerOwner {
     } catch (error) {
       if (!(error instanceof BootFailure)) throw error;
       await worker.stop('unhealthy', 0);
-      const tail = worker.launch.output?.tail ?? [];
-      const output = tail.length > 0 ? ` Its last output:\n${tail.join('\n')}` : '';
       const Failure = error instanceof FinalBootFailure ? FinalBootFailure : BootFailure;
-      throw new Failure(`${worker.name} ${error.message}.${output}`);
+      throw new Failure(`${worker.name} ${error.message}.${worker.launch.output?.lastLines ?? ''}`);
     }
     this.forgetFailures();
     if (this.preloader && this.context.settings().maxMemoryBytes !== Infinity) await worker.measurePss(0);
