@@ -13,7 +13,7 @@ import { takesSessions } from '../sessions/placement.js';
 import type { Worker } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import type { RecoveryContext } from './context.js';
-import { Copies } from './copies.js';
+import { freeCopy } from './copies.js';
 import { BrokenJournal, bytesOf } from './journal/entries.js';
 import type { Journals } from './journals.js';
 import { isBetweenCalls, type Rebuilds, recallRequests } from './rebuilds.js';
@@ -45,7 +45,6 @@ function listens({ recording }: Intent): boolean {
 }
 
 export class SessionParcels implements Parcels {
-  readonly #copies: Copies;
   /** For each session that is arriving, the worker on which it has a seat until its rebuild takes that over. */
   readonly #seats = new Map<Entry, Worker>();
   /** The sessions whose streams have yet to follow them, each with when its first request began to wait. */
@@ -56,7 +55,6 @@ export class SessionParcels implements Parcels {
     private readonly journals: Journals,
     private readonly rebuilds: Rebuilds,
   ) {
-    this.#copies = new Copies(parts);
     parts.table.onChange((entry, before) => {
       if (!entry.session && entry.transit && before?.state !== 'fenced')
         this.#onForgotten(entry, parts.context.workers.get(before?.owner ?? ''));
@@ -261,6 +259,6 @@ export class SessionParcels implements Parcels {
     this.#giveSeatBack(entry);
     // A worker that a session has to itself gets the app's close as that session's record goes.
     const isClosedAnyway = this.parts.context.workers.perSession && !holder?.isSeeded;
-    if (holder && !isClosedAnyway) this.#copies.free(entry, holder, entry.recovered?.ids ?? []);
+    if (holder && !isClosedAnyway) freeCopy(this.parts, entry, holder, entry.recovered?.ids ?? []);
   }
 }

@@ -16,7 +16,7 @@ import { seats, takesSessions } from '../sessions/placement.js';
 import { formatAddress, type Worker } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import type { RecoveryContext, ReplayResult } from './context.js';
-import { Copies } from './copies.js';
+import { freeCopy } from './copies.js';
 import type { Journals } from './journals.js';
 import type { SessionJournal } from './session-journal.js';
 
@@ -70,16 +70,13 @@ interface Line {
 
 export class Rebuilds {
   readonly #jobs = new Map<Entry, Job>();
-  readonly #copies: Copies;
   readonly #unseated = new Set<Job>();
   readonly #lines = new Map<Worker, Line>();
 
   constructor(
     private readonly parts: RecoveryContext,
     private readonly journals: Journals,
-  ) {
-    this.#copies = new Copies(parts);
-  }
+  ) {}
 
   get count(): number {
     return this.#jobs.size;
@@ -323,7 +320,7 @@ export class Rebuilds {
       log.warn({ session: shortHash(entry.hash), worker: worker.name }, `${outcome}: ${why}`);
       job.problem = why;
       result.relay?.discard();
-      if (result.hasCopy) this.#copies.free(entry, worker, result.ids);
+      if (result.hasCopy) freeCopy(this.parts, entry, worker, result.ids);
     };
     if (problem !== undefined || !journal || !session) {
       discard(problem ?? 'its journal has been given up', cause !== undefined || !journal);
@@ -345,7 +342,7 @@ export class Rebuilds {
     journal.relay = result.relay?.address;
     recallRequests(entry);
     const previous = workers.get(session.owner);
-    if (previous) this.#copies.free(entry, previous, recovered?.ids ?? []);
+    if (previous) freeCopy(this.parts, entry, previous, recovered?.ids ?? []);
     log.debug({ session: shortHash(entry.hash), worker: worker.name, cause: job.why }, 'rebuilt a session');
     this.#end(job, undefined);
   }
