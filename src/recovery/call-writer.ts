@@ -2,7 +2,13 @@
 import type { Entry } from '../owners/entry.js';
 import type { SentRequest } from '../owners/recovery.js';
 import { isLive } from '../sessions/lifecycle.js';
-import type { Recorded, RecordedPart, RecordedReply, RecordedRequest } from '../sessions/recorded.js';
+import {
+  listens,
+  type Recorded,
+  type RecordedPart,
+  type RecordedReply,
+  type RecordedRequest,
+} from '../sessions/recorded.js';
 import type { RecoveryContext } from './context.js';
 import { effectOf } from './journal/summary.js';
 import type { Journals } from './journals.js';
@@ -22,12 +28,6 @@ export class CallWriter {
     private readonly journals: Journals,
     private readonly request: SentRequest,
   ) {}
-
-  /** Whether the call opens a stream on which an MCP client listens. */
-  get listens(): boolean {
-    const { recording } = this.request.intent;
-    return typeof recording === 'object' && recording.request.rpc?.listens === true;
-  }
 
   /** `marksDelivery` is false once the front has its orders, and can no longer be asked for a `passing` entry. */
   recordRequest(entry: Entry, isNewSession: boolean, marksDelivery: boolean): void {
@@ -144,7 +144,7 @@ export class CallWriter {
     } else {
       call.onReplyPart(!reply.goesOn);
       open.deaths = 0;
-      if (this.listens && reply.events?.some(([name]) => name !== ''))
+      if (listens(intent) && reply.events?.some(([name]) => name !== ''))
         for (const other of this.journals.peek(entry)?.open ?? [])
           if (other.effect === 'change') other.mayHaveAsked = true;
       this.hasContent ||= reply.events?.some(([name]) => name !== '') ?? reply.piece?.[0] !== 0;

@@ -10,7 +10,7 @@ import type { CallFollower, SentRequest, WorkerFailure } from '../owners/recover
 import { hashId } from '../sessions/ids.js';
 import type { Ending, Outcome } from '../sessions/intent.js';
 import { isLive, type LossCause } from '../sessions/lifecycle.js';
-import type { RecordedPart, RecoveryOrders } from '../sessions/recorded.js';
+import { listens, type RecordedPart, type RecoveryOrders } from '../sessions/recorded.js';
 import { type Address, formatAddress } from '../sessions/worker.js';
 import { noteAuthorization } from './authorization.js';
 import { CallWriter } from './call-writer.js';
@@ -67,10 +67,6 @@ export class FollowedCall implements CallFollower {
     };
   }
 
-  get listens(): boolean {
-    return this.#writer.listens;
-  }
-
   onEarlySuccess(): void {
     const { entry, intent } = this.request;
     if (entry && noteAuthorization(this.parts.table, entry, intent) && this.#open)
@@ -84,7 +80,7 @@ export class FollowedCall implements CallFollower {
     const others = named.filter((each) => each !== entry);
     if (typeof reply === 'object' && reply.tools) parts.riskyTools.learn(reply.tools);
     if (!entry) return;
-    if (this.listens) this.#wakeRebuilds();
+    if (listens(this.request.intent)) this.#wakeRebuilds();
     if (typeof reply === 'object' && isSuccess(reply.status ?? 0))
       noteAuthorization(parts.table, entry, this.request.intent);
     // The calls of another session that this call has started or met would be missing from this session's journal.
@@ -124,7 +120,7 @@ export class FollowedCall implements CallFollower {
   onWorkerFailed(failure: WorkerFailure): boolean {
     const { entry, worker, call } = this.request;
     // A stream on which a client listens is renewed by a call of its own, and what it has heard stays in the journal.
-    const isRenewed = this.#writer.isOpenEnded && this.#writer.listens;
+    const isRenewed = this.#writer.isOpenEnded && listens(this.request.intent);
     const open = this.#open?.isCancelled || isRenewed ? undefined : this.#open;
     if (open?.mayHaveAsked) return false;
     // A living worker's state is in doubt only after a call that changes it.
@@ -196,7 +192,7 @@ export class FollowedCall implements CallFollower {
     // Whether or not its client stayed for all of it, the journal then has the call as its worker ran it.
     const isWhole = isLeftStream || (state === 'answered' && !FRONT_DEATHS[ending]);
     if (isLeftStream && open.effect !== 'messages' && open.worker === session.owner) {
-      if (!this.#writer.listens) journal.leftStreams++;
+      if (!listens(this.request.intent)) journal.leftStreams++;
       this.journals.append(entry, { type: 'left', call: open.number, atMs: this.#nowMs });
     }
     if (isWhole || this.#writer.isOpenEnded || open.effect !== 'change' || !isLive(session.state)) {

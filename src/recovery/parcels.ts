@@ -3,6 +3,7 @@
 // It is a move whose two halves run on two hosts, and keeps a move's rules. The session is between two calls. An open one
 // is rebuilt and compared first, and an ended or unseeded one when a request names it. No worker gets a session twice: the
 // taker names its worker before it has any of the journal, and the giver records that worker before it sends any.
+
 import type { Entry } from '../owners/entry.js';
 import type { OwnerFiles } from '../owners/transits.js';
 import type { Cargo, Declined, Incoming, Outgoing, Parcels, Transit } from '../routing/hand-over.js';
@@ -10,6 +11,7 @@ import { shortHash } from '../sessions/ids.js';
 import type { Intent } from '../sessions/intent.js';
 import { isLive } from '../sessions/lifecycle.js';
 import { takesSessions } from '../sessions/placement.js';
+import { listens } from '../sessions/recorded.js';
 import type { Worker } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import type { RecoveryContext } from './context.js';
@@ -38,10 +40,6 @@ interface Offer {
   readonly riskyTools: string[];
   /** Its MCP client has a stream open, which will follow the session. */
   readonly listens: boolean;
-}
-
-function listens({ recording }: Intent): boolean {
-  return typeof recording === 'object' && recording.request.rpc?.listens === true;
 }
 
 export class SessionParcels implements Parcels {

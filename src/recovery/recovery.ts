@@ -18,7 +18,7 @@ import { fieldValue } from '../proxy/fields.js';
 import { hashId } from '../sessions/ids.js';
 import type { Intent } from '../sessions/intent.js';
 import type { LossCause } from '../sessions/lifecycle.js';
-import type { RecordedRequest } from '../sessions/recorded.js';
+import { listens, type RecordedRequest } from '../sessions/recorded.js';
 import type { RecoveryContext } from './context.js';
 import { FollowedCall } from './followed-call.js';
 import { Journals } from './journals.js';
@@ -84,7 +84,7 @@ export class JournalRecovery implements Recovery {
 
   follow(request: SentRequest, isNewSession: boolean): CallFollower {
     const follower = new FollowedCall(this.parts, this.#journals, request, isNewSession);
-    if (request.entry?.recovered && follower.listens) this.#reopening.add(request.entry, request.call);
+    if (request.entry?.recovered && listens(request.intent)) this.#reopening.add(request.entry, request.call);
     return follower;
   }
 

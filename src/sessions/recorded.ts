@@ -106,6 +106,11 @@ export type RecordedPart =
 export type Recording =
   Recorded<{ readonly request: RecordedRequest; readonly marksDelivery?: boolean }> | 'host without recovery';
 
+/** Whether the request opens a stream on which an MCP client listens. */
+export function listens({ recording }: { readonly recording?: Recording }): boolean {
+  return typeof recording === 'object' && recording.request.rpc?.listens === true;
+}
+
 /** What the router asks of the front that sends a call. */
 export interface RecoveryOrders {
   /** The journal wants the reply, if the request has a session by then. */
