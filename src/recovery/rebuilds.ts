@@ -186,19 +186,18 @@ export class Rebuilds {
     const isReplacementDue =
       now() - job.earlierWorkers.sinceMs < REPLACEMENT_DUE_MS || all.some(({ state }) => state === 'starting');
     const needsSeat = entry.session?.state === 'open';
-    const replacement =
-      isSuspect(journal) && !isOwnerAlive ? this.choose(journal, needsSeat, job.earlierWorkers.ids) : undefined;
-    const waitsForReplacement = isSuspect(journal) && !isOwnerAlive && isReplacementDue;
+    const mayHaveKilledOwner = isSuspect(journal) && !isOwnerAlive;
+    const replacement = mayHaveKilledOwner ? this.choose(journal, needsSeat, job.earlierWorkers.ids) : undefined;
+    const waitsForReplacement = mayHaveKilledOwner && isReplacementDue;
+    const haveAllHeld = all.every((each) => hasHeld(journal, each));
     const worker = hasUnrecordedReply(entry)
       ? undefined
       : (replacement ?? (waitsForReplacement ? undefined : this.choose(journal, needsSeat)));
     if (worker) this.#take(job, worker);
     else if (all.length > 0 && !isReplacementDue && !all.some((each) => sharesSeeds(journal, each)))
       this.#failForSeeds(job, journal);
-    else if (isOwnerAlive && all.every((each) => hasHeld(journal, each))) this.#fail(job, 'no_worker_to_rebuild');
-    else if (isOverdue) this.#fail(job, 'no_worker_to_rebuild');
-    else if (!job.hasReplacedWorker && all.every((each) => hasHeld(journal, each)))
-      this.#replaceSuccessor(job, journal);
+    else if (isOverdue || (isOwnerAlive && haveAllHeld)) this.#fail(job, 'no_worker_to_rebuild');
+    else if (!job.hasReplacedWorker && haveAllHeld) this.#replaceSuccessor(job, journal);
   }
 
   /**
