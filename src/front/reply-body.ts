@@ -1,4 +1,5 @@
 // Reads as much of a reply's body as its rules and its journal need, before the client may see that much.
+
 import type { ReplyHead, WorkerSide } from '../proxy/exchange.js';
 import type { ReplyKind } from '../rules/classify.js';
 import { EventReader } from '../rules/events.js';
@@ -6,6 +7,7 @@ import { decodeText, decompress } from '../rules/json.js';
 import type { ReplyMatch } from '../rules/read-reply.js';
 import { RefusalError } from '../sessions/refusals.js';
 import { messageOf } from '../system/log.js';
+import { settlesWithin } from '../system/wait.js';
 import type { BudgetShare } from './body-budget.js';
 import { isPacked, Unpacker } from './unpacker.js';
 import type { WholeEvents } from './whole-events.js';
@@ -48,18 +50,12 @@ class PatientRead {
 
   /** Gives null if no piece has come by the deadline. */
   async next(deadlineMs = Infinity): Promise<Buffer | undefined | null> {
-    let timer: NodeJS.Timeout | undefined;
     const pending = this.#pending ?? this.read();
     this.#pending = undefined;
-    if (deadlineMs === Infinity) return pending;
-    const overdue = new Promise<null>((resolve) => {
-      timer = setTimeout(resolve, Math.max(0, deadlineMs - performance.now()), null);
-    });
-    const piece = await Promise.race([pending, overdue]).finally(() => clearTimeout(timer));
-    if (piece === null) this.#pending = pending;
-    // If nobody asks again, a failure has nowhere to go.
-    if (piece === null) pending.catch(() => {});
-    return piece;
+    if (deadlineMs === Infinity || (await settlesWithin(pending, Math.max(0, deadlineMs - performance.now()))))
+      return pending;
+    this.#pending = pending;
+    return null;
   }
 }
 
