@@ -1,6 +1,8 @@
 // What recovery must know of MCP, under `sessions.replay.protocol: mcp`. Its calls are JSON-RPC messages that all look alike
 // from outside, yet some must never be replayed, some need not be, and much of a reply's stream says nothing of the session.
+
 import { isObject, JsonText } from '../rules/json.js';
+import { idAsJson } from '../rules/json-rpc.js';
 import type { Rules } from '../rules/rules.js';
 import type { Gap, Recorded, RecordedEvent, RecordedReply, RpcCall } from '../sessions/recorded.js';
 
@@ -13,10 +15,6 @@ export interface McpRequest {
   readonly listsTools?: boolean;
 }
 
-function asJson(value: unknown): string | undefined {
-  return typeof value === 'string' || typeof value === 'number' ? JSON.stringify(value) : undefined;
-}
-
 /** `isRuled` says that the request's route decides whether it may be replayed, whatever the server says of its tools. */
 export function readMcpRequest(json: JsonText, isRuled: boolean): McpRequest {
   // Clients of March 2025 may send several messages in one array.
@@ -25,10 +23,10 @@ export function readMcpRequest(json: JsonText, isRuled: boolean): McpRequest {
     batch.push(`${batch.length}.`);
   const calls = ['', ...batch].filter((at) => json.at(`${at}method`) === 'tools/call');
   const tools = isRuled || calls.length === 0 ? undefined : calls.map((at) => String(json.at(`${at}params.name`)));
-  const [method, id] = [json.at('method'), asJson(json.at('id'))];
+  const [method, id] = [json.at('method'), idAsJson(json.at('id'))];
   if (calls.some((at) => json.at(`${at}params.task`))) return { rpc: { id }, instead: 'task' };
   if (method === 'ping') return { rpc: { id }, instead: 'skip' };
-  if (method === 'notifications/cancelled') return { rpc: { cancels: asJson(json.at('params.requestId')) } };
+  if (method === 'notifications/cancelled') return { rpc: { cancels: idAsJson(json.at('params.requestId')) } };
   if (method !== undefined || id === undefined) return { rpc: { id, tools }, listsTools: method === 'tools/list' };
   // Of all the server's questions, only a ping has an empty answer.
   return {

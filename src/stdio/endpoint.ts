@@ -1,14 +1,7 @@
 // Streamable HTTP at /mcp: checks a request, and hands its messages to the session.
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import {
-  errorText,
-  INTERNAL_ERROR,
-  INVALID_REQUEST,
-  isRequest,
-  type Message,
-  PARSE_ERROR,
-  readMessages,
-} from './messages.js';
+import { INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR } from '../rules/json-rpc.js';
+import { errorText, isRequest, type Message, readMessages } from './messages.js';
 import { answer, Refused } from './replies.js';
 import type { Session } from './session.js';
 

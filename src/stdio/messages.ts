@@ -1,9 +1,7 @@
 // Reads as much of a JSON-RPC message as it takes to find its way. Its text is passed on, so no number is ever rounded.
+import { errorReply, idAsJson } from '../rules/json-rpc.js';
 import { scanJson } from '../rules/json-scan.js';
 
-export const PARSE_ERROR = -32700;
-export const INVALID_REQUEST = -32600;
-export const INTERNAL_ERROR = -32603;
 const MAX_BATCH = 100;
 
 export interface Message {
@@ -31,9 +29,6 @@ interface Fields {
 
 export const isRequest = ({ method, id }: Message) => method !== undefined && id !== undefined;
 
-const asJson = (value: unknown) =>
-  typeof value === 'string' || typeof value === 'number' ? JSON.stringify(value) : undefined;
-
 function readMessage(fields: Fields | null, text: string): Message {
   const { jsonrpc, id, method, params, result, error } = fields ?? {};
   if (jsonrpc !== '2.0' || (typeof method !== 'string' && result === undefined && error === undefined))
@@ -42,9 +37,9 @@ function readMessage(fields: Fields | null, text: string): Message {
     // Valid JSON has line breaks only between its tokens.
     text: text.replace(/[\r\n]/g, ''),
     method: typeof method === 'string' ? method : undefined,
-    id: asJson(id),
-    progressToken: asJson(id === undefined ? params?.progressToken : params?._meta?.progressToken),
-    cancels: method === 'notifications/cancelled' ? asJson(params?.requestId) : undefined,
+    id: idAsJson(id),
+    progressToken: idAsJson(id === undefined ? params?.progressToken : params?._meta?.progressToken),
+    cancels: method === 'notifications/cancelled' ? idAsJson(params?.requestId) : undefined,
     isError: error !== undefined,
     protocolVersion: result?.protocolVersion,
   };
@@ -64,5 +59,5 @@ export function readMessages(text: string): Message[] | undefined {
 }
 
 export function errorText(id: string | undefined, code: number, message: string, data?: object): string {
-  return `{"jsonrpc":"2.0","id":${id ?? null},"error":${JSON.stringify({ code, message, data })}}`;
+  return errorReply(id, JSON.stringify({ code, message, data }));
 }

@@ -1,8 +1,10 @@
 // The one session of a bridge, from the start of its server, before any client has come, to that server's end.
+
 import { randomUUID } from 'node:crypto';
 import type { ServerResponse } from 'node:http';
+import { INTERNAL_ERROR, INVALID_REQUEST } from '../rules/json-rpc.js';
 import type { BridgeOrder } from './launch.js';
-import { errorText, INTERNAL_ERROR, INVALID_REQUEST, isRequest, type Message } from './messages.js';
+import { errorText, isRequest, type Message } from './messages.js';
 import { answer, Refused } from './replies.js';
 import { type ServerListener, ServerProcess } from './server-process.js';
 import { Streams } from './streams.js';

@@ -4,8 +4,10 @@
 // newest call, which most likely caused it, so that it arrives before that call's result. With no call it takes the GET
 // stream, and with neither it waits for the next stream. No message is dropped to save memory: while too much waits,
 // here or for a slow client, the server's output is not read.
+
 import type { ServerResponse } from 'node:http';
-import { errorText, INTERNAL_ERROR, type Message } from './messages.js';
+import { INTERNAL_ERROR } from '../rules/json-rpc.js';
+import { errorText, type Message } from './messages.js';
 
 const MAX_WAITING_CHARACTERS = 1024 * 1024;
 

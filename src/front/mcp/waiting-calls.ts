@@ -3,7 +3,9 @@
 // The official clients take a broken reply for no answer yet, and the Python one also leaves a call waiting after a 502.
 // So each call that will get no result gets a JSON-RPC error with its ID: in place of the reply, or as the last event of
 // a stream that has begun. Nearly all calls succeed, so bodies are only watched as they pass, and never held for this.
+
 import { decompress, isObject, JsonText, parseJson } from '../../rules/json.js';
+import { errorReply, INTERNAL_ERROR } from '../../rules/json-rpc.js';
 import type { RequestHead } from '../../rules/request-view.js';
 import type { OwnReply } from '../../rules/spell-refusal.js';
 import type { Refusal } from '../../sessions/refusals.js';
@@ -11,7 +13,6 @@ import { isPacked } from '../unpacker.js';
 import { Envelopes, MAX_CALLS } from './envelopes.js';
 import { PassedEvents } from './passed-events.js';
 
-const INTERNAL_ERROR = -32603;
 const MAX_UNREAD_BYTES = 16 * 1024;
 const MAX_UNPACKED_BYTES = 1024 * 1024;
 
@@ -155,5 +156,5 @@ function errorOf({ kind, message }: Refusal): object {
 }
 
 function errorMessage(id: string, error: unknown): string {
-  return `{"jsonrpc":"2.0","id":${id},"error":${Buffer.from(JSON.stringify(error)).toString('latin1')}}`;
+  return errorReply(id, Buffer.from(JSON.stringify(error)).toString('latin1'));
 }
