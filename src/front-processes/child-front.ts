@@ -66,9 +66,7 @@ export class ChildFront {
     }, 1000).unref();
     this.#process = child;
     const server = new RouterServer(primary.router, (answer) => this.outbox.post(answer));
-    this.started = new Promise((resolve, reject) =>
-      this.#orders.set(0, (failure) => (failure === null ? resolve() : reject(new Error(failure)))),
-    );
+    this.started = this.#whenDone(0);
     const receive = (message: ToPrimary) => {
       silentSeconds = 0;
       if (this.#gone) return;
@@ -108,16 +106,21 @@ export class ChildFront {
   }
 
   order(order: Order): Promise<void> {
-    return new Promise((resolve, reject) => {
-      if (this.#gone) throw new Error('the front exited');
-      this.#orders.set(++this.#orderCount, (failure) => (failure === null ? resolve() : reject(new Error(failure))));
-      this.outbox.post(['order', this.#orderCount, order]);
-    });
+    if (this.#gone) return Promise.reject(new Error('the front exited'));
+    this.outbox.post(['order', ++this.#orderCount, order]);
+    return this.#whenDone(this.#orderCount);
   }
 
   kill(): Promise<string> {
     if (this.pid !== undefined) this.#process.kill('SIGKILL');
     return this.exited;
+  }
+
+  /** The front's start counts as order 0. */
+  #whenDone(number: number): Promise<void> {
+    return new Promise((resolve, reject) =>
+      this.#orders.set(number, (failure) => (failure === null ? resolve() : reject(new Error(failure)))),
+    );
   }
 
   #done(number: number, failure: string | null): void {
