@@ -6,7 +6,6 @@ import { WorkerNames } from '../runtime/worker-names.js';
 import { shortHash } from '../sessions/ids.js';
 import { type Cause, EXPIRY_CAUSES, LOSS_CAUSES, type Session } from '../sessions/lifecycle.js';
 import { nowMs } from '../system/clock.js';
-import { readIfPresent } from '../system/files.js';
 import { KeptFile } from '../system/kept-file.js';
 import type { Log } from '../system/log.js';
 import { RESTART_REASONS } from '../workers/context.js';
@@ -56,12 +55,17 @@ export class History {
   load(): void {
     this.names.load();
     try {
-      const { losses, exits } = JSON.parse(readIfPresent(this.#file.path) ?? '{}');
+      const { losses, exits } = JSON.parse(this.#file.read() ?? '{}');
       this.#recent.lost = losses.filter(({ at }: Loss) => Date.parse(at));
       this.exits = exits.filter(({ at }: Exit) => Date.parse(at));
     } catch {
       // The file is missing or broken, and the lists start empty.
     }
+  }
+
+  restore(): void {
+    this.names.restore();
+    this.#file.restore();
   }
 
   /** Losses and expiries, newest first. */

@@ -53,6 +53,7 @@ function retireOwner(session: Session, workers: WorkerRegistry, log: Log): void 
 export class ManagedSessions {
   readonly registry: SessionRegistry;
   readonly closer: HttpAppCloser;
+  readonly riskyTools: RiskyTools;
   /** Undefined while recovery is off. */
   recovery: JournalRecovery | undefined;
   /** Lists sessions for an operator on another host. */
@@ -152,6 +153,7 @@ export class ManagedSessions {
     const table = new Table(context);
     this.registry = new SessionRegistry(context, table, policy.recovery && createRecovery);
     this.closer = closer;
+    this.riskyTools = riskyTools;
     this.#slots = slots;
     this.list = (kind, digits) => listTable(table, store, kind, digits);
     this.find = (idOrHash) => {

@@ -4,9 +4,11 @@
 // as a user's does. If it came back to a worker that an earlier session had left without the app's close, that worker
 // would answer from the old state, or a replay would add to it. So such workers are remembered for as long as they live,
 // which is far longer than the session's own record. Placement and rebuilds keep away from them.
+
 import { shortHash } from '../sessions/ids.js';
 import { isLive, type Session } from '../sessions/lifecycle.js';
 import { type Leftover, seats } from '../sessions/placement.js';
+import type { LineFile } from '../system/line-file.js';
 import type { Context } from './context.js';
 import type { Entry } from './entry.js';
 import type { Table } from './table.js';
@@ -78,6 +80,12 @@ export class Leftovers {
     return true;
   }
 
+  /** Writes the file again if it has vanished, or a write has failed. */
+  restore(): void {
+    const file = this.context.leftoverFile;
+    if (this.#byHash.size > 0 && file?.needsReplacing) this.#replaceFile(file);
+  }
+
   #changed(entry: Entry, before: Session | undefined): void {
     const { hash, session } = entry;
     const wasNeverSent = this.#unsent === entry;
@@ -108,7 +116,10 @@ export class Leftovers {
     this.#remember(key, workers);
     const file = this.context.leftoverFile;
     const hasRoom = ++this.#lines < 2 * this.#byHash.size + MIN_LINES_TO_COMPACT;
-    if (!file || (hasRoom && file.append(`${key} ${workers.join(' ')}`))) return;
+    if (file && !(hasRoom && file.append(`${key} ${workers.join(' ')}`))) this.#replaceFile(file);
+  }
+
+  #replaceFile(file: LineFile): void {
     for (const each of this.#byHash.keys()) if (this.#read(each).holders.length === 0) this.#byHash.delete(each);
     this.#lines = this.#byHash.size;
     file.replace([...this.#byHash].map((pair) => pair.join(' ')));

@@ -149,6 +149,10 @@ export class SessionRegistry implements Sessions {
     this.parts.reaper.sweepAll();
   }
 
+  restoreLeftovers(): void {
+    this.parts.leftovers.restore();
+  }
+
   totals(): Record<State, number> {
     return { ...this.parts.table.totals };
   }

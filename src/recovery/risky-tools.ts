@@ -1,4 +1,3 @@
-import { readIfPresent } from '../system/files.js';
 import { KeptFile } from '../system/kept-file.js';
 
 const MAX_TOOLS = 10_000;
@@ -13,8 +12,7 @@ export class RiskyTools {
 
   constructor(path?: string) {
     this.#file = path === undefined ? undefined : new KeptFile(path);
-    const lines = (path && readIfPresent(path)?.split('\n')) || [];
-    this.#names = new Set(lines.filter(Boolean));
+    this.#names = new Set(this.#file?.read()?.split('\n').filter(Boolean));
   }
 
   get names(): string[] {
@@ -34,5 +32,9 @@ export class RiskyTools {
       hasChanged = true;
     }
     if (hasChanged) this.#file?.set([...this.#names].map((line) => `${line}\n`).join(''));
+  }
+
+  restore(): void {
+    this.#file?.restore();
   }
 }

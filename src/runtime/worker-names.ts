@@ -1,7 +1,6 @@
 // `worker-names.json`: the names of the latest workers by their IDs, since a loss is often seen after its worker has gone.
 // Of those that went while they held sessions, it also says why they went.
 import { join } from 'node:path';
-import { readIfPresent } from '../system/files.js';
 import { KeptFile } from '../system/kept-file.js';
 
 const REMEMBERED_NAMES = 4096;
@@ -20,7 +19,7 @@ export class WorkerNames {
 
   load(): this {
     try {
-      const { names, exit_reasons } = JSON.parse(readIfPresent(this.#file.path) ?? '{}');
+      const { names, exit_reasons } = JSON.parse(this.#file.read() ?? '{}');
       this.#names = new Map(names);
       this.#exitReasons = new Map(exit_reasons);
     } catch {
@@ -57,6 +56,10 @@ export class WorkerNames {
   /** Writes now what waits to be written. */
   flush(): void {
     if (this.#timer) this.#save();
+  }
+
+  restore(): void {
+    this.#file.restore();
   }
 
   #save(): void {

@@ -8,6 +8,13 @@ export class KeptFile {
 
   constructor(readonly path: string) {}
 
+  /** Takes over what an earlier gateway has written. Undefined if there is no file. */
+  read(): string | undefined {
+    this.#text = readIfPresent(this.path);
+    this.#written = true;
+    return this.#text;
+  }
+
   /** Never throws. If the write fails, `restore` tries again, and throws the reason. */
   set(text: string): void {
     this.#text = text;

@@ -16,12 +16,18 @@ export class LineFile {
     return lines;
   }
 
-  /** Never throws. Says no if the caller must `replace` the whole file instead, which after a failure is asked only now and then. */
+  /** Whether the file has vanished, or lacks lines since a failure. After a failure it says so only now and then. */
+  get needsReplacing(): boolean {
+    return this.#failedAtMs === undefined
+      ? !fs.existsSync(this.path)
+      : performance.now() - this.#failedAtMs >= RETRY_MS;
+  }
+
+  /** Never throws. Says no if the caller must `replace` the whole file instead. */
   append(line: string): boolean {
-    if (this.#failedAtMs !== undefined) return performance.now() - this.#failedAtMs < RETRY_MS;
+    if (this.needsReplacing) return false;
     try {
-      if (!fs.existsSync(this.path)) return false;
-      fs.appendFileSync(this.path, `${line}\n`);
+      if (this.#failedAtMs === undefined) fs.appendFileSync(this.path, `${line}\n`);
       return true;
     } catch {
       return false;

@@ -20,6 +20,10 @@ test.each([1, 2])(
       admin: { listen: 'unix:.session-gateway/admin.sock' },
     };
     const site = newSite({ fronts, sessions: { preset: 'nemo-gym-resources' }, ...sockets });
+    const inherited = { 'risky-tools': '"pay"\n', 'recent-losses.json': '{"version":1,"losses":[],"exits":[]}' };
+    fs.mkdirSync(site.runtimeDir, { mode: 0o700 });
+    for (const [name, text] of Object.entries({ ...inherited, leftovers: '0123456789ab gone gone\n' }))
+      fs.writeFileSync(`${site.runtimeDir}/${name}`, text);
     await site.start();
     const via = (name) => (path, options) =>
       send('http://localhost', path, { ...options, socketPath: `${site.runtimeDir}/${name}` });
@@ -31,12 +35,18 @@ test.each([1, 2])(
       'warden',
       'cookie-name',
       'rules.json',
+      'risky-tools',
+      'leftovers',
+      'recent-losses.json',
+      'worker-names.json',
       'reserve',
       'public.sock',
       'admin.sock',
     ].map((name) => `${site.runtimeDir}/${name}`);
     for (const path of paths) fs.rmSync(path, { recursive: true });
     await expect.poll(() => paths.filter((path) => !fs.existsSync(path))).toEqual([]);
+    for (const [name, text] of Object.entries(inherited))
+      expect(fs.readFileSync(`${site.runtimeDir}/${name}`, 'utf8')).toBe(text);
     expect((await call('a')).json.count).toBe(1);
     expect((await via('admin.sock')('/status')).json).toMatchObject({ ready: true, troubles: [] });
     fs.rmSync(`${site.runtimeDir}/lock`, { recursive: true });

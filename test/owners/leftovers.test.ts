@@ -130,3 +130,12 @@ test('memory and the file stay bounded, and a file that is cut short or gone is 
   boot();
   expect(['ann', 'bob', 'user 1199', 'user 0'].map((id) => live(id))).toEqual(['b', 'b', 'b', 'a']);
 });
+
+test('a file that has vanished is restored for the next gateway, though no session has ended since', () => {
+  const { live, boot, path, registry } = world('ab');
+  live();
+  fs.rmSync(path);
+  registry().restoreLeftovers();
+  boot();
+  expect(live()).toBe('b');
+});
