@@ -51,7 +51,7 @@ export interface ReplyToRecord {
 export interface ReplyRecorder {
   /** Set if the head is all that there is to record: a WebSocket's handshake, or a stream that is left out. */
   readonly headOnly: Recorded<RecordedReply> | undefined;
-  /** Whether an event has come that is more than noise, since the last part. */
+  /** Whether more than noise has come since the last part. Noise is any event that says nothing about the session. */
   readonly hasNews: boolean;
   /** `coding` is the body's, which a translation may have changed. */
   whole(body: Buffer, coding: string | undefined): Recorded<RecordedReply>;

@@ -139,7 +139,7 @@ export class RegistryReservation implements Reservation, WaitingRequest, CutList
     if (!this.#held) this.#answer(['cut', this.#withWorker(problem, worker.id)]);
   }
 
-  /** Other requests have had their turn since the decision. If they have changed the session, it is made again. */
+  /** Other requests have had their turn since the decision. If they have changed the session, the request is decided again. */
   onMarksWritten(failure: unknown): void {
     const held = this.#held;
     const running = this.#running;

@@ -3,6 +3,7 @@
 //   recording/         in a front: turns requests and replies into the plain data that a journal keeps
 //   followed-call.ts   follows one call, and deals with its interruption; call-writer.ts writes it into its journal
 //   journals.ts        which session has a journal, and the bounds on them
+//   session-journal.ts what memory holds of one journal, such as its open calls
 //   journal/           the format of a journal, and its files
 //   rebuilds.ts        chooses the worker on which a session is rebuilt, and gives the session to it
 //   moves.ts           asks for the rebuilds that empty a draining worker
