@@ -7,6 +7,7 @@ import { RouterServer } from '../routing/remote-router.js';
 import { CODE_VARIABLE, MIXED_RELEASES, RUNNING_CODE } from '../system/installed-code.js';
 import type { LogSink } from '../system/logger.js';
 import { Outbox } from '../system/outbox.js';
+import { describeExit } from '../system/text.js';
 import type { LongForm } from './batches.js';
 import { openChannel, TO_FRONT, TO_PRIMARY } from './channel.js';
 import type { Order, ToFront, ToPrimary } from './messages.js';
@@ -65,9 +66,7 @@ export class ChildFront {
     }, 1000).unref();
     this.#process = child;
     const server = new RouterServer(primary.router, (answer) => this.outbox.post(answer));
-    this.started = new Promise((resolve, reject) =>
-      this.#orders.set(0, (failure) => (failure === null ? resolve() : reject(new Error(failure)))),
-    );
+    this.started = this.#whenDone(0);
     const receive = (message: ToPrimary) => {
       silentSeconds = 0;
       if (this.#gone) return;
@@ -98,7 +97,7 @@ export class ChildFront {
         this.#done(0, error.message);
         resolve('could not start');
       });
-      child.once('exit', (code, signal) => resolve(signal ? `was killed by ${signal}` : `exited with code ${code}`));
+      child.once('exit', (code, signal) => resolve(describeExit(code, signal)));
     }).finally(gone);
   }
 
@@ -107,16 +106,21 @@ export class ChildFront {
   }
 
   order(order: Order): Promise<void> {
-    return new Promise((resolve, reject) => {
-      if (this.#gone) throw new Error('the front exited');
-      this.#orders.set(++this.#orderCount, (failure) => (failure === null ? resolve() : reject(new Error(failure))));
-      this.outbox.post(['order', this.#orderCount, order]);
-    });
+    if (this.#gone) return Promise.reject(new Error('the front exited'));
+    this.outbox.post(['order', ++this.#orderCount, order]);
+    return this.#whenDone(this.#orderCount);
   }
 
   kill(): Promise<string> {
     if (this.pid !== undefined) this.#process.kill('SIGKILL');
     return this.exited;
+  }
+
+  /** The front's start counts as order 0. */
+  #whenDone(number: number): Promise<void> {
+    return new Promise((resolve, reject) =>
+      this.#orders.set(number, (failure) => (failure === null ? resolve() : reject(new Error(failure)))),
+    );
   }
 
   #done(number: number, failure: string | null): void {

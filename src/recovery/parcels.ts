@@ -3,6 +3,7 @@
 // It is a move whose two halves run on two hosts, and keeps a move's rules. The session is between two calls. An open one
 // is rebuilt and compared first, and an ended or unseeded one when a request names it. No worker gets a session twice: the
 // taker names its worker before it has any of the journal, and the giver records that worker before it sends any.
+
 import type { Entry } from '../owners/entry.js';
 import type { OwnerFiles } from '../owners/transits.js';
 import type { Cargo, Declined, Incoming, Outgoing, Parcels, Transit } from '../routing/hand-over.js';
@@ -10,10 +11,11 @@ import { shortHash } from '../sessions/ids.js';
 import type { Intent } from '../sessions/intent.js';
 import { isLive } from '../sessions/lifecycle.js';
 import { takesSessions } from '../sessions/placement.js';
+import { listens } from '../sessions/recorded.js';
 import type { Worker } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import type { RecoveryContext } from './context.js';
-import { Copies } from './copies.js';
+import { freeCopy } from './copies.js';
 import { BrokenJournal, bytesOf } from './journal/entries.js';
 import type { Journals } from './journals.js';
 import { isBetweenCalls, type Rebuilds, recallRequests } from './rebuilds.js';
@@ -40,12 +42,7 @@ interface Offer {
   readonly listens: boolean;
 }
 
-function listens({ recording }: Intent): boolean {
-  return typeof recording === 'object' && recording.request.rpc?.listens === true;
-}
-
 export class SessionParcels implements Parcels {
-  readonly #copies: Copies;
   /** For each session that is arriving, the worker on which it has a seat until its rebuild takes that over. */
   readonly #seats = new Map<Entry, Worker>();
   /** The sessions whose streams have yet to follow them, each with when its first request began to wait. */
@@ -56,7 +53,6 @@ export class SessionParcels implements Parcels {
     private readonly journals: Journals,
     private readonly rebuilds: Rebuilds,
   ) {
-    this.#copies = new Copies(parts);
     parts.table.onChange((entry, before) => {
       if (!entry.session && entry.transit && before?.state !== 'fenced')
         this.#onForgotten(entry, parts.context.workers.get(before?.owner ?? ''));
@@ -261,6 +257,6 @@ export class SessionParcels implements Parcels {
     this.#giveSeatBack(entry);
     // A worker that a session has to itself gets the app's close as that session's record goes.
     const isClosedAnyway = this.parts.context.workers.perSession && !holder?.isSeeded;
-    if (holder && !isClosedAnyway) this.#copies.free(entry, holder, entry.recovered?.ids ?? []);
+    if (holder && !isClosedAnyway) freeCopy(this.parts, entry, holder, entry.recovered?.ids ?? []);
   }
 }

@@ -16,7 +16,7 @@ import { seats, takesSessions } from '../sessions/placement.js';
 import { formatAddress, type Worker } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import type { RecoveryContext, ReplayResult } from './context.js';
-import { Copies } from './copies.js';
+import { freeCopy } from './copies.js';
 import type { Journals } from './journals.js';
 import type { SessionJournal } from './session-journal.js';
 
@@ -70,16 +70,13 @@ interface Line {
 
 export class Rebuilds {
   readonly #jobs = new Map<Entry, Job>();
-  readonly #copies: Copies;
   readonly #unseated = new Set<Job>();
   readonly #lines = new Map<Worker, Line>();
 
   constructor(
     private readonly parts: RecoveryContext,
     private readonly journals: Journals,
-  ) {
-    this.#copies = new Copies(parts);
-  }
+  ) {}
 
   get count(): number {
     return this.#jobs.size;
@@ -189,19 +186,18 @@ export class Rebuilds {
     const isReplacementDue =
       now() - job.earlierWorkers.sinceMs < REPLACEMENT_DUE_MS || all.some(({ state }) => state === 'starting');
     const needsSeat = entry.session?.state === 'open';
-    const replacement =
-      isSuspect(journal) && !isOwnerAlive ? this.choose(journal, needsSeat, job.earlierWorkers.ids) : undefined;
-    const waitsForReplacement = isSuspect(journal) && !isOwnerAlive && isReplacementDue;
+    const mayHaveKilledOwner = isSuspect(journal) && !isOwnerAlive;
+    const replacement = mayHaveKilledOwner ? this.choose(journal, needsSeat, job.earlierWorkers.ids) : undefined;
+    const waitsForReplacement = mayHaveKilledOwner && isReplacementDue;
+    const haveAllHeld = all.every((each) => hasHeld(journal, each));
     const worker = hasUnrecordedReply(entry)
       ? undefined
       : (replacement ?? (waitsForReplacement ? undefined : this.choose(journal, needsSeat)));
     if (worker) this.#take(job, worker);
     else if (all.length > 0 && !isReplacementDue && !all.some((each) => sharesSeeds(journal, each)))
       this.#failForSeeds(job, journal);
-    else if (isOwnerAlive && all.every((each) => hasHeld(journal, each))) this.#fail(job, 'no_worker_to_rebuild');
-    else if (isOverdue) this.#fail(job, 'no_worker_to_rebuild');
-    else if (!job.hasReplacedWorker && all.every((each) => hasHeld(journal, each)))
-      this.#replaceSuccessor(job, journal);
+    else if (isOverdue || (isOwnerAlive && haveAllHeld)) this.#fail(job, 'no_worker_to_rebuild');
+    else if (!job.hasReplacedWorker && haveAllHeld) this.#replaceSuccessor(job, journal);
   }
 
   /**
@@ -323,7 +319,7 @@ export class Rebuilds {
       log.warn({ session: shortHash(entry.hash), worker: worker.name }, `${outcome}: ${why}`);
       job.problem = why;
       result.relay?.discard();
-      if (result.hasCopy) this.#copies.free(entry, worker, result.ids);
+      if (result.hasCopy) freeCopy(this.parts, entry, worker, result.ids);
     };
     if (problem !== undefined || !journal || !session) {
       discard(problem ?? 'its journal has been given up', cause !== undefined || !journal);
@@ -345,7 +341,7 @@ export class Rebuilds {
     journal.relay = result.relay?.address;
     recallRequests(entry);
     const previous = workers.get(session.owner);
-    if (previous) this.#copies.free(entry, previous, recovered?.ids ?? []);
+    if (previous) freeCopy(this.parts, entry, previous, recovered?.ids ?? []);
     log.debug({ session: shortHash(entry.hash), worker: worker.name, cause: job.why }, 'rebuilt a session');
     this.#end(job, undefined);
   }

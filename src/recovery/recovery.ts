@@ -3,6 +3,7 @@
 //   recording/         in a front: turns requests and replies into the plain data that a journal keeps
 //   followed-call.ts   follows one call, and deals with its interruption; call-writer.ts writes it into its journal
 //   journals.ts        which session has a journal, and the bounds on them
+//   session-journal.ts what memory holds of one journal, such as its open calls
 //   journal/           the format of a journal, and its files
 //   rebuilds.ts        chooses the worker on which a session is rebuilt, and gives the session to it
 //   moves.ts           asks for the rebuilds that empty a draining worker
@@ -18,7 +19,7 @@ import { fieldValue } from '../proxy/fields.js';
 import { hashId } from '../sessions/ids.js';
 import type { Intent } from '../sessions/intent.js';
 import type { LossCause } from '../sessions/lifecycle.js';
-import type { RecordedRequest } from '../sessions/recorded.js';
+import { listens, type RecordedRequest } from '../sessions/recorded.js';
 import type { RecoveryContext } from './context.js';
 import { FollowedCall } from './followed-call.js';
 import { Journals } from './journals.js';
@@ -84,7 +85,7 @@ export class JournalRecovery implements Recovery {
 
   follow(request: SentRequest, isNewSession: boolean): CallFollower {
     const follower = new FollowedCall(this.parts, this.#journals, request, isNewSession);
-    if (request.entry?.recovered && follower.listens) this.#reopening.add(request.entry, request.call);
+    if (request.entry?.recovered && listens(request.intent)) this.#reopening.add(request.entry, request.call);
     return follower;
   }
 

@@ -21,7 +21,6 @@ import { hashSeedOf } from './command.js';
 import { findFreePort, WORKER_HOST } from './free-port.js';
 import type { Importer } from './importer.js';
 import { Launch } from './launch.js';
-import { lastOutput } from './output.js';
 import { Preloader } from './preloader.js';
 import { leftoversKilled } from './processes.js';
 import { StartedWorker, type WorkerOwner } from './worker.js';
@@ -219,9 +218,8 @@ export abstract class Supervisor implements WorkerOwner {
     } catch (error) {
       if (!(error instanceof BootFailure)) throw error;
       await worker.stop('unhealthy', 0);
-      const output = lastOutput(worker.launch.output?.tail);
       const Failure = error instanceof FinalBootFailure ? FinalBootFailure : BootFailure;
-      throw new Failure(`${worker.name} ${error.message}.${output}`);
+      throw new Failure(`${worker.name} ${error.message}.${worker.launch.output?.lastLines ?? ''}`);
     }
     this.forgetFailures();
     if (this.preloader && this.context.settings().maxMemoryBytes !== Infinity) await worker.measurePss(0);
