@@ -1,12 +1,12 @@
 // npm run bench:per-session-chaos [-- KILLS [SEED]]
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
-import fs from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { random } from '../test/support/random.js';
 import { confine } from '../test/support/shortages.js';
 import { waitFor } from '../test/support/site.js';
 import { ownSite, post } from './own-site.js';
+import { belongsTo, leftovers } from './usage.js';
 
 const KILLS = Number(process.argv[2] ?? 100);
 const dice = random(Number(process.argv[3] ?? 1));
@@ -16,15 +16,6 @@ const PLAYERS = 16;
 const CALM_MS = 200;
 const VICTIMS = ['taken', 'unused', 'gateway', 'booting', 'taken', 'importer', 'shared', 'taken'];
 const WORKERS = { max: MAX, cwd: '{dir}', orphan_timeout: '10s' };
-
-/** All that the site's gateways started inherits this variable. */
-function belongsTo(site, pid) {
-  try {
-    return fs.readFileSync(`/proc/${pid}/environ`, 'latin1').includes(`FIXTURE_DIR=${site.dir}\0`);
-  } catch {
-    return false;
-  }
-}
 
 /** The client resends when a connection fails, and gives up at any refusal. */
 async function playEpisode(site) {
@@ -109,15 +100,6 @@ function judge(episodes, events, killed) {
     'processes with two sessions': [...sessionsOf.values()].filter(({ size }) => size > 1).length,
     'most open at once': Math.max(...episodes.map(({ openFromMs }) => openAt(openFromMs))),
   };
-}
-
-async function leftovers(site) {
-  const find = () => [
-    ...fs.readdirSync('/proc').filter((pid) => belongsTo(site, pid)),
-    ...fs.readdirSync(`${site.runtimeDir}/workers`),
-  ];
-  await waitFor(() => find().length === 0, 20_000).catch(() => console.error('left over:', find()));
-  return find().length;
 }
 
 async function chaos(site) {

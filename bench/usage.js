@@ -18,6 +18,25 @@ export function family(pid, generations = Infinity) {
   return [pid, ...children.flatMap((child) => family(Number(child), generations - 1))];
 }
 
+/** All that the site's gateways started inherits this variable. */
+export function belongsTo(site, pid) {
+  try {
+    return read(`${pid}/environ`).includes(`FIXTURE_DIR=${site.dir}\0`);
+  } catch {
+    return false;
+  }
+}
+
+/** How many processes and workers' files remain of a site that has been stopped. */
+export async function leftovers(site) {
+  const find = () => [
+    ...fs.readdirSync('/proc').filter((pid) => belongsTo(site, pid)),
+    ...fs.readdirSync(`${site.runtimeDir}/workers`),
+  ];
+  await waitFor(() => find().length === 0, 20_000).catch(() => console.error('left over:', find()));
+  return find().length;
+}
+
 export function memoryBytes(pid, field = 'VmRSS') {
   return 1024 * Number(new RegExp(`${field}:\\s+(\\d+)`).exec(read(`${pid}/status`))[1]);
 }
