@@ -21,8 +21,10 @@ function asJson(value: unknown): string | undefined {
 export function readMcpRequest(json: JsonText, isRuled: boolean): McpRequest {
   // Clients of March 2025 may send several messages in one array.
   const batch: string[] = [];
-  while (!isObject(json.value) && batch.length < MAX_BATCH && json.at(`${batch.length}.jsonrpc`))
-    batch.push(`${batch.length}.`);
+  while (!isObject(json.value) && json.at(`${batch.length}`) !== undefined) {
+    // A message that is not read could call a tool that must not run twice.
+    if (batch.push(`${batch.length}.`) > MAX_BATCH) return { rpc: {}, instead: 'too_large' };
+  }
   const calls = ['', ...batch].filter((at) => json.at(`${at}method`) === 'tools/call');
   const tools = isRuled || calls.length === 0 ? undefined : calls.map((at) => String(json.at(`${at}params.name`)));
   const [method, id] = [json.at('method'), asJson(json.at('id'))];

@@ -7,7 +7,8 @@ export const GAPS = {
   risky_tool: 'it called a tool that the server lists as destructive or open to the world',
   task: 'one of its calls left a task or a sealed state in its worker',
   stream: 'it has a WebSocket whose messages no rule calls its calls, or lasts as long as a stream',
-  too_large: 'a body, a message or its whole journal passed sessions.replay.max_bytes or limits.body',
+  too_large:
+    'a body, a message or its whole journal passed sessions.replay.max_bytes or limits.body, or a batch was too long',
   no_room: 'limits.body_budget or sessions.replay.budget had no room for one of its calls',
   disk: 'its journal could not be written or read',
   client_left: 'its client left a call before any of the reply',
