@@ -6,6 +6,7 @@
 // a pod is leaving only from the readiness probe, which is later than a cluster would tell it.
 // --per-session adds per_session and preload, and checks each session's face-down card.
 // --faults restarts the store as the first pod of each round gets its SIGTERM, as when a node with both is drained.
+// Gym's new sessions get 503 meanwhile, and then count as turned away.
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { dirname, join } from 'node:path';
@@ -77,7 +78,7 @@ ${ADDRESSES.map((address) => `  server ${address} ${address}:${portOf(container,
 
 const site = new Site();
 const everyPod = [];
-const counts = { right: 0, wrong: 0, lost: 0, moved: 0, resent: 0 };
+const counts = { right: 0, wrong: 0, lost: 0, turnedAway: 0, moved: 0, resent: 0 };
 const exitSeconds = [];
 let isOver = false;
 
@@ -86,7 +87,7 @@ async function playOn(url) {
     try {
       counts[(await app.play(url, options['per-session'], counts)) ? 'right' : 'wrong']++;
     } catch (error) {
-      counts.lost++;
+      counts[options.faults && error.message.startsWith('/seed_session: 503') ? 'turnedAway' : 'lost']++;
       console.error(new Date().toISOString(), url, error.message, error.cause ?? '');
       await sleep(500);
     }

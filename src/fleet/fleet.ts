@@ -100,7 +100,7 @@ export class Fleet implements Router, FleetParts {
   }
 
   close(): void {
-    for (const link of this.links.values()) link.close();
+    for (const link of this.links.values()) link.stop();
     for (const link of this.#inbound.values()) link.closed();
     this.#waiting = [];
   }

@@ -22,6 +22,7 @@ export class OutboundLink {
   readonly #questions = new Map<number, { askedAtMs: number; done: (answer: unknown) => void }>();
   #open: { wire: Dialed; router: RemoteRouter } | undefined;
   #dialing = false;
+  #isStopped = false;
   #dueAtMs = 0;
   #heardAtMs = 0;
   #questionCount = 0;
@@ -83,6 +84,12 @@ export class OutboundLink {
     for (const number of [...this.#questions.keys()]) this.#answer(number, undefined);
   }
 
+  /** Also closes a link that is still being dialed, which would keep the process running for a lease. */
+  stop(): void {
+    this.#isStopped = true;
+    this.close();
+  }
+
   #ping(wire: Dialed): void {
     const { record, hasStore, view } = this.membership;
     const nowMs = this.context.now();
@@ -99,7 +106,8 @@ export class OutboundLink {
       this.failure = undefined;
       this.#open = open;
       this.#heardAtMs = this.context.now();
-      this.#ping(wire);
+      if (this.#isStopped) this.close();
+      else this.#ping(wire);
       return {
         receive: (message: ToGuest) => this.#open === open && this.#receive(message, open),
         closed: () => this.#open === open && this.close(),
@@ -107,7 +115,8 @@ export class OutboundLink {
     };
     this.context.dial(record, opened, (failure) => {
       const isNew = !this.failure || (failure.kind === 'denied' && this.failure.kind !== 'denied');
-      if (isNew && !this.peer.ended) this.context.log.warn({ host: record.name }, failure.message);
+      const level = this.load.draining && failure.kind !== 'denied' ? 'info' : 'warn';
+      if (isNew && !this.peer.ended) this.context.log[level]({ host: record.name }, failure.message);
       this.#dialing = false;
       this.failure = failure;
       if (failure.kind === 'absent') this.membership.onRefused(this.peer, startedAtMs);

@@ -60,6 +60,21 @@ test("the fleet's own refusal of a call loses its session, and a stale cookie do
   expect(causes).toEqual({ mismatch: 'call_refused', live: undefined });
 });
 
+test('a link whose dial ends after its host has stopped is closed', () => {
+  const { world, pass } = simulated([]);
+  const { fleet } = world.hosts[0].run;
+  const link = fleet.links.get('b');
+  const { dial } = fleet.context;
+  const dials = [];
+  fleet.context.dial = (...values) => dials.push(values);
+  link.close();
+  pass(1);
+  expect(dials).toHaveLength(1);
+  fleet.close();
+  dial(...dials[0]);
+  expect(link.isOpen).toBe(false);
+});
+
 test.each([
   ['never ends a line', /longer than/, (_, peer) => peer.write('x'.repeat(65_536))],
   ['reads nothing', /unread/, (wire) => wire.send('x'.repeat(4_000_000))],
