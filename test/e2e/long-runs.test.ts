@@ -39,7 +39,9 @@ test('each slot is taken once, through a crash, a restart, a new gateway and sca
 
 test('an unknown placeholder is pointed out', async () => {
   const { stdout, stderr } = await newSite({ workers: { env: { DEVICE: '{index}' } } }).cli('check');
-  expect(stdout + stderr).toContain('{index} is passed on as it is. The placeholders are {socket}, {port}, {slot} and {dir}');
+  expect(stdout + stderr).toContain(
+    '{index} is passed on as it is. The placeholders are {socket}, {port}, {slot} and {dir}',
+  );
 });
 
 test("a worker's memory includes its children's", async () => {
