@@ -142,6 +142,8 @@ export class SessionParcels implements Parcels {
     const journal = this.journals.of(entry);
     const running = [...(entry.running ?? [])];
     if (!session || (isLive(session.state) && !journal) || !isBetweenCalls(entry, journal)) return undefined;
+    // Another host would take the resend of such a call for a new one.
+    if (journal?.isAwaiting) return undefined;
     // Only a stream that changes nothing can be cut, and opened again on another host.
     if (running.some(({ kind, intent }) => kind !== 'stream' || intent.signature !== undefined)) return undefined;
     const { calls = 0, held = [], hashSeed, randomSeed, cancelledIds, leftStreams } = journal ?? {};

@@ -402,7 +402,8 @@ export class Rebuilds {
 
 export function isBetweenCalls(entry: Entry, journal: SessionJournal | undefined): boolean {
   if (entry.isRebuilding || entry.lock || entry.hasFiniteRequest) return false;
-  return !journal?.isAwaiting && !journal?.open.some(({ call }) => call.state === 'sent');
+  // A call that awaits nobody is whole in the journal, and its client may never send another.
+  return !journal?.open.some(({ awaits, call }) => (awaits && awaits !== 'nobody') || call.state === 'sent');
 }
 
 export function recallRequests({ running }: Entry): void {

@@ -33,7 +33,7 @@ test.each([1, 2])('a long saved reply is repeated to many at once within a small
   const first = await digest(close('a', { 'x-random-bytes': 30e6 }));
   expect(await Promise.all(Array.from({ length: 8 }, () => digest(close('a'))))).toEqual(Array(8).fill(first));
   expect((await close('a', { authorization: 'another', 'x-random-bytes': 1e5 })).bytes).toHaveLength(1e5);
-  await site.kill();
+  await site.killAtRest();
   await site.start();
   expect(await digest(close('a'))).toEqual(first);
   await site.cli('owners', 'release', 'a', '--no-fence');
@@ -91,7 +91,7 @@ test('owner files and the record of calls in flight are written again when they 
   expect((await site.status()).troubles).toMatchObject([{ kind: 'runtime_dir' }]);
   fs.rmSync(site.ownerPath('quiet'));
   await expect.poll(() => site.owner('quiet')?.state).toBe('open');
-  await site.kill();
+  await site.killAtRest();
   await cut;
   await site.start();
   expect([(await call('quiet')).status, (await call('busy')).status]).toEqual([200, 404]);

@@ -108,7 +108,7 @@ test('owners release and stop work on what a killed gateway left', async () => {
   const site = await startGym();
   const workers = await identities(site);
   await gym(site).seed('a');
-  await site.kill();
+  await site.killAtRest();
   expect((await site.cli('owners', 'release', 'a')).code).toBe(0);
   expect([site.owner('a').state, site.events({ path: '/close_session' }).length]).toEqual(['fenced', 1]);
   expect((await site.cli('stop')).stdout).toContain('Stopped 2 workers');
@@ -149,7 +149,7 @@ test('no reward is wrong while workers, fronts and the primary are killed under 
 test("among many sessions, the app's close still gets what the seed carried", async () => {
   const site = await startGym();
   await gym(site).seed('model');
-  await site.kill();
+  await site.killAtRest();
   const model = site.owner('model');
   for (let index = 0; index < 10_100; index++) {
     fs.writeFileSync(site.ownerPath(`s${index}`), JSON.stringify({ ...model, session_id: `s${index}` }));

@@ -246,7 +246,7 @@ test('a first-sight ID that an operator released does not start anew when other 
   await site.cli('owners', 'release', 'released');
   expect((await send('closed', '/done')).status).toBe(200);
   await expect.poll(() => site.ownerFiles()).toEqual([sha256('released')]);
-  await site.kill();
+  await site.killAtRest();
   await site.start();
   expect(await send('released')).toMatchObject({ kind: 'session_lost', text: expect.stringContaining('an operator') });
 });

@@ -156,7 +156,7 @@ describe('when the answering process is replaced', () => {
   test.each(['this', 'the last'])('while no gateway runs, records of %s release show it', async (release) => {
     const site = await siteOf({ command: gunicorn(SOCKET), count: 2 }).start();
     const [replaced] = [await countTwice(site, 'replaced'), await countTwice(site, 'kept')];
-    await site.kill();
+    await site.killAtRest();
     if (release === 'the last') forgetAnswerers(site);
     process.kill(replaced, 'SIGKILL');
     await site.start();
@@ -166,7 +166,7 @@ describe('when the answering process is replaced', () => {
     await expect.poll(() => site.owner('kept').state).toBe('lost');
 
     await countTwice(site, 'later');
-    await site.kill();
+    await site.killAtRest();
     expect((await count(await site.embed(), 'later')).json.count).toBe(3);
   });
 
@@ -176,10 +176,10 @@ describe('when the answering process is replaced', () => {
     process.kill(await countTwice(site, 'a'), 'SIGKILL');
     await expect.poll(() => site.owner('a').state).toBe('lost');
     const pid = await countTwice(site, 'b');
-    await site.kill();
+    await site.killAtRest();
     forgetAnswerers(site);
     expect((await count(await site.start(), 'b')).json.count).toBe(3);
-    await site.kill();
+    await site.killAtRest();
     process.kill(pid, 'SIGKILL');
     expect((await count(await site.embed(), 'b')).kind).toBe('session_lost');
     expect(site.logged(/unhealthy|cannot tell/)).toEqual([]);
@@ -235,7 +235,7 @@ test.each([
   fs.writeFileSync(`${site.dir}/gunicorn.conf.py`, hook);
   await countTwice(await site.start(), 'a');
   const { helper } = (await count(site, 'a', '/fork')).json;
-  await site.kill();
+  await site.killAtRest();
   expect((await count(await site.embed(), 'a')).json.count).toBe(4);
   expect(isAlive(helper)).toBe(true);
   expect(site.logs.filter(({ level }) => level !== 'info')).toEqual([]);

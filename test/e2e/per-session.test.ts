@@ -107,7 +107,7 @@ test('a restart leaves old sessions on old code, a new gateway adopts them, and 
 
   await expect.poll(() => usesOf(site)).toContain('unused');
   const before = (await site.workers()).map(({ id }) => id);
-  await site.kill();
+  await site.killAtRest();
   await site.start();
   expect(await site.send('/', as('a'))).toMatchObject({ owner: old.owner, json: { version: 'old' } });
   expect(before).not.toContain((await site.send('/', as('c'))).owner);

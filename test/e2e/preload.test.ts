@@ -29,7 +29,7 @@ test('a session is rebuilt with its face-down cards and its file, whichever proc
   process.kill(first.imported_in, 'SIGKILL');
   await site.killWorker(site.owner('one').owner);
   expect((await one('/deal')).json).toEqual({ count: 3, file: 3 });
-  await site.kill();
+  await site.killAtRest();
   await site.start();
   expect((await other('/show')).owner).toBe(owner);
   expect((await site.cli('restart', '--move')).code).toBe(0);
@@ -38,6 +38,7 @@ test('a session is rebuilt with its face-down cards and its file, whichever proc
   const [, seed] = /"randomSeed":"(\w{64})"/.exec(
     fs.readFileSync(`${site.runtimeDir}/journals/${sha256('one')}`, 'latin1'),
   );
+  await expect.poll(async () => (await site.workers()).every(({ state }) => state === 'ready')).toBe(true);
   const { workers, importer } = await site.status();
   const environments = workers.map(({ pid }) => fs.readFileSync(`/proc/${pid}/environ`, 'latin1'));
   const trace = await site.cli('trace', 'one', '--json', '--show-credentials');

@@ -130,7 +130,7 @@ describe.each(RELEASES)('an upgrade in place from %s', (release) => {
     const workers = await identities(site);
     expect(workers.filter(({ pid }) => isAlive(pid))).toHaveLength(2);
     install(site);
-    await site.kill();
+    await site.killAtRest();
     await expect.poll(() => workers.filter(({ pid }) => isAlive(pid))).toEqual([]);
   });
 });
@@ -277,7 +277,7 @@ describe.each(RELEASES_WITH_RECOVERY)('with recovery, an upgrade in place from %
     await waitFor(async () => (await site.workers()).find(({ id }) => id === beside.worker).in_flight === 3);
 
     install(site);
-    await site.kill();
+    await site.killAtRest();
     for (const item of Object.keys(held)) site.openGate(item);
     await site.start();
     expect(await identities(site)).toEqual(workers);

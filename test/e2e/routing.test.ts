@@ -280,7 +280,7 @@ test('a broken owner file loses its own session, and nothing else', async () => 
   const site = await startGym();
   const { seed, call } = gym(site);
   const [, kept] = await Promise.all([seed('broken'), seed('kept')]);
-  await site.kill();
+  await site.killAtRest();
   fs.writeFileSync(site.ownerPath('broken'), '{"version": 1, "ow');
   fs.writeFileSync(site.ownerPath('bare'), kept.owner);
   expect((await site.cli('owners')).stderr).toContain(`${site.ownerPath('broken')} cannot be used`);

@@ -60,7 +60,7 @@ test("an upgrade that changes a built-in preset starts, and one that comes with 
   const preset = `${install(site)}/config/presets/header.yaml`;
   await site.start();
   await count(site, 'x-session-id');
-  await site.kill();
+  await site.killAtRest();
   fs.writeFileSync(preset, fs.readFileSync(preset, 'utf8').replace('header: x-session-id', 'header: x-new'));
   await expect(site.configure({ sessions: routes({ match: '/jbos/{id}/*' }) }).start()).rejects.toThrow(
     'changing sessions.routes (/jobs/{id}/*) could',

@@ -103,7 +103,7 @@ test('on a disk that is full in blocks and inodes, a gateway adopts its sessions
     await site.start();
     expect((await gym(site).call('a')).json.count).toBe(expected);
     await expect.poll(troubles).toEqual(['disk']);
-    if (expected === 1) await site.kill();
+    if (expected === 1) await site.killAtRest();
   }
   fs.rmSync(`${disk}/filler`, { recursive: true });
   await expect.poll(troubles).toEqual([]);

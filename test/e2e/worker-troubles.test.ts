@@ -62,7 +62,7 @@ test("the workers' records and sockets come back when they are removed", async (
 
   // The stand-in for the removed socket ends with its gateway, so the next gateway replaces the worker.
   const [{ pid }] = await site.workers();
-  await site.kill();
+  await site.killAtRest();
   await site.start();
   expect([(await call(site, 'a')).kind, (await call(site, 'b')).status]).toEqual(['session_lost', 200]);
   await expect.poll(() => isAlive(pid)).toBe(false);
@@ -99,7 +99,7 @@ test('on a full disk, workers are adopted, and one that exits is replaced once t
   const filler = `/proc/${holder.pid}/root${site.dir}/disk/filler`;
   await site.start();
   const [killed, kept] = [await call(site, 'killed'), await call(site, 'kept')];
-  await site.kill();
+  await site.killAtRest();
   expect(() => fs.writeFileSync(filler, Buffer.alloc(2 ** 21))).toThrow('ENOSPC');
   await site.start();
   expect(await call(site, 'kept')).toMatchObject({ status: 200, owner: kept.owner });

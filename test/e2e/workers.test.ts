@@ -164,9 +164,9 @@ describe.each(['port', 'socket'])('a worker listed by its %s', (kind) => {
   test("keeps its sessions over the gateway's restart, unless it restarted meanwhile", async () => {
     const { site, restart, seed, call } = await setUp();
     await seed('a');
-    await site.kill();
+    await site.killAtRest();
     expect((await gym(await site.start()).call('a')).status).toBe(200);
-    await site.kill();
+    await site.killAtRest();
     await restart();
     await site.start();
     expect((await call('a')).kind).toBe('session_lost');

@@ -155,6 +155,13 @@ export class Site {
     await this.gateway.exited;
   }
 
+  /** A call's mark is cleared just after its client has the reply, and a kill in between leaves the call in doubt. */
+  async killAtRest() {
+    const isMarked = (hash) => fs.readFileSync(`${this.runtimeDir}/in-flight`, 'latin1').includes(hash);
+    await waitFor(() => !this.ownerFiles().some(isMarked));
+    await this.kill();
+  }
+
   cli(...args) {
     return new Promise((resolve) => {
       const options = { cwd: this.dir, env: this.env, maxBuffer: 1 << 28 };

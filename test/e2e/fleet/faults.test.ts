@@ -143,7 +143,7 @@ test('a call whose host cannot be told is hung up on, a read gets 503, and the r
   await gym(a).seed('s', await on(b));
   // With the store gone too, no lease ends.
   await store.kill();
-  await b.kill();
+  await b.killAtRest();
   await waitFor(async () => (await a.status()).fleet.hosts.some(({ state }) => state === 'unreachable'));
   const read = a.send('/anything', { headers: { cookie: cookieFor('s') } });
   await expect(gym(a).call('s')).rejects.toThrow(/hang up|ECONNRESET/);

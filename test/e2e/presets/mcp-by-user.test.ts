@@ -76,7 +76,7 @@ test("an MCP session is its user's alone, wherever the user is named, and outlas
   ])
     await initialize(site, user, id);
   expect((await call(site, 'ann', 'a1', 'DELETE')).status).toBe(200);
-  await site.kill();
+  await site.killAtRest();
   await site.start();
   const refused = [
     await call(site, 'bob', 'a2'),

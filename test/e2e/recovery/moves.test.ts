@@ -1,5 +1,7 @@
+import fs from 'node:fs';
 import { expect, test } from 'vitest';
 import { embedLedgers, openLedger, startLedgers } from '../../support/ledgers.js';
+import { sha256 } from '../../support/site.js';
 
 const workerIds = async (site) => (await site.workers()).map(({ id }) => id);
 
@@ -48,6 +50,19 @@ test('a session moves only between two calls, and one that the new code answers 
   site.configure({ sessions: { close_retry_window: '100ms' } });
   await used.post('/close');
   expect((await restart).stdout).toBe('Restarted 1 worker.\n');
+});
+
+test('a session moves although a killed gateway left its last reply in doubt, and the doubt moves with it', async () => {
+  const site = await startLedgers({ workers: { count: 1 } });
+  const [goingOn, resending] = [await openLedger(site, 'a'), await openLedger(site, 'a')];
+  await site.killAtRest();
+  // This is what a kill leaves if it comes between a reply and the clearing of its mark.
+  fs.appendFileSync(`${site.runtimeDir}/in-flight`, sha256(goingOn.id) + sha256(resending.id));
+  await site.start();
+  expect((await site.cli('restart', '--move', '--deadline', '20s')).stdout).toBe('Restarted 1 worker.\n');
+  expect((await goingOn.add('b')).json.items).toEqual(['a', 'b']);
+  expect((await resending.add('a')).kind).toBe('session_lost');
+  expect(site.owner(resending.id).cause).toBe('call_resent');
 });
 
 test('a recycled worker moves its sessions, and those do not count toward the next recycling', async () => {
