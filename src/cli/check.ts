@@ -1,14 +1,18 @@
 import { formatAddress } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
 import { plural } from '../system/text.js';
-import { configFlags, configSource } from './config-flags.js';
+import { APP_ARGUMENT, configFlags, configSource } from './config-flags.js';
 import { command, JSON_OPTION } from './options.js';
 import { note, printJson, printResult } from './output.js';
 
 export const check = command({
-  command: 'check',
+  command: 'check [app]',
   describe: 'Validate the configuration, and start nothing',
-  builder: (yargs) => configFlags(yargs).option('json', JSON_OPTION).example('$0 check -c staging.yaml', ''),
+  builder: (yargs) =>
+    configFlags(yargs)
+      .positional('app', APP_ARGUMENT)
+      .option('json', JSON_OPTION)
+      .example('$0 check -c staging.yaml', ''),
   async handler(flags) {
     const source = await configSource(flags);
     try {

@@ -24,6 +24,11 @@ interface ConfigFlags extends GlobalOptions {
   stdio?: boolean;
 }
 
+export const APP_ARGUMENT = {
+  type: 'string',
+  describe: 'MODULE:APP, to run with uvicorn. Words after -- are further flags of uvicorn',
+} as const;
+
 export function configFlags(yargs: Argv<GlobalOptions>): Argv<ConfigFlags> {
   return yargs
     .option('listen', textOption('PORT, HOST:PORT or unix:PATH'))
@@ -63,6 +68,11 @@ const KEYS = {
   preset: 'sessions.preset',
   recover: 'sessions.recover',
 } as const;
+const RECOVER_WORDS = new Map<string | undefined, string>([
+  ['', 'replay'],
+  ['true', 'replay'],
+  ['false', 'off'],
+]);
 const FLAGS = Object.keys(KEYS) as (keyof typeof KEYS)[];
 
 /** Words a problem of the command line with the flags that were typed, in place of their keys. Quoted text stays. */
@@ -78,7 +88,7 @@ function withFlagNames(problem: string): string {
 function noServer({ _: [name] = [], stdio }: ConfigFlags): Error {
   const start = `session-gateway ${name}`;
   if (stdio) return new Error(`--stdio needs the server's command. Type "${start} --stdio -- COMMAND"`);
-  const ways = name === 'run' ? `Type "${start} MODULE:APP" or "${start} -- COMMAND"` : 'Add "-- COMMAND"';
+  const ways = name === 'explain' ? 'Add "-- COMMAND"' : `Type "${start} MODULE:APP" or "${start} -- COMMAND"`;
   return new Error(
     `there is no ${DEFAULT_FILE} here. ${ways}, name a file with -c, or write one with "session-gateway init"`,
   );
@@ -96,7 +106,7 @@ export async function configSource(flags: ConfigFlags): Promise<ConfigSource> {
     runtime_dir: flags['runtime-dir'] && resolve(flags['runtime-dir']),
     // One quoted word is a whole command line.
     'workers.command': words?.length === 1 ? words[0] : words,
-    'sessions.recover': flags.recover === '' ? 'replay' : flags.recover,
+    'sessions.recover': RECOVER_WORDS.get(flags.recover) ?? flags.recover,
   };
   const path = chooseFile(flags.config);
   const load = () => {

@@ -73,7 +73,10 @@ export const init = command({
     const words = (options['--'] ?? []).map(String);
     if (options.kubernetes) {
       const { preset } = options;
-      return initKubernetes(join(CONFIG_DIR, 'kubernetes'), dirname(file), commandOf(preset, words), rulesOf(preset));
+      initKubernetes(join(CONFIG_DIR, 'kubernetes'), dirname(file), commandOf(preset, words), rulesOf(preset));
+      if (fs.existsSync(file))
+        print(`\nThe pods do not read ${file}. Copy its command, preset and rules into kubernetes/gateway.yaml.`);
+      return;
     }
     const path = options.entrypoint ? join(dirname(file), ENTRYPOINT) : file;
     const text = options.entrypoint ? fs.readFileSync(join(CONFIG_DIR, ENTRYPOINT)) : template(options.preset, words);

@@ -10,14 +10,19 @@ const SIDE_EFFECTS =
 const UNSEEN =
   'It cannot see effects outside the worker, which a rebuild repeats, nor state that no reply shows, such as a card that is face down.';
 
-function describe({ sessions, finished, same, same_with_ignore: sameWithIgnore, ignore, routes }: CheckReport): string {
+const FIRST_COOKIE =
+  "A rebuild sends the session's cookie with its first request too. State that the app creates only for a visitor without one is then missing.";
+
+function describe(report: CheckReport): string {
+  const { sessions, finished, same, same_with_ignore: sameWithIgnore, ignore, routes } = report;
   const share =
     `${same} of ${plural(sessions, 'session')} came out the same (${Math.floor((100 * same) / sessions)}%). ` +
     // A gateway of an earlier release does not count them.
     (finished === undefined
       ? ''
       : `${finished} of the ${sessions} had finished; a session shows only the calls that it has made.`);
-  if (same === sessions) return `${share}\nSafe to recover, as far as this check can see. ${UNSEEN}`;
+  const cookie = report.began_with_cookie > 0 ? `\n${FIRST_COOKIE}` : '';
+  if (same === sessions) return `${share}\nSafe to recover, as far as this check can see. ${UNSEEN}${cookie}`;
   const rows = routes.map((each) => [
     each.route,
     each.sessions,

@@ -3,7 +3,7 @@ import { takeActivatedSocket } from '../runtime/socket-activation.js';
 import { type Address, formatAddress } from '../sessions/worker.js';
 import { keepRequestsYoung } from '../system/heap.js';
 import { NonBlockingWriter } from '../system/non-blocking-writer.js';
-import { configFlags, configSource } from './config-flags.js';
+import { APP_ARGUMENT, configFlags, configSource } from './config-flags.js';
 import { booleanOption, command } from './options.js';
 import { printableLines } from './output.js';
 
@@ -48,10 +48,7 @@ export const run = command({
   describe: 'Run the gateway and its workers in the foreground',
   builder: (yargs) =>
     configFlags(yargs)
-      .positional('app', {
-        type: 'string',
-        describe: 'MODULE:APP, to run with uvicorn. Words after -- are further flags of uvicorn',
-      })
+      .positional('app', APP_ARGUMENT)
       .option('force', booleanOption('Adopt sessions even if their requests may no longer find them under these rules'))
       .example('$0 run', 'Use gateway.yaml')
       .example('$0 run app:app --workers 4 --preset starlette', 'Use no file')

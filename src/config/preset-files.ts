@@ -14,6 +14,7 @@ export function presetPath(preset: string, baseDir: string): string {
   if (/\.ya?ml$/.test(preset)) return resolve(baseDir, preset);
   const names = presetNames();
   if (names.includes(preset)) return join(PRESETS_DIR, `${preset}.yaml`);
-  const known = `Did you mean ${nearest(preset, names)}? The presets are ${names.join(', ')}`;
+  const near = preset === 'fastapi' ? 'starlette' : nearest(preset, names);
+  const known = `${near ? `Did you mean ${near}? ` : ''}The presets are ${names.join(', ')}`;
   throw problemAt('sessions.preset', `"${preset}" is unknown. ${known}`);
 }

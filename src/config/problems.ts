@@ -54,12 +54,12 @@ export function keyName(path: KeyPath): string {
     .join('');
 }
 
-/** The known name that was most likely meant. A name that holds the typed text, or is held by it, is favoured. */
+/** The known name that was most likely meant, unless all are far off. A name that holds the typed text, or is held by it, is favoured. */
 export function nearest(wrong: string, known: string[]): string | undefined {
   const typed = wrong.slice(0, 64).toLowerCase();
   const cost = (name: string) =>
     distance(typed, name) - (name.includes(typed) || typed.includes(name) ? name.length / 2 : 0);
-  return known.toSorted((a, b) => cost(a) - cost(b))[0];
+  return known.filter((name) => cost(name) <= typed.length / 2).toSorted((a, b) => cost(a) - cost(b))[0];
 }
 
 type Issue = z.core.$ZodIssue;

@@ -110,7 +110,7 @@ function resolveStarted(workers: Section, health: HealthSettings, baseDir: strin
     throw fail('has {socket} or {port}, but with workers.stdio the server listens nowhere');
   if (!workers.stdio && uses('{socket}') === uses('{port}')) {
     throw fail(
-      'needs either {socket} or {port}, there or in workers.env, so that each worker has an address of its own',
+      'needs either {socket} or {port}, there or in workers.env, so that each worker has an address of its own. For an MCP server that speaks stdio, add --stdio',
     );
   }
   const ownWorkers = / (?:--workers[ =]|-w ?)(\d+)/.exec(command.join(' '))?.[1];

@@ -81,6 +81,8 @@ export function resolveConfig(written: ConfigFile, baseDir: string, env: Environ
   const fleet = resolveFleet(file, baseDir);
   if (fleet && fleet.secret.length < 16)
     warnings.push('fleet.secret: it is short enough to guess. Try: openssl rand -hex 32');
+  if (fleet && /^\$\w+$/.test(fleet.secret))
+    warnings.push(`fleet.secret: it is taken as plain text. For the variable, write \${${fleet.secret.slice(1)}}`);
   return deepFreeze({
     listen,
     runtimeDir,

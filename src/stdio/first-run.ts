@@ -4,7 +4,8 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { basename } from 'node:path';
 import { findProgram, programNotFound } from '../system/programs.js';
-import type { ServerCommand } from './launch.js';
+import { describeExit } from '../system/text.js';
+import type { BridgeOrder } from './launch.js';
 
 /** These download a package on their first run. Several such runs at once leave a broken copy in npm's cache. */
 const DOWNLOADERS = ['npx', 'npm'];
@@ -15,17 +16,19 @@ const INITIALIZE = JSON.stringify({
   params: { protocolVersion: '2025-06-18', capabilities: {}, clientInfo: { name: 'session-gateway', version: '1' } },
 });
 
-export async function prepareServer({ program, args, env }: ServerCommand): Promise<void> {
+export async function prepareServer({ server: { program, args, env }, isReplacement }: BridgeOrder): Promise<void> {
   if (!findProgram(program, '.', env.PATH)) throw new Error(programNotFound(program));
-  if (!DOWNLOADERS.includes(basename(program))) return;
+  if (!isReplacement && !DOWNLOADERS.includes(basename(program))) return;
   // In a process group of its own, npx can be ended together with the server that it runs.
   const child = spawn(program, args, { env, stdio: ['pipe', 'pipe', 'inherit'], detached: true });
-  child.stdin.on('error', () => {}).end(`${INITIALIZE}\n`);
+  child.stdin.on('error', () => {}).write(`${INITIALIZE}\n`);
+  let hasAnswered = false;
   child.stdout.on('data', (chunk: Buffer) => {
-    if (!chunk.includes('"jsonrpc"') || !child.pid || child.exitCode !== null) return;
+    if (!chunk.includes('"jsonrpc"')) return;
+    hasAnswered = true;
     child.stdout.destroy();
-    process.kill(-child.pid, 'SIGKILL');
+    if (child.pid && child.exitCode === null && child.signalCode === null) process.kill(-child.pid, 'SIGKILL');
   });
-  const [code] = await once(child, 'exit');
-  if (code) throw new Error(`${program} exited with code ${code}`);
+  const [code, signal] = await once(child, 'close');
+  if (!hasAnswered) throw new Error(`${program} ${describeExit(code, signal)} before it had answered initialize`);
 }

@@ -30,7 +30,7 @@ if (session) {
   });
   http.listen(order.socket);
 } else {
-  prepareServer(order.server).then(
+  prepareServer(order).then(
     () => http.listen(order.socket),
     (error) => {
       console.error(messageOf(error));

@@ -124,8 +124,9 @@ export class Operations {
     const old = (isOfAll ? registry.list() : workers).filter(
       (worker) => worker.use === 'taken' && registry.has(worker),
     );
+    const ifRebuilt = this.context.policy().recovery?.rebuilds ? ' One whose worker dies is rebuilt on the new.' : '';
     if (!moves && deadlineAfterMs === Infinity)
-      return `Restarted. New sessions get the new code, and ${plural(openSessions(old), 'open session')} will finish on the old.`;
+      return `Restarted. New sessions get the new code, and ${plural(openSessions(old), 'open session')} will finish on the old.${ifRebuilt}`;
     for (const worker of old) this.pool.drain(worker, nowMs() + deadlineAfterMs, moves);
     await this.#awaitExit(old, this.#adviser(deadlineAfterMs, moves, false, progress));
     return `Restarted ${plural(old.length, 'worker')}.${this.#cutShort(old)}`;

@@ -25,6 +25,13 @@ test('help has examples, and a wrong command line fails on stderr', async () => 
   }
 });
 
+test('check takes the words of run, and warns of a variable that has no braces', async () => {
+  const site = newSite({ fleet: { store: '127.0.0.1:6379', listen: 8001, secret: '$SECRET_OF_THE_FLEET' } });
+  Object.assign(site.env, { VIRTUAL_ENV: site.dir });
+  const { code, stderr } = await site.cli('check', 'app:app', '--recover', 'false');
+  expect([code, stderr]).toEqual([0, expect.stringMatching(/write \$\{SECRET_OF_THE_FLEET\}/)]);
+});
+
 test('a wrong command line gets one line that says what to type', async () => {
   const site = newSite({ workers: { command: 'server {port}' } });
   for (const [line, advice] of [
@@ -47,6 +54,9 @@ test('a wrong command line gets one line that says what to type', async () => {
     ['check --listen workers.count:x', 'error: --listen "workers.count:x" is not an address'],
     ['check --max-workers 4', '--max-workers needs --per-session'],
     ['check --preset starlet', '--preset "starlet" is unknown. Did you mean starlette?'],
+    ['check --preset fastapi', 'Did you mean starlette?'],
+    ['check --preset tornado', '--preset "tornado" is unknown. The presets are a2a, '],
+    ['check -- npx some-server', 'add --stdio'],
     ['init --preset starlet', '--preset "starlet" is unknown. Did you mean starlette?'],
     ['owners --state dead', 'Choose from open, '],
     ['stop --keep-workers=yes', '--keep-workers takes no value'],

@@ -67,6 +67,7 @@ test('init --kubernetes takes a command as it is, and replaces no file', async (
   expect((await site.cli('init', '--kubernetes', '--', ...command)).stdout).toMatch(/^Kept Dockerfile, which exists/m);
   const { stdout, config } = await initKubernetes(['--preset', 'mcp'], undefined, site);
   expect(stdout).not.toContain('Wrote');
+  expect(stdout).toMatch(/The pods do not read .*gateway.yaml/);
   expect([config.preset, config.workers.command]).toEqual(['header', command]);
   expect((await runCommand(site, 'init', '--kubernetes', '--force')).code).toBe(1);
   expect([`${site.dir}/Dockerfile`, site.file].map((path) => fs.readFileSync(path, 'utf8'))).toEqual(['mine', before]);

@@ -53,6 +53,26 @@ test('a session is rebuilt with its face-down cards and its file, whichever proc
   expect(fs.readdirSync(`${site.runtimeDir}/workers`)).toEqual([]);
 });
 
+test('a rebuild runs what the app does only for a visitor without a cookie', async () => {
+  const site = await embed({
+    workers: { command: uvicorn('visits:app'), preload: true, count: undefined, per_session: true, warm: 0 },
+    sessions: { preset: 'starlette', recover: 'replay' },
+  });
+  const { cookie, owner } = await site.send('/welcome');
+  await site.killWorker(owner);
+  expect((await site.send('/visit', { headers: { cookie } })).json).toEqual({ visits: 101 });
+  expect(await site.command({ command: 'check-replay', limit: 1 })).toMatchObject({ same: 1, began_with_cookie: 0 });
+});
+
+test('replay --check points out that a shared worker gets the cookie with the first request', async () => {
+  const site = await embed({
+    workers: { command: uvicorn('visits:app'), preload: true, count: 1 },
+    sessions: { preset: 'starlette', recover: 'record' },
+  });
+  await site.send('/welcome');
+  expect((await site.cli('replay', '--check')).stdout).toContain('only for a visitor without one is then missing');
+});
+
 test('a shared pool is forked too, a restart imports anew, and a failed import changes nothing', async () => {
   const site = await embed({ workers: { ...FORKED, env: { NATIVE_THREAD: '1' } } });
   expect(site.logged(/left 1 native thread/)).toHaveLength(1);

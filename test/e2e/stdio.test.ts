@@ -149,6 +149,20 @@ test('initialize says that a server has exited at once', async () => {
   await expect.poll(async () => (await site.workers()).map(({ use }) => use).sort()).toEqual(['shared', 'unused']);
 });
 
+test('a restart tries the new server out, and the old one goes on serving if it cannot start', async () => {
+  const site = newSite({ workers: stdio({ command: ['./server', ...SERVER] }) });
+  fs.writeFileSync(`${site.dir}/server`, '#!/bin/sh\n[ -e broken ] && exit 7\nexec "$@"\n', { mode: 0o755 });
+  const { call } = await open(await site.embed());
+  await call('note', { note: 'a' });
+  fs.writeFileSync(`${site.dir}/broken`, '');
+  await expect(site.command({ command: 'restart', workers: [] })).rejects.toThrow(
+    /exited with code 7 before it had answered/,
+  );
+  expect(await call('note', { note: 'b' })).toBe('ab');
+  fs.rmSync(`${site.dir}/broken`);
+  expect(await site.command({ command: 'restart', workers: [] })).toContain('1 open session will finish on the old');
+});
+
 test('initialize says that a server has not answered, and what it has printed', async () => {
   const site = newSite();
   const socketPath = `${site.dir}/bridge.sock`;

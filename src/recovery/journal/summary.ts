@@ -6,6 +6,8 @@ import type { State } from '../../sessions/lifecycle.js';
 import { INLINE_BODY_BYTES, type RecordedReply, type RecordedRequest } from '../../sessions/recorded.js';
 import { BrokenJournal, type CallEntry, type JournalEntry, type StaleValue } from './entries.js';
 
+const UUID4 = /^[\da-f]{8}-?[\da-f]{4}-?4[\da-f]{3}-?[89ab][\da-f]{3}-?[\da-f]{12}$/;
+
 /**
  * What a call does to its session's state. A `seed`, which includes a close, may be sent again without harm. With `messages`
  * the call is a WebSocket, and each message on it makes a change.
@@ -51,7 +53,7 @@ export class Summary {
   authorization: string | undefined = undefined;
   /** As of the last rebuild. */
   stale: StaleValue[] = [];
-  /** The first call that got a reply, and the cookie that it was given. */
+  /** The first call that got a reply, and the cookie that a replay must add to it for the session to keep its ID. */
   first: { call: number; cookie: string | undefined } | undefined = undefined;
   /** Of the calls that have no reply yet. */
   readonly #authorizations = new Map<number, string>();
@@ -116,17 +118,25 @@ export class Summary {
     for (const tool of request.rpc?.tools ?? []) this.tools.add(tool);
   }
 
-  #addReply(number: number, { status, cookie, events, goesOn, isOpenEnded }: RecordedReply): void {
+  #addReply(number: number, { status, cookie, ids, events, goesOn, isOpenEnded }: RecordedReply): void {
     const call = this.unsettled.get(number);
     if (call) {
       call.state = afterReplyPart(call.state, !goesOn);
-      this.first ??= { call: number, cookie };
+      this.first ??= { call: number, cookie: this.#drawsAgain(ids) ? undefined : cookie };
     }
     if (status !== undefined && isSuccess(status)) this.#accept(number);
     this.#authorizations.delete(number);
     if (this.listened.has(number) && events?.some(([name]) => name !== '')) this.listened.set(number, true);
     if (!goesOn) this.openStreams.delete(number);
     else if (isOpenEnded && this.unsettled.delete(number)) this.openStreams.add(number);
+  }
+
+  /**
+   * Whether a worker with the session's seed makes up these IDs again by itself. That is better than handing it their cookie,
+   * with which the app takes the first request for a returning visitor's, and may skip what it does for a new one.
+   */
+  #drawsAgain(ids: string[] | undefined): boolean {
+    return this.randomSeed !== undefined && ids?.some((id) => UUID4.test(id)) === true;
   }
 
   /** A slow call with an old token can be answered after a quick one with the new, and does not make the old one new. */

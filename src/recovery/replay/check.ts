@@ -35,6 +35,8 @@ export interface CheckReport {
   /** How many would be the same with the fields of `ignore` ignored. */
   same_with_ignore: number;
   ignore: string[];
+  /** How many were replayed with their cookie in a first request that had come without it. */
+  began_with_cookie: number;
   /** How many sessions have gone on without their journals, and so could be neither checked nor rebuilt. */
   without_journal: number;
   without_journal_by_cause: Record<string, number>;
@@ -65,6 +67,7 @@ export async function checkReplay(check: Check): Promise<CheckReport> {
     same: 0,
     same_with_ignore: 0,
     ignore: [],
+    began_with_cookie: 0,
     without_journal: Object.values(gaps).reduce((sum, count) => sum + count, 0),
     without_journal_by_cause: gaps,
     routes: [],
@@ -95,6 +98,7 @@ export async function checkReplay(check: Check): Promise<CheckReport> {
       if (journal.summary.over !== 'fenced' && !isWebSocket) held++;
       // The worker may have died of this session.
       if (found.some(({ call }) => call === 0)) held = Infinity;
+      if (journal.summary.first?.cookie) report.began_with_cookie++;
       addTo(report, hash, found);
     }
   } finally {

@@ -20,7 +20,12 @@ export interface Command {
 /** Under `preload`, a command that asks for a port gets this one, which is never opened. */
 const UNUSED_PORT = 9;
 
-export function commandFor(settings: StartedSettings, worker: Identity, runtimeDir: string): Command {
+export function commandFor(
+  settings: StartedSettings,
+  worker: Identity,
+  runtimeDir: string,
+  isReplacement = false,
+): Command {
   const { id, name, address, slot = 0, hashSeed } = worker;
   const dir = workerDir(runtimeDir, id);
   const values: Record<string, string | number> = {
@@ -42,6 +47,7 @@ export function commandFor(settings: StartedSettings, worker: Identity, runtimeD
       socket: fill('{socket}'),
       stopTimeoutMs: settings.stopTimeoutMs,
       isShared: worker.use === 'shared',
+      isReplacement,
       server,
     };
     // Node would read the extra certificates at each start, and the bridge needs none.

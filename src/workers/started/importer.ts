@@ -186,7 +186,10 @@ export class Importer {
     this.#kill();
     this.pid = undefined;
     if (this.#hasImported && !this.#isRetired)
-      this.context.log.warn({}, `the importing process ${how}. Its workers go on, and the app is imported again`);
+      this.context.log.warn(
+        {},
+        `the importing process ${how}. Its workers go on, and the app is imported again, as it is on disk now`,
+      );
     // Its last line may still be on the way.
     void until(() => this.#channel?.readableEnded !== false, 100, 5).then(() => {
       this.#onGone();
