@@ -27,6 +27,7 @@ import { nowMs } from '../system/clock.js';
 import { LineFile } from '../system/line-file.js';
 import type { Log } from '../system/log.js';
 import type { ReportTrouble } from '../system/troubles.js';
+import { atTurnEnd } from '../system/turn-end.js';
 import type { WorkerRegistry } from '../workers/worker-registry.js';
 
 const TICK_MS = 100;
@@ -91,7 +92,7 @@ export class ManagedSessions {
     store.prepare();
     this.#slotFile = new SlotFile(join(runtimeDir, 'in-flight'));
     // Other processes' requests come in batches, and the answers to one batch should leave together.
-    const slots = new Slots(this.#slotFile, config.fronts > 1 ? queueMicrotask : setImmediate);
+    const slots = new Slots(this.#slotFile, config.fronts > 1 ? queueMicrotask : atTurnEnd);
     // Each record needs one close at most. Only closes of sessions that left no record can pass this number.
     const maxWaiting = () => this.registry.policy.sessionLimit + this.registry.policy.pastSessionLimit;
     const closer = new HttpAppCloser(() => this.#rules.close, maxWaiting, workers, log);

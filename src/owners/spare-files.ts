@@ -1,7 +1,7 @@
 // Keeps the owner files that have been replaced or removed, to write later ones into.
 //
 // When a new file is renamed over an old one, ext4 starts writing the new one to disk at once, and frees the old one's
-// inode and block. A file that is used again needs none of that, which saves a sixth of a short episode's CPU.
+// inode and block. A file that is used again needs none of that, which saves a seventh of a short episode's CPU.
 //
 // A program may still have the old file open, and must not find another session in it. So a file rests for ten seconds
 // before it is written again, and is never written while it has another name, as in a backup made of hard links.

@@ -1,3 +1,5 @@
+import { atTurnEnd } from './turn-end.js';
+
 /**
  * Sends all the messages of one turn of the event loop in one write, which makes a message to another process cheap.
  */
@@ -7,7 +9,7 @@ export class Outbox<Message> {
   constructor(private readonly send: (batch: Message[]) => void) {}
 
   post(message: Message): void {
-    if (this.#batch.push(message) === 1) setImmediate(this.flush);
+    if (this.#batch.push(message) === 1) atTurnEnd(this.flush);
   }
 
   readonly flush = (): void => {

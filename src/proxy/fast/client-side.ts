@@ -143,6 +143,7 @@ export class FastClientSide implements AcceptedClientSide, RequestInProgress, Wr
   abort(): void {
     this.#listener = undefined;
     this.#worker?.drop();
+    this.#writer.writeHeld();
     this.connection.socket.destroy();
   }
 

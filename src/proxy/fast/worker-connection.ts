@@ -103,7 +103,7 @@ export class WorkerConnection {
       const piece = chunks ? chunks.take(inbox) : inbox.take(this.#bodyLeft);
       if (!piece) break;
       if (!chunks) this.#bodyLeft -= piece.length;
-      if (piece.length > 0) receiver.onReplyPiece(piece, chunks?.isOver);
+      if (piece.length > 0) receiver.onReplyPiece(piece, chunks ? chunks.isOver : this.#bodyLeft === 0);
     }
     if (this.#receiver !== receiver) return;
     if (chunks?.leadUp !== undefined) this.#parseWithNode(receiver, chunks.leadUp);

@@ -99,7 +99,8 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
     const writer = this.writer;
     if (!reply || !writer) return;
     reply.taker = writer;
-    for (let piece = reply.waiting.shift(); piece; piece = reply.waiting.shift()) writer.write(piece, this.isOver);
+    for (let piece = reply.waiting.shift(); piece; piece = reply.waiting.shift())
+      writer.writeOrHold(piece, this.isOver);
     reply.waitingBytes = 0;
     this.applyBackpressure();
     if (reply.trailers) writer.end(reply.trailers);
@@ -133,7 +134,7 @@ export class FastWorkerSide implements WorkerSide, ReplyReceiver {
     if (!reply) return;
     const { taker } = reply;
     this.listener.tap?.onReplyPiece(piece);
-    if (typeof taker === 'object') taker.write(piece, isLast);
+    if (typeof taker === 'object') taker.writeOrHold(piece, isLast);
     else if (taker) {
       reply.taker = undefined;
       taker(owned(piece));
