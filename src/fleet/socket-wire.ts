@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import { StringDecoder } from 'node:string_decoder';
+import { Outbox } from '../proxy/outbox.js';
 import { type Log, messageOf } from '../system/log.js';
-import { Outbox } from '../system/outbox.js';
 import type { Wire, WireEnd } from './messages.js';
 
 const LAST_WORDS_MS = 200;

@@ -5,7 +5,7 @@
 import type { Socket } from 'node:net';
 import { ignore } from '../proxy/connections.js';
 import { descriptorOf, write } from '../proxy/fast/raw-socket.js';
-import { Outbox } from '../system/outbox.js';
+import { Outbox } from '../proxy/outbox.js';
 import { BatchReader, BatchWriter, type LongForm } from './batches.js';
 import type { ToFront, ToPrimary } from './messages.js';
 

@@ -15,6 +15,7 @@ import { DiskStore } from '../owners/store.js';
 import { Table } from '../owners/table.js';
 import { listTable, recordOf } from '../owners/table-listing.js';
 import { descriptorLimit, journalsThatFit } from '../proxy/client-cap.js';
+import { atTurnEnd } from '../proxy/turn-end.js';
 import { JournalFiles } from '../recovery/journal/files.js';
 import { JournalRecovery } from '../recovery/recovery.js';
 import { type CheckReport, type CheckWorkers, checkReplay } from '../recovery/replay/check.js';
@@ -27,7 +28,6 @@ import { nowMs } from '../system/clock.js';
 import { LineFile } from '../system/line-file.js';
 import type { Log } from '../system/log.js';
 import type { ReportTrouble } from '../system/troubles.js';
-import { atTurnEnd } from '../system/turn-end.js';
 import type { WorkerRegistry } from '../workers/worker-registry.js';
 
 const TICK_MS = 100;

@@ -91,7 +91,7 @@ test('owner files and the record of calls in flight are written again when they 
   expect((await site.status()).troubles).toMatchObject([{ kind: 'runtime_dir' }]);
   fs.rmSync(site.ownerPath('quiet'));
   await expect.poll(() => site.owner('quiet')?.state).toBe('open');
-  await site.killAtRest();
+  await site.kill();
   await cut;
   await site.start();
   expect([(await call('quiet')).status, (await call('busy')).status]).toEqual([200, 404]);

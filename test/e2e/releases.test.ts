@@ -277,7 +277,7 @@ describe.each(RELEASES_WITH_RECOVERY)('with recovery, an upgrade in place from %
     await waitFor(async () => (await site.workers()).find(({ id }) => id === beside.worker).in_flight === 3);
 
     install(site);
-    await site.killAtRest();
+    await site.kill();
     for (const item of Object.keys(held)) site.openGate(item);
     await site.start();
     expect(await identities(site)).toEqual(workers);

@@ -99,7 +99,7 @@ test('on a full disk, workers are adopted, and one that exits is replaced once t
   const filler = `/proc/${holder.pid}/root${site.dir}/disk/filler`;
   await site.start();
   const [killed, kept] = [await call(site, 'killed'), await call(site, 'kept')];
-  await site.killAtRest();
+  await site.kill();
   expect(() => fs.writeFileSync(filler, Buffer.alloc(2 ** 21))).toThrow('ENOSPC');
   await site.start();
   expect(await call(site, 'kept')).toMatchObject({ status: 200, owner: kept.owner });

@@ -3,7 +3,7 @@ import net from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import { descriptorOf } from '../../src/proxy/fast/raw-socket.js';
 import { ReplyWriter } from '../../src/proxy/fast/reply-writer.js';
-import { atTurnEnd } from '../../src/system/turn-end.js';
+import { atTurnEnd } from '../../src/proxy/turn-end.js';
 import { connect } from '../support/client.js';
 
 /** A writer that has been given all of a short chunked reply. */

@@ -20,7 +20,7 @@ test.each([
   [`^(${'a?'.repeat(50)}${'a'.repeat(50)})$`, `${'a'.repeat(100)}!`],
   [`^(${'(?:a|a)'.repeat(50)})$`, STALLING],
   ['^b|(a+)b', 'a'.repeat(300_000)],
-  ['(?=a+)(?<!a*b)(b)', 'a'.repeat(300_000)],
+  ['(?=a+b)(?<!a*b)(a)', 'a'.repeat(300_000)],
 ])('a match of %s that would take minutes is given up', (source, text) => {
   expect(() => compilePattern(source, 'request')(text)).toThrow(`pattern ${source} took over`);
 });

@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
-import { replyAtTurnEnd } from '../../system/turn-end.js';
 import { endToEnd, fieldLines, headText } from '../fields.js';
+import { replyAtTurnEnd } from '../turn-end.js';
 import { owned } from './inbox.js';
 import { whenFlushed, write } from './raw-socket.js';
 
