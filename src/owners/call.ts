@@ -6,6 +6,8 @@ export class Call {
   /** Its mark has been gathered, and nothing has had it written at once. */
   awaitsMark = false;
   #slot: number | undefined = undefined;
+  /** A mark that was written at once is cleared at once, since a kill in between can cost a session that could have gone on. */
+  #isUrgent = false;
 
   constructor(
     private readonly slots: Slots,
@@ -25,6 +27,7 @@ export class Call {
     if (this.#slot === undefined) this.#slot = this.slots.mark(sessionHash);
     else this.slots.write();
     this.awaitsMark = false;
+    this.#isUrgent = true;
   }
 
   /** Like `mark`, but the call must then wait for the end of the turn, when all gathered marks are written. */
@@ -35,7 +38,9 @@ export class Call {
 
   /** Call it once the call is delivered, or once what its interruption means for the session is on disk. */
   clearMark(): void {
-    if (this.#slot !== undefined) this.slots.clear(this.#slot);
+    if (this.#slot === undefined) return;
+    this.slots.clear(this.#slot);
     this.#slot = undefined;
+    if (this.#isUrgent) this.slots.tryToWrite();
   }
 }

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { parseConfig } from '../../src/config/load.js';
+import { Call } from '../../src/owners/call.js';
 import { SessionRegistry } from '../../src/owners/registry.js';
 import { SlotFile } from '../../src/owners/slot-file.js';
 import { Slots } from '../../src/owners/slots.js';
@@ -30,6 +31,20 @@ test('the marks and clears of one turn take one write, and the next gateway find
   for (const hash of hashes.slice(500, 540)) slots.gather(hash);
   turnEnds.pop()();
   expect([writes, turnEnds, leftOver()]).toEqual([1, [], hashes.slice(500, 540)]);
+  file.close();
+});
+
+test('a mark that was written at once is cleared at once, and a gathered one with its turn', () => {
+  const file = new SlotFile(`${newSite().dir}/in-flight`);
+  const slots = new Slots(file, () => {});
+  const leftOver = () => new Slots(file, () => {}).leftOver();
+  const [gathered, urgent] = [new Call(slots), new Call(slots)];
+  gathered.gatherMark(hashId('gathered'));
+  urgent.mark(hashId('urgent'));
+  gathered.clearMark();
+  expect(leftOver()).toEqual([hashId('gathered'), hashId('urgent')]);
+  urgent.clearMark();
+  expect(leftOver()).toEqual([]);
   file.close();
 });
 
