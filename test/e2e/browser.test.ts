@@ -116,7 +116,8 @@ test("the cookie's name outlasts runtime_dir, differs between gateways, and cann
     `gateway_cookie_name (from ${name})`,
   );
   await site.cli('stop');
-  fs.rmSync(site.runtimeDir, { recursive: true });
+  // A watchdog may still take the directory's lock, which would make its removal fail.
+  fs.renameSync(site.runtimeDir, `${site.dir}/old`);
   await site.configure({ sessions: { gateway_cookie_name: undefined } }).start();
   expect((await site.send('/data', { headers: { cookie } })).kind).toBe('session_lost');
 });
