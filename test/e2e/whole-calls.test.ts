@@ -134,7 +134,7 @@ test("all of a session's broken calls are still known to the next gateway", asyn
     broken.abort();
     await idle(site);
   }
-  await site.kill();
+  await site.killAtRest();
   await site.start();
   expect((await gym(site).call('a')).status).toBe(200);
   expect((await site.send('/first', { json: {}, headers: { cookie: cookieFor('a') } })).kind).toBe('session_lost');

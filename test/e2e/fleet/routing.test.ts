@@ -69,7 +69,9 @@ test("neither tunnels nor silent connections use up a host's descriptors, and a 
   const headers = { cookie: cookieFor('s'), 'x-gate': 'all' };
   const calls = Array.from({ length: 150 }, () => a.send('/slow', { headers }));
   await waitFor(() => b.events({ path: '/slow' }).length >= 48);
-  expect((await b.status()).troubles).toMatchObject([{ cause: expect.stringContaining('64 clients and tunnels') }]);
+  await expect
+    .poll(async () => (await b.status()).troubles)
+    .toMatchObject([{ cause: expect.stringContaining('64 clients and tunnels') }]);
   expect(b.events({ path: '/slow' }).length).toBeLessThanOrEqual(64);
   b.openGate('all');
   expect(new Set((await Promise.all(calls)).map(({ status }) => status))).toEqual(new Set([200]));
