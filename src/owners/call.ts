@@ -6,8 +6,6 @@ export class Call {
   /** Its mark has been gathered, and nothing has had it written at once. */
   awaitsMark = false;
   #slot: number | undefined = undefined;
-  /** A mark that was written at once is cleared at once, since a kill in between can cost a session that could have gone on. */
-  #isUrgent = false;
 
   constructor(
     private readonly slots: Slots,
@@ -27,7 +25,6 @@ export class Call {
     if (this.#slot === undefined) this.#slot = this.slots.mark(sessionHash);
     else this.slots.write();
     this.awaitsMark = false;
-    this.#isUrgent = true;
   }
 
   /** Like `mark`, but the call must then wait for the end of the turn, when all gathered marks are written. */
@@ -41,6 +38,7 @@ export class Call {
     if (this.#slot === undefined) return;
     this.slots.clear(this.#slot);
     this.#slot = undefined;
-    if (this.#isUrgent) this.slots.tryToWrite();
+    // A mark that was written at once is cleared at once, since a kill in between can cost a session that could have gone on.
+    if (!this.awaitsMark) this.slots.tryToWrite();
   }
 }
