@@ -4,6 +4,8 @@
 // (directory.ts and locator.ts), and which hosts hold a lease (membership.ts). A host that accepts a request for
 // another's session acts as one more front of that host, over a link (outbound-link.ts and inbound-link.ts).
 // A host that leaves can hand its sessions to the others (giver.ts and taker.ts).
+
+import { CallsInFlight } from '../routing/calls-in-flight.js';
 import type { Requester, Reservation, Router } from '../routing/router.js';
 import type { Intent } from '../sessions/intent.js';
 import type { FleetContext } from './context.js';
@@ -16,7 +18,7 @@ import { Membership } from './membership.js';
 import type { Memory } from './memory.js';
 import type { ToGuest, Wire } from './messages.js';
 import { OutboundLink } from './outbound-link.js';
-import type { FleetParts, Guest } from './parts.js';
+import type { FleetParts } from './parts.js';
 import { Placer } from './placer.js';
 import { Taker } from './taker.js';
 
@@ -32,7 +34,7 @@ export class Fleet implements Router, FleetParts {
   /** When this host last accepted a request from a client. */
   acceptedAtMs = 0;
   readonly links = new Map<string, OutboundLink>();
-  readonly guestCalls = new Map<string, Guest[]>();
+  readonly guestCalls = new CallsInFlight();
   /** By host ID. */
   readonly #inbound = new Map<string, InboundLink>();
   #waiting: (() => void)[] = [];

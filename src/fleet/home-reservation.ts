@@ -1,6 +1,7 @@
 // A request on the host where it belongs. It stands in front of the registry's reservation, and adds what a fleet
 // needs: the host must be sure of its lease, and the store must give it an ID before the registry records that ID.
 import { postAnswer } from '../routing/answers.js';
+import { endsTheWait, mustCountOnce } from '../routing/calls-in-flight.js';
 import { ELSEWHERE } from '../routing/hand-over.js';
 import type { Answer, Requester, Reservation, Step } from '../routing/router.js';
 import { mayStartSession } from '../sessions/decide.js';
@@ -54,8 +55,8 @@ export class HomeReservation implements Reservation, Requester {
       this.#claimNewIds(step[1]);
     else inRegistry?.send(step);
     if (step[0] === 'endless' || step[0] === 'finish') this.#countAsFinite(false);
+    if (endsTheWait(step, this.intent)) this.#listCall(undefined);
     if (step[0] !== 'finish') return;
-    this.#listCall(undefined);
     for (const hash of this.#keptHashes) directory.unpin(hash);
     if (inRegistry) placer.wake();
     else if (step[2]) this.receive(['finished']);
@@ -79,7 +80,7 @@ export class HomeReservation implements Reservation, Requester {
     if (this.#isHeldHere()) {
       // The record may expire before the registry gets to this request, which would then acquire the ID anew.
       if (hash !== undefined) this.#pin(hash);
-      this.#afterOtherGuests(() => this.#enterRegistry(false));
+      this.fleet.guestCalls.afterOthers(this.#firstName() ?? '', this.guest, () => this.#enterRegistry(false));
     } else if (!intent.placement.placed) {
       // The store may have sent the request here by mistake, so the store is corrected.
       for (const each of this.hashes) directory.markDirty(each);
@@ -122,19 +123,6 @@ export class HomeReservation implements Reservation, Requester {
     };
     for (const hash of hashes) this.#pin(hash);
     acquire(0);
-  }
-
-  /**
-   * Another host may have died with a call of this session in flight, and this request may be the client's resend.
-   * If that host does not answer, its link closes, and its call counts as interrupted before this one is admitted.
-   */
-  #afterOtherGuests(next: () => void): void {
-    const { guestCalls } = this.fleet;
-    const others = new Set(guestCalls.size > 0 ? guestCalls.get(this.#firstName() ?? '') : undefined);
-    if (this.guest) others.delete(this.guest);
-    let left = others.size;
-    if (left === 0) next();
-    for (const guest of others) guest.confirm(() => --left === 0 && next());
   }
 
   #enterRegistry(isPlaced: boolean): void {
@@ -205,11 +193,9 @@ export class HomeReservation implements Reservation, Requester {
     const { guestCalls } = this.fleet;
     const guest = this.guest;
     const before = this.#listedUnder;
-    if (!guest || this.intent.signature === undefined || name === before) return;
-    const guests = guestCalls.get(before ?? '');
-    guests?.splice(guests.indexOf(guest), 1);
-    if (guests?.length === 0) guestCalls.delete(before ?? '');
-    if (name !== undefined) guestCalls.set(name, [...(guestCalls.get(name) ?? []), guest]);
+    if (!guest || !mustCountOnce(this.intent) || name === before) return;
+    if (before !== undefined) guestCalls.remove(before, guest);
+    if (name !== undefined) guestCalls.add(name, guest);
     this.#listedUnder = name;
   }
 }

@@ -1,3 +1,4 @@
+import type { Caller, CallsInFlight } from '../routing/calls-in-flight.js';
 import type { FleetContext } from './context.js';
 import type { Directory } from './directory.js';
 import type { Locator } from './locator.js';
@@ -7,11 +8,9 @@ import type { OutboundLink } from './outbound-link.js';
 import type { Placer } from './placer.js';
 
 /** Another host, as seen by the requests that it has sent here. */
-export interface Guest {
+export interface Guest extends Caller {
   /** Its admitted requests that are not endless streams. */
   finiteRequests: number;
-  /** Calls back once all that the guest has said so far has been heard, or once it is gone: within one lease. */
-  confirm(done: () => void): void;
   tellLoad(): void;
 }
 
@@ -26,8 +25,8 @@ export interface FleetParts {
   readonly taker: { receive(ticket: string, step: HandOverStep, answer: (answer: HandOverAnswer) => void): void };
   /** By host ID. */
   readonly links: Map<string, OutboundLink>;
-  /** By a session's first name: a guest for each call of it that another host has in flight. */
-  readonly guestCalls: Map<string, Guest[]>;
+  /** The calls that other hosts have in flight, by the first names of their sessions. */
+  readonly guestCalls: CallsInFlight;
   /** Runs the work at the next tick. Each request has at most one piece of work here, and has its own deadline. */
   later(work: () => void): void;
 }

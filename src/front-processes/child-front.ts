@@ -4,6 +4,7 @@ import type { Socket } from 'node:net';
 import { fileURLToPath } from 'node:url';
 import type { Primary } from '../front/front.js';
 import { Outbox } from '../proxy/outbox.js';
+import type { Caller, CallsInFlight } from '../routing/calls-in-flight.js';
 import { RouterServer } from '../routing/remote-router.js';
 import { CODE_VARIABLE, MIXED_RELEASES, RUNNING_CODE } from '../system/installed-code.js';
 import type { LogSink } from '../system/logger.js';
@@ -11,6 +12,7 @@ import { describeExit } from '../system/text.js';
 import type { LongForm } from './batches.js';
 import { openChannel, TO_FRONT, TO_PRIMARY } from './channel.js';
 import type { Order, ToFront, ToPrimary } from './messages.js';
+import { OrderedRouter } from './ordered-router.js';
 
 const PROGRAM = fileURLToPath(new URL('../gateway/front-main.js', import.meta.url));
 /** A front reports every second. One that stays silent is killed, which also bounds what can queue up for it. */
@@ -35,7 +37,7 @@ function startProcess(socketFd: number | undefined, longForm: LongForm): ChildPr
 }
 
 /** The primary's end of one front in another process. */
-export class ChildFront {
+export class ChildFront implements Caller {
   readonly outbox: Outbox<ToFront>;
   /** Resolves once it can take orders, and rejects if it never will. */
   readonly started: Promise<void>;
@@ -46,7 +48,13 @@ export class ChildFront {
   #orderCount = 0;
   #gone = false;
 
-  constructor(primary: Primary, sink: LogSink, socketFd: number | undefined, passesBodies: boolean) {
+  constructor(
+    primary: Primary,
+    sink: LogSink,
+    calls: CallsInFlight,
+    socketFd: number | undefined,
+    passesBodies: boolean,
+  ) {
     const longForm = passesBodies ? 'v8' : 'json';
     const child = startProcess(socketFd, longForm);
     let errorOutput = '';
@@ -65,7 +73,9 @@ export class ChildFront {
       void this.kill();
     }, 1000).unref();
     this.#process = child;
-    const server = new RouterServer(primary.router, (answer) => this.outbox.post(answer));
+    const server = new RouterServer(new OrderedRouter(primary.router, calls, this), (answer) =>
+      this.outbox.post(answer),
+    );
     this.started = this.#whenDone(0);
     const receive = (message: ToPrimary) => {
       silentSeconds = 0;
@@ -89,7 +99,6 @@ export class ChildFront {
       server.finishAll('front_killed');
       for (const number of this.#orders.keys()) this.#done(number, 'the front exited');
     };
-    // The pipe closes together with the clients' connections, and so before any of them can resend.
     incoming?.once('end', gone);
     this.exited = new Promise<string>((resolve) => {
       child.on('error', (error) => {
@@ -109,6 +118,10 @@ export class ChildFront {
     if (this.#gone) return Promise.reject(new Error('the front exited'));
     this.outbox.post(['order', ++this.#orderCount, order]);
     return this.#whenDone(this.#orderCount);
+  }
+
+  confirm(done: () => void): void {
+    this.order({ order: 'confirm' }).then(done, done);
   }
 
   kill(): Promise<string> {

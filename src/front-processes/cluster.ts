@@ -1,6 +1,7 @@
 import fs from 'node:fs';
 import type { Config } from '../config/config.js';
 import type { FrontState, Primary } from '../front/front.js';
+import { CallsInFlight } from '../routing/calls-in-flight.js';
 import type { ListenAddress } from '../sessions/worker.js';
 import { hashOfInstalledCode, MIXED_RELEASES, RUNNING_CODE } from '../system/installed-code.js';
 import { messageOf } from '../system/log.js';
@@ -21,6 +22,7 @@ const LONGEST_PAUSE_MS = 2000;
 export class FrontCluster implements Fronts {
   readonly #processes = new Set<ChildFront>();
   readonly #listening = new Set<ChildFront>();
+  readonly #calls = new CallsInFlight();
   #latest!: { config: string; address: ListenAddress; state: FrontState };
   #frontInPrimary: LocalFront | undefined;
   #stopping = false;
@@ -74,6 +76,7 @@ export class FrontCluster implements Fronts {
     const front = new ChildFront(
       this.primary,
       this.sink,
+      this.#calls,
       this.#latest.address.fd,
       unpackConfig(this.#latest.config).policy.recovery !== undefined,
     );

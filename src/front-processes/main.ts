@@ -36,6 +36,7 @@ function serve(): void {
   setInterval(() => void front.report(), REPORT_MS).unref();
 
   function carryOut(order: Order): Promise<void> {
+    if (order.order === 'confirm') return Promise.resolve();
     if (order.order !== 'listen' && order.order !== 'configure') return front[order.order]();
     const config = unpackConfig(order.config);
     log.level = config.log.level;

@@ -17,7 +17,7 @@ export type ToPrimary =
 export type Order =
   | { order: 'listen'; config: string; address: ListenAddress; state: FrontState }
   | { order: 'configure'; config: string }
-  | { order: 'report' | 'drain' | 'close' };
+  | { order: 'confirm' | 'report' | 'drain' | 'close' };
 
 export type ToFront = AnswerMessage | ['state', FrontState] | ['order', number, Order];
 

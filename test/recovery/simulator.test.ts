@@ -4,6 +4,7 @@ import * as summaries from '../../src/recovery/journal/summary.js';
 import { Journals } from '../../src/recovery/journals.js';
 import { Rebuilds } from '../../src/recovery/rebuilds.js';
 import { JournalRecovery } from '../../src/recovery/recovery.js';
+import { CallsInFlight } from '../../src/routing/calls-in-flight.js';
 import * as classifying from '../../src/rules/classify.js';
 import { plant } from '../support/faults.js';
 import { sized } from '../support/long-form.js';
@@ -67,6 +68,11 @@ test.each([
     "owner's state",
     () =>
       plantAfter('append', (journal, { type }) => type === 'avoid' && Object.assign(journal, { spoiledBy: undefined })),
+  ],
+  [
+    "a resend that overtakes the news of its first front's death",
+    "owner's state",
+    () => plant(CallsInFlight.prototype, 'afterOthers', () => (_session, _own, next) => next()),
   ],
   ['former owners that are forgotten', 'never held', () => plantAfter('append', (journal) => journal.held.splice(0))],
   [

@@ -3,6 +3,7 @@
 import { parseConfig } from '../../src/config/load.js';
 import { Front } from '../../src/front/front.js';
 import { BatchReader, BatchWriter } from '../../src/front-processes/batches.js';
+import { OrderedRouter } from '../../src/front-processes/ordered-router.js';
 import { fieldValue } from '../../src/proxy/fields.js';
 import { deliverAnswers } from '../../src/routing/answers.js';
 import { RemoteRouter, RouterServer } from '../../src/routing/remote-router.js';
@@ -41,20 +42,24 @@ export function newFront(rules, router, recorder) {
   return front;
 }
 
+const CONFIRM = 'confirm';
+
 /** A front in a process of its own. Its messages to and from the primary wait until `deliver` passes them. */
 export class FrontProcess {
   isAlive = true;
   #toPrimary = [];
   #toFront = [];
+  #confirmations = [];
 
-  constructor(rules, router, recorder) {
+  /** All fronts of a gateway share `calls`. */
+  constructor(rules, router, calls, recorder) {
     // Each message is spelled and read again, as between the real processes.
     const longForm = recorder ? 'v8' : 'json';
     const postTo = (queue) => {
       const [writer, reader] = [new BatchWriter(longForm), new BatchReader(longForm, (message) => queue.push(message))];
       return (message) => reader.push(writer.write([message]));
     };
-    this.server = new RouterServer(router, postTo(this.#toFront));
+    this.server = new RouterServer(new OrderedRouter(router, calls, this), postTo(this.#toFront));
     this.router = new RemoteRouter(postTo(this.#toPrimary));
     this.front = newFront(rules, this.router, recorder);
   }
@@ -65,16 +70,29 @@ export class FrontProcess {
 
   /** Passes one message each way. */
   deliver() {
-    if (this.isAlive && this.#toFront.length > 0) this.router.receive(this.#toFront.shift());
+    const toFront = this.isAlive && this.#toFront.shift();
+    if (toFront === CONFIRM) this.#toPrimary.push(CONFIRM);
+    else if (toFront) this.router.receive(toFront);
     deliverAnswers();
-    if (this.isAlive && this.#toPrimary.length > 0) this.server.receive(this.#toPrimary.shift());
+    if (this.isAlive && this.#toPrimary.length > 0) this.#hear(this.#toPrimary.shift());
   }
 
-  /** The primary still reads what the front has written. */
+  confirm(done) {
+    this.#confirmations.push(done);
+    this.#toFront.push(CONFIRM);
+  }
+
+  /** The front is dead, and the primary learns of it now. It still reads what the front has written. */
   kill() {
     this.isAlive = false;
-    for (const message of this.#toPrimary.splice(0)) this.server.receive(message);
+    for (const message of this.#toPrimary.splice(0)) this.#hear(message);
     this.server.finishAll('front_killed');
+    for (const done of this.#confirmations.splice(0)) done();
+  }
+
+  #hear(message) {
+    if (message === CONFIRM) this.#confirmations.shift()();
+    else this.server.receive(message);
   }
 }
 

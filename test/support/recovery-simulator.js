@@ -10,6 +10,7 @@ import { JournalReplayer } from '../../src/recovery/replay/replayer.js';
 import { RiskyTools } from '../../src/recovery/risky-tools.js';
 import { RebuildTally } from '../../src/recovery/tally.js';
 import { deliverAnswers } from '../../src/routing/answers.js';
+import { CallsInFlight } from '../../src/routing/calls-in-flight.js';
 import { hashId } from '../../src/sessions/ids.js';
 import { isDrained } from '../../src/sessions/placement.js';
 import { Load } from '../../src/sessions/worker.js';
@@ -120,7 +121,10 @@ export class RecoverySimulation {
     });
     this.disk.unreadable = false;
     run.registry.adopt();
+    run.calls = new CallsInFlight();
     run.fronts = [this.newFront(), this.newFront()];
+    /** The fronts whose death the primary has yet to learn of. */
+    run.deadFronts = new Set();
   }
 
   newFront() {
@@ -130,7 +134,7 @@ export class RecoverySimulation {
       if (!run.dead) disk.journals.set(path, disk.journals.get(path) + line);
     };
     const files = { append, remove: (path) => run.dead || disk.journals.delete(path) };
-    return new FrontProcess(RULES, run.registry, new JournalRecorder(this.marksDelivery, files));
+    return new FrontProcess(RULES, run.registry, run.calls, new JournalRecorder(this.marksDelivery, files));
   }
 
   /** The production replayer, whose calls reach the simulated workers, each in a step of its own. */
@@ -285,8 +289,14 @@ export class RecoverySimulation {
   killFront(front) {
     const { fronts } = this.run;
     for (const request of [...this.requests]) if (request.front === front) this.lostConnection(request);
-    front.kill();
+    front.isAlive = false;
+    this.run.deadFronts.add(front);
     fronts[fronts.indexOf(front)] = this.newFront();
+  }
+
+  noticeFront(front) {
+    this.run.deadFronts.delete(front);
+    front.kill();
   }
 
   /** Most clients send the call again. One that gives up a call whose reply was recorded cannot be told from one that got it. */
@@ -354,6 +364,7 @@ export class RecoverySimulation {
     Object.assign(this.disk, { full: false, unreadable: false, crashIn: Infinity });
     if (this.run.dead) this.restart();
     for (const front of [...this.run.fronts]) this.killFront(front);
+    for (const front of this.run.deadFronts) this.noticeFront(front);
     for (const { id } of this.processes) this.notice(id);
     const { registry, workers } = this.run;
     for (let round = 0; round < 8; round++) {
@@ -367,6 +378,7 @@ export class RecoverySimulation {
     const left = [
       ...loads,
       registry.parts.recovery.counts.rebuilding,
+      this.run.calls.size,
       this.disk.journals.size,
       this.disk.marks.length - 1,
     ];
@@ -384,6 +396,7 @@ export class RecoverySimulation {
       await promisesSettled();
       // Most messages between the processes arrive before anything else happens.
       for (const front of this.run.fronts) if (front.hasMessages && this.dice.chance(0.6)) front.deliver();
+      for (const front of this.run.deadFronts) if (this.dice.chance(0.03)) this.noticeFront(front);
       await promisesSettled();
     }
     const { recovered, moved, failed } = this.tally;

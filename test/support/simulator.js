@@ -2,6 +2,7 @@
 import { vi } from 'vitest';
 import { SessionRegistry } from '../../src/owners/registry.js';
 import { deliverAnswers } from '../../src/routing/answers.js';
+import { CallsInFlight } from '../../src/routing/calls-in-flight.js';
 import { hashId } from '../../src/sessions/ids.js';
 import { Load } from '../../src/sessions/worker.js';
 import * as waiting from '../../src/system/wait.js';
@@ -98,7 +99,8 @@ class Simulation {
     // A gateway that cannot read its files does not start, so the next try finds a disk that can be read.
     this.disk.unreadable = false;
     run.registry.adopt();
-    run.fronts = [0, 1, 2].map(() => new FrontProcess(RULES, run.registry));
+    run.calls = new CallsInFlight();
+    run.fronts = [0, 1, 2].map(() => new FrontProcess(RULES, run.registry, run.calls));
   }
 
   notice(id) {
@@ -260,12 +262,12 @@ class Simulation {
   }
 
   killFront({ front }) {
-    const { fronts, registry } = this.run;
+    const { fronts, registry, calls } = this.run;
     const requests = [...this.requests].filter((each) => each.front === front);
     const running = requests.filter(({ exchange }) => exchange.stage === 'sent');
     for (const request of requests) this.requests.delete(request);
     front.kill();
-    fronts[fronts.indexOf(front)] = new FrontProcess(RULES, registry);
+    fronts[fronts.indexOf(front)] = new FrontProcess(RULES, registry, calls);
     // The primary ends the front's requests one by one. A request that slips in between two of them is cut by the second.
     this.passMessages();
     for (const request of running) this.interrupt(request);

@@ -1,9 +1,9 @@
 import fs from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { openBrowser } from '../../support/browser.js';
-import { embedFleet, on, whole } from '../../support/fleets.js';
-import { embedLedgers, journalsOf, LEDGERS, openLedger, startLedgers } from '../../support/ledgers.js';
-import { freePort } from '../../support/site.js';
+import { embedFleet, on, startPair, whole } from '../../support/fleets.js';
+import { embedLedgers, journalsOf, LEDGERS, openLedger, openLedgerAt, startLedgers } from '../../support/ledgers.js';
+import { freePort, waitFor } from '../../support/site.js';
 
 const RECOVERED = 'x-ng-gateway-recovered';
 
@@ -74,6 +74,46 @@ describe.each([1, 2])('with %i fronts', (fronts) => {
     expect([reply.json.items, reply.headers[RECOVERED]]).toEqual([['a', 'a'], undefined]);
     await idle.killOwner();
     expect((await idle.add('d')).json.items).toEqual(['a', 'a', 'd']);
+  });
+});
+
+// A suspended process stands for one that has closed its clients' connections as it dies, and not yet its other ones.
+describe('a resend that arrives before the news of a death counts once', () => {
+  async function suspend(pid) {
+    process.kill(pid, 'SIGSTOP');
+    await waitFor(() => /\) T /.test(fs.readFileSync(`/proc/${pid}/stat`, 'utf8')));
+  }
+
+  /** The call "b" of the ledger is in flight through the process `dying`. `here` names a worker of `home`. */
+  async function expectOnce(home, here, { id }, dying) {
+    const add = (json) => home.send('/add', { json: { ledger: id, ...json } });
+    await suspend(dying);
+    const resend = add({ item: 'b', gate: 'b' });
+    // A later request has got through, and so the resend has been heard.
+    expect((await home.send('/open', { json: {}, headers: here })).status).toBe(200);
+    process.kill(dying, 'SIGKILL');
+    home.openGate('b');
+    expect((await resend).json.items).toEqual(['a', 'b']);
+    expect((await add({ item: 'c' })).json.items).toEqual(['a', 'b', 'c']);
+  }
+
+  test('through another front', async () => {
+    const site = await startLedgers({ fronts: 2 });
+    const [first, second] = (await site.status()).fronts.map(({ pid }) => pid);
+    const [here, ledger] = [await on(site), await openLedger(site, 'a')];
+    await waitFor(async () => (await site.workers()).every(({ in_flight }) => in_flight === 0));
+    await suspend(second);
+    await ledger.addAndHold('b');
+    process.kill(second, 'SIGCONT');
+    await expectOnce(site, here, ledger, first);
+  });
+
+  test('through another host', async () => {
+    const [home, entry] = (await startPair({ ...LEDGERS, fleet: { lease: '10m' } })).hosts;
+    const here = await on(home);
+    const ledger = await openLedgerAt({ site: home, entry, worker: here['x-ng-session-owner'] }, 'a');
+    await ledger.addAndHold('b');
+    await expectOnce(home, here, ledger, entry.gateway.pid);
   });
 });
 
