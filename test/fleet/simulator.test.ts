@@ -40,14 +40,16 @@ test('a host that lacks the store stops serving before a newcomer that it cannot
 });
 
 test.each([
-  ['a host that serves on without promises', () => plant(Membership.prototype, 'isSure', () => () => true)],
-  ['sessions that outlive their lease', () => plant(SessionRegistry.prototype, 'lose', () => () => {})],
+  ['a host that serves on without promises', 7, () => plant(Membership.prototype, 'isSure', () => () => true)],
+  ['sessions that outlive their lease', 14, () => plant(SessionRegistry.prototype, 'lose', () => () => {})],
   [
     'a resend that overtakes the news of its first host',
+    35,
     () => plant(InboundLink.prototype, 'confirm', () => (done) => done()),
   ],
   [
     'a status for a call whose host cannot be told',
+    14,
     () =>
       plant(
         answers,
@@ -59,6 +61,7 @@ test.each([
   ],
   [
     'a store that is believed before all have published',
+    44,
     () =>
       plant(
         Membership.prototype,
@@ -69,9 +72,9 @@ test.each([
           },
       ),
   ],
-])('the simulator catches %s', async (_, plantFault) => {
+])('the simulator catches %s', async (_, first, plantFault) => {
   plantFault();
-  await expect(simulate(run)).rejects.toThrow('silently wrong');
+  await expect(simulate({ ...run, first })).rejects.toThrow('silently wrong');
 });
 
 test('a host that never returns is forgotten after a day, with its IDs', () => {

@@ -24,6 +24,8 @@ const LONG = [
   'e2e/episodes',
   'e2e/fleet/store-troubles',
   'e2e/presets/gradio',
+  'e2e/recovery/mcp-timing',
+  'e2e/recovery/websockets',
 ];
 
 /** Starts long files first, so that no run ends with one of them alone on the machine. The others go by their size. */

@@ -444,14 +444,18 @@ class Simulation {
   }
 }
 
-/** Rejects at the first broken promise, naming its seed. Gives the kinds of event that the runs met. */
-export async function simulate({ seeds, steps = 200, World = Simulation }) {
+/**
+ * Rejects at the first broken promise, naming its seed. Gives the kinds of event that the runs met. The seeds are played from
+ * `first` on and then from 1, so a test of a planted fault saves time if it begins with a seed that has shown the fault.
+ */
+export async function simulate({ seeds, first = 1, steps = 200, World = Simulation }) {
   const seen = new Set();
   // Only a simulator may make time pass.
   vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
   plant(waiting, 'sleep', () => (ms, value) => new Promise((resolve) => setTimeout(resolve, ms, value)));
   try {
-    for (let seed = 1; seed <= seeds; seed++) {
+    for (let played = 0; played < seeds; played++) {
+      const seed = ((first - 1 + played) % seeds) + 1;
       const simulation = await new World(seed).play(steps);
       if (simulation.violations.length > 0) throw new Violation(`seed ${seed} breaks: ${simulation.violations[0]}`);
       for (const kind of simulation.seen) seen.add(kind);
