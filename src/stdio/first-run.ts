@@ -1,14 +1,11 @@
-// What the shared worker finds out before it is ready. The gateway starts no other worker meanwhile, and does not start or
-// restart if this fails.
+// The shared worker tries the server out before it is ready, and the gateway does not start or restart if that fails. No other
+// worker starts meanwhile, since several first runs of npx at once leave a broken copy of the package in npm's cache.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { basename } from 'node:path';
 import { findProgram, programNotFound } from '../system/programs.js';
 import { describeExit } from '../system/text.js';
 import type { BridgeOrder } from './launch.js';
 
-/** These download a package on their first run. Several such runs at once leave a broken copy in npm's cache. */
-const DOWNLOADERS = ['npx', 'npm'];
 const INITIALIZE = JSON.stringify({
   jsonrpc: '2.0',
   id: 0,
@@ -16,9 +13,8 @@ const INITIALIZE = JSON.stringify({
   params: { protocolVersion: '2025-06-18', capabilities: {}, clientInfo: { name: 'session-gateway', version: '1' } },
 });
 
-export async function prepareServer({ server: { program, args, env }, isReplacement }: BridgeOrder): Promise<void> {
+export async function prepareServer({ server: { program, args, env } }: BridgeOrder): Promise<void> {
   if (!findProgram(program, '.', env.PATH)) throw new Error(programNotFound(program));
-  if (!isReplacement && !DOWNLOADERS.includes(basename(program))) return;
   // In a process group of its own, npx can be ended together with the server that it runs.
   const child = spawn(program, args, { env, stdio: ['pipe', 'pipe', 'inherit'], detached: true });
   child.stdin.on('error', () => {}).write(`${INITIALIZE}\n`);

@@ -31,8 +31,6 @@ export interface BridgeOrder extends BridgeSettings {
   readonly stopTimeoutMs: number;
   /** The shared worker never holds a session, and so keeps no server. */
   readonly isShared: boolean;
-  /** Other workers serve already, so a shared one tries its server out before they are given up for it. */
-  readonly isReplacement?: boolean;
   readonly server: ServerCommand;
 }
 

@@ -41,8 +41,9 @@ describe('one gateway', () => {
   afterAll(() => site.dispose());
 
   test('only a warm worker has a server, which gets a small environment and ends with its session', async () => {
-    await expect.poll(() => site.logged(/^started as/)).toHaveLength(1);
-    const [warm] = site.logged(/^started as/);
+    await expect.poll(() => site.logged(/^started as/)).toHaveLength(2);
+    const [trial, warm] = site.logged(/^started as/);
+    expect(isAlive(Number(trial.msg.split(' ')[2]))).toBe(false);
     const session = await open(site);
     const { pid, env, cwd } = await session.call('about');
     expect([warm.msg, cwd]).toEqual([`started as ${pid}`, site.dir]);
@@ -142,8 +143,15 @@ describe('one gateway', () => {
   });
 });
 
-test('initialize says that a server has exited at once', async () => {
-  const site = await embed({ workers: stdio({ command: [...SERVER, 'exit'], warm: 1 }) });
+test('a server that cannot start stops the gateway from starting', async () => {
+  const starting = embed({ workers: stdio({ command: [...SERVER, 'exit'] }) });
+  await expect(starting).rejects.toThrow('exited with code 7 before it had answered initialize');
+});
+
+test('initialize says that a server has exited at once, though its first run went well', async () => {
+  const site = newSite({ workers: stdio({ command: ['./server', ...SERVER], warm: 1 }) });
+  fs.writeFileSync(`${site.dir}/server`, '#!/bin/sh\n[ -e tried ] && exit 7\n: >tried\nexec "$@"\n', { mode: 0o755 });
+  await site.embed();
   const { status, json } = await initialize(site);
   expect([status, json.id, json.error.message]).toEqual([502, 1, expect.stringMatching('exited with code 7')]);
   await expect.poll(async () => (await site.workers()).map(({ use }) => use).sort()).toEqual(['shared', 'unused']);

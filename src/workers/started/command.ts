@@ -20,12 +20,7 @@ export interface Command {
 /** Under `preload`, a command that asks for a port gets this one, which is never opened. */
 const UNUSED_PORT = 9;
 
-export function commandFor(
-  settings: StartedSettings,
-  worker: Identity,
-  runtimeDir: string,
-  isReplacement = false,
-): Command {
+export function commandFor(settings: StartedSettings, worker: Identity, runtimeDir: string): Command {
   const { id, name, address, slot = 0, hashSeed } = worker;
   const dir = workerDir(runtimeDir, id);
   const values: Record<string, string | number> = {
@@ -47,7 +42,6 @@ export function commandFor(
       socket: fill('{socket}'),
       stopTimeoutMs: settings.stopTimeoutMs,
       isShared: worker.use === 'shared',
-      isReplacement,
       server,
     };
     // Node would read the extra certificates at each start, and the bridge needs none.

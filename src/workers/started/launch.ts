@@ -60,8 +60,8 @@ export class Launch {
   /** Throws if the launch's files cannot be written. A command that cannot be run is reported as an exit. */
   spawn(settings: StartedSettings): void {
     const fd = this.#createFiles(settings);
-    const { runtimeDir, registry } = this.context;
-    const { program, args, cwd, env } = commandFor(settings, this.record, runtimeDir, registry.ready);
+    const { runtimeDir } = this.context;
+    const { program, args, cwd, env } = commandFor(settings, this.record, runtimeDir);
     const environ = { ...process.env, ...env };
     const failed = (error: unknown) => this.#failedToStart(error, whyNotSpawned(error, program, cwd, environ));
     try {
