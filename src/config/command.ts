@@ -1,5 +1,7 @@
 // Expands environment variables in settings, and splits a command line into words.
 
+import { type KeyPath, keyName } from './problems.js';
+
 export type Environment = Readonly<Record<string, string | undefined>>;
 
 const VARIABLE = /\$\$\{|\$\{([^}]*)(\}?)/g;
@@ -16,6 +18,16 @@ export function expand(text: string, env: Environment): string {
       throw new Error(`needs the environment variable ${name}. Set it, or write \${${name}:-default}`);
     return value;
   });
+}
+
+/** Warns of each value that is nothing but `$NAME`, which a shell would expand and `expand` does not. */
+export function bareVariableWarnings(value: unknown, path: KeyPath = []): string[] {
+  if (typeof value === 'string' && /^\$[A-Za-z_]\w*$/.test(value))
+    return [`${keyName(path)}: it is taken as plain text. For the variable, write \${${value.slice(1)}}`];
+  const inner = typeof value === 'object' && value !== null ? Object.entries(value) : [];
+  return inner.flatMap(([key, item]) =>
+    bareVariableWarnings(item, [...path, Array.isArray(value) ? Number(key) : key]),
+  );
 }
 
 const PIECE = /\s+|\\\n|\\(.)|'([^']*)'|"((?:\\.|[^"\\])*)"|(\$\$\{|\$\{[^}]*\}?)|(.)/gsy;

@@ -8,7 +8,7 @@ import type { RecoveryPolicy, RegistryPolicy } from '../sessions/policy.js';
 import { type Address, formatAddress, isLoopback } from '../sessions/worker.js';
 import { controlSocket, DEFAULT_RUNTIME_DIR, workerSocket } from '../system/paths.js';
 import { readCertificate } from './certificate.js';
-import type { Environment } from './command.js';
+import { bareVariableWarnings, type Environment } from './command.js';
 import type { Config } from './config.js';
 import { DEFAULT_PRESET } from './preset-files.js';
 import { presetFiles, withPreset } from './presets.js';
@@ -77,12 +77,11 @@ export function resolveConfig(written: ConfigFile, baseDir: string, env: Environ
     ...workerWarnings(workers, file.workers ?? {}),
     ...stdioWarnings(workers, listen),
     ...ruleWarnings(written.sessions, compiled),
+    ...bareVariableWarnings(written),
   ];
   const fleet = resolveFleet(file, baseDir);
   if (fleet && fleet.secret.length < 16)
     warnings.push('fleet.secret: it is short enough to guess. Try: openssl rand -hex 32');
-  if (fleet && /^\$\w+$/.test(fleet.secret))
-    warnings.push(`fleet.secret: it is taken as plain text. For the variable, write \${${fleet.secret.slice(1)}}`);
   return deepFreeze({
     listen,
     runtimeDir,

@@ -15,6 +15,14 @@ function load(text, env = {}, site = newSite()) {
   return loadConfig(site.file, {}, env);
 }
 
+test('a value that is a bare $NAME draws a warning, wherever it stands', () => {
+  const text = `workers:\n  command: [node, "{socket}", $MODE]\n  env: { KEY: $KEY, PRICE: $5, LINE: "echo $HOME" }\n`;
+  expect(load(text).warnings).toEqual([
+    `workers.command[2]: it is taken as plain text. For the variable, write \${MODE}`,
+    `workers.env.KEY: it is taken as plain text. For the variable, write \${KEY}`,
+  ]);
+});
+
 describe('a mistake is named with its line, cause and fix', () => {
   test.each([
     [`${WORKERS}  cuont: 4\n`, ':3: workers.cuont is an unknown key. Did you mean count?'],
