@@ -18,6 +18,8 @@ export interface FleetContext {
   readonly dial: Dial;
   readonly log: Log;
   readonly now: () => number;
+  /** Calls back once all that this host's fronts have said has been heard, and any death among them is known. */
+  afterFronts(done: () => void): void;
   /** Never throws. A write that fails is tried again later. */
   remember(memory: Memory): void;
   /** Answers an operator's question that another host passes on. */

@@ -135,7 +135,7 @@ export class OutboundLink {
       this.load = message[1];
       if (this.load.room > this.placing) this.onRoom();
     } else if (message[0] === 'answer') this.#answer(message[1], message[2]);
-    else if (message[0] === 'still there?') wire.send(['here']);
+    else if (message[0] === 'still there?') this.context.afterFronts(() => wire.send(['here']));
     else if (message[0] === 'admission' && 'to' in message[2]) {
       // The worker's own address means nothing on this host. Its requests go through a tunnel.
       const to = { ...message[2].to, address: wire.addressOf(message[2].to.id) };

@@ -54,6 +54,10 @@ export class FrontCluster implements Fronts {
     await this.#orderAll({ order: 'report' }, ORDER_TIMEOUT_MS);
   }
 
+  confirm(done: () => void): void {
+    void this.#orderAll({ order: 'confirm' }).then(done);
+  }
+
   pids(): number[] {
     return this.#frontInPrimary?.pids() ?? [...this.#listening].flatMap(({ pid }) => pid ?? []);
   }

@@ -1,9 +1,10 @@
 import type { Config } from '../config/config.js';
 import type { FrontState } from '../front/front.js';
+import type { Caller } from '../routing/calls-in-flight.js';
 import type { ListenAddress } from '../sessions/worker.js';
 
 /** One front in this process, or several in processes of their own. */
-export interface Fronts {
+export interface Fronts extends Caller {
   listen(config: Config, address: ListenAddress, state: FrontState): Promise<void>;
   configure(config: Config): Promise<void>;
   /** Passes on what the primary knows and every front needs. */

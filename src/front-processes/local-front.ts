@@ -126,6 +126,10 @@ export class LocalFront implements Fronts {
     if (this.#front) this.primary.onReport(['counts', this.#front.metrics.take()]);
   }
 
+  confirm(done: () => void): void {
+    done();
+  }
+
   pids(): number[] {
     return [process.pid];
   }

@@ -26,6 +26,7 @@ export interface FleetOwner extends PortOwner {
   readonly parcels: Parcels | undefined;
   readonly log: Log;
   report(topic: string): Promise<unknown>;
+  afterFronts(done: () => void): void;
   onReadiness(): void;
 }
 
@@ -62,6 +63,7 @@ export class FleetHost {
       now: nowMs,
       remember: file.save.bind(file),
       report: owner.report,
+      afterFronts: owner.afterFronts,
     };
     this.fleet = new Fleet(context, memory);
     this.port = new FleetPort(settings, this.fleet, owner);

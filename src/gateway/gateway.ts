@@ -333,6 +333,7 @@ export class Gateway implements GatewayParts {
         report: (topic) => reportToPeer(this, topic),
         onTrouble: this.troubles.report,
         clientsThatFit: () => clientCapOf(this.config, descriptors),
+        afterFronts: (done) => (this.fronts ? this.fronts.confirm(done) : done()),
         onReadiness: () => this.#tellFronts(),
       });
       await this.host.start();

@@ -94,6 +94,7 @@ export class FleetSimulation {
       parcels,
       store: run.store,
       dial,
+      afterFronts: (done) => done(),
       remember,
     };
     const fleet = new Fleet(context, host.memory);
