@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import type { Location } from '../config/locate.js';
 import { WorkerNames } from '../runtime/worker-names.js';
+import { GAPS, gapNamed } from '../sessions/gaps.js';
 import { STATES } from '../sessions/lifecycle.js';
 import { CAUSE_TEXT } from '../sessions/refusals.js';
 import { fleetOwner, fleetSessions } from './fleet-owners.js';
@@ -23,6 +24,7 @@ function describeSession(location: Location, record: Listed): string {
   // The record of a loss does not say whether its worker still runs.
   const isGone = record.worker === null && !record.forgotten;
   const cause = record.cause ? `: ${withExitReason(CAUSE_TEXT[record.cause], record.exit_reason)}` : '';
+  const gap = gapNamed(record.unrecoverable);
   const names = new WorkerNames(location.runtimeDir).load();
   return table([
     ['ID', record.session_id ?? '(not in the file)'],
@@ -30,6 +32,7 @@ function describeSession(location: Location, record: Listed): string {
     ['Worker', [record.worker ?? record.worker_name, isGone && '(gone)', record.owner].filter(Boolean).join(' ')],
     ['State', `${record.state} for ${age(record.changed_at)}${cause}`],
     ['Acquired', `${record.acquired_at} (${age(record.acquired_at)} ago)`],
+    ...(gap ? [['Recovery', `given up, since ${GAPS[gap]}`]] : []),
     ...(record.rebuilds ? [['Rebuilds', record.rebuilds]] : []),
     ...(record.former_owners ?? []).map(({ owner, until, left_by }) => [
       'Was on',

@@ -1,4 +1,4 @@
-import type { Gap } from '../sessions/recorded.js';
+import type { Gap } from '../sessions/gaps.js';
 import type { BudgetShare } from './body-budget.js';
 
 /** A copy of a request's body, made as the body streams to its worker. It is given up rather than hold the body back. */

@@ -3,8 +3,9 @@ import type { AcceptedClientSide, AnswerWatch, ReplyHead } from '../proxy/exchan
 import type { Answer } from '../routing/router.js';
 import type { ReplyKind } from '../rules/classify.js';
 import type { ReplyMatch } from '../rules/read-reply.js';
+import type { Gap } from '../sessions/gaps.js';
 import type { Ending } from '../sessions/intent.js';
-import type { Gap, Recorded, RecordedReply, Recording, RecoveryOrders } from '../sessions/recorded.js';
+import type { Recorded, RecordedReply, Recording, RecoveryOrders } from '../sessions/recorded.js';
 import type { MatchedRequest } from './matched-request.js';
 import type { RouterChannel } from './router-channel.js';
 import type { WholeEvents } from './whole-events.js';

@@ -6,7 +6,7 @@
 //
 // Recovery holds only a short body. Any other is copied as it streams, so that it is served as it is without recovery.
 import type { AcceptedClientSide, ClientSide } from '../proxy/exchange.js';
-import type { Gap } from '../sessions/recorded.js';
+import type { Gap } from '../sessions/gaps.js';
 import { noWholeReply, type Refusal, refusal } from '../sessions/refusals.js';
 import { type BudgetShare, TOO_LARGE } from './body-budget.js';
 import { BodyCopy } from './body-copy.js';

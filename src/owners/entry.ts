@@ -1,5 +1,6 @@
 import type { Transit } from '../routing/hand-over.js';
 import type { Known } from '../sessions/decide.js';
+import { type Gap, gapNamed } from '../sessions/gaps.js';
 import { NAMELESS_PREFIX } from '../sessions/ids.js';
 import type { Intent, SavedReply } from '../sessions/intent.js';
 import type { Session } from '../sessions/lifecycle.js';
@@ -61,6 +62,8 @@ export class Entry implements Name, Known, Scheduled {
   /** Set once the session has been rebuilt. */
   recovered: Recovered | undefined = undefined;
   formerOwners: FormerOwner[] | undefined = undefined;
+  /** Why it cannot be rebuilt. The file learns of it with the session's next change. */
+  gap: Gap | undefined = undefined;
   /** Set while it is changing hosts (transits.ts). */
   transit: (Transit & { readonly key?: string }) | undefined = undefined;
 
@@ -159,6 +162,7 @@ export class Entry implements Name, Known, Scheduled {
     entry.hasSavedBody = file.saved_file !== undefined;
     entry.recovered = file.recovered;
     entry.formerOwners = file.former_owners;
+    entry.gap = gapNamed(file.unrecoverable);
     entry.transit = file.transit;
     entry.hasLeft = file.transit?.side === 'giver';
     if (file.app_closed) entry.appClose = 'done';
@@ -189,6 +193,7 @@ export class Entry implements Name, Known, Scheduled {
     if (this.brokenCalls && this.brokenCalls.length > 1) file.broken_calls = this.brokenCalls.slice(0, -1);
     file.recovered = this.recovered;
     file.former_owners = this.formerOwners;
+    file.unrecoverable = this.gap;
     file.app_closed = this.appClose === 'done' || undefined;
     file[saved?.bytes === undefined ? 'saved_reply' : 'saved_file'] = saved;
     return this.transit ? transitFile(file, this.transit) : file;

@@ -19,6 +19,8 @@ export interface OwnerRecord {
   /** These two are there once it has been rebuilt: how often, and which workers held it before. */
   rebuilds?: number;
   former_owners?: FormerOwner[];
+  /** With recovery: why it cannot be rebuilt. */
+  unrecoverable?: string;
 }
 
 export interface ReadOptions {
@@ -29,7 +31,10 @@ export interface ReadOptions {
 export function toRecord(hash: string, file: OwnerFile): OwnerRecord {
   const { session_id, owner, state, acquired_at } = file;
   const changed_at = file.changed_at ?? acquired_at;
-  const past = file.recovered && { rebuilds: file.recovered.count, former_owners: file.former_owners };
+  const past = {
+    ...(file.recovered && { rebuilds: file.recovered.count, former_owners: file.former_owners }),
+    ...(file.unrecoverable && { unrecoverable: file.unrecoverable }),
+  };
   return { session_id, hash, aliases: [], owner, state, cause: file.cause ?? null, acquired_at, changed_at, ...past };
 }
 

@@ -46,6 +46,8 @@ export interface OwnerFile {
   recovered?: Recovered;
   /** Oldest first: its first owner, and the latest few. */
   former_owners?: FormerOwner[];
+  /** With recovery: why the session cannot be rebuilt. */
+  unrecoverable?: string;
   saved_reply?: SavedReply;
   /** In place of `saved_reply`, for one whose body is in a file of its own. */
   saved_file?: SavedReply;

@@ -179,7 +179,7 @@ export class Table {
     this.apply(entry, { type: 'lose', cause });
     // An expired session stays expired, but it still has the calls that were running when it expired.
     if (session?.state === 'expired')
-      entry.cutRunning(refusalFor('session_lost', { ...session, state: 'lost', cause }));
+      entry.cutRunning(refusalFor('session_lost', { ...session, state: 'lost', cause }, entry.gap));
   }
 
   dropIfBlank(entry: Entry): void {

@@ -10,9 +10,10 @@ import type { Context } from '../owners/context.js';
 import type { Entry } from '../owners/entry.js';
 import type { Leftovers } from '../owners/leftovers.js';
 import type { Table } from '../owners/table.js';
+import { GAPS, type Gap } from '../sessions/gaps.js';
 import { hashId, shortHash } from '../sessions/ids.js';
 import { isLive, type Session } from '../sessions/lifecycle.js';
-import { GAPS, type Gap, type RecordedRequest } from '../sessions/recorded.js';
+import type { RecordedRequest } from '../sessions/recorded.js';
 import { codeOf, messageOf } from '../system/log.js';
 import { BOOT_ID } from '../system/process-identity.js';
 import type { RecoveryContext } from './context.js';
@@ -119,6 +120,7 @@ export class Journals {
     const { acquiredAtMs, owner: worker } = session;
     const holders = this.#leftovers.of(hash)?.holders ?? [];
     if (holders.includes(worker)) return void this.report(entry, 'old_state');
+    entry.gap = undefined;
     const { hashSeed, randomSeed } = this.#context.workers.get(worker) ?? {};
     this.#bySession.set(entry, Object.assign(new SessionJournal(0, [worker, ...holders]), { hashSeed, randomSeed }));
     this.append(entry, { type: 'start', version: JOURNAL_VERSION, acquiredAtMs, worker, hashSeed, randomSeed });
@@ -160,6 +162,7 @@ export class Journals {
     const { session } = entry;
     const journal = this.#bySession.get(entry);
     if (journal === undefined) return;
+    entry.gap = gap;
     this.#bySession.delete(entry);
     this.#remove(entry.hash, journal);
     if (typeof journal === 'object') {
@@ -183,6 +186,7 @@ export class Journals {
   /** Counts a session that goes on without a journal. The log warns of each cause once a minute. */
   report(entry: Entry, gap: Gap, detail?: string): void {
     const { log, now } = this.#context;
+    entry.gap = gap;
     const count = ++this.#tally.gaps[gap];
     const isNews = now() - (this.#warnedAtMs.get(gap) ?? -Infinity) >= WARN_AGAIN_MS;
     if (isNews) this.#warnedAtMs.set(gap, now());

@@ -4,7 +4,8 @@
 import { isObject, JsonText } from '../rules/json.js';
 import { idAsJson } from '../rules/json-rpc.js';
 import type { Rules } from '../rules/rules.js';
-import type { Gap, Recorded, RecordedEvent, RecordedReply, RpcCall } from '../sessions/recorded.js';
+import type { Gap } from '../sessions/gaps.js';
+import type { Recorded, RecordedEvent, RecordedReply, RpcCall } from '../sessions/recorded.js';
 
 const MAX_BATCH = 256;
 

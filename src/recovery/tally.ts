@@ -1,5 +1,5 @@
+import { GAPS, type Gap } from '../sessions/gaps.js';
 import { type LossCause, REBUILD_FAILURES } from '../sessions/lifecycle.js';
-import { GAPS, type Gap } from '../sessions/recorded.js';
 
 const MAX_DIVERGENCES = 8;
 

@@ -11,6 +11,8 @@
 // A request that names a session goes to that session's owner or is refused. It is never sent anywhere else, because a
 // worker that lacks the session would answer from empty state, with status 200. Any other request is placed, and
 // placement.ts chooses its worker. The order of the checks below is part of that guarantee.
+
+import type { Gap } from './gaps.js';
 import type { Intent, Role, SavedReply } from './intent.js';
 import { isLive, type LossCause, type Session, step, verdict } from './lifecycle.js';
 import type { RegistryPolicy } from './policy.js';
@@ -38,6 +40,8 @@ export interface Known {
   readonly hasFiniteRequest?: boolean;
   /** The signature of each call whose client left before the reply, and may yet send it again. */
   readonly brokenCalls?: number[];
+  /** Why recovery has given up its journal. */
+  readonly gap?: Gap;
   /** The hashes of its inner IDs. */
   readonly innerIds?: ReadonlySet<string>;
   /** Whether this member of the group has a request running. */
@@ -169,11 +173,11 @@ function decideForSession<Found extends Known>(
   return { action: 'owner', known, needsSeat: role === 'seed' && session.state !== 'open' };
 }
 
-function refuse<Found>(kind: FailureKind, known: Found, session: Session | undefined): Decision<Found> {
-  return { action: 'refuse', refusal: refusalFor(kind, session), known };
+function refuse<Found extends Known>(kind: FailureKind, known: Found, session: Session | undefined): Decision<Found> {
+  return { action: 'refuse', refusal: refusalFor(kind, session, known.gap), known };
 }
 
-function lose<Found>(known: Found, session: Session, cause: LossCause): Decision<Found> {
-  const refusal = refusalFor('session_lost', step(session, { type: 'lose', cause }, 0));
+function lose<Found extends Known>(known: Found, session: Session, cause: LossCause): Decision<Found> {
+  const refusal = refusalFor('session_lost', step(session, { type: 'lose', cause }, 0), known.gap);
   return { action: 'refuse', refusal, known, loses: cause };
 }

@@ -1,3 +1,4 @@
+import { GAPS, type Gap } from './gaps.js';
 import type { Cause, Session } from './lifecycle.js';
 import type { RegistryPolicy } from './policy.js';
 
@@ -110,11 +111,12 @@ function fate(session: Session | undefined): string {
 }
 
 /** The refusal of a request because of its session's state: why, and what to do. */
-export function refusalFor(kind: FailureKind, session: Session | undefined): Refusal {
+export function refusalFor(kind: FailureKind, session: Session | undefined, gap?: Gap): Refusal {
   if (kind === 'session_owned') {
     return refusal(kind, `Worker ${session?.owner} already owns this session ID. Use a new ID, or try again later.`);
   }
-  return refusal(kind, `${fate(session)}. Start a new session under a new ID.`);
+  const unmended = gap && session?.state === 'lost' ? ` It cannot be rebuilt, since ${GAPS[gap]}.` : '';
+  return refusal(kind, `${fate(session)}.${unmended} Start a new session under a new ID.`);
 }
 
 /** The last refusal for a session that is lost or has expired, after which its ID is free. */

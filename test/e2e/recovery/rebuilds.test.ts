@@ -1,7 +1,8 @@
 import fs from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { openBrowser } from '../../support/browser.js';
-import { embedFleet, on, startPair, whole } from '../../support/fleets.js';
+import { runCommand } from '../../support/commands.js';
+import { embedFleet, newHost, newStore, on, whole } from '../../support/fleets.js';
 import { embedLedgers, journalsOf, LEDGERS, openLedger, openLedgerAt, startLedgers } from '../../support/ledgers.js';
 import { freePort, waitFor } from '../../support/site.js';
 
@@ -84,36 +85,51 @@ describe('a resend that arrives before the news of a death counts once', () => {
     await waitFor(() => /\) T /.test(fs.readFileSync(`/proc/${pid}/stat`, 'utf8')));
   }
 
-  /** The call "b" of the ledger is in flight through the process `dying`. `here` names a worker of `home`. */
-  async function expectOnce(home, here, { id }, dying) {
+  /** The call `item` of the ledger is in flight through the process `dying`. `here` names a worker of `home`. */
+  async function expectOnce(home, here, { id }, item, dying) {
     const add = (json) => home.send('/add', { json: { ledger: id, ...json } });
     await suspend(dying);
-    const resend = add({ item: 'b', gate: 'b' });
+    const resend = add({ item, gate: item });
     // A later request has got through, and so the resend has been heard.
     expect((await home.send('/open', { json: {}, headers: here })).status).toBe(200);
     process.kill(dying, 'SIGKILL');
-    home.openGate('b');
-    expect((await resend).json.items).toEqual(['a', 'b']);
-    expect((await add({ item: 'c' })).json.items).toEqual(['a', 'b', 'c']);
+    home.openGate(item);
+    expect((await resend).json.items).toEqual(['a', item]);
+    expect((await add({ item: 'z' })).json.items).toEqual(['a', item, 'z']);
+  }
+
+  /** Gives the one of a gateway's two fronts through which the call "b" is then in flight. */
+  async function holdOnOneFront(site, ledger) {
+    const [first, second] = (await site.status()).fronts.map(({ pid }) => pid);
+    await suspend(second);
+    await ledger.addAndHold('b');
+    process.kill(second, 'SIGCONT');
+    return first;
+  }
+
+  async function settledLedger(home, entry = home) {
+    const here = await on(home);
+    const ledger = await openLedgerAt({ site: home, entry, worker: here['x-ng-session-owner'] }, 'a');
+    await waitFor(async () => (await home.workers()).every(({ in_flight }) => in_flight === 0));
+    return { here, ledger };
   }
 
   test('through another front', async () => {
     const site = await startLedgers({ fronts: 2 });
-    const [first, second] = (await site.status()).fronts.map(({ pid }) => pid);
-    const [here, ledger] = [await on(site), await openLedger(site, 'a')];
-    await waitFor(async () => (await site.workers()).every(({ in_flight }) => in_flight === 0));
-    await suspend(second);
-    await ledger.addAndHold('b');
-    process.kill(second, 'SIGCONT');
-    await expectOnce(site, here, ledger, first);
+    const { here, ledger } = await settledLedger(site);
+    await expectOnce(site, here, ledger, 'b', await holdOnOneFront(site, ledger));
   });
 
-  test('through another host', async () => {
-    const [home, entry] = (await startPair({ ...LEDGERS, fleet: { lease: '10m' } })).hosts;
-    const here = await on(home);
-    const ledger = await openLedgerAt({ site: home, entry, worker: here['x-ng-session-owner'] }, 'a');
-    await ledger.addAndHold('b');
-    await expectOnce(home, here, ledger, entry.gateway.pid);
+  test('through another host, after the death of a front or of its whole host', async () => {
+    const store = await newStore().start();
+    const newMember = async (fronts) => (await newHost(store, LEDGERS)).configure({ fronts, fleet: { lease: '10m' } });
+    const [home, entry] = await Promise.all([(await newMember(1)).embed(), (await newMember(2)).start()]);
+    await whole([home, entry]);
+    const first = await settledLedger(home, entry);
+    await expectOnce(home, first.here, first.ledger, 'b', await holdOnOneFront(entry, first.ledger));
+    const second = await settledLedger(home, entry);
+    await second.ledger.addAndHold('c');
+    await expectOnce(home, second.here, second.ledger, 'c', entry.gateway.pid);
   });
 });
 
@@ -144,6 +160,9 @@ test('ignored fields may differ, a skipped route is not sent again, and no rebui
   await timed.killOwner();
   expect((await timed.add('b')).json.items).toEqual(['a', 'b']);
   await expectLost(site, paid, 'owner_exited');
+  const why = 'since it had a call of a route with replay: never';
+  expect((await paid.add('b')).text).toContain(`held it exited. It cannot be rebuilt, ${why}.`);
+  expect((await runCommand(site, 'owners', paid.id)).stdout).toContain(`given up, ${why}`);
   expect([site.events({ action: 'peek' }).length, site.events({ action: 'pay' }).length]).toEqual([1, 1]);
 });
 
