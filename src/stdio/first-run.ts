@@ -2,7 +2,7 @@
 // worker starts meanwhile, since several first runs of npx at once leave a broken copy of the package in npm's cache.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { findProgram, programNotFound } from '../system/programs.js';
+import { whyNotSpawned } from '../system/spawn-error.js';
 import { describeExit } from '../system/text.js';
 import type { BridgeOrder } from './launch.js';
 
@@ -14,7 +14,6 @@ const INITIALIZE = JSON.stringify({
 });
 
 export async function prepareServer({ server: { program, args, env } }: BridgeOrder): Promise<void> {
-  if (!findProgram(program, '.', env.PATH)) throw new Error(programNotFound(program));
   // In a process group of its own, npx can be ended together with the server that it runs.
   const child = spawn(program, args, { env, stdio: ['pipe', 'pipe', 'inherit'], detached: true });
   child.stdin.on('error', () => {}).write(`${INITIALIZE}\n`);
@@ -25,6 +24,10 @@ export async function prepareServer({ server: { program, args, env } }: BridgeOr
     child.stdout.destroy();
     if (child.pid && child.exitCode === null && child.signalCode === null) process.kill(-child.pid, 'SIGKILL');
   });
-  const [code, signal] = await once(child, 'close');
-  if (!hasAnswered) throw new Error(`${program} ${describeExit(code, signal)} before it had answered initialize`);
+  const [code, signal] = await once(child, 'close').catch((error) => {
+    throw new Error(whyNotSpawned(error, program, process.cwd(), env));
+  });
+  const hint = "It does not inherit the gateway's variables, so put any that it needs under workers.env";
+  if (!hasAnswered)
+    throw new Error(`${program} ${describeExit(code, signal)} before it had answered initialize. ${hint}`);
 }

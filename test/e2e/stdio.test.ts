@@ -145,7 +145,10 @@ describe('one gateway', () => {
 
 test('a server that cannot start stops the gateway from starting', async () => {
   const starting = embed({ workers: stdio({ command: [...SERVER, 'exit'] }) });
-  await expect(starting).rejects.toThrow('exited with code 7 before it had answered initialize');
+  await expect(starting).rejects.toThrow(/exited with code 7 before it had answered initialize.*under workers.env/);
+  const site = newSite({ workers: stdio({ command: ['./server'] }) });
+  fs.writeFileSync(`${site.dir}/server`, '');
+  await expect(site.embed()).rejects.toThrow('server is not a program that this user may run');
 });
 
 test('initialize says that a server has exited at once, though its first run went well', async () => {

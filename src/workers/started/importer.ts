@@ -14,6 +14,7 @@ import { randomId } from '../../sessions/ids.js';
 import { ensureSubdirectory, removeQuietly } from '../../system/files.js';
 import { PRELOAD_DIR } from '../../system/installed-code.js';
 import { workerDir, workerSocket, workersDir } from '../../system/paths.js';
+import { whyNotSpawned } from '../../system/spawn-error.js';
 import { describeExit, plural } from '../../system/text.js';
 import { until } from '../../system/wait.js';
 import type { PoolContext } from '../context.js';
@@ -24,7 +25,6 @@ import { BootCancelled, BootFailure, FinalBootFailure } from './boot-errors.js';
 import { commandFor, hashSeedOf } from './command.js';
 import { Output } from './output.js';
 import { sendSignal } from './processes.js';
-import { whyNotSpawned } from './spawn-error.js';
 
 export interface ForkOrder {
   readonly id: string;

@@ -5,6 +5,7 @@ import { nowMs } from '../../system/clock.js';
 import { messageOf } from '../../system/log.js';
 import { workerDir, workerSocket } from '../../system/paths.js';
 import { identify, isRunning, type ProcessIdentity } from '../../system/process-identity.js';
+import { whyNotSpawned } from '../../system/spawn-error.js';
 import { describeExit } from '../../system/text.js';
 import type { PoolContext } from '../context.js';
 import { removeRecord, type WorkerRecord, workerFile, writeRecord } from '../records.js';
@@ -14,7 +15,6 @@ import { commandFor } from './command.js';
 import type { Importer } from './importer.js';
 import { Output } from './output.js';
 import { killLeftovers, terminate, watchedLeaders } from './processes.js';
-import { whyNotSpawned } from './spawn-error.js';
 
 /**
  * One run of `workers.command`, by this gateway or an earlier one: a process group and its output. It holds one worker

@@ -1,8 +1,8 @@
 // Says why a program did not start. The system's code does not: one code covers the program, its interpreter,
 // the working directory and each directory of PATH.
 import fs from 'node:fs';
-import { codeOf, messageOf } from '../../system/log.js';
-import { findProgram, programNotFound } from '../../system/programs.js';
+import { codeOf, messageOf } from './log.js';
+import { findProgram, programNotFound } from './programs.js';
 
 function mayExecute(path: string): boolean {
   try {
