@@ -1,5 +1,7 @@
 // Checks the `fleet` section, and applies its defaults.
+import { X509Certificate } from 'node:crypto';
 import { unescape as decodePercents } from 'node:querystring';
+import { checkServerIdentity } from 'node:tls';
 import type { Address, TcpAddress } from '../sessions/worker.js';
 import { readAuthority, readCertificate } from './certificate.js';
 import type { FleetSettings, StoreSettings } from './fleet-settings.js';
@@ -40,6 +42,13 @@ export function resolveFleet({ fleet, workers }: ConfigFile, baseDir: string): F
     drainOnSignalMs: Number.isFinite(fleet.drain_on_signal) ? fleet.drain_on_signal : undefined,
     tls,
   };
+}
+
+export function fleetWarnings({ secret, tls, advertise: { host } }: FleetSettings): string[] {
+  const warnings = secret.length < 16 ? ['fleet.secret: it is short enough to guess. Try: openssl rand -hex 32'] : [];
+  if (tls && checkServerIdentity(host, new X509Certificate(tls.cert).toLegacyObject()))
+    warnings.push(`fleet.tls.cert: it is not for ${host}, so no other host can link to this one`);
+  return warnings;
 }
 
 function requireTcp(key: string, address: Address): TcpAddress {

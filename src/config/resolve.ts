@@ -13,7 +13,7 @@ import type { Config } from './config.js';
 import { DEFAULT_PRESET } from './preset-files.js';
 import { presetFiles, withPreset } from './presets.js';
 import { problemAt } from './problems.js';
-import { resolveFleet } from './resolve-fleet.js';
+import { fleetWarnings, resolveFleet } from './resolve-fleet.js';
 import { checkStdioRules, stdioWarnings, withStdio } from './resolve-stdio.js';
 import { checkSocketPath, resolveAddress, resolveWorkers, workerWarnings } from './resolve-workers.js';
 import { ruleWarnings } from './rule-warnings.js';
@@ -80,8 +80,7 @@ export function resolveConfig(written: ConfigFile, baseDir: string, env: Environ
     ...bareVariableWarnings(written),
   ];
   const fleet = resolveFleet(file, baseDir);
-  if (fleet && fleet.secret.length < 16)
-    warnings.push('fleet.secret: it is short enough to guess. Try: openssl rand -hex 32');
+  if (fleet) warnings.push(...fleetWarnings(fleet));
   return deepFreeze({
     listen,
     runtimeDir,

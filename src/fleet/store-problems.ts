@@ -45,6 +45,9 @@ export function fixFor(error: string, { name, store }: FleetSettings): string | 
   }
   // Sentinel names the new primary by itself.
   if (error.includes('READONLY')) return store.sentinels ? undefined : 'Name the primary in fleet.store, not a replica';
+  if (/sentinels are unreachable.*(WRONGPASS|NOAUTH)/.test(error)) return 'Check fleet.sentinel_password';
+  if (error.includes('certificate required'))
+    return 'The gateway shows it no certificate, so set its tls-auth-clients to no';
   if (BAD_SETTINGS.test(error)) return 'Check fleet.store';
   return CLUSTER.test(error) ? 'Name a server that is no cluster in fleet.store' : undefined;
 }

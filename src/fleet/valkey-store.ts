@@ -193,8 +193,10 @@ export class ValkeyStore implements Store {
 
   #failed(error: unknown): void {
     // What follows an error inside the script is the script's hash and a line number.
-    const problem =
-      messageOf(error).replace(/\.? script: .*@user_script.*/, '') || 'no address of it takes connections';
+    const said = messageOf(error).replace(/\.? script: .*@user_script.*/, '');
+    const problem = said.includes('maxRetriesPerRequest')
+      ? 'its connection broke during a command'
+      : said || 'no address of it takes connections';
     const fix = fixFor(problem, this.settings);
     this.#turn = '';
     // A denial often closes the connection, and the errors that follow from that say less than the denial did.

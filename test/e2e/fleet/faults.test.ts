@@ -54,6 +54,8 @@ test('hosts follow Sentinel to a replica that lacks the last writes', async () =
   await waitFor(async () => /state=online/.test(await primary.call('INFO', 'replication')));
   const sentinel = await newStore({ flags: ['requirepass watch'] }).watch(primary);
   const fleet = { store: 'redis://main', sentinels: [sentinel.address], sentinel_password: 'watch' };
+  const stranger = await newHost(primary, { fleet: { ...fleet, sentinel_password: 'wrong' } });
+  await expect(stranger.embed()).rejects.toThrow('Check fleet.sentinel_password');
   const { hosts } = await embedFleet(2, { fleet }, primary);
   const [a, b] = hosts;
   await primary.call('WAIT', 1, 0);

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import fs from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { WebSocket } from 'ws';
+import { parseConfig } from '../../../src/config/load.js';
 import { connect, send, stream } from '../../support/client.js';
 import { runCommand } from '../../support/commands.js';
 import { playEpisodes } from '../../support/episodes.js';
@@ -224,6 +225,13 @@ test('links and the store can use TLS, and the store a password', async () => {
   await expect(refused({ tls: { cert, key, ca: undefined } })).rejects.toThrow(
     /cannot link to the host .*self.signed certificate/,
   );
+  const misnamed = await newHost(store, { fleet: { ...fleet, advertise: '127.0.0.2:7000' } });
+  expect([parseConfig(a.config).warnings, parseConfig(misnamed.config).warnings]).toEqual([
+    [],
+    ['fleet.tls.cert: it is not for 127.0.0.2, so no other host can link to this one'],
+  ]);
+  await store.call('CONFIG', 'SET', 'tls-auth-clients', 'yes', 'tls-ca-cert-file', cert);
+  await expect(refused({})).rejects.toThrow('set its tls-auth-clients to no');
   expect(JSON.stringify([a.logs, await a.status()])).not.toMatch(/p@ss|p%40ss|a secret/);
 });
 
