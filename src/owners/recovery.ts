@@ -34,6 +34,8 @@ export interface CallFollower {
   /** The reply may pass. `isNewSession` says that it names only IDs that had no record before. */
   onReply(outcome: Outcome, isNewSession: boolean): void;
   onPart(part: RecordedPart): void;
+  /** The reply is a stream that nothing waits for. */
+  onEndless(): void;
   /** No byte of the call reached the worker. */
   onUnsent(): boolean;
   onWorkerFailed(failure: WorkerFailure): boolean;
@@ -71,6 +73,7 @@ export const NOT_FOLLOWED: CallFollower = {
   onEarlySuccess: nothing,
   onReply: nothing,
   onPart: nothing,
+  onEndless: nothing,
   onUnsent: no,
   onWorkerFailed: no,
   onEnded: no,

@@ -133,6 +133,7 @@ export class RunningRequest implements Running {
   markEndless(): void {
     const { entry } = this;
     if (this.kind === 'finite') this.kind = 'stream';
+    this.follower.onEndless();
     if (entry?.session?.state === 'expired') this.cut(refusalFor('session_expired', entry.session));
     if (entry) this.parts.waiting.recheck(entry);
     // A stream that has not named a session by now may never do so, and must not keep a seat or run into `lock_timeout`.

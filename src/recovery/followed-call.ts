@@ -5,12 +5,15 @@
 // instead. If the call's worker or front dies before the client has seen any of the reply, the call is *taken over*: the
 // session is rebuilt without it, and the call is sent again. When only the client can send it again, any other request
 // loses the session, since that shows that the client has carried on.
+//
+// A client whose front dies gets no word, and may send its call again. If that call cannot be taken over, as when the session
+// has no journal, it would count twice. So the session is lost then, and the call has a mark in case the whole gateway dies.
 import type { Entry } from '../owners/entry.js';
 import type { CallFollower, SentRequest, WorkerFailure } from '../owners/recovery.js';
 import { hashId } from '../sessions/ids.js';
-import type { Ending, Outcome } from '../sessions/intent.js';
+import type { Ending, Intent, Outcome } from '../sessions/intent.js';
 import { isLive, type LossCause } from '../sessions/lifecycle.js';
-import { listens, type RecordedPart, type RecoveryOrders } from '../sessions/recorded.js';
+import { listens, mayChange, type RecordedPart, type RecoveryOrders } from '../sessions/recorded.js';
 import { type Address, formatAddress } from '../sessions/worker.js';
 import { noteAuthorization } from './authorization.js';
 import { CallWriter } from './call-writer.js';
@@ -29,6 +32,13 @@ const FRONT_DEATHS: Partial<Record<Ending, LossCause>> = {
   link_broke: 'link_broke',
 };
 
+/** A seed or close is safe to send again, and a tracked call is guarded already. A read gets the benefit of the doubt. */
+function isUnsafeToResend(intent: Intent): boolean {
+  const { role, signature, recording } = intent;
+  const isRead = typeof recording === 'object' && ['GET', 'HEAD'].includes(recording.request.method);
+  return role !== 'seed' && role !== 'close' && signature === undefined && !isRead && mayChange(intent);
+}
+
 export class FollowedCall implements CallFollower {
   readonly orders: RecoveryOrders;
   readonly address: Address | undefined;
@@ -40,6 +50,8 @@ export class FollowedCall implements CallFollower {
   /** The parts that came before the request had a session. */
   #earlyParts: RecordedPart[] | undefined = undefined;
   #wasUnsent = false;
+  /** The death of its front loses its session, unless the call can be taken over. */
+  #isGuarded: boolean;
 
   constructor(
     private readonly parts: RecoveryContext,
@@ -52,6 +64,8 @@ export class FollowedCall implements CallFollower {
     this.#writer = new CallWriter(parts, journals, request);
     if (entry) this.#writer.recordRequest(entry, isNewSession, true);
     const { open } = this.#writer;
+    this.#isGuarded = entry !== undefined && journals.areReplayed && isUnsafeToResend(intent);
+    if (entry && this.#isGuarded && !open) this.#mark(entry);
     this.#isSuspect = (open?.deaths ?? 0) > 0;
     this.address = entry && open?.effect === 'messages' ? journals.peek(entry)?.relay : undefined;
     this.orders = {
@@ -103,6 +117,11 @@ export class FollowedCall implements CallFollower {
     else if (this.request.call.state === 'sent') this.#earlyParts = [...(this.#earlyParts ?? []), part];
   }
 
+  onEndless(): void {
+    if (this.#isGuarded && !this.#open) this.request.call.clearMark();
+    this.#isGuarded = false;
+  }
+
   /** The call never left, so it is recorded again when it does. */
   onUnsent(): boolean {
     const { entry } = this.request;
@@ -149,6 +168,14 @@ export class FollowedCall implements CallFollower {
   }
 
   onEnded(ending: Ending): boolean {
+    const { entry, call } = this.request;
+    const cause = this.#isGuarded && call.state !== 'admitted' ? FRONT_DEATHS[ending] : undefined;
+    const isTakenOver = this.#endOrTakeOver(ending);
+    if (entry && cause && !isTakenOver) this.parts.table.lose(entry, cause);
+    return isTakenOver;
+  }
+
+  #endOrTakeOver(ending: Ending): boolean {
     const entry = this.#entry;
     const open = this.#open;
     this.#wakeRebuilds();
@@ -165,6 +192,14 @@ export class FollowedCall implements CallFollower {
 
   get #nowMs(): number {
     return this.parts.context.now();
+  }
+
+  #mark({ hash }: Entry): void {
+    try {
+      this.request.call.mark(hash);
+    } catch {
+      // The disk has failed. A refusal for that would cost every such call, and only a kill during this one needs the mark.
+    }
   }
 
   /** A rebuild waits for its session's calls to leave their worker, and a suspect call's turn ends with that call. */

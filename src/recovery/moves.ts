@@ -1,6 +1,8 @@
 // Goes through the sessions of workers that drain with --move, a slice at a time, and has the open ones moved.
 
 import type { Entry } from '../owners/entry.js';
+import { GAPS } from '../sessions/gaps.js';
+import { shortHash } from '../sessions/ids.js';
 import { isLive } from '../sessions/lifecycle.js';
 import type { Worker } from '../sessions/worker.js';
 import { messageOf } from '../system/log.js';
@@ -13,6 +15,8 @@ const SESSIONS_PER_TICK = 5000;
 export class Moves {
   #pass: { entries: Iterator<Entry>; activeAtMs: Map<Worker, number> } | undefined;
   readonly #warned = new WeakSet<Worker>();
+  /** The causes that the log has given for sessions that stay on each worker. */
+  readonly #explained = new WeakMap<Worker, Set<string>>();
 
   constructor(
     private readonly parts: RecoveryContext,
@@ -47,11 +51,23 @@ export class Moves {
     if (!owner || latestMs === undefined) return;
     try {
       if (session?.state === 'open') {
+        if (!this.journals.has(entry)) this.#explainStay(entry, owner);
         if (this.rebuilds.tryMove(entry) === 'no room') this.#warnOfNoRoom(owner);
       } else if (!this.journals.has(entry)) activeAtMs.set(owner, Math.max(latestMs, entry.activeAtMs));
     } catch (error) {
       this.parts.context.log.debug({}, `cannot move a session yet: ${messageOf(error)}`);
     }
+  }
+
+  #explainStay({ gap, hash }: Entry, owner: Worker): void {
+    const why = gap ? GAPS[gap] : 'it has no journal';
+    const explained = this.#explained.get(owner) ?? new Set();
+    if (explained.has(why)) return;
+    this.#explained.set(owner, explained.add(why));
+    this.parts.context.log.warn(
+      { worker: owner.name, session: shortHash(hash) },
+      `a session cannot move, since ${why}`,
+    );
   }
 
   #warnOfNoRoom(owner: Worker): void {

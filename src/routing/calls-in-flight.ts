@@ -4,6 +4,7 @@
 // The router would take the resend for a second call beside the first, and the worker would count both. So a call waits until
 // every other way by which its session has a call in flight has either answered, or is known to be gone.
 import type { Intent } from '../sessions/intent.js';
+import { mayChange } from '../sessions/recorded.js';
 import type { Step } from './router.js';
 
 /** A front in another process, or another host. */
@@ -13,8 +14,8 @@ export interface Caller {
 }
 
 /** Whether the gateway has promised that this call counts once, even if it is interrupted. */
-export function mustCountOnce({ signature, recording }: Intent): boolean {
-  return signature !== undefined || (typeof recording === 'object' && !recording.request.isSafe);
+export function mustCountOnce(intent: Intent): boolean {
+  return intent.signature !== undefined || mayChange(intent);
 }
 
 /** Nothing waits for an endless stream, unless its interruption would lose the session. */

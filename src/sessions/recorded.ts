@@ -88,6 +88,12 @@ export type RecordedPart =
 export type Recording =
   Recorded<{ readonly request: RecordedRequest; readonly marksDelivery?: boolean }> | 'host without recovery';
 
+/** Whether recovery takes the request for a call that may change its session, be it one that a journal can hold or not. */
+export function mayChange({ recording }: { readonly recording?: Recording }): boolean {
+  if (typeof recording === 'object') return !recording.request.isSafe;
+  return recording !== undefined && !['skip', 'stream', 'host without recovery'].includes(recording);
+}
+
 /** Whether the request opens a stream on which an MCP client listens. */
 export function listens({ recording }: { readonly recording?: Recording }): boolean {
   return typeof recording === 'object' && recording.request.rpc?.listens === true;

@@ -77,7 +77,7 @@ export const CAUSE_TEXT: Record<Cause, string> = {
   lease_ended: 'its host left the fleet, or was out of reach for longer than fleet.lease',
   two_hosts: "the fleet's store gave its ID to two hosts while it failed over",
   member_left: 'a request of its group left or came twice, and its worker would still have counted it',
-  call_not_resent: 'one of its calls was interrupted, and its client went on without sending that call again',
+  call_not_resent: 'one of its calls was interrupted, and the next request was not that same call again',
   call_hung: 'its worker did not answer one of its calls in time',
   max_memory: 'its worker used more than workers.max_memory',
   hand_over_failed: 'its host was leaving, and a failure came just as another host was taking it over',

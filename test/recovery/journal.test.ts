@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { BrokenJournal, bytesOf, entriesIn } from '../../src/recovery/journal/entries.js';
+import { digestOf } from '../../src/recovery/journal/summary.js';
 import { forSeeds } from '../support/world.js';
 
 const BODY = Buffer.from([0, 10, 0xff, 10]);
@@ -74,4 +75,17 @@ test.each([
   const read = () => [...entriesIn(entries.map(bytesOf))];
   expect(read).toThrow(BrokenJournal);
   expect(read).toThrow(message);
+});
+
+test('two tries of a JSON-RPC call look the same, though their client numbers each anew', () => {
+  const digest = (json) => {
+    const body = Buffer.from(JSON.stringify(json));
+    return digestOf({ method: 'POST', target: '/mcp', fields: ['content-length', `${body.length}`], body });
+  };
+  const call = (id, count) => ({ jsonrpc: '2.0', id, method: 'add', params: { count, _meta: { progressToken: id } } });
+  expect(digest(call(9, 1))).toBe(digest(call(10, 1)));
+  expect(digest(call(9, 1))).not.toBe(digest(call(9, 2)));
+  const answer = (id) => ({ jsonrpc: '2.0', id, result: {} });
+  expect(digest(answer(1))).not.toBe(digest(answer(2)));
+  expect(digest({ id: 1, method: 'add' })).not.toBe(digest({ id: 2, method: 'add' }));
 });

@@ -1,6 +1,7 @@
 // Reads a journal through once, and keeps what a gateway needs to go on with it, or to plan its replay.
 import { createHash } from 'node:crypto';
 import { fieldValue } from '../../proxy/fields.js';
+import { isObject, parseJson } from '../../rules/json.js';
 import { afterReplyPart, type CallState } from '../../sessions/call-states.js';
 import type { State } from '../../sessions/lifecycle.js';
 import { INLINE_BODY_BYTES, type RecordedReply, type RecordedRequest } from '../../sessions/recorded.js';
@@ -168,8 +169,21 @@ export function isSuccess(status: number): boolean {
  */
 export function digestOf({ method, target, fields, body }: RecordedRequest): string {
   const length = fieldValue(fields, 'content-length');
-  const digest = createHash('sha256').update(`${method} ${target} ${length}\n`);
-  return (body && Number(length) <= INLINE_BODY_BYTES ? digest.update(body) : digest).digest('hex');
+  const digest = createHash('sha256').update(`${method} ${target}\n`);
+  const isKnown = body && Number(length) <= INLINE_BODY_BYTES;
+  return digest.update(isKnown ? (rpcCallIn(body) ?? body) : `of ${length} bytes`).digest('hex');
+}
+
+/** What a JSON-RPC call asks for. Its client numbers each try anew, in the `id` and in MCP's `_meta`. */
+function rpcCallIn(body: Buffer): string | undefined {
+  try {
+    const call = body.includes('"jsonrpc"') ? parseJson(body.toString()) : undefined;
+    if (!isObject(call) || typeof call.method !== 'string' || call.id === undefined) return undefined;
+    return JSON.stringify([call.method, isObject(call.params) ? { ...call.params, _meta: undefined } : call.params]);
+  } catch {
+    // It is no JSON, or is nested too deeply to be spelled again.
+    return undefined;
+  }
 }
 
 export function effectOf(request: RecordedRequest, isSeed: boolean): Effect {

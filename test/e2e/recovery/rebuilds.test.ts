@@ -1,10 +1,12 @@
 import fs from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { openBrowser } from '../../support/browser.js';
+import { stream } from '../../support/client.js';
 import { runCommand } from '../../support/commands.js';
 import { embedFleet, newHost, newStore, on, whole } from '../../support/fleets.js';
 import { embedLedgers, journalsOf, LEDGERS, openLedger, openLedgerAt, startLedgers } from '../../support/ledgers.js';
 import { freePort, waitFor } from '../../support/site.js';
+import { start } from '../../support/sites.js';
 
 const RECOVERED = 'x-ng-gateway-recovered';
 
@@ -63,14 +65,20 @@ describe.each([1, 2])('with %i fronts', (fronts) => {
       await openLedger(site, 'a'),
       await openLedger(site, 'a'),
     ];
+    const [paid, paidAndIdle] = [await openLedger(site), await openLedger(site)];
+    for (const ledger of [paid, paidAndIdle]) await ledger.post('/pay');
     await resending.addAndHold('b');
     await carryingOn.addAndHold('c');
+    await paid.addAndHold('p');
+    await waitFor(async () => (await site.workers()).reduce((sum, { in_flight }) => sum + in_flight, 0) === 3);
     await site.kill();
     site.openGate('b');
     site.openGate('c');
     await site.start();
     expect((await resending.add('b', { gate: 'b' })).json.items).toEqual(['a', 'b']);
     await expectLost(site, carryingOn, 'call_not_resent');
+    await expectLost(site, paid, 'gateway_killed');
+    expect((await paidAndIdle.add('q')).json.items).toEqual(['q']);
     const reply = await idle.add('a');
     expect([reply.json.items, reply.headers[RECOVERED]]).toEqual([['a', 'a'], undefined]);
     await idle.killOwner();
@@ -131,6 +139,40 @@ describe('a resend that arrives before the news of a death counts once', () => {
     await second.ledger.addAndHold('c');
     await expectOnce(home, second.here, second.ledger, 'c', entry.gateway.pid);
   });
+});
+
+test("a front's death loses a session whose call cannot be sent again, since a resend would count twice", async () => {
+  const sessions = { recover: 'replay', routes: [{ match: 'POST /pay', replay: 'never' }] };
+  const site = await start({ fronts: 2, sessions });
+  const named = (id) => ({ 'x-session-id': id });
+  const held = (id) => ({ ...named(id), 'x-gate': 'never' });
+  for (const id of ['no journal', 'reading', 'idle']) await site.send('/pay', { json: {}, headers: named(id) });
+  for (const id of ['paying', 'half answered']) await site.send('/add', { json: {}, headers: named(id) });
+  const head = 'HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n';
+  const headers = { ...named('half answered'), 'x-raw': JSON.stringify([head, 'data: 1\n\n', { gate: 'never' }]) };
+  const events = await stream(site.url, '/add', { method: 'POST', body: '{}', headers });
+  await expect.poll(() => events.text).toBe('data: 1\n\n');
+  const calls = Promise.allSettled([
+    site.send('/add', { json: {}, headers: held('no journal') }),
+    site.send('/pay', { json: {}, headers: held('paying') }),
+    site.send('/read', { headers: held('reading') }),
+  ]);
+  await waitFor(() => site.events({ event: 'request' }).length === 9);
+  await waitFor(async () => (await site.workers()).reduce((sum, { in_flight }) => sum + in_flight, 0) === 4);
+  for (const { pid } of (await site.status()).fronts) process.kill(pid, 'SIGKILL');
+  await calls;
+  await waitFor(async () => (await site.workers()).every(({ in_flight }) => in_flight === 0));
+  const causes = ['no journal', 'paying', 'half answered', 'reading', 'idle'].map((id) => site.owner(id).cause);
+  expect(causes).toEqual(['front_killed', 'front_killed', 'front_killed', undefined, undefined]);
+});
+
+test('a move says once why sessions without a journal stay', async () => {
+  const site = await embedLedgers({ workers: { count: 1 } });
+  for (const ledger of [await openLedger(site), await openLedger(site)]) await ledger.post('/pay');
+  await runCommand(site, 'restart', '--move', '--deadline', '1s');
+  expect(site.logged(/cannot move/)).toMatchObject([
+    { worker: 'worker-1', msg: expect.stringContaining('replay: never') },
+  ]);
 });
 
 test('a reply that differs loses the session, is named in the log, the status and the page, and the half-built copy is closed', async () => {
