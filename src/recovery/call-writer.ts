@@ -60,8 +60,10 @@ export class CallWriter {
     const { call, worker, intent } = this.request;
     const effect = effectOf(request, intent.role === 'seed' || intent.role === 'close');
     const expectsPassing = (marksDelivery && effect === 'change') || undefined;
-    // A client that sends one call at a time has just shown that it got the last reply.
-    const isOver = (open: OpenCall) => (resent ? open === resent : open.awaits === 'nobody' && !journal.hasOverlapped);
+    // A client that sends one call at a time has just shown that it got the last reply. A safe request shows nothing, since a
+    // client may poll, or open its stream again, while it waits.
+    const hasGoneOn = effect !== 'none' && !journal.hasOverlapped;
+    const isOver = (open: OpenCall) => (resent ? open === resent : open.awaits === 'nobody' && hasGoneOn);
     const over = journal.open.filter(isOver);
     const unsettled = journal.open.filter((open) => !isOver(open)).map(({ number }) => number);
     const number = ++journal.calls;
@@ -95,7 +97,7 @@ export class CallWriter {
       letGo: () => this.request.markEndless(),
       deaths,
     };
-    journal.hasOverlapped ||= unsettled.length > 0;
+    journal.hasOverlapped ||= unsettled.length > 0 && effect !== 'none';
     journal.open.push(open);
     return open;
   }

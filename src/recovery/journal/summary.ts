@@ -109,8 +109,8 @@ export class Summary {
     for (const [earlier, { state }] of this.unsettled)
       if (state === 'answered' && !unsettled?.includes(earlier)) this.unsettled.delete(earlier);
     this.calls = number;
-    this.hasOverlapped ||= unsettled !== undefined;
     const [digest, effect] = [digestOf(request), effectOf(request, isSeed === true)];
+    this.hasOverlapped ||= unsettled !== undefined && effect !== 'none';
     this.unsettled.set(number, { number, worker, digest, effect, state: 'sent', mayHavePassed: !isMarked });
     const authorization = fieldValue(request.fields, 'authorization');
     if (authorization !== undefined) this.#authorizations.set(number, authorization);

@@ -59,8 +59,12 @@ test('a session moves although a killed gateway left its last reply in doubt, an
   // This is what a kill leaves if it comes between a reply and the clearing of its mark.
   fs.appendFileSync(`${site.runtimeDir}/in-flight`, sha256(goingOn.id) + sha256(resending.id));
   await site.start();
+  // A safe request does not show that its client got the last reply, and does not keep the next call from showing it.
+  for (const { id } of [goingOn, resending])
+    expect((await site.send(`/read?ledger=${id}`, { method: 'OPTIONS' })).status).toBe(200);
   expect((await site.cli('restart', '--move', '--deadline', '20s')).stdout).toBe('Restarted 1 worker.\n');
   expect((await goingOn.add('b')).json.items).toEqual(['a', 'b']);
+  expect((await goingOn.add('a')).json.items).toEqual(['a', 'b', 'a']);
   expect((await resending.add('a')).kind).toBe('session_lost');
   expect(site.owner(resending.id).cause).toBe('call_resent');
 });
