@@ -21,15 +21,18 @@ const startRecovering = (app, preset, ignore = [], config = {}) =>
 
 test('no reward is wrong, and next to no episode is lost, while workers, fronts and the primary are killed', async () => {
   const site = newSite();
-  const result = await chaos(await startGateway(site, 'replay', sized(SMALL_POOL, undefined)), {
-    kills: sized(3, 4),
-    atOnce: 32,
-  });
+  const target = await startGateway(site, 'replay', sized(SMALL_POOL, undefined));
+  const killPrimary = target.kill.primary;
+  // The count of rebuilds dies with the primary that saw the worker's death, and the next one may have nothing to rebuild.
+  target.kill.primary = async () => {
+    await expect.poll(async () => (await site.status()).recovery.recovered).toBeGreaterThan(0);
+    return killPrimary();
+  };
+  const result = await chaos(target, { kills: sized(3, 4), atOnce: 32 });
   expect(result).toMatchObject({ wrong: 0, kills: { worker: sized(1, 2), front: 1, primary: 1 } });
   expect(result.right).toBeGreaterThan(100);
   // A resend is lost only if a kill falls between the mark that its reply is passing and the write to the client.
   expect(result.lost.length).toBeLessThanOrEqual(2);
-  expect((await site.status()).recovery.recovered).toBeGreaterThan(0);
 });
 
 test("MCP's client notices neither a kill nor a move, elicitation included", async () => {
