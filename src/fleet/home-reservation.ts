@@ -73,14 +73,15 @@ export class HomeReservation implements Reservation, Requester {
   }
 
   #claimId(): void {
-    const { directory } = this.fleet;
+    const { directory, guestCalls } = this.fleet;
     const intent = this.intent;
     const mayAcquire = intent.id !== undefined && (mayStartSession(intent) || intent.role === 'close');
     const hash = mayAcquire ? this.hashes[0] : undefined;
     if (this.#isHeldHere()) {
       // The record may expire before the registry gets to this request, which would then acquire the ID anew.
       if (hash !== undefined) this.#pin(hash);
-      this.fleet.guestCalls.afterOthers(this.#firstName() ?? '', this.guest, () => this.#enterRegistry(false));
+      if (guestCalls.size === 0) this.#enterRegistry(false);
+      else guestCalls.afterOthers(this.#firstName() ?? '', this.guest, () => this.#enterRegistry(false));
     } else if (!intent.placement.placed) {
       // The store may have sent the request here by mistake, so the store is corrected.
       for (const each of this.hashes) directory.markDirty(each);
