@@ -20,14 +20,19 @@ export class Call {
     this.state = afterReplyPart(this.state, isLast);
   }
 
-  /** Tells the next gateway, should this one be killed, that the session had a call in doubt. Throws if the disk fails. */
-  mark(sessionHash: string): void {
-    if (this.#slot === undefined) this.#slot = this.slots.mark(sessionHash);
-    else this.slots.write();
+  /** Tells the next gateway, should this one be killed, that the session had a call in doubt. Says whether the mark is on disk. */
+  mark(sessionHash: string): boolean {
+    try {
+      if (this.#slot === undefined) this.#slot = this.slots.mark(sessionHash);
+      else this.slots.write();
+    } catch {
+      return false;
+    }
     this.awaitsMark = false;
+    return true;
   }
 
-  /** Like `mark`, but the call must then wait for the end of the turn, when all gathered marks are written. */
+  /** Like `mark`, but the call must then wait for the end of the turn, when all gathered marks are written. It throws if there is no slot. */
   gatherMark(sessionHash: string): void {
     this.#slot = this.slots.gather(sessionHash);
     this.awaitsMark = true;

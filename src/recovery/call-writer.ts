@@ -67,11 +67,9 @@ export class CallWriter {
     const over = journal.open.filter(isOver);
     const unsettled = journal.open.filter((open) => !isOver(open)).map(({ number }) => number);
     const number = ++journal.calls;
-    try {
-      if (effect === 'change' && this.journals.areReplayed && this.request.entry) call.mark(entry.hash);
-    } catch {
+    const needsMark = effect === 'change' && this.journals.areReplayed && this.request.entry;
+    if (needsMark && !call.mark(entry.hash))
       return void this.journals.giveUp(entry, 'disk', 'a call cannot be marked as running');
-    }
     const isWritten = this.journals.append(entry, {
       type: 'call',
       call: number,

@@ -65,7 +65,8 @@ export class FollowedCall implements CallFollower {
     if (entry) this.#writer.recordRequest(entry, isNewSession, true);
     const { open } = this.#writer;
     this.#isGuarded = entry !== undefined && journals.areReplayed && isUnsafeToResend(intent);
-    if (entry && this.#isGuarded && !open) this.#mark(entry);
+    // The call goes on even if the disk fails, since only a kill during it needs the mark.
+    if (entry && this.#isGuarded && !open) request.call.mark(entry.hash);
     this.#isSuspect = (open?.deaths ?? 0) > 0;
     this.address = entry && open?.effect === 'messages' ? journals.peek(entry)?.relay : undefined;
     this.orders = {
@@ -192,14 +193,6 @@ export class FollowedCall implements CallFollower {
 
   get #nowMs(): number {
     return this.parts.context.now();
-  }
-
-  #mark({ hash }: Entry): void {
-    try {
-      this.request.call.mark(hash);
-    } catch {
-      // The disk has failed. A refusal for that would cost every such call, and only a kill during this one needs the mark.
-    }
   }
 
   /** A rebuild waits for its session's calls to leave their worker, and a suspect call's turn ends with that call. */

@@ -90,13 +90,9 @@ export class SessionJournal {
 
   /** Keeps the call marked in `in-flight` until it is closed. Says whether the mark is on disk. */
   takeOver(open: OpenCall, awaits: Awaiting, sessionHash: string): boolean {
-    try {
-      open.call.mark(sessionHash);
-      open.awaits = awaits;
-      return true;
-    } catch {
-      return false;
-    }
+    const isMarked = open.call.mark(sessionHash);
+    if (isMarked) open.awaits = awaits;
+    return isMarked;
   }
 
   close(open: OpenCall): void {
